@@ -1,0 +1,57 @@
+"""The exception and warning types, and the phrases that their messages share."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+_PACKAGE_FOLDER = str(Path(__file__).parent)
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix."""
+
+
+class DriftError(InputError):
+    """A batch is plainly unlike the data that the model was built on."""
+
+
+class SuresetWarning(UserWarning):
+    """The result stands, but something about it needs the user's attention."""
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the user's line and not at ours."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, SuresetWarning, stacklevel=level)
+
+
+def require(condition: object, problem: str) -> None:
+    """Raise `InputError` unless the condition holds."""
+    if not condition:
+        raise InputError(problem)
+
+
+def listing(values: Iterable[object], most: int = 6) -> str:
+    """Quote a few values for a message.
+
+    >>> listing("abcd", most=2)
+    "'a', 'b' and 2 more"
+    """
+    items = list(values)
+    shown = ", ".join(repr(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def suggestion(typed: object, known: Iterable[object]) -> str:
+    """Guess what was meant, as a sentence with a leading space, or nothing.
+
+    >>> suggestion("Clas", ["class", "age"])
+    " Did you mean 'class'?"
+    """
+    by_folded = {str(name).casefold(): name for name in known}
+    close = difflib.get_close_matches(str(typed).casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
