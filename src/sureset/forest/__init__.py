@@ -1,0 +1,1 @@
+"""The built-in model: a random forest that scikit-learn trains and plain arrays run."""

@@ -1,0 +1,201 @@
+"""Growing the forest with scikit-learn, and keeping it as plain arrays."""
+
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from sureset.errors import require
+from sureset.forest.encoding import Encoding
+from sureset.forest.leaves import ClassLeaves, ValueLeaves
+from sureset.forest.model import Forest
+from sureset.forest.trees import LEAF, Trees
+from sureset.inputs.columns import as_columns
+from sureset.parallel import thread_count
+
+_SEED_LIMIT = np.iinfo(np.int32).max
+_SHARE = np.dtype([("label", np.int32), ("share", np.float64)])
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedForest:
+    """A forest, and what only its training can tell.
+
+    `in_bag`, trees by rows, says which rows each tree was grown on. `out_of_bag`, if asked for,
+    is each training row's prediction by the trees that never saw it: probabilities, or means with
+    their `out_of_bag_spread`. A row that every tree saw gets the target's overall distribution.
+    """
+
+    forest: Forest
+    in_bag: NDArray[np.bool_]
+    out_of_bag: NDArray[np.float64] | None = None
+    out_of_bag_spread: NDArray[np.float64] | None = None
+
+
+@dataclass(frozen=True)
+class _Tree:
+    """One tree in level order. A leaf has a value or a label; label -1 takes the next mixture."""
+
+    node_columns: NDArray[np.int32]
+    thresholds: NDArray[np.float32]
+    missing_left: NDArray[np.bool_]
+    leaves: NDArray[Any]
+    mixtures: list[bytes]
+
+
+def train_forest(
+    X: Any,
+    target: ArrayLike,
+    *,
+    classes: int | None,
+    trees: int = 300,
+    seed: int = 0,
+    threads: int | None = None,
+    out_of_bag: bool = False,
+    on_progress: Callable[[int], None] | None = None,
+    min_samples_leaf: int = 1,
+    max_features: str | float | None = None,
+) -> TrainedForest:
+    """Grow the very trees of scikit-learn's random forest with `random_state=seed`.
+
+    `target` holds the codes 0 to `classes` - 1, or numbers if `classes` is None. `max_features`
+    defaults as in scikit-learn. `on_progress` is told how many trees are done, on this thread.
+
+    Trees are grown singly so that each can be packed at once: scikit-learn keeps a number for
+    every class at every node, which for a whole forest with 1,000 classes is tens of gigabytes.
+    """
+    require(
+        isinstance(trees, Integral) and trees >= 1,
+        f"trees must be a whole number from 1 up, not {trees!r}.",
+    )
+    require(0 <= seed < 2**32, f"seed must be from 0 to {2**32 - 1}, not {seed!r}.")
+    columns = as_columns(X)
+    encoding = Encoding.learn(columns)
+    matrix = np.asfortranarray(encoding.encode(columns))  # a split search reads down a column
+    rows = len(matrix)
+    y = _checked_target(target, rows, classes)
+    has_blanks = bool(np.isnan(matrix).any())
+    learner = DecisionTreeRegressor if classes is None else DecisionTreeClassifier
+    if max_features is None:
+        max_features = 1.0 if classes is None else "sqrt"
+    seeds = np.random.RandomState(seed).randint(_SEED_LIMIT, size=trees).tolist()
+    in_bag = np.empty((trees, rows), np.bool_)
+
+    def grow(index: int) -> _Tree:
+        drawn = np.random.RandomState(seeds[index]).randint(0, rows, rows)
+        weights = np.bincount(drawn, minlength=rows)
+        in_bag[index] = weights > 0
+        tree = learner(
+            max_features=max_features, min_samples_leaf=min_samples_leaf, random_state=seeds[index]
+        )
+        # It is scikit-learn's input check that finds the blanks.
+        return _packed(tree.fit(matrix, y, sample_weight=weights, check_input=has_blanks))
+
+    grown = []
+    # scikit-learn swaps the warning filters as it works, and on threads may not swap them back.
+    with warnings.catch_warnings(), ThreadPoolExecutor(threads or thread_count()) as pool:
+        for tree in pool.map(grow, range(trees)):
+            grown.append(tree)
+            if on_progress is not None:
+                on_progress(len(grown))
+
+    forest = _joined(encoding, grown, classes)
+    if not out_of_bag:
+        return TrainedForest(forest, in_bag)
+    averages = forest.average(columns, skip=in_bag)
+    always_in_bag = in_bag.all(axis=0)
+    if classes is not None:
+        averages[always_in_bag] = np.bincount(y, minlength=classes) / rows
+        return TrainedForest(forest, in_bag, averages)
+    averages[always_in_bag] = y.mean(), y.std()
+    return TrainedForest(forest, in_bag, *averages.T.copy())
+
+
+def _checked_target(target: ArrayLike, rows: int, classes: int | None) -> NDArray[Any]:
+    y = np.asarray(target, dtype=np.float64 if classes is None else None)
+    require(
+        y.shape == (rows,),
+        f"X has {rows:,} rows, but the target's shape is {y.shape}. Give one value for each row.",
+    )
+    if classes is None:
+        require(np.isfinite(y).all(), "The target holds NaN or infinity. Drop those rows.")
+        return y
+    require(
+        y.dtype.kind in "iu" and y.min() >= 0 and y.max() < classes,
+        f"The target must hold class codes from 0 to {classes - 1}.",
+    )
+    return y.astype(np.intp)
+
+
+def _packed(estimator: Any) -> _Tree:
+    tree = estimator.tree_
+    # scikit-learn numbers nodes depth first, so within a level they already run left to right.
+    order = np.argsort(tree.compute_node_depths(), kind="stable")
+    is_split = tree.children_left[order] >= 0
+    splits = order[is_split]
+    values = tree.value[order[~is_split], 0]
+    if isinstance(estimator, DecisionTreeRegressor):
+        leaves, mixtures = values[:, 0], list[bytes]()
+    else:
+        leaves, mixtures = _labels_and_mixtures(values, estimator.classes_)
+    return _Tree(
+        np.where(is_split, tree.feature[order], LEAF).astype(np.int32),
+        _rounded_down(tree.threshold[splits]),
+        tree.missing_go_to_left[splits].astype(np.bool_),
+        leaves,
+        mixtures,
+    )
+
+
+def _rounded_down(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
+    """The float32 thresholds that split float32 values just as these do."""
+    nearest = thresholds.astype(np.float32)
+    return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+
+
+def _labels_and_mixtures(
+    shares: NDArray[np.float64], labels: NDArray[np.intp]
+) -> tuple[NDArray[np.int32], list[bytes]]:
+    top = shares.argmax(axis=1)
+    is_mixed = shares[np.arange(len(shares)), top] < 1
+    mixed = shares[is_mixed]
+    leaf, column = np.nonzero(mixed)
+    parts = np.empty(len(leaf), _SHARE)
+    parts["label"], parts["share"] = labels[column], mixed[leaf, column]
+    packed = parts.tobytes()
+    bounds = np.searchsorted(leaf, np.arange(len(mixed) + 1)) * _SHARE.itemsize
+    mixtures = [packed[start:stop] for start, stop in pairwise(bounds.tolist())]
+    return np.where(is_mixed, -1, labels[top]).astype(np.int32), mixtures
+
+
+def _joined(encoding: Encoding, grown: list[_Tree], classes: int | None) -> Forest:
+    """Put the trees end to end, keeping each distinct leaf once."""
+    outcomes = np.concatenate([tree.leaves for tree in grown])
+    leaves: ClassLeaves | ValueLeaves
+    if classes is None:
+        values, outcomes = np.unique(outcomes, return_inverse=True)
+        leaves = ValueLeaves(values)
+    else:
+        known: dict[bytes, int] = {}
+        outcomes[outcomes < 0] = [
+            classes + known.setdefault(mixture, len(known))
+            for tree in grown
+            for mixture in tree.mixtures
+        ]
+        parts = np.frombuffer(b"".join(known), _SHARE)
+        starts = np.cumsum([0, *map(len, known)]) // _SHARE.itemsize
+        leaves = ClassLeaves(int(classes), starts, parts["label"].copy(), parts["share"].copy())
+    trees = Trees(
+        np.concatenate([tree.node_columns for tree in grown]),
+        np.concatenate([tree.thresholds for tree in grown]),
+        np.concatenate([tree.missing_left for tree in grown]),
+        outcomes.astype(np.int32),
+    )
+    return Forest(encoding, trees, leaves)

@@ -1,0 +1,168 @@
+"""Decision trees as plain arrays, and the walk that takes rows to their leaves."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sureset.errors import require
+from sureset.forest.arrays import require_array, require_within
+from sureset.parallel import inlined, kernel
+
+LEAF = -1
+_LOWEST, _HIGHEST = -(2**31), 2**31 - 1
+_MOST_NODES = 2**30
+# The walk's table has three numbers to a node.
+_SLOT, _LIMIT, _LEFT, _FIELDS = (np.uint32(field) for field in range(4))
+# Walks in flight: enough to hide the wait for memory, few enough to stay in the first cache.
+_LANES = 128
+_STEPS_BETWEEN_SWEEPS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """Tree after tree, each in level order.
+
+    In that order the shape alone fixes the links: the children of split k, counted over the whole
+    forest, in tree t are nodes 2k + t + 1 and 2k + t + 2. With no links stored, none can loop.
+
+    `node_columns` has each node's column, or `LEAF`. A split sends a row left if its value is at
+    most the threshold, or if it is missing and `missing_left` is set. Each leaf names an outcome.
+    """
+
+    node_columns: NDArray[np.int32]
+    thresholds: NDArray[np.float32]
+    missing_left: NDArray[np.bool_]
+    leaf_outcomes: NDArray[np.int32]
+
+    def __post_init__(self) -> None:
+        require_array("node_columns", self.node_columns, np.int32)
+        nodes, splits = len(self.node_columns), int(np.count_nonzero(self.node_columns != LEAF))
+        require(nodes <= _MOST_NODES, "The forest has over a billion nodes. Use fewer trees.")
+        require_array("thresholds", self.thresholds, np.float32, (splits,))
+        require_array("missing_left", self.missing_left, np.bool_, (splits,))
+        require_array("leaf_outcomes", self.leaf_outcomes, np.int32, (nodes - splits,))
+        require_within("thresholds", self.thresholds, -np.inf, np.inf)
+        require(nodes and self._bounds[-1] == nodes, "The model is damaged: a tree is cut short.")
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray, ...]]:
+        """Leave the walk's table out of pickles: it is larger than the trees."""
+        return Trees, (self.node_columns, self.thresholds, self.missing_left, self.leaf_outcomes)
+
+    def outcomes(self, matrix: NDArray[np.float32]) -> NDArray[np.int32]:
+        """The outcome of each row's leaf in each tree, trees by rows."""
+        rows, columns = matrix.shape
+        keys = np.empty(rows * (2 * columns + 1), np.int32)
+        outcomes = np.empty((len(self), rows), np.int32)
+        lanes = np.empty((3, _LANES), np.uint32)
+        _walk(matrix.view(np.int32), self._table, self._bounds, keys, lanes, outcomes.ravel())
+        return outcomes
+
+    @cached_property
+    def _bounds(self) -> NDArray[np.int64]:
+        """Where each tree starts, and the last one ends: at one leaf more than it has splits."""
+        steps = np.where(self.node_columns == LEAF, np.int8(1), np.int8(-1))
+        finished = np.maximum.accumulate(np.cumsum(steps, dtype=np.int32))
+        ends = np.searchsorted(finished, np.arange(1, finished[-1] + 1, dtype=np.int32)) + 1
+        return np.concatenate([[0], ends])
+
+    @cached_property
+    def _table(self) -> NDArray[np.int32]:
+        table = np.empty(len(self.node_columns) * int(_FIELDS), np.int32)
+        limits = self.thresholds.view(np.int32)
+        _link(self.node_columns, limits, self.missing_left, self.leaf_outcomes, self._bounds, table)
+        return table
+
+
+@inlined
+def _key(bits: int) -> int:
+    """A float32's bits as an integer that sorts as the float does, with -0 equal to 0."""
+    return bits if bits >= 0 else _LOWEST - bits
+
+
+@kernel
+def _link(
+    columns: NDArray[np.int32],
+    threshold_bits: NDArray[np.int32],
+    missing_left: NDArray[np.bool_],
+    leaf_outcomes: NDArray[np.int32],
+    bounds: NDArray[np.int64],
+    table: NDArray[np.int32],
+) -> None:
+    """Make every node the same step: go to `left`, or to the next node if key[slot] > limit.
+
+    A column has two slots among a row's keys. A missing value is the lowest key in the first and
+    the highest in the second. Slot 0 is always lowest, so a leaf, which reads it and is its own
+    left child, keeps a walk where it is; that frees its limit to hold the outcome.
+    """
+    split = 0
+    for tree in range(len(bounds) - 1):
+        for node in range(bounds[tree], bounds[tree + 1]):
+            at = node * _FIELDS
+            if columns[node] == LEAF:
+                table[at + _SLOT] = 0
+                table[at + _LIMIT] = leaf_outcomes[node - split]
+                table[at + _LEFT] = node
+            else:
+                table[at + _SLOT] = 2 * columns[node] + (1 if missing_left[split] else 2)
+                table[at + _LIMIT] = _key(threshold_bits[split])
+                table[at + _LEFT] = 2 * split + tree + 1
+                split += 1
+
+
+@kernel
+def _walk(
+    bits: NDArray[np.int32],
+    table: NDArray[np.int32],
+    bounds: NDArray[np.int64],
+    keys: NDArray[np.int32],
+    lanes: NDArray[np.uint32],
+    outcomes: NDArray[np.int32],
+) -> None:
+    """Walk every row down every tree.
+
+    One walk is a chain of loads and coin-toss branches, so many take a branch-free step in turn
+    and their loads overlap. Every few steps a sweep retires those at a leaf and starts new ones.
+    They start tree by tree, which keeps a tree in cache; a lone row fills the lanes with trees.
+    Indices are unsigned, which spares Numba's test for negative ones.
+    """
+    rows, columns = bits.shape
+    stride = 2 * columns + 1
+    for row in range(rows):
+        keys[row * stride] = _LOWEST
+        for column in range(columns):
+            missing = bits[row, column] & _HIGHEST > 0x7F800000
+            key = _key(bits[row, column])
+            keys[row * stride + 2 * column + 1] = _LOWEST if missing else key
+            keys[row * stride + 2 * column + 2] = _HIGHEST if missing else key
+
+    nodes, row_starts, targets = lanes[0], lanes[1], lanes[2]
+    started = busy = 0
+    while started < len(outcomes) or busy:
+        while busy < _LANES and started < len(outcomes):
+            tree, row = divmod(started, rows)
+            root, count = bounds[tree], min(_LANES - busy, rows - row)
+            for new in range(count):
+                lane = np.uint64(busy + new)
+                nodes[lane] = root
+                row_starts[lane] = (row + new) * stride
+                targets[lane] = started + new
+            busy += count
+            started += count
+        for _ in range(_STEPS_BETWEEN_SWEEPS):
+            for lane in range(np.uint64(busy)):
+                at = np.uint64(nodes[lane]) * _FIELDS
+                key = keys[row_starts[lane] + np.uint32(table[at + _SLOT])]
+                nodes[lane] = table[at + _LEFT] + (key > table[at + _LIMIT])
+        kept = np.uint64(0)
+        for lane in range(np.uint64(busy)):
+            node, target = nodes[lane], targets[lane]
+            at = np.uint64(node) * _FIELDS
+            outcomes[target] = table[at + _LIMIT]
+            nodes[kept], row_starts[kept], targets[kept] = node, row_starts[lane], target
+            kept += np.uint64(table[at + _SLOT] != 0)
+        busy = np.int64(kept)
