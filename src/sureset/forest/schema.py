@@ -175,7 +175,7 @@ class Schema:
             pairs = zip(self.features, sources, strict=True)
             values = np.array([feature.read(kinds[at], cells[at]) for feature, at in pairs]).T
         self._require_finite(values)
-        return np.require(values, requirements="CW")  # so that each kernel compiles only once
+        return np.require(values, requirements=("C", "W"))  # so each kernel compiles only once
 
     def _sources(self, columns: Columns) -> range | list[int]:
         """Where each feature stands among the batch's columns."""

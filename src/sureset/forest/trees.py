@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from sureset.errors import require
@@ -15,9 +16,9 @@ _LOWEST, _HIGHEST = -(2**31), 2**31 - 1
 _MOST_NODES = 2**30
 # The walk's table has three numbers to a node.
 _SLOT, _LIMIT, _LEFT, _FIELDS = (np.uint32(field) for field in range(4))
-# Walks in flight: enough to hide the wait for memory, few enough to stay in the first cache.
-_LANES = 128
-_STEPS_BETWEEN_SWEEPS = 3
+# Walks in flight: enough to hide the wait for memory, and one to each bit of a mask.
+_LANES, _ONE = 64, np.uint64(1)
+_STEPS_BETWEEN_SWEEPS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,7 @@ class Trees:
         rows, columns = matrix.shape
         keys = np.empty(rows * (2 * columns + 1), np.int32)
         outcomes = np.empty((len(self), rows), np.int32)
-        lanes = np.empty((3, _LANES), np.uint32)
+        lanes = np.zeros((3, _LANES), np.uint32)
         _walk(matrix.view(np.int32), self._table, self._bounds, keys, lanes, outcomes.ravel())
         return outcomes
 
@@ -126,7 +127,7 @@ def _walk(
     """Walk every row down every tree.
 
     One walk is a chain of loads and coin-toss branches, so many take a branch-free step in turn
-    and their loads overlap. Every few steps a sweep retires those at a leaf and starts new ones.
+    and their loads overlap. Every few steps a sweep finds those at a leaf, and new ones take over.
     They start tree by tree, which keeps a tree in cache; a lone row fills the lanes with trees.
     Indices are unsigned, which spares Numba's test for negative ones.
     """
@@ -140,29 +141,29 @@ def _walk(
             keys[row * stride + 2 * column + 1] = _LOWEST if missing else key
             keys[row * stride + 2 * column + 2] = _HIGHEST if missing else key
 
+    # Lanes begin as if at a leaf, the last node. What they write is overwritten by the first walk.
     nodes, row_starts, targets = lanes[0], lanes[1], lanes[2]
-    started = busy = 0
-    while started < len(outcomes) or busy:
-        while busy < _LANES and started < len(outcomes):
-            tree, row = divmod(started, rows)
-            root, count = bounds[tree], min(_LANES - busy, rows - row)
-            for new in range(count):
-                lane = np.uint64(busy + new)
-                nodes[lane] = root
-                row_starts[lane] = (row + new) * stride
-                targets[lane] = started + new
-            busy += count
-            started += count
+    for lane in range(len(nodes)):
+        nodes[lane] = bounds[-1] - 1
+    finished = live = ~np.uint64(0) if rows else np.uint64(0)
+    started = row = tree = 0
+    while live:
+        while finished:
+            lane = trailing_zeros(finished)
+            finished ^= _ONE << lane
+            outcomes[targets[lane]] = table[np.uint64(nodes[lane]) * _FIELDS + _LIMIT]
+            if started == len(outcomes):
+                live ^= _ONE << lane
+                continue
+            nodes[lane], row_starts[lane], targets[lane] = bounds[tree], row * stride, started
+            started, row = started + 1, row + 1
+            if row == rows:
+                row, tree = 0, tree + 1
         for _ in range(_STEPS_BETWEEN_SWEEPS):
-            for lane in range(np.uint64(busy)):
+            for lane in range(np.uint64(len(nodes))):
                 at = np.uint64(nodes[lane]) * _FIELDS
                 key = keys[row_starts[lane] + np.uint32(table[at + _SLOT])]
                 nodes[lane] = table[at + _LEFT] + (key > table[at + _LIMIT])
-        kept = np.uint64(0)
-        for lane in range(np.uint64(busy)):
-            node, target = nodes[lane], targets[lane]
-            at = np.uint64(node) * _FIELDS
-            outcomes[target] = table[at + _LIMIT]
-            nodes[kept], row_starts[kept], targets[kept] = node, row_starts[lane], target
-            kept += np.uint64(table[at + _SLOT] != 0)
-        busy = np.int64(kept)
+        for lane in range(np.uint64(len(nodes))):
+            finished |= np.uint64(table[np.uint64(nodes[lane]) * _FIELDS + _SLOT] == 0) << lane
+        finished &= live

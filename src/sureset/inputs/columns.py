@@ -200,6 +200,8 @@ def _plain(cell: Any) -> Any:
     """A cell as None (blank), a Python number, a date or text."""
     if isinstance(cell, str):
         return str(cell) or None
+    if isinstance(cell, float):
+        return None if math.isnan(cell) else float(cell)
     if isinstance(cell, np.datetime64):
         cell = cell.astype("datetime64[us]")
     if isinstance(cell, np.timedelta64):
@@ -208,7 +210,7 @@ def _plain(cell: Any) -> Any:
         cell = cell.item()
     if cell is None or type(cell) in (int, bool):
         return cell
-    if isinstance(cell, float | Decimal | Real):
+    if isinstance(cell, Decimal | Real):
         return None if math.isnan(cell) else float(cell)
     if type(cell).__name__ in ("NAType", "NaTType"):
         return None

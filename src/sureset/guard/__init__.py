@@ -1,0 +1,1 @@
+"""What normal input looks like, judged without labels."""

@@ -1,0 +1,132 @@
+"""The guard: which rows go to review, and whether a batch is still like the training data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sureset.errors import require
+from sureset.forest.arrays import require_array, require_within
+from sureset.forest.schema import Schema
+from sureset.guard.report import FEWEST_ROWS, DriftReport
+from sureset.guard.rules import Comparison, Counts
+from sureset.guard.tally import ANY, CUTS, ELIGIBLE, SHAPE, Tally, count_rows, place_cuts
+from sureset.inputs.columns import as_columns
+from sureset.parallel import over_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    """Each row's index into `Guard.reasons` (-1 if it has no fault), and the batch's counts."""
+
+    reason_codes: NDArray[np.int32]
+    tally: Tally
+
+    @property
+    def eligible(self) -> NDArray[np.bool_]:
+        return np.equal(self.reason_codes, ELIGIBLE)
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """A summary of the training columns: their `cuts`, and the training rows' tally against them.
+
+    `rare_categories` counts, for each column, the known categories that only one row held.
+
+    >>> guard = Guard.learn([[1.0, "red"], [2.0, "blue"]])
+    >>> codes = guard.inspect([[None, "red"], [9.0, "blue"], [1.0, "pink"]]).reason_codes
+    >>> [guard.reasons[code] for code in codes if code >= 0]
+    ['blank in x0', 'unseen category in x1']
+    """
+
+    schema: Schema
+    cuts: NDArray[np.float32]
+    training: Tally
+    rare_categories: NDArray[np.int64]
+
+    def __post_init__(self) -> None:
+        require(
+            isinstance(self.schema, Schema) and isinstance(self.training, Tally),
+            "The model is damaged: a part of its guard is missing.",
+        )
+        columns = len(self.schema.features)
+        require_array("cuts", self.cuts, np.float32, (columns, CUTS))
+        require_array("rare_categories", self.rare_categories, np.int64, (columns,))
+        self._require_own(self.training)
+        known = self.training.above[:, SHAPE.start]
+        require_within("rare_categories", self.rare_categories, 0, self.training.rows)
+        require_within("rare_categories", known - self.rare_categories, 0, self.training.rows)
+
+    @classmethod
+    def learn(cls, X: Any) -> "Guard":
+        """Summarise the training rows. Rows that will calibrate or certify must not be here."""
+        columns = as_columns(X)
+        schema = Schema.learn(columns)
+        values = schema.read(columns)
+        pairs = list(zip(schema.features, values.T, strict=True))
+        cuts = np.array([place_cuts(feature, cells) for feature, cells in pairs])
+        rare = [_seen_once(cells) if feature.kind == "text" else 0 for feature, cells in pairs]
+        no_faults = np.zeros(len(pairs), np.bool_)
+        training = _inspect(values, cuts, no_faults, ~no_faults).tally
+        return cls(schema, cuts, training, np.array(rare, np.int64))
+
+    @cached_property
+    def reasons(self) -> tuple[str, ...]:
+        """Why a row goes to review."""
+        faults = ("blank", "unseen category")
+        return tuple(f"{fault} in {name}" for name in self.schema.names for fault in faults)
+
+    def inspect(self, X: Any) -> Inspection:
+        """Flag the rows with an unseen category or an unheard-of blank, and count the batch."""
+        return _inspect(self.schema.read(X), self.cuts, self._is_text, self._may_be_blank)
+
+    def judge(self, tally: Tally) -> DriftReport:
+        """Judge a whole batch from the sum of its chunks' tallies."""
+        self._require_own(tally)
+        if tally.rows < FEWEST_ROWS:
+            return DriftReport(tally.rows)
+        broken, drifted = [], []
+        for at, feature in enumerate(self.schema.features):
+            rare = int(self.rare_categories[at])
+            before = Counts(self.training.rows, self.training.above[at].tolist(), rare)
+            now = Counts(tally.rows, tally.above[at].tolist())
+            comparison = Comparison(feature, self.cuts[at], before, now, len(self.cuts))
+            if finding := comparison.breakage():
+                broken.append(finding)
+            elif finding := comparison.drift():
+                drifted.append(finding)
+        return DriftReport(tally.rows, tuple(broken), tuple(drifted))
+
+    def _require_own(self, tally: Tally) -> None:
+        require(tally.above.shape == self.cuts.shape, "These counts come from another model.")
+
+    @cached_property
+    def _is_text(self) -> NDArray[np.bool_]:
+        return np.array([feature.kind == "text" for feature in self.schema.features])
+
+    @cached_property
+    def _may_be_blank(self) -> NDArray[np.bool_]:
+        return self.training.above[:, ANY] < self.training.rows
+
+
+def _inspect(
+    values: NDArray[np.float64],
+    cuts: NDArray[np.float32],
+    is_text: NDArray[np.bool_],
+    may_be_blank: NDArray[np.bool_],
+) -> Inspection:
+    codes = np.full(len(values), ELIGIBLE, np.int32)
+
+    def count(start: int, stop: int) -> NDArray[np.int64]:
+        above = np.zeros(cuts.shape, np.int64)
+        count_rows(values[start:stop], cuts, is_text, may_be_blank, above, codes[start:stop])
+        return above
+
+    first, *others = over_rows(count, len(values), len(cuts))
+    return Inspection(codes, Tally(len(values), sum(others, first)))
+
+
+def _seen_once(codes: NDArray[np.float64]) -> int:
+    return int(np.count_nonzero(np.bincount(codes[codes >= 0].astype(np.intp)) == 1))

@@ -1,0 +1,184 @@
+"""When a column is broken, and when it has only drifted.
+
+A finding needs a change that is both large and beyond chance. The exact test bounds false findings
+on honest batches; the size keeps a huge batch, or a new class mix, from making much of little.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sureset.display import percent
+from sureset.forest.schema import Feature
+from sureset.guard import tally as cut
+from sureset.guard.report import Finding
+from sureset.guard.shares import Share, chance_of_rise
+
+FALSE_STOP_RATE, FALSE_REPORT_RATE = 1e-4, 0.01
+_STOP_TESTS, _REPORT_TESTS = 5, 2 + 2 * (cut.SHAPE.stop - cut.SHAPE.start)
+
+_MOST, _NEARLY_ALL = 0.5, 0.9
+_BROKEN_ODDS = 10
+_BEYOND_TRAINING = 0.15
+_FEWEST_TRAINING_VALUES, _FEWEST_BATCH_VALUES = 20, 10
+_NOTABLE_GAP, _NOTABLE_FAULTS = 0.1, 0.02
+
+
+@dataclass(frozen=True)
+class Counts:
+    """One column's part of a tally. `rare` rows hold a category that no other row holds."""
+
+    rows: int
+    above: list[int]
+    rare: int = 0
+
+    @property
+    def present(self) -> int:
+        return self.above[cut.ANY]
+
+    @property
+    def blank(self) -> Share:
+        return Share(self.rows - self.present, self.rows)
+
+    @property
+    def unseen(self) -> Share:
+        """For training rows, what to expect: each rare one is unseen to the rest (Good-Turing)."""
+        return Share(self.present - self.above[cut.SHAPE.start] + self.rare, self.rows)
+
+    def outside(self, start: int, end: int) -> Share:
+        return Share(self.present - self.above[start] + self.above[end], self.present)
+
+    def larger(self, size: int) -> Share:
+        """Among values that are not zero, since zero is the same in any unit."""
+        return Share(self.above[size], self.above[cut.NONZERO])
+
+    def smaller(self, size: int) -> Share:
+        return self.larger(size).rest
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One column in training and in a batch. The error rates are split among all `columns`."""
+
+    feature: Feature
+    cuts: NDArray[np.float32]
+    before: Counts
+    now: Counts
+    columns: int
+
+    def breakage(self) -> Finding | None:
+        return self._mostly_gone() or self._other_units()
+
+    def drift(self) -> Finding | None:
+        return self._more_faults() or self._other_shape()
+
+    def _mostly_gone(self) -> Finding | None:
+        faults = self._faults()
+        before, now = (
+            Share(sum(share.hits for share in shares), shares[0].total)
+            for shares in zip(*faults.values(), strict=True)
+        )
+        odds_rose = now.hits * before.rest.hits >= _BROKEN_ODDS * before.hits * now.rest.hits
+        if now.value > _MOST and odds_rose and self._stops(before, now):
+            kind = max(faults, key=lambda kind: faults[kind][1].value - faults[kind][0].value)
+            return self._fault_finding(kind, *faults[kind])
+        return None
+
+    def _more_faults(self) -> Finding | None:
+        for kind, (before, now) in self._faults().items():
+            notable = max(_NOTABLE_FAULTS, min(before.value, _NOTABLE_GAP))
+            if now.value - before.value >= notable and self._reports(before, now):
+                return self._fault_finding(kind, before, now)
+        return None
+
+    def _faults(self) -> dict[str, tuple[Share, Share]]:
+        faults = {"blank": (self.before.blank, self.now.blank)}
+        if self.feature.kind == "text":
+            faults["unknown"] = self.before.unseen, self.now.unseen
+        return faults
+
+    def _fault_finding(self, kind: str, before: Share, now: Share) -> Finding:
+        what = "are blank" if kind == "blank" else "hold a category that training never saw"
+        return self._finding(kind, f"{_shown(now)} of rows {what} ({_shown(before)} expected)")
+
+    def _other_units(self) -> Finding | None:
+        before, now = self.before, self.now
+        if (
+            before.above[cut.NONZERO] < _FEWEST_TRAINING_VALUES
+            or now.above[cut.NONZERO] < _FEWEST_BATCH_VALUES
+            or self._constant()
+            or self._moved_on()
+        ):
+            return None
+        range_ = cut.RANGE_START, cut.RANGE_END
+        left_range = self._left(before.outside(*range_), now.outside(*range_), _MOST)
+        for word, side, notably, grossly, extreme in (
+            ("larger", Counts.larger, cut.LARGER, cut.MUCH_LARGER, cut.LARGEST),
+            ("smaller", Counts.smaller, cut.SMALLER, cut.MUCH_SMALLER, cut.SMALLEST),
+        ):
+            if side(now, notably).value <= _MOST:
+                continue
+            gross = side(now, grossly).value > _MOST
+            # A class that has become common moves a column too, but within its training range.
+            needed = _BEYOND_TRAINING if gross else _MOST
+            if left_range or self._left(side(before, extreme), side(now, extreme), needed):
+                factor = cut.GROSS_FACTOR if gross else cut.NOTABLE_FACTOR
+                return self._finding(
+                    "units",
+                    f"it looks to be in other units: most values are over {factor:g} times {word} "
+                    f"than the typical {self.cuts[cut.TYPICAL]:.4g} of training",
+                )
+        return None
+
+    def _constant(self) -> bool:
+        """No tree splits on a column that held one value, such as this month's number."""
+        start = np.nextafter(self.cuts[cut.RANGE_START], np.float32(np.inf))
+        inside = self.before.outside(cut.RANGE_START, cut.RANGE_END).rest
+        return bool(start == self.cuts[cut.RANGE_END]) and inside.value == 1
+
+    def _moved_on(self) -> bool:
+        return self.now.outside(cut.ONWARD_START, cut.ONWARD_END).rest.value >= _NEARLY_ALL
+
+    def _left(self, before: Share, now: Share, needed: float) -> bool:
+        return now.value > needed and self._stops(before, now)
+
+    def _other_shape(self) -> Finding | None:
+        """Test the one quantile or category whose share has changed the most."""
+        if self.feature.kind not in ("number", "text"):
+            return None
+        before, now = self._shape(self.before), self._shape(self.now)
+        if not before:
+            return None
+        gaps = [new.value - old.value for old, new in zip(before, now, strict=True)]
+        at = int(np.argmax(np.abs(gaps)))
+        old, new = before[at], now[at]
+        rise = (old, new) if gaps[at] > 0 else (old.rest, new.rest)
+        if abs(gaps[at]) < _NOTABLE_GAP or not self._reports(*rise):
+            return None
+        if self.feature.kind == "text":
+            what = repr(self.feature.categories[at])
+        else:
+            what = f"above {self.cuts[cut.SHAPE][at]:.7g}"
+        return self._finding(
+            "shift", f"{_shown(new)} of values are {what} ({_shown(old)} in training)"
+        )
+
+    def _shape(self, counts: Counts) -> list[Share]:
+        hits = counts.above[cut.SHAPE]
+        if self.feature.kind == "text":
+            hits = (-np.diff(hits)).tolist()[: len(self.feature.categories)]
+        return [Share(count, counts.present) for count in hits]
+
+    def _stops(self, before: Share, now: Share) -> bool:
+        return chance_of_rise(before, now) <= FALSE_STOP_RATE / (_STOP_TESTS * self.columns)
+
+    def _reports(self, before: Share, now: Share) -> bool:
+        return chance_of_rise(before, now) <= FALSE_REPORT_RATE / (_REPORT_TESTS * self.columns)
+
+    def _finding(self, kind: str, problem: str) -> Finding:
+        return Finding(self.feature.name, kind, problem)
+
+
+def _shown(share: Share) -> str:
+    return percent(share.value, 0)

@@ -1,0 +1,114 @@
+"""Counting where a batch's values fall against landmarks of the training data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sureset.errors import require
+from sureset.forest.arrays import require_array, require_within
+from sureset.forest.schema import UNSEEN, Feature
+from sureset.parallel import kernel
+
+# Each column has the same number of cuts, and a tally counts the values above each one.
+# The first cuts are on the value itself...
+ANY, RANGE_START, RANGE_END, ONWARD_START, ONWARD_END = range(5)
+SHAPE = slice(5, 24)  # quantiles of a number; the borders between the commonest categories
+# ...and the rest on its size, which is its absolute value.
+NONZERO, SMALLEST, MUCH_SMALLER, SMALLER, TYPICAL, LARGER, MUCH_LARGER, LARGEST = range(24, 32)
+CUTS = 32
+
+ELIGIBLE = -1
+NOTABLE_FACTOR, GROSS_FACTOR = 1.5, 5.0
+_SHAPE_CUTS = SHAPE.stop - SHAPE.start
+# A range leaves out this share at each end, so that a stray 999999 does not stretch it.
+_STRAYS = 0.001
+# The middle half of evenly spread values spans 0.5 of their range; of a bell curve, about 0.25.
+_EVEN_SPREAD = 0.35
+_WEEKS_IN_YEAR = 53
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """How many values of each column lie above each of its cuts. Tallies add with `+`."""
+
+    rows: int
+    above: NDArray[np.int64]
+
+    def __post_init__(self) -> None:
+        require(type(self.rows) is int, "The model is damaged: a count of rows is not a number.")
+        require_array("above", self.above, np.int64, (np.size(self.above) // CUTS, CUTS))
+        require_within("above", self.above, 0, self.rows)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.rows + other.rows, self.above + other.above)
+
+
+def place_cuts(feature: Feature, values: NDArray[np.float64]) -> NDArray[np.float32]:
+    """One training column's cuts. They are float32, which is all that the forest sees."""
+    cuts = np.full(CUTS, np.inf)
+    cuts[ANY] = -np.inf
+    present = np.sort(values[~np.isnan(values)])
+    if feature.kind == "text":
+        cuts[SHAPE] = UNSEEN + 0.5 + np.arange(_SHAPE_CUTS)
+    elif feature.kind == "number" and len(present):
+        start, end = _trimmed_range(present)
+        cuts[SHAPE] = _quantiles(present, np.arange(1, _SHAPE_CUTS + 1) / (_SHAPE_CUTS + 1))
+        cuts[[RANGE_START, RANGE_END]] = start, end
+        first_quartile, third_quartile = _quantiles(present, np.array([0.25, 0.75]))
+        if third_quartile - first_quartile >= _EVEN_SPREAD * (end - start):
+            # This may count days or months: then it runs on, or starts again at 1 in a new year.
+            cuts[ONWARD_START] = min(start, 1) if end <= _WEEKS_IN_YEAR else start
+            cuts[ONWARD_END] = end + (end - start)
+        sizes = np.sort(np.abs(present[present != 0]))
+        if len(sizes):
+            factors = [1 / GROSS_FACTOR, 1 / NOTABLE_FACTOR, 1, NOTABLE_FACTOR, GROSS_FACTOR]
+            cuts[MUCH_SMALLER : MUCH_LARGER + 1] = sizes[len(sizes) // 2] * np.array(factors)
+            cuts[[NONZERO, SMALLEST, LARGEST]] = 0, *_trimmed_range(sizes)
+    with np.errstate(over="ignore"):
+        rounded = cuts.astype(np.float32)
+    lower_bounds = [RANGE_START, ONWARD_START, SMALLEST]  # a value on one of these is inside
+    moved = [cut for cut in lower_bounds if np.isfinite(rounded[cut])]
+    rounded[moved] = np.nextafter(rounded[moved], np.float32(-np.inf))
+    return rounded
+
+
+def _trimmed_range(ordered: NDArray[np.float64]) -> tuple[float, float]:
+    strays = int(len(ordered) * _STRAYS)
+    return ordered[strays], ordered[-1 - strays]
+
+
+def _quantiles(ordered: NDArray[np.float64], shares: NDArray[np.float64]) -> NDArray[np.float64]:
+    return ordered[(shares * len(ordered)).astype(np.intp)]
+
+
+@kernel
+def count_rows(
+    values: NDArray[np.float64],
+    cuts: NDArray[np.float32],
+    is_text: NDArray[np.bool_],
+    may_be_blank: NDArray[np.bool_],
+    above: NDArray[np.int64],
+    reason_codes: NDArray[np.int32],
+) -> None:
+    """Add the rows to `above`, and give each its first fault: 2 x column, plus 1 if unseen."""
+    for first in range(0, len(values), 256):
+        block = values[first : first + 256]
+        cells = np.empty(len(block), np.float32)
+        for column in range(values.shape[1] - 1, -1, -1):
+            for row in range(len(block)):
+                value = block[row, column]
+                cells[row] = value
+                if not may_be_blank[column] and value != value:
+                    reason_codes[first + row] = 2 * column
+                elif is_text[column] and value == UNSEEN:
+                    reason_codes[first + row] = 2 * column + 1
+            for cut in range(CUTS):
+                if cut == NONZERO:
+                    for row in range(len(cells)):
+                        cells[row] = abs(cells[row])
+                limit, count = cuts[column, cut], 0
+                if limit < np.inf:
+                    for row in range(len(cells)):
+                        count += cells[row] > limit
+                above[column, cut] += count
