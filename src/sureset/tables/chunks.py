@@ -1,0 +1,97 @@
+"""Rows of a table, together with where they came from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from sureset.errors import InputError
+from sureset.tables.names import match_columns
+
+OPENING_ROWS = 2_000
+Lines = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """One file. Its opening rows settle how it spells things, however the rest is cut up."""
+
+    name: str
+    read_opening: Callable[[], pa.Table]
+    delimiter: str | None = None
+    """None for workbooks and Parquet, which have rows where text has lines."""
+
+    @cached_property
+    def opening(self) -> pa.Table:
+        return self.read_opening()
+
+    def place(self, line: int) -> str:
+        return f"{'line' if self.delimiter else 'row'} {line} of {self.name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """Consecutive rows of one file, by the line on which each starts."""
+
+    origin: Origin
+    lines: Lines
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Consecutive rows: trimmed text with null for blank, or Parquet's own types."""
+
+    table: pa.Table
+    first_row: int
+    """The position of its first row among the data rows of the whole input, from 0."""
+    spans: tuple[Span, ...]
+
+    @property
+    def origin(self) -> Origin:
+        """The file of its first row."""
+        return self.spans[0].origin
+
+    def place(self, row: int) -> str:
+        """Where a row of this chunk stands in its file, as in 'line 12 of loans.csv'."""
+        for span in self.spans:
+            if row < len(span.lines):
+                return span.origin.place(int(span.lines[row]))
+            row -= len(span.lines)
+        raise IndexError(row)
+
+    def find(self, names: Sequence[str]) -> list[str]:
+        """This table's own spelling of each name."""
+        return match_columns(names, self.table.column_names, self.origin.name)
+
+    def by_file(self) -> Iterator["Chunk"]:
+        start = 0
+        for span in self.spans:
+            yield Chunk(self.table.slice(start, len(span.lines)), self.first_row + start, (span,))
+            start += len(span.lines)
+
+
+def cut(table: pa.Table, span: Span, first_row: int, rows: int) -> Iterator[Chunk]:
+    """The table in chunks of at most `rows` rows; one chunk if it is empty."""
+    for start in range(0, max(len(table), 1), rows):
+        part = replace(span, lines=span.lines[start : start + rows])
+        yield Chunk(table.slice(start, rows), first_row + start, (part,))
+
+
+def joined(chunks: Sequence[Chunk]) -> Chunk:
+    try:
+        table = pa.concat_tables([chunk.table for chunk in chunks], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(
+            f"The files beside {chunks[0].origin.name} hold different types in one column "
+            f"({error}). Save them with the same types."
+        ) from error
+    spans = (span for chunk in chunks for span in chunk.spans)
+    merged = (
+        Span(origin, np.concatenate([span.lines for span in group]))
+        for origin, group in groupby(spans, lambda span: span.origin)
+    )
+    return Chunk(table, chunks[0].first_row, tuple(merged))
