@@ -1,0 +1,1 @@
+"""Ranks, thresholds, p-values and sets."""

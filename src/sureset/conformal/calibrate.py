@@ -1,0 +1,186 @@
+"""Making a calibration from labelled rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sureset.conformal.calibration import Calibration, own_draws, row_blocks
+from sureset.conformal.draws import Stream, seed_or_fresh
+from sureset.conformal.pools import BY_CLASS_CHOICES, choose_sharing, cluster_classes
+from sureset.conformal.strata import learn_strata
+from sureset.errors import require, warn
+from sureset.inputs.arrays import Array, Floats, Ints
+from sureset.inputs.hashing import refuse_reuse
+from sureset.inputs.labels import Label
+from sureset.inputs.options import check_choice, check_share
+from sureset.inputs.probabilities import checked, labelled_columns
+from sureset.scores.base import Score, comparable
+from sureset.scores.lookup import as_score
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to calibrate. "auto" and "clustered" size their pools for `alpha`."""
+
+    by_class: bool | str = False
+    smooth: bool = False
+    alpha: float = 0.1
+    seed: int | None = None
+    method: str = "split"
+    clusters: Ints | None = None
+    """Each class's cluster, where other rows have already settled it."""
+
+    def __post_init__(self) -> None:
+        check_choice(self.by_class, "by_class", BY_CLASS_CHOICES)
+        check_choice(self.smooth, "smooth", (False, True))
+        check_share(self.alpha, "alpha")
+
+
+def calibrate(
+    proba: Any,
+    y: Any,
+    *,
+    classes: Any = None,
+    nonconformity: Any = "hinge",
+    by_class: bool | str = False,
+    strata: Any = None,
+    smooth: bool = False,
+    seed: int | None = None,
+    features: Any = None,
+    alpha: float = 0.1,
+) -> Calibration:
+    """Calibrate on a model's probabilities for labelled rows that it was not trained or tuned on.
+
+    `proba` is rows by classes. A table's columns are its classes; for an array, `classes` gives
+    their order, and defaults to the sorted labels of `y`. `by_class=True` gives each true class
+    its own coverage. "auto" does so for the classes with enough rows at `alpha`, and "clustered"
+    for clusters of similar classes; otherwise `alpha` is not used until `predict`. `strata` are
+    categories that each get their own coverage. `smooth` breaks ties at random, which makes
+    coverage exact. `features` are for the distance scores.
+
+    >>> cal = calibrate([[0.9, 0.1], [0.3, 0.7], [0.6, 0.4]], ["no", "yes", "yes"])
+    >>> cal.predict([[0.8, 0.2], [0.45, 0.55]], alpha=0.25).to_dict()["set"]
+    [['no'], ['yes', 'no']]
+    """
+    plan, score = Plan(by_class, smooth, alpha, seed), as_score(nonconformity)
+    matrix, labels, names = labelled_columns(proba, y, classes)
+    rounded = checked(matrix)
+    if score.tuned_on is not None:
+        refuse_reuse(score.tuned_on, score.fingerprints(rounded, features), "to build the score")
+    warn_if_too_good(rounded, labels)
+    calibration = build(rounded, labels, names, score, plan, strata=strata, features=features)
+    return announced(calibration, alpha)
+
+
+def calibrate_scores(
+    scores: Any,
+    y: Any,
+    *,
+    classes: Any = None,
+    by_class: bool | str = False,
+    strata: Any = None,
+    smooth: bool = False,
+    seed: int | None = None,
+    alpha: float = 0.1,
+) -> Calibration:
+    """As `calibrate`, from ready-made (n, K) scores, where larger is stranger.
+
+    `p_values` and `predict` of the result take scores too, and use them at full precision.
+    """
+    plan = Plan(by_class, smooth, alpha, seed)
+    matrix, labels, names = labelled_columns(scores, y, classes, "scores")
+    calibration = build(comparable(matrix, "A score"), labels, names, None, plan, strata=strata)
+    return announced(calibration, alpha)
+
+
+def announced(calibration: Calibration, alpha: float) -> Calibration:
+    """The calibration, after a warning about any class that "auto" left without a promise."""
+    if calibration.by_class == "auto" and (exceptions := calibration.promise(alpha).exceptions):
+        warn(exceptions)
+    return calibration
+
+
+def build(
+    matrix: Array,
+    labels: Ints,
+    names: tuple[Label, ...],
+    score: Score | None,
+    plan: Plan,
+    *,
+    strata: Any = None,
+    features: Any = None,
+) -> Calibration:
+    """A calibration from checked probabilities, or from scores if there is no `score`."""
+    seed, smooth = seed_or_fresh(plan.seed), bool(plan.smooth)
+    codes, stratum_names = learn_strata(strata, len(labels))
+    proba, all_scores = (None, matrix) if score is None else (matrix, None)
+    if score is not None:
+        score = replace(score, tuned_on=None).calibrated_on(matrix, labels, names, features)
+        if score.reads_features:
+            all_scores = score.compute(matrix, None, features)
+
+    def true_scores(rows: Any) -> Floats:
+        if all_scores is not None:
+            return np.asarray(all_scores[rows][np.arange(len(labels[rows])), labels[rows]])
+        assert score is not None
+        return true_label_scores(score, matrix[rows], labels[rows], smooth, seed)
+
+    kept: Any = slice(None)
+    clusters = plan.clusters
+    if plan.by_class == "clustered" and clusters is None:
+        require(len(labels) >= 3, "by_class='clustered' needs at least 3 rows.")
+        # The rows that choose the clusters can't calibrate them too.
+        order = np.random.default_rng(plan.seed or 0).permutation(len(labels))
+        spent, kept = order[: len(order) // 3], np.sort(order[len(order) // 3 :])
+        clusters = cluster_classes(
+            true_scores(spent),
+            labels[spent],
+            len(names),
+            alpha=plan.alpha,
+            calibration_rows=len(kept),
+        )
+    by_class = plan.by_class if isinstance(plan.by_class, str) else bool(plan.by_class)
+    shape = (max(len(stratum_names), 1), len(names))
+    rule = by_class if clusters is None else clusters
+    return Calibration(
+        class_names=names,
+        nonconformity=score,
+        labels=labels[kept],
+        scores=true_scores(kept),
+        proba=None if proba is None else proba[kept],
+        all_scores=None if all_scores is None else all_scores[kept],
+        strata=codes[kept],
+        stratum_names=stratum_names,
+        by_class=by_class,
+        sharing=choose_sharing(rule, labels[kept], codes[kept], shape, plan.alpha),
+        smooth=smooth,
+        seed=seed,
+        method=plan.method,
+    )
+
+
+def true_label_scores(
+    score: Score, proba: Array, labels: Ints, smooth: bool = False, seed: int = 0
+) -> Floats:
+    """The score of each row's true label, without holding every label's score at once."""
+    scores = np.empty(len(labels))
+    for rows in row_blocks(*proba.shape):
+        draws = own_draws(smooth, seed, rows, Stream.CALIBRATION_SCORE)
+        block = score.compute(proba[rows], draws, None)
+        scores[rows] = block[np.arange(len(block)), labels[rows]]
+    return scores
+
+
+def warn_if_too_good(proba: Array, labels: Ints) -> None:
+    """A model is nearly always right on its own training rows, whatever confidence it states."""
+    top = proba.argmax(axis=1)
+    wrong = np.count_nonzero(top != labels)
+    expected = len(labels) - proba[np.arange(len(top)), top].sum(dtype=np.float64)
+    is_telling = len(labels) >= 300 or expected >= 10
+    if is_telling and wrong <= min(len(labels) / 500, max(expected, 0) / 20):
+        warn(
+            f"The most probable label is right on {len(labels) - wrong:,} of the {len(labels):,} "
+            "calibration rows, which looks too good for held-out rows. If the model was trained "
+            "on them, coverage will not hold: calibrate on rows that it never saw."
+        )

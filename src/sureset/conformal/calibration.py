@@ -1,0 +1,279 @@
+"""A calibration: labelled rows' scores, and the p-values and sets that follow from them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sureset.conformal.draws import Stream, seed_and_ids, uniforms
+from sureset.conformal.levels import p_value
+from sureset.conformal.pools import BY_CLASS_CHOICES, EVERYONE, Pools
+from sureset.conformal.promise import GUARANTEES, Promise
+from sureset.conformal.ranks import Ranks
+from sureset.conformal.sets import PredictionSets
+from sureset.conformal.strata import read_strata
+from sureset.display import Block, Result, Table, plain
+from sureset.errors import require, warn
+from sureset.inputs.arrays import Array, Floats, Ints, frozen, require_array, require_indices
+from sureset.inputs.labels import Label, check_classes, label_array
+from sureset.inputs.options import check_choice, check_count, check_share
+from sureset.inputs.probabilities import checked, class_columns
+from sureset.scores.base import CompiledScore, Score, comparable
+from sureset.scores.runner import sets_within
+
+_CELLS_PER_BLOCK = 1 << 20
+_LEVELS_REMEMBERED = 64
+
+
+def row_blocks(rows: int, classes: int) -> Iterator[slice]:
+    """Slices small enough that a block's scores take little memory."""
+    step = max(1, _CELLS_PER_BLOCK // classes)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """New rows, checked and scored. `draws` break ties, and are None for plain p-values."""
+
+    preference: Array
+    scores: Floats
+    strata: Ints
+    draws: Floats | None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Calibration(Result):
+    """What `calibrate` returns. It is immutable, and the level is chosen at prediction time."""
+
+    class_names: tuple[Label, ...]
+    nonconformity: Score | None
+    """None if the calibration was made from ready-made scores."""
+    labels: Ints
+    scores: Floats
+    """The score of each row's true label."""
+    proba: Array | None
+    all_scores: Floats | None
+    """Every label's score, kept only where it doesn't follow from `proba`."""
+    strata: Ints
+    stratum_names: tuple[Label, ...]
+    by_class: bool | str
+    sharing: Ints
+    smooth: bool
+    seed: int
+    method: str
+
+    def __post_init__(self) -> None:
+        classes, strata = len(check_classes(self.class_names)), max(len(self.stratum_names), 1)
+        require_indices(self.labels, "labels", (None,), range(classes))
+        rows = len(self.labels)
+        require(rows > 0, "A calibration needs at least one row.")
+        require_indices(self.strata, "strata", (rows,), range(strata))
+        require_indices(self.sharing, "sharing", (strata, classes), range(EVERYONE, classes))
+        require_array(self.scores, "scores", np.float64, (rows,))
+        require(not np.isnan(self.scores).any(), "scores must not be NaN.")
+        if self.nonconformity is not None:
+            require(isinstance(self.nonconformity, Score), "nonconformity must be a score.")
+            require_array(self.proba, "proba", np.float32, (rows, classes))
+        if self.nonconformity is None or self.nonconformity.reads_features:
+            require_array(self.all_scores, "all_scores", np.float64, (rows, classes))
+        check_choice(self.by_class, "by_class", BY_CLASS_CHOICES)
+        check_choice(self.smooth, "smooth", (False, True))
+        check_choice(self.method, "method", GUARANTEES)
+        check_count(self.seed, "seed", least=0)
+        for array in (self.labels, self.scores, self.proba, self.all_scores, self.strata):
+            if array is not None:
+                frozen(array)
+
+    @cached_property
+    def classes(self) -> Array:
+        return label_array(self.class_names)
+
+    @cached_property
+    def class_rows(self) -> Ints:
+        return frozen(np.bincount(self.labels, minlength=len(self.class_names)))
+
+    @cached_property
+    def pools(self) -> Pools:
+        return Pools(self.sharing)
+
+    @cached_property
+    def ranks(self) -> Ranks:
+        return self.pools.rank(self.scores, self.labels, self.strata)
+
+    @cached_property
+    def _promises(self) -> dict[tuple[float, float | None], Promise]:
+        return {}
+
+    def promise(self, alpha: float = 0.1, assurance: float | None = None) -> Promise:
+        """What sets at this level are promised to do."""
+        alpha = check_share(alpha, "alpha")
+        assurance = None if assurance is None else check_share(assurance, "assurance")
+        promise = self._promises.get((alpha, assurance))
+        if promise is None:
+            if len(self._promises) >= _LEVELS_REMEMBERED:
+                self._promises.clear()
+            promise = self._promises[alpha, assurance] = Promise(
+                alpha,
+                assurance,
+                self.class_names,
+                self.class_rows,
+                self.stratum_names,
+                self.by_class,
+                self.smooth,
+                self.method,
+                self.pools,
+                self.ranks,
+            )
+        return promise
+
+    def thresholds(
+        self, alpha: float = 0.1, *, strata: Any = None, assurance: float | None = None
+    ) -> Floats:
+        """The largest score that each label may have: (K,), or (n, K) for n `strata`."""
+        promise = self.announced(alpha, assurance)
+        codes = self._read_strata(strata, None)
+        limits = promise.limits[[0] if codes is None else codes]
+        return limits[0] if codes is None or np.isscalar(strata) else limits
+
+    def p_values(
+        self,
+        proba: Any,
+        *,
+        strata: Any = None,
+        features: Any = None,
+        seed: int | None = None,
+        row_ids: Any = None,
+    ) -> Floats:
+        """Each label's p-value, as (n, K) floats.
+
+        When smoothed, `row_ids` make the draws repeatable, under `seed` or the calibration's own.
+        """
+        return self._p_values(self.score(proba, strata, features, seed, row_ids))
+
+    def predict(
+        self,
+        proba: Any,
+        alpha: float = 0.1,
+        *,
+        assurance: float | None = None,
+        strata: Any = None,
+        features: Any = None,
+        seed: int | None = None,
+        row_ids: Any = None,
+    ) -> PredictionSets:
+        """The labels whose p-value is above `alpha`.
+
+        Coverage is at least 1 - alpha on average over calibration sets. With `assurance`, it is
+        at least that for this very calibration set, with that probability.
+        """
+        promise, score = self.announced(alpha, assurance), self.nonconformity
+        if isinstance(score, CompiledScore) and not self.smooth:
+            matrix = class_columns(proba, self.class_names)
+            codes = self._read_strata(strata, len(matrix))
+            mask, rounded = sets_within(
+                matrix, score.formula, score.parameters, promise.limits, codes
+            )
+            return PredictionSets(mask, promise, rounded, codes)
+        batch = self.score(proba, strata, features, seed, row_ids)
+        if self.smooth and assurance is None:
+            mask = self._p_values(batch) > promise.alpha
+        else:
+            mask = batch.scores <= promise.limits[batch.strata if self.stratum_names else 0]
+        return PredictionSets(mask, promise, batch.preference, batch.strata)
+
+    def announced(self, alpha: float, assurance: float | None) -> Promise:
+        """The promise, with a warning if it puts a label in every set."""
+        promise = self.promise(alpha, assurance)
+        if promise.shortage:
+            warn(promise.shortage)
+        return promise
+
+    def score(self, proba: Any, strata: Any, features: Any, seed: Any, row_ids: Any) -> Batch:
+        """Check and score new rows, through the same code as the calibration rows."""
+        name = "proba" if self.nonconformity else "scores"
+        matrix = class_columns(proba, self.class_names, name)
+        codes = self._read_strata(strata, len(matrix))
+        codes = np.zeros(len(matrix), np.int64) if codes is None else codes
+        tie_draws = score_draws = None
+        if self.smooth:
+            seed, ids = seed_and_ids(len(matrix), seed, row_ids, self.seed)
+            tie_draws, score_draws = (uniforms(seed, ids, s) for s in (Stream.TIES, Stream.SCORE))
+        if self.nonconformity is None:
+            scores = comparable(matrix, "A score")
+            return Batch(-scores, scores, codes, tie_draws)
+        rounded = checked(matrix)
+        scores = self.nonconformity.compute(rounded, score_draws, features)
+        return Batch(rounded, scores, codes, tie_draws)
+
+    def _read_strata(self, strata: Any, rows: int | None) -> Ints | None:
+        return read_strata(strata, self.stratum_names, rows, "every label")
+
+    def _p_values(self, batch: Batch) -> Floats:
+        pool_of = self.pools.pool_of
+        return self.ranks.p_values_in_place(batch.scores, pool_of, batch.strata, batch.draws)
+
+    def left_out_sets(self, alpha: float) -> Iterator[tuple[PredictionSets, Ints]]:
+        """The set that each calibration row gets from all the others, with its true label.
+
+        Leaving a row out only takes one from the counts of its own pools. Comes in blocks.
+        """
+        promise = self.promise(alpha)
+        for rows in row_blocks(len(self.labels), len(self.class_names)):
+            labels, strata, own = self.labels[rows], self.strata[rows], self.scores[rows, None]
+            scores, pools = self._own_scores(rows), self.pools.pool_of[strata]
+            greater, equal = self.ranks.counts(scores, pools)
+            is_member = self.pools.holds(labels, strata)
+            greater -= is_member & (own > scores)
+            equal -= is_member & (own == scores)
+            others = self.ranks.sizes[pools] - is_member
+            draws = own_draws(self.smooth, self.seed, rows, Stream.CALIBRATION_TIES)
+            draw = 1.0 if draws is None else np.where(others > 0, draws[:, None], 1.0)
+            mask = p_value(greater, equal, others, draw) > promise.alpha
+            preference = -scores if self.proba is None else self.proba[rows]
+            yield PredictionSets(mask, promise, preference, strata), labels
+
+    def _own_scores(self, rows: slice) -> Floats:
+        if self.all_scores is not None:
+            return self.all_scores[rows].copy()
+        assert self.nonconformity is not None
+        assert self.proba is not None
+        draws = own_draws(self.smooth, self.seed, rows, Stream.CALIBRATION_SCORE)
+        return self.nonconformity.compute(self.proba[rows], draws, None)
+
+    def _columns(self) -> Mapping[str, Any]:
+        return {"class": self.classes, "rows": self.class_rows}
+
+    def to_dict(self) -> dict[str, Any]:
+        described = {
+            "classes": self.class_names,
+            "rows": len(self.labels),
+            "class_rows": dict(zip(self.class_names, self.class_rows, strict=True)),
+            "nonconformity": repr(self.nonconformity) if self.nonconformity else None,
+            "by_class": self.by_class,
+            "strata": self.stratum_names,
+            "smooth": self.smooth,
+            "method": self.method,
+        }
+        return dict(plain(described))
+
+    def blocks(self) -> list[Block]:
+        settings = [
+            f"score {self.nonconformity!r}" if self.nonconformity else "ready-made scores",
+            {False: "overall", "clustered": "by cluster"}.get(self.by_class, "by class"),
+            *[f"{len(self.stratum_names):,} strata"] * bool(self.stratum_names),
+            "smoothed" if self.smooth else "plain",
+        ]
+        rows = [
+            (str(name), f"{n:,}") for name, n in zip(self.class_names, self.class_rows, strict=True)
+        ]
+        return [
+            f"Calibrated on {len(self.labels):,} rows: {', '.join(settings)}.",
+            Table("", ("class", "rows"), rows),
+        ]
+
+
+def own_draws(smooth: bool, seed: int, rows: slice, stream: Stream) -> Floats | None:
+    """The draws of calibration rows, which go by position."""
+    return uniforms(seed, np.arange(rows.start, rows.stop), stream) if smooth else None

@@ -1,0 +1,115 @@
+"""Cross-conformal calibration (Vovk, arXiv:1208.0806): every row trains and calibrates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.draws import seed_and_ids
+from sureset.conformal.levels import p_value
+from sureset.conformal.ranks import Ranks
+from sureset.conformal.sets import PredictionSets
+from sureset.display import Block, Result
+from sureset.errors import require
+from sureset.inputs.arrays import Array, Floats, Ints, require_indices
+
+MOST_FOLDS = 100
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CrossCalibration(Result):
+    """Each fold's rows, scored by the model that was trained without them.
+
+    A new row is scored by every fold's model and compared with that fold's rows, so `p_values`
+    and `predict` take a list with one array of probabilities for each fold.
+    """
+
+    pooled: Calibration
+    """All the out-of-fold rows as one calibration, from which errors are estimated."""
+    folds: Ints
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.pooled, Calibration), "pooled must be a calibration.")
+        require_indices(self.folds, "folds", self.pooled.labels.shape, range(MOST_FOLDS))
+
+    @property
+    def classes(self) -> Array:
+        return self.pooled.classes
+
+    @cached_property
+    def _fold_ranks(self) -> list[Ranks]:
+        whole = self.pooled
+        return [
+            whole.pools.rank(whole.scores[rows], whole.labels[rows], whole.strata[rows])
+            for rows in (self.folds == fold for fold in range(self.folds.max() + 1))
+        ]
+
+    def p_values(
+        self,
+        probas: Sequence[Any],
+        *,
+        strata: Any = None,
+        seed: int | None = None,
+        row_ids: Any = None,
+    ) -> Floats:
+        """Each label's p-value, from the counts of all the folds added up."""
+        return self._rank(probas, strata, seed, row_ids)[0]
+
+    def predict(
+        self,
+        probas: Sequence[Any],
+        alpha: float = 0.1,
+        *,
+        assurance: None = None,
+        strata: Any = None,
+        seed: int | None = None,
+        row_ids: Any = None,
+    ) -> PredictionSets:
+        """The labels whose p-value is above `alpha`, ordered by the folds' mean probability."""
+        require(assurance is None, "assurance needs method='split'; cross-conformal has none.")
+        promise = self.pooled.announced(alpha, None)
+        p_values, mean, codes = self._rank(probas, strata, seed, row_ids)
+        return PredictionSets(p_values > promise.alpha, promise, mean, codes)
+
+    def _rank(
+        self, probas: Sequence[Any], strata: Any, seed: Any, row_ids: Any
+    ) -> tuple[Floats, Array, Ints]:
+        whole, folds = self.pooled, len(self._fold_ranks)
+        require(
+            len(probas) == folds and len({np.shape(proba) for proba in probas}) == 1,
+            f"Give a list of {folds} arrays of the same rows' probabilities, one for each fold.",
+        )
+        if whole.smooth:  # every fold must see the same draws
+            seed, row_ids = seed_and_ids(len(np.atleast_2d(probas[0])), seed, row_ids, whole.seed)
+        greater = equal = total = np.zeros((), np.int64)
+        for proba, ranks in zip(probas, self._fold_ranks, strict=True):
+            batch = whole.score(proba, strata, None, seed, row_ids)
+            pools = whole.pools.pool_of[batch.strata]
+            above, same = ranks.counts(batch.scores, pools)
+            greater, equal, total = greater + above, equal + same, total + batch.preference
+        rows = whole.ranks.sizes[pools]
+        draw = 1.0 if batch.draws is None else np.where(rows > 0, batch.draws[:, None], 1.0)
+        return p_value(greater, equal, rows, draw), (total / folds).astype(np.float32), batch.strata
+
+    def _columns(self) -> Mapping[str, Any]:
+        return self.pooled._columns()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.pooled.to_dict(), "folds": len(self._fold_ranks)}
+
+    def blocks(self) -> list[Block]:
+        return [f"Cross-conformal, over {len(self._fold_ranks)} folds.", *self.pooled.blocks()]
+
+
+def pooled(calibration: Any) -> Calibration:
+    """The rows of either kind of calibration, as a plain one."""
+    found = calibration.pooled if isinstance(calibration, CrossCalibration) else calibration
+    require(
+        isinstance(found, Calibration),
+        "Pass what sureset.calibrate returned, or an estimator's calibration_, "
+        f"not a {type(calibration).__name__}.",
+    )
+    return found

@@ -1,0 +1,97 @@
+"""Which calibration rows a candidate label is ranked among.
+
+`sharing[s, j]` says it for stratum s and class j: the stratum's rows of all the classes with the
+same number, or with `EVERYONE`, all the stratum's rows.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sureset.conformal.levels import rows_needed
+from sureset.conformal.ranks import Ranks
+from sureset.errors import require
+from sureset.inputs.arrays import Bools, Floats, Ints
+
+EVERYONE = -1
+BY_CLASS_CHOICES = (False, True, "auto", "clustered")
+_MOST_CELLS = 10_000_000
+_FEWEST_TO_CLUSTER = 4
+_MISSES_PER_CLUSTER = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Pools:
+    """Numbers the pools. The last stratum stands for any that calibration never saw."""
+
+    sharing: Ints
+
+    @cached_property
+    def pool_of(self) -> Ints:
+        """The pool of each stratum and class."""
+        strata, classes = self.sharing.shape
+        stratum = np.arange(strata)[:, None]
+        own = strata + 1 + stratum * classes + self.sharing
+        seen = np.where(self.sharing == EVERYONE, stratum, own)
+        return np.vstack([seen, np.full(classes, strata)])
+
+    def rank(self, scores: Floats, labels: Ints, strata: Ints) -> Ranks:
+        """Put each row's score in every pool that the row belongs to."""
+        in_own = self.sharing[strata, labels] != EVERYONE
+        in_everyone = (self.sharing == EVERYONE).any(axis=1)[strata]
+        return Ranks.of(
+            np.concatenate([scores[in_own], scores[in_everyone]]),
+            np.concatenate([self.pool_of[strata[in_own], labels[in_own]], strata[in_everyone]]),
+            int(self.pool_of.max()) + 1,
+        )
+
+    def holds(self, labels: Ints, strata: Ints) -> Bools:
+        """Whether each calibration row is itself in the pool of each of its candidate labels."""
+        sharing = self.sharing[strata]
+        own = self.sharing[strata, labels][:, None]
+        return np.asarray((sharing == EVERYONE) | (sharing == own))
+
+
+def choose_sharing(
+    by_class: Any, labels: Ints, strata: Ints, shape: tuple[int, int], alpha: float
+) -> Ints:
+    """The sharing for `by_class` False, True or "auto", or for each class's given cluster."""
+    require(
+        shape[0] * shape[1] <= _MOST_CELLS,
+        f"{shape[0]:,} strata by {shape[1]:,} classes is more than the limit of {_MOST_CELLS:,} "
+        "pairs. Use fewer, larger strata.",
+    )
+    if isinstance(by_class, np.ndarray):
+        return np.tile(by_class, (shape[0], 1))
+    rows = np.bincount(strata * shape[1] + labels, minlength=shape[0] * shape[1]).reshape(shape)
+    alone = rows >= rows_needed(alpha) if by_class == "auto" else np.full(shape, by_class)
+    return np.where(alone, np.arange(shape[1]), EVERYONE)
+
+
+def cluster_classes(
+    scores: Floats, labels: Ints, classes: int, *, alpha: float, calibration_rows: int
+) -> Ints:
+    """Group classes whose true labels score alike (Ding et al., arXiv:2306.09335).
+
+    Each class is described by upper quantiles of its scores, which must not come from the
+    calibration rows. A class with too few rows to describe is ranked among everyone.
+    """
+    from sklearn.cluster import KMeans
+
+    # As ranks, so that the clusters don't depend on the score's scale.
+    standing = np.searchsorted(np.sort(scores), scores) / len(scores)
+    by_label = Ranks.of(standing, labels, classes)
+    described = np.flatnonzero(by_label.sizes >= _FEWEST_TO_CLUSTER)
+    clusters = np.full(classes, EVERYONE)
+    if len(described):
+        sizes = by_label.sizes[described, None]
+        quantiles = np.array([0.5, 0.6, 0.7, 0.8, 0.9, 1 - alpha])
+        at = by_label.starts[described, None] + np.rint(quantiles * (sizes - 1)).astype(np.int64)
+        profiles = by_label.ordered[at]
+        affordable = int(calibration_rows * alpha / _MISSES_PER_CLUSTER)
+        count = max(1, min(affordable, len(np.unique(profiles, axis=0))))
+        means = KMeans(count, n_init=4, random_state=0)
+        clusters[described] = means.fit_predict(profiles, sample_weight=np.sqrt(sizes[:, 0]))
+    return clusters

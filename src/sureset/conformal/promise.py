@@ -1,0 +1,108 @@
+"""What a calibration promises at one level, in numbers and in words."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sureset.conformal.levels import rows_needed, threshold_rank
+from sureset.conformal.pools import EVERYONE, Pools
+from sureset.conformal.ranks import Ranks
+from sureset.display import level
+from sureset.errors import listing
+from sureset.inputs.arrays import Array, Bools, Floats, Ints
+from sureset.inputs.labels import Label, label_array
+
+GUARANTEES = {
+    "split": "Split calibration: the guarantee is exact for rows like the calibration rows.",
+    "cv": (
+        "Cross-conformal calibration: only about twice the miss rate is proven, though the "
+        "stated coverage usually holds in practice."
+    ),
+    "oob": (
+        "Out-of-bag calibration: there is no finite-sample guarantee, though the stated "
+        "coverage usually holds in practice."
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Promise:
+    """Travels with prediction sets, so that they can be judged without their calibration."""
+
+    alpha: float
+    assurance: float | None
+    class_names: tuple[Label, ...]
+    class_rows: Ints
+    stratum_names: tuple[Label, ...]
+    by_class: bool | str
+    smooth: bool
+    method: str
+    pools: Pools
+    ranks: Ranks
+
+    @cached_property
+    def classes(self) -> Array:
+        return label_array(self.class_names)
+
+    @cached_property
+    def pool_ranks(self) -> Ints:
+        return threshold_rank(self.ranks.sizes, self.alpha, self.assurance)
+
+    @cached_property
+    def limits(self) -> Floats:
+        """The largest score that each label may have, by stratum."""
+        return self.ranks.thresholds(self.alpha, self.assurance)[self.pools.pool_of]
+
+    @cached_property
+    def has_own(self) -> Bools:
+        """Which classes have coverage of their own, in every stratum."""
+        pool_of = self.pools.pool_of[:-1]
+        is_alone = np.bincount(pool_of.ravel())[pool_of] == 1
+        return np.asarray((is_alone & (self.pools.sharing != EVERYONE)).all(axis=0))
+
+    @cached_property
+    def shortage(self) -> str:
+        """Which labels are in every set for want of calibration rows, or nothing."""
+        pool_of, sizes = self.pools.pool_of[:-1], self.ranks.sizes
+        is_exact = self.smooth and self.assurance is None  # smoothing needs only one row
+        is_short = (sizes == 0 if is_exact else self.pool_ranks > sizes)[pool_of]
+        if not is_short.any():
+            return ""
+        needed = f"{rows_needed(self.alpha, self.assurance):,} rows are needed"
+        advice = f"{needed} at alpha {self.alpha:g}. Add calibration rows, or raise alpha."
+        where = ""
+        if self.stratum_names:
+            short = np.flatnonzero(is_short.any(axis=1))
+            where = f" in the stratum {listing(self.stratum_names[at] for at in short)}"
+        fewest = sizes[pool_of][is_short].min()
+        if (self.pools.sharing[is_short] == EVERYONE).all():
+            return f"Every label is in every set{where}: there are {fewest:,} rows, and {advice}"
+        names = listing(self.classes[is_short.any(axis=0)].tolist())
+        return (
+            f"The class {names} is in every set{where}: calibration has as few as {fewest:,} "
+            f"rows of it, and {advice}"
+        )
+
+    @cached_property
+    def exceptions(self) -> str:
+        """Which classes were meant to have their own coverage but don't, or nothing."""
+        if self.by_class != "auto" or self.has_own.all():
+            return ""
+        return (
+            f"The class {listing(self.classes[~self.has_own].tolist())} has too few calibration "
+            f"rows{' in some stratum' * bool(self.stratum_names)} for a threshold of its own. It "
+            "uses the overall threshold, and has no coverage promise of its own."
+        )
+
+    def sentences(self) -> list[str]:
+        scope = {
+            False: "over all rows, though not for each class",
+            "clustered": "for each cluster of similar classes",
+        }.get(self.by_class, "for each class")
+        coverage = (
+            f"Coverage: a set holds the true label with probability at least "
+            f"{level(1 - self.alpha)}, {scope}{', in each stratum' * bool(self.stratum_names)}. "
+            + GUARANTEES[self.method]
+        )
+        return [text for text in (coverage, self.exceptions, self.shortage) if text]

@@ -1,0 +1,123 @@
+"""Prediction sets."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from sureset.conformal.promise import Promise
+from sureset.display import Block, Result, Table, level, number
+from sureset.inputs.arrays import Array, Bools, Ints
+from sureset.inputs.labels import Label
+from sureset.parallel import kernel
+
+_ROWS_SHOWN = 10
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PredictionSets(Result):
+    """One set of labels for each row. `mask` is rows by classes.
+
+    `sets[i]` is a tuple of labels, most probable first. A slice, a mask or a list of rows gives
+    the sets of those rows.
+    """
+
+    mask: Bools
+    promise: Promise
+    preference: Array
+    """What orders a row's labels: its probabilities, or else its negated scores."""
+    strata: Ints | None = None
+
+    @property
+    def classes(self) -> Array:
+        return self.promise.classes
+
+    @property
+    def alpha(self) -> float:
+        return self.promise.alpha
+
+    @property
+    def sizes(self) -> Ints:
+        return self._summary[0]
+
+    @property
+    def lone_columns(self) -> Ints:
+        """The column of each row's label where it has exactly one, else -1."""
+        return self._summary[1]
+
+    @cached_property
+    def top_columns(self) -> Ints:
+        return np.asarray(self.preference.argmax(axis=1))
+
+    @property
+    def top(self) -> Array:
+        """Each row's most probable label, whether or not it is in the set."""
+        return self.classes[self.top_columns]
+
+    @cached_property
+    def _summary(self) -> tuple[Ints, Ints]:
+        return _sizes_and_lone_columns(self.mask.view(np.uint8))
+
+    def members(self) -> tuple[Ints, Ints]:
+        """The columns of all the sets in one array, most probable first, and where each starts."""
+        rows, columns = np.divmod(np.flatnonzero(self.mask), self.mask.shape[1])
+        shared = np.flatnonzero(self.sizes[rows] > 1)
+        order = np.lexsort((-self.preference[rows[shared], columns[shared]], rows[shared]))
+        columns[shared] = columns[shared[order]]
+        return columns, np.append(0, np.cumsum(self.sizes))
+
+    def __len__(self) -> int:
+        return len(self.mask)
+
+    def __iter__(self) -> Iterator[tuple[Label, ...]]:
+        columns, starts = self.members()
+        labels = self.classes[columns].tolist()
+        return (tuple(labels[start:stop]) for start, stop in pairwise(starts.tolist()))
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, int | np.integer):
+            columns = np.flatnonzero(self.mask[rows])
+            order = np.argsort(-self.preference[rows, columns], kind="stable")
+            return tuple(self.classes[columns[order]].tolist())
+        strata = None if self.strata is None else self.strata[rows]
+        return PredictionSets(self.mask[rows], self.promise, self.preference[rows], strata)
+
+    def _columns(self) -> Mapping[str, Any]:
+        return {"top": self.top, "set": list(self), "size": self.sizes}
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "alpha": self.alpha,
+            "classes": self.classes.tolist(),
+            "top": self.top.tolist(),
+            "set": [list(labels) for labels in self],
+            "size": self.sizes.tolist(),
+        }
+
+    def blocks(self) -> list[Block]:
+        head = self[:_ROWS_SHOWN]
+        rows = [
+            (str(row), str(top), "{" + ", ".join(map(str, labels)) + "}", str(len(labels)))
+            for row, (top, labels) in enumerate(zip(head.top, head, strict=True))
+        ]
+        title = f"{len(self):,} prediction sets at {level(1 - self.alpha)} coverage"
+        if len(self):
+            title += f", of mean size {number(float(self.sizes.mean()))}"
+        if len(self) > len(head):
+            title += f" (first {len(head)} shown)"
+        return [Table(title, ("row", "top", "set", "size"), rows)]
+
+
+@kernel
+def _sizes_and_lone_columns(mask: Array) -> tuple[Ints, Ints]:
+    sizes, lone = np.empty(len(mask), np.int64), np.empty(len(mask), np.int64)
+    for row in range(len(mask)):
+        size = column_sum = 0
+        for column in range(mask.shape[1]):
+            size += mask[row, column]
+            column_sum += mask[row, column] * column
+        sizes[row], lone[row] = size, column_sum if size == 1 else -1
+    return sizes, lone

@@ -1,0 +1,78 @@
+"""Hashes of rows: for repeatable draws, and for noticing rows that are used twice."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sureset.errors import InputError
+from sureset.inputs.arrays import Array
+from sureset.inputs.labels import factorize
+from sureset.parallel import inlined, kernel
+
+
+@inlined
+def mix(state: Any, word: Any) -> Any:
+    """Fold a word into a 64-bit state with the SplitMix64 finaliser."""
+    state = (state ^ np.uint64(word)) + np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+def row_hashes(matrix: Array) -> Array:
+    """One uint64 for each row of numbers, taken at float32 precision."""
+    return _hash_words(np.ascontiguousarray(matrix, np.float32).view(np.uint32))
+
+
+def id_hashes(ids: Any, name: str = "row_ids") -> Array:
+    """One uint64 for each id. It depends on that id alone, not on the others in the batch."""
+    if isinstance(ids, range):
+        ids = np.arange(ids.start, ids.stop, ids.step)
+    if isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind in "iu":
+        return ids.astype(np.uint64)
+    codes, distinct = factorize(ids, name)
+    if all(isinstance(value, int) for value in distinct):
+        return np.array([int(value) % 2**64 for value in distinct], np.uint64)[codes]
+    texts = [str(value).encode() for value in distinct]
+    ends = np.cumsum([len(text) for text in texts])
+    return _hash_texts(np.frombuffer(b"".join(texts), np.uint8), ends)[codes]
+
+
+@kernel
+def _hash_words(words: Array) -> Array:
+    hashes = np.empty(len(words), np.uint64)
+    for row in range(len(words)):
+        state = np.uint64(0)
+        for column in range(words.shape[1]):
+            state = mix(state, words[row, column])
+        hashes[row] = state
+    return hashes
+
+
+@kernel
+def _hash_texts(letters: Array, ends: Array) -> Array:
+    hashes = np.empty(len(ends), np.uint64)
+    for text in range(len(ends)):
+        state = np.uint64(0)
+        for at in range(ends[text - 1] if text else 0, ends[text]):
+            state = mix(state, letters[at])
+        hashes[text] = state
+    return hashes
+
+
+def refuse_reuse(used: Array, hashes: Array, purpose: str) -> None:
+    """Raise if far more of the rows are among those `used` than chance repeats explain.
+
+    A fresh row matches a used one about as often as a used row has a twin among the others.
+    """
+    _, repeats = np.unique(used, return_counts=True)
+    chance = repeats[repeats > 1].sum() / len(used)
+    matched = np.isin(hashes, used).mean()
+    variance = max(chance * (1 - chance), matched * (1 - matched) / 4, 1 / len(used))
+    noise = math.sqrt(variance * (1 / len(hashes) + 2 / len(used)))
+    if matched > chance + 5 * noise:
+        raise InputError(
+            f"{matched:.0%} of the calibration rows were already used {purpose}, which would "
+            "void the coverage promise. Calibrate on other rows."
+        )

@@ -1,0 +1,137 @@
+"""Labels, strata and groups: from whatever the user holds to integer codes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from sureset.errors import InputError, listing, require, suggestion
+from sureset.inputs.arrays import Array, Ints, frozen
+
+Label = str | int | float | bool
+MOST_CLASSES = 100_000
+
+
+def factorize(values: Any, name: str) -> tuple[Ints, tuple[Label, ...]]:
+    """Each value's position among the sorted distinct values, and those values.
+
+    A Series counts by position, whatever its index.
+
+    >>> factorize(["b", "a", "b"], "y")
+    (array([1, 0, 1]), ('a', 'b'))
+    """
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    try:
+        column = _as_arrow(values, name)
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if len(column) == 0:
+            return np.empty(0, np.int64), ()
+        missing = pc.is_null(column, nan_is_null=True)
+        if pc.any(missing).as_py():
+            raise InputError(
+                f"{name} is missing in row {pc.index(missing, True).as_py()} (counting from 0). "
+                "Fill it in, or leave such rows out."
+            )
+        encoded = pc.dictionary_encode(column)
+    except (pa.ArrowException, OverflowError) as error:
+        raise InputError(
+            f"{name} must hold one value to a row, all text or all numbers ({error})."
+        ) from None
+    distinct = [_plain_label(value) for value in encoded.dictionary.to_pylist()]
+    order = sorted(range(len(distinct)), key=distinct.__getitem__)
+    codes = np.argsort(order)[np.asarray(np.from_dlpack(encoded.indices), np.int32)]
+    return codes, tuple(distinct[position] for position in order)
+
+
+def _as_arrow(values: Any, name: str) -> Any:
+    import pyarrow as pa
+
+    if isinstance(values, pa.Array):
+        return values
+    native = nw.from_native(values, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(native, nw.DataFrame) and native.shape[1] == 1:
+        native = native.get_column(native.columns[0])
+    if isinstance(native, nw.Series):
+        column = native.to_arrow()
+        return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    # As objects, so that NumPy can't turn a list of 1, "1" and nan into three texts.
+    array = np.asarray(values, dtype=None if hasattr(values, "__array__") else object)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    require(
+        array.ndim == 1,
+        f"{name} must hold one value to a row, but its shape is {array.shape}. "
+        "For one-hot rows, take argmax(axis=1); for a single row, use a list.",
+    )
+    return pa.array(array, from_pandas=True)
+
+
+def _plain_label(value: Any) -> Label:
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, Label) else str(value)
+
+
+def check_classes(classes: Any) -> tuple[Label, ...]:
+    """The classes as plain values, in the order given."""
+    require(
+        hasattr(classes, "__len__") and not isinstance(classes, str | set | frozenset),
+        f"classes must be a list of labels in column order, not {classes!r}.",
+    )
+    names = tuple(map(_plain_label, classes.tolist() if hasattr(classes, "tolist") else classes))
+    require(len(names) >= 2, f"At least two classes are needed, but there are {len(names)}.")
+    require(len(names) <= MOST_CLASSES, f"At most {MOST_CLASSES:,} classes are supported.")
+    if not len(set(names)) == len(set(map(str, names))) == len(names):
+        raise InputError(f"The classes must all differ, but they are {listing(names, most=20)}.")
+    return names
+
+
+def positions(values: Sequence[Any], known: Sequence[Label]) -> Ints:
+    """Where each value stands in `known`, or -1. A column named "1" matches the label 1."""
+    by_value = {name: position for position, name in enumerate(known)}
+    by_text = {_as_text(name): position for position, name in enumerate(known)}
+    found = [by_value.get(value, by_text.get(_as_text(value), -1)) for value in values]
+    return np.array(found, dtype=np.int64)
+
+
+def _as_text(value: Any) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def encode(values: Any, known: Sequence[Label], name: str) -> tuple[Ints, list[Label]]:
+    """Each value's position in `known`, or -1; and the distinct values that aren't there."""
+    codes, distinct = factorize(values, name)
+    found = positions(distinct, known)
+    return found[codes], [value for value, at in zip(distinct, found, strict=True) if at < 0]
+
+
+def labels_and_classes(y: Any, classes: Any, width: int) -> tuple[Ints, tuple[Label, ...]]:
+    """The column of each true label, and the class of each of the `width` columns."""
+    if classes is None:
+        labels, names = factorize(y, "y")
+        require(
+            len(names) == width,
+            f"There are {width} unnamed columns but y has {len(names):,} distinct labels "
+            f"({listing(names)}). Pass classes= to say which column is which, "
+            "such as classes=model.classes_.",
+        )
+        return labels, check_classes(names)
+    names = check_classes(classes)
+    require(len(names) == width, f"There are {len(names)} classes but {width} columns.")
+    labels, unknown = encode(y, names, "y")
+    if unknown:
+        raise InputError(
+            f"There is no column for the label {listing(unknown)}; the classes are "
+            f"{listing(names)}.{suggestion(unknown[0], names)} "
+            "If the model can't predict a label, give it a column of zeros."
+        )
+    return labels, names
+
+
+def label_array(names: Sequence[Label]) -> Array:
+    """Labels as a read-only array that keeps their type."""
+    is_numeric = len(set(map(type, names))) == 1 and not isinstance(names[0], str)
+    return frozen(np.array(names, dtype=None if is_numeric else object))

@@ -1,0 +1,193 @@
+"""Reading probabilities: matching columns, rounding to float32, and saying what is wrong."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from sureset.errors import InputError, listing, require, suggestion
+from sureset.inputs.arrays import Array, Ints, as_floats, require_same_length
+from sureset.inputs.labels import Label, check_classes, labels_and_classes, positions
+from sureset.inputs.tiles import row_sums, tile_rows
+from sureset.parallel import inlined, kernel, over_rows
+
+_LARGEST = np.float32(1.000001)  # leaves room for a model's own rounding
+
+
+def class_columns(values: Any, classes: Sequence[Label], name: str = "proba") -> Array:
+    """A rows-by-classes array in the order of `classes`. Its numbers are not yet checked."""
+    if type(values) is not np.ndarray:
+        values = _match_by_name(values, classes, name)
+    matrix = as_floats(values, name)
+    if matrix.ndim == 1 and len(matrix) in (0, len(classes)):
+        return matrix.reshape(-1, len(classes))
+    if matrix.ndim != 2 or matrix.shape[1] != len(classes):
+        raise InputError(
+            f"{name} must have one column for each of the {len(classes)} classes "
+            f"({listing(classes)}), but its shape is {matrix.shape}.{_one_column_hint(matrix)}"
+        )
+    return matrix
+
+
+def labelled_columns(
+    values: Any, y: Any, classes: Any, name: str = "proba"
+) -> tuple[Array, Ints, tuple[Label, ...]]:
+    """A rows-by-classes array, each true label's column, and the classes."""
+    table = _as_table(values)
+    if table is not None and classes is None:
+        classes = table.columns
+    if classes is not None:
+        matrix = class_columns(values, check_classes(classes), name)
+    else:
+        matrix = as_floats(values, name)
+        require(
+            matrix.ndim == 2 and matrix.shape[1] > 1,
+            f"{name} must be rows by classes, but its shape is {matrix.shape}."
+            + _one_column_hint(matrix),
+        )
+    require(len(matrix) > 0, f"{name} has no rows. Give labelled rows that the model never saw.")
+    labels, names = labels_and_classes(y, classes, matrix.shape[1])
+    require_same_length(len(matrix), name, y=labels)
+    return matrix, labels, names
+
+
+def _as_table(values: Any) -> Any:
+    try:
+        table = nw.from_native(values, eager_only=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(f"Each class needs exactly one column. {error}") from None
+    return table if isinstance(table, nw.DataFrame) else None
+
+
+def _match_by_name(values: Any, classes: Sequence[Label], name: str) -> Any:
+    if nw.dependencies.is_pandas_series(values):
+        is_named_row = (positions(classes, list(values.index)) >= 0).all()
+        values = values.to_frame().T if is_named_row else values
+    table = _as_table(values)
+    if table is None:
+        return values
+    names = list(table.columns)
+    if names == list(classes):
+        return table.to_numpy()
+    found = positions(classes, names)
+    missing = [label for label, at in zip(classes, found, strict=True) if at < 0]
+    if not missing:
+        return table[:, found.tolist()].to_numpy()
+    if names == list(range(len(classes))):  # pandas' stand-ins for "no names"
+        return table.to_numpy()
+    raise InputError(
+        f"{name} has no column for the class {listing(missing)}; its columns are "
+        f"{listing(names)}.{suggestion(missing[0], set(names) - set(classes))} "
+        "Name each column after its class."
+    )
+
+
+def _one_column_hint(matrix: Array) -> str:
+    is_one_column = matrix.ndim == 1 or matrix.shape[1:] == (1,)
+    return " For one class's probability p, pass np.column_stack([1 - p, p])." * is_one_column
+
+
+def checked(matrix: Array) -> Array:
+    """A float32 copy, so that a later cast can't break ties. Raises unless rows are sound."""
+    rounded = np.empty(matrix.shape, np.float32)
+
+    def work(start: int, stop: int) -> bool:
+        share = rounded[start:stop]
+        return round_and_check(contiguous(matrix[start:stop], share), share)
+
+    if not all(over_rows(work, *matrix.shape)):
+        raise explain(matrix)
+    return rounded
+
+
+def contiguous(matrix: Array, room: Array) -> Array:
+    """The matrix itself if it lies row by row in memory, or else a copy in `room`."""
+    if matrix.flags.c_contiguous:
+        return matrix
+    _gather(matrix, room)
+    return room
+
+
+@kernel
+def _gather(matrix: Array, out: Array) -> None:
+    rows, width = matrix.shape
+    # Blocks that fit the cache whichever way the input runs.
+    for first in range(0, rows, 256):
+        for left in range(0, width, 16):
+            block, room = matrix[first : first + 256, left:], out[first : first + 256, left:]
+            for row in range(len(block)):
+                for column in range(min(16, width - left)):
+                    room[row, column] = block[row, column]
+
+
+@inlined
+def _sum_tolerance(classes: int) -> float:
+    """What rounding each probability to two decimals can do to a row's sum."""
+    return min(0.005 * classes, 0.05) + 1e-6
+
+
+@kernel
+def round_and_check(matrix: Array, rounded: Array) -> bool:
+    """Copy to float32, and say whether every row is a set of probabilities."""
+    rows, classes = matrix.shape
+    step, tolerance = tile_rows(classes), np.float32(_sum_tolerance(classes))
+    sums = np.empty(min(step, rows), np.float32)
+    sound: Any = True
+    for first in range(0, rows, step):
+        tile = rounded[first : first + step]
+        source, cells = matrix[first : first + step].ravel(), tile.ravel()
+        for cell in range(len(cells)):
+            value = np.float32(source[cell]) + np.float32(0)  # the sum turns -0.0 into 0.0
+            cells[cell] = value
+            sound &= (value >= 0) & (value <= _LARGEST)
+        row_sums(tile, sums)
+        for row in range(len(tile)):
+            sound &= abs(sums[row] - np.float32(1)) <= tolerance
+    return bool(sound)
+
+
+def explain(matrix: Array) -> InputError:
+    """The error for a matrix that failed the check: first bad row, cause and likely fix."""
+    low, high = 0, len(matrix)
+    while high - low > 1:  # halving with the kernel keeps one definition of "bad"
+        middle = (low + high) // 2
+        half = np.ascontiguousarray(matrix[low:middle])
+        is_sound = round_and_check(half, np.empty(half.shape, np.float32))
+        low, high = (middle, high) if is_sound else (low, middle)
+    return BadProbabilities(low, _cause(matrix[low].astype(np.float64)))
+
+
+class BadProbabilities(InputError):
+    """Carries the row, so that a command can name the line of the file instead."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(row, cause)
+        self.row, self.cause = row, cause
+
+    def __str__(self) -> str:
+        return f"In row {self.row} (counting from 0), {self.cause}"
+
+
+def _cause(row: Array) -> str:
+    if np.isnan(row).any():
+        return "a probability is missing (NaN). Fill it in, or leave the row out."
+    if np.isinf(row).any():
+        return "a probability is infinite. If these are logits, apply softmax first."
+    if row.min() < 0:
+        return (
+            f"a probability is negative ({row.min():.4g}). "
+            "If these are logits or log probabilities, apply softmax first."
+        )
+    total = sum(row.tolist())
+    if abs(total - 100) <= 5:
+        return f"the probabilities sum to {total:.4g}. They look like percentages: divide by 100."
+    if row.max() > _LARGEST:
+        return (
+            f"a probability is above 1 ({row.max():.4g}). "
+            "If these are logits, apply softmax first; if votes, divide by their sum."
+        )
+    return (
+        f"the probabilities sum to {total:.4g}, not 1. Give a column for every class; "
+        "where several labels can be true at once, use the multi-label task."
+    )

@@ -1,0 +1,1 @@
+"""How often answers are wrong: evaluation, estimates, certification and monitoring."""

@@ -1,0 +1,27 @@
+"""Nonconformity scores, as objects with their parameters. Larger is stranger."""
+
+from sureset.scores.distances import EmbeddingDistance, KnnDistance
+from sureset.scores.losses import HCS, Brier, Entropy, Hinge, LogLoss, expected_calibration_error
+from sureset.scores.margins import SOCOP, Gap, Margin, TopMargin
+from sureset.scores.ordered import APS, RAPS, SAPS, Rank
+from sureset.scores.temperature import Tempered
+
+__all__ = [
+    "APS",
+    "HCS",
+    "RAPS",
+    "SAPS",
+    "SOCOP",
+    "Brier",
+    "EmbeddingDistance",
+    "Entropy",
+    "Gap",
+    "Hinge",
+    "KnnDistance",
+    "LogLoss",
+    "Margin",
+    "Rank",
+    "Tempered",
+    "TopMargin",
+    "expected_calibration_error",
+]

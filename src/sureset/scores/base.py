@@ -1,0 +1,101 @@
+"""What a nonconformity score is. Larger is stranger."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sureset.errors import InputError
+from sureset.inputs.arrays import Array, Floats, Ints, as_floats
+from sureset.inputs.hashing import row_hashes
+from sureset.inputs.labels import Label
+from sureset.inputs.probabilities import checked
+from sureset.scores.runner import Formula, score_matrix
+
+BY_NAME: dict[str, Callable[[], "Score"]] = {}
+"""The scores that a bare name stands for. A class joins by setting `name`."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """A rule that gives every label of every row a score."""
+
+    name: ClassVar[str]
+    tuned_on: Array | None = field(default=None, kw_only=True, repr=False, compare=False)
+    """Hashes of the rows that chose this score, which calibration must not use again."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            BY_NAME[cls.name] = cls
+
+    def __call__(self, proba: Any, *, features: Any = None) -> Floats:
+        """The (n, K) scores of an array of probabilities, with no random term."""
+        return self.compute(checked(np.atleast_2d(as_floats(proba, "proba"))), None, features)
+
+    def compute(self, proba: Array, draws: Floats | None, features: Any) -> Floats:
+        """Scores from checked probabilities. `draws` holds one uniform number for each row."""
+        raise NotImplementedError
+
+    def calibrated_on(
+        self, proba: Array, labels: Ints, classes: Sequence[Label], features: Any
+    ) -> Self:
+        """The score as it is used with these calibration rows."""
+        return self
+
+    def fingerprints(self, proba: Array, features: Any) -> Array:
+        """Hashes of what the score reads from each row, to compare with `tuned_on`."""
+        return row_hashes(proba)
+
+    @property
+    def reads_features(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class CompiledScore(Score):
+    """A score with a compiled formula, which runs in one pass with checking and thresholding."""
+
+    formula: ClassVar[Formula]
+
+    def coefficients(self) -> Sequence[float]:
+        """The numbers that the formula reads."""
+        return ()
+
+    @cached_property
+    def parameters(self) -> Floats:
+        return np.array(self.coefficients(), dtype=np.float64)
+
+    def compute(self, proba: Array, draws: Floats | None, features: Any) -> Floats:
+        return score_matrix(proba, self.formula, self.parameters, draws)
+
+
+@dataclass(frozen=True, repr=False)
+class OwnFunction(Score):
+    """The user's function from (n, K) probabilities to (n, K) scores."""
+
+    function: Callable[[Array], Any]
+
+    def compute(self, proba: Array, draws: Floats | None, features: Any) -> Floats:
+        scores = as_floats(self.function(proba.astype(np.float64)), f"The result of {self!r}")
+        if scores.shape != proba.shape:
+            raise InputError(
+                f"{self!r} must return one score for each row and class, {proba.shape}, "
+                f"but it returned the shape {scores.shape}."
+            )
+        return comparable(scores, f"The result of {self!r}")
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+
+def comparable(scores: Array, name: str) -> Floats:
+    """A float64 copy of scores made elsewhere, once it is sure that they can be ranked."""
+    if np.isnan(scores).any():
+        row = np.argwhere(np.isnan(scores))[0, 0]
+        raise InputError(
+            f"{name} is NaN in row {row} (counting from 0), and NaN has no rank. "
+            "Use infinity for a label that is out of the question."
+        )
+    return np.array(scores, dtype=np.float64, order="C")

@@ -1,0 +1,163 @@
+"""Scores that read features, not probabilities: distances to the training rows of class y."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from sureset.errors import InputError, listing, require
+from sureset.inputs.arrays import (
+    Array,
+    Floats,
+    Ints,
+    as_floats,
+    require_array,
+    require_indices,
+    require_same_length,
+)
+from sureset.inputs.hashing import row_hashes
+from sureset.inputs.labels import Label, factorize, positions
+from sureset.inputs.options import check_count
+from sureset.parallel import thread_count
+from sureset.scores.base import Score
+
+
+@dataclass(frozen=True, eq=False)
+class _Distance(Score):
+    """Distances to labelled points. A class without points scores infinity."""
+
+    points: Floats = field(repr=False)
+    point_labels: Ints = field(repr=False)
+    class_names: tuple[Label, ...] = field(repr=False)
+    feature_names: tuple[str, ...] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        require_array(self.points, "points", np.float64, (None, None))
+        require(np.isfinite(self.points).all(), "points must be finite.")
+        labels = range(-1, len(self.class_names))
+        require_indices(self.point_labels, "point_labels", (len(self.points),), labels)
+
+    @property
+    def reads_features(self) -> bool:
+        return True
+
+    def calibrated_on(
+        self, proba: Array, labels: Ints, classes: Sequence[Label], features: Any
+    ) -> Self:
+        columns = positions(self.class_names, classes)
+        require(
+            columns.max() >= 0,
+            f"None of the reference labels ({listing(self.class_names)}) is among the classes "
+            f"({listing(classes)}).",
+        )
+        point_labels = np.append(columns, -1)[self.point_labels]
+        return replace(self, point_labels=point_labels, class_names=tuple(classes))
+
+    def fingerprints(self, proba: Array, features: Any) -> Array:
+        return row_hashes(self._read(features))
+
+    def _read(self, features: Any) -> Floats:
+        require(features is not None, f"{self!r} reads features: pass features= as well.")
+        matrix, _ = _read_features(features, self.feature_names)
+        require(
+            matrix.shape[1] == self.points.shape[1],
+            f"features has {matrix.shape[1]} columns but the reference rows have "
+            f"{self.points.shape[1]}.",
+        )
+        return matrix
+
+    @cached_property
+    def _trees(self) -> list[Any]:
+        from scipy.spatial import KDTree
+
+        labels = range(len(self.class_names))
+        return [KDTree(self.points[self.point_labels == label]) for label in labels]
+
+    def _mean_distances(self, proba: Array, features: Any, nearest: int) -> Floats:
+        matrix = self._read(features)
+        require_same_length(len(proba), "proba", features=matrix)
+        require(proba.shape[1] == len(self.class_names), "The classes differ from the reference's.")
+        scores = np.full(proba.shape, np.inf)
+        for label, tree in enumerate(self._trees):
+            if tree.n and len(matrix):
+                wanted = list(range(1, min(nearest, tree.n) + 1))
+                scores[:, label] = tree.query(matrix, wanted, workers=thread_count())[0].mean(1)
+        return scores
+
+
+def _read_features(features: Any, names: Sequence[str] = ()) -> tuple[Floats, tuple[str, ...]]:
+    table = nw.from_native(features, eager_only=True, pass_through=True)
+    own_names: tuple[str, ...] = ()
+    if isinstance(table, nw.DataFrame):
+        own_names = tuple(map(str, table.columns))
+        missing = [name for name in names if name not in own_names]
+        require(not missing, f"features has no column {listing(missing)}.")
+        features = table[:, [own_names.index(name) for name in names or own_names]].to_numpy()
+    matrix = np.atleast_2d(as_floats(features, "features"))
+    require(matrix.ndim == 2, f"features must be rows by columns, not of shape {matrix.shape}.")
+    unusable = ~(np.abs(matrix) <= np.finfo(np.float32).max)
+    if unusable.any():
+        raise InputError(
+            f"features is missing or infinite in row {np.argwhere(unusable)[0, 0]} (counting "
+            "from 0). Distances need finite numbers: fill in such values first."
+        )
+    # Rounded as probabilities are, so that a cast can't break ties.
+    return matrix.astype(np.float32).astype(np.float64), own_names
+
+
+def _reference(features: Any, y: Any) -> dict[str, Any]:
+    points, feature_names = _read_features(features)
+    labels, class_names = factorize(y, "y")
+    require_same_length(len(points), "features", y=labels)
+    require(len(points) > 0, "A distance score needs at least one reference row.")
+    return {
+        "points": points,
+        "point_labels": labels,
+        "class_names": class_names,
+        "feature_names": feature_names,
+        "tuned_on": row_hashes(points),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class KnnDistance(_Distance):
+    """The mean Euclidean distance to the `k` nearest reference rows of class y.
+
+    Make one with `KnnDistance.fit(features, y, k=5)` on training rows, which it keeps.
+    """
+
+    k: int = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count(self.k, "k")
+
+    @classmethod
+    def fit(cls, features: Any, y: Any, *, k: int = 5) -> Self:
+        return cls(**_reference(features, y), k=k)
+
+    def compute(self, proba: Array, draws: Floats | None, features: Any) -> Floats:
+        return self._mean_distances(proba, features, self.k)
+
+
+@dataclass(frozen=True, eq=False)
+class EmbeddingDistance(_Distance):
+    """The Euclidean distance to the mean embedding of class y.
+
+    Make one with `EmbeddingDistance.fit(embeddings, y)` on training rows. Carreno et al. take
+    the mean over the calibration rows, which would spoil the guarantee.
+    """
+
+    @classmethod
+    def fit(cls, features: Any, y: Any) -> Self:
+        reference = _reference(features, y)
+        points, labels = reference["points"], reference["point_labels"]
+        present = np.arange(len(reference["class_names"]))
+        means = np.array([points[labels == label].mean(axis=0) for label in present])
+        return cls(**{**reference, "points": means, "point_labels": present})
+
+    def compute(self, proba: Array, draws: Floats | None, features: Any) -> Floats:
+        return self._mean_distances(proba, features, 1)

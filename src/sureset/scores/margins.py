@@ -1,0 +1,129 @@
+"""Scores that measure a label against the leaders of its row: gap, both margins and SOCOP."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sureset.inputs.arrays import Array, Floats
+from sureset.inputs.options import check_number
+from sureset.inputs.tiles import row_maxima, spread, summable
+from sureset.parallel import inlined
+from sureset.scores.base import CompiledScore
+from sureset.scores.losses import ZERO_STAND_IN
+from sureset.scores.runner import Formula
+
+
+@inlined
+def _top_two(proba: Array, row: int) -> tuple[float, float]:
+    first = second = np.float32(0)
+    for label in range(proba.shape[1]):
+        p = proba[row, label]
+        second = max(second, min(first, p))
+        first = max(first, p)
+    return np.float64(first), np.float64(second)
+
+
+@dataclass(frozen=True)
+class Gap(CompiledScore):
+    """p1 - p_y, where p1 is the row's largest probability. Never gives an empty plain set.
+
+    >>> Gap()([0.25, 0.75])
+    array([[0.5, 0. ]])
+    """
+
+    name = "gap"
+
+    @Formula
+    @staticmethod
+    def formula(proba: Array, _: Floats, draws: Floats, window: Floats, out: Floats) -> None:
+        spread(row_maxima(proba), out)
+        p, scores = proba.ravel(), out.ravel()
+        for cell in range(len(p)):
+            scores[cell] -= p[cell]
+
+
+@dataclass(frozen=True)
+class Margin(CompiledScore):
+    """The largest other probability - p_y.
+
+    >>> Margin()([0.25, 0.75])
+    array([[ 0.5, -0.5]])
+    """
+
+    name = "margin"
+
+    @Formula
+    @staticmethod
+    def formula(proba: Array, _: Floats, draws: Floats, window: Floats, out: Floats) -> None:
+        for row in range(len(proba)):
+            first, second = _top_two(proba, row)
+            for label in range(proba.shape[1]):
+                p = proba[row, label]
+                out[row, label] = (second if p == first else first) - p
+
+
+@dataclass(frozen=True)
+class TopMargin(CompiledScore):
+    """p2 - p1, the margin of Carreno et al., signed so that larger is stranger.
+
+    It ignores y, so without `by_class` a set is all or nothing.
+    """
+
+    name = "top_margin"
+
+    @Formula
+    @staticmethod
+    def formula(proba: Array, _: Floats, draws: Floats, window: Floats, out: Floats) -> None:
+        for row in range(len(proba)):
+            first, second = _top_two(proba, row)
+            for label in range(proba.shape[1]):
+                out[row, label] = second - first
+
+
+@inlined
+def _price_of_doubt(proba: Array, row: int, first: float, second: float, lam: float) -> float:
+    """The least (1 + lam (k - 1)) / (p2 + ... + pk), found without sorting.
+
+    A label lowers the ratio just when lam / p is below it, so taking all such labels and
+    recomputing reaches the minimum in a few rounds (Dinkelbach's method).
+    """
+    price = (1 + lam) / max(second, ZERO_STAND_IN)
+    while True:
+        cutoff, others, mass = lam / price, -1, -summable(first)
+        for label in range(proba.shape[1]):
+            helps = proba[row, label] > cutoff
+            others += helps
+            mass += summable(np.float64(proba[row, label])) if helps else 0.0
+        if not (mass > 0 and (1 + lam * others) / mass < price):
+            return price
+        price = (1 + lam * others) / mass
+
+
+@dataclass(frozen=True)
+class SOCOP(CompiledScore):
+    """Singleton-optimised score (arXiv:2509.24095): trades a little size for more singletons.
+
+    The top label scores lam / p1, and the others max(eta, lam / p_y), where eta is the least
+    (1 + lam (k - 1)) / (p2 + ... + pk) over k >= 2. A smaller `lam` favours singletons more.
+    """
+
+    name = "socop"
+    lam: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_number(self.lam, "lam")
+
+    def coefficients(self) -> Sequence[float]:
+        return (self.lam,)
+
+    @Formula
+    @staticmethod
+    def formula(proba: Array, given: Floats, draws: Floats, window: Floats, out: Floats) -> None:
+        lam = given[0]
+        for row in range(len(proba)):
+            first, second = _top_two(proba, row)
+            eta = _price_of_doubt(proba, row, first, second, lam)
+            for label in range(proba.shape[1]):
+                p = max(np.float64(proba[row, label]), ZERO_STAND_IN)
+                out[row, label] = lam / p if p == first else max(eta, lam / p)

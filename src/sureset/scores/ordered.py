@@ -1,0 +1,207 @@
+"""Scores that depend on the labels ahead of y in its row: APS, RAPS, SAPS and rank.
+
+All four are cases of one formula in the mass and the number of strictly more probable labels,
+so tied labels score alike. Their random term u is 0 unless the calibration is smoothed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sureset.inputs.arrays import Array, Floats
+from sureset.inputs.options import check_count, check_number
+from sureset.inputs.tiles import row_maxima, summable
+from sureset.parallel import inlined
+from sureset.scores.base import CompiledScore
+from sureset.scores.runner import Formula
+
+_MOST_FOR_ALL_PAIRS = 48
+_BUCKETS = 256
+_LABEL_BITS = 0xFFFFFFFF
+
+
+@inlined
+def _score(weights: Any, mass: Any, ahead: Any, p: Any, top: Any, u: Any) -> Any:
+    per_mass, per_rank, free_ranks, rank_draw, per_top = weights
+    return (
+        per_mass * (mass + u * p)
+        + per_rank * max(0.0, ahead + rank_draw * u - free_ranks)
+        + per_top * top * (u if ahead == 0 else 1.0)
+    )
+
+
+@inlined
+def _by_all_pairs(proba: Array, weights: Any, tops: Array, draws: Floats, out: Floats) -> None:
+    """Few classes: compare every pair of columns, a whole tile of rows at a time."""
+    rows, classes = proba.shape
+    columns, mass, ahead = np.empty((classes, rows)), np.empty(rows), np.empty(rows)
+    for label in range(classes):
+        for row in range(rows):
+            columns[label, row] = proba[row, label]
+    for label in range(classes):
+        for row in range(rows):
+            mass[row] = ahead[row] = 0.0
+        for other in range(classes):
+            for row in range(rows):
+                is_ahead = columns[other, row] > columns[label, row]
+                mass[row] += summable(columns[other, row]) if is_ahead else 0.0
+                ahead[row] += 1.0 if is_ahead else 0.0
+        for row in range(rows):
+            p = columns[label, row]
+            mass[row] = _score(weights, mass[row], ahead[row], p, tops[row], draws[row])
+        for row in range(rows):
+            out[row, label] = mass[row]
+
+
+@inlined
+def _sort_run(keys: Array, start: int, stop: int) -> None:
+    """Shell sort: an insertion sort on the usual short run, and not quadratic on a long one."""
+    gap = stop - start
+    while gap > 1:
+        gap = 1 if gap < 16 else gap * 5 // 11
+        for at in range(start + gap, stop):
+            key, to = keys[at], at
+            while to - gap >= start and keys[to - gap] > key:
+                keys[to] = keys[to - gap]
+                to -= gap
+            keys[to] = key
+
+
+@inlined
+def _by_buckets(p: Array, weights: Any, top: Any, u: float, window: Floats, out: Floats) -> None:
+    """Many classes: bucket one row by size, and sort only the buckets that meet the window."""
+    bits, top_bits = p.view(np.int32), np.float32(top).view(np.int32)
+    least_bits = top_bits
+    for label in range(len(p)):
+        least_bits = min(least_bits, bits[label] if bits[label] else top_bits)
+    shift = 0
+    while (top_bits - least_bits) >> shift >= _BUCKETS - 1:
+        shift += 1
+    bucket_of = np.empty(len(p), np.uint32)
+    for label in range(len(p)):
+        bucket_of[label] = min((top_bits - bits[label]) >> shift, _BUCKETS - 1)
+
+    mass_to, count_to = np.empty(_BUCKETS + 1), np.empty(_BUCKETS + 1, np.int64)
+    for bucket in range(_BUCKETS + 1):
+        mass_to[bucket], count_to[bucket] = 0.0, 0
+    mass_in, count_in = mass_to[1:], count_to[1:]
+    for label in range(len(p)):
+        mass_in[bucket_of[label]] += summable(np.float64(p[label]))
+        count_in[bucket_of[label]] += 1
+    first, last = 0, -1
+    while last < _BUCKETS - 1:
+        last += 1
+        mass_to[last + 1] += mass_to[last]
+        count_to[last + 1] += count_to[last]
+        # No label so far scores above this, and no later one below; the slack covers rounding.
+        border = _score(weights, mass_to[last + 1], count_to[last + 1], 0.0, top, 0.0)
+        if border + 1e-9 < window[0]:
+            first = last + 1
+        if border > window[1]:
+            break
+
+    for label in range(len(p)):
+        out[label] = -np.inf if bucket_of[label] < first else np.inf
+    keys, slot = np.empty(len(p), np.int64), np.empty(_BUCKETS, np.int64)
+    for bucket in range(first, last + 1):
+        slot[bucket] = count_to[bucket]
+    for label in range(len(p)):
+        if np.uint64(bucket_of[label] - first) < np.uint64(last + 1 - first):
+            keys[slot[bucket_of[label]]] = (np.int64(top_bits - bits[label]) << 32) | label
+            slot[bucket_of[label]] += 1
+    for bucket in range(first, last + 1):
+        _sort_run(keys, count_to[bucket], count_to[bucket + 1])
+
+    running = mass = mass_to[first]
+    ahead, previous = count_to[first], -1.0
+    for at in range(count_to[first], count_to[last + 1]):
+        label = keys[at] & _LABEL_BITS
+        if p[label] != previous:
+            mass, ahead, previous = running, at, p[label]
+        out[label] = _score(weights, mass, ahead, p[label], top, u)
+        running += summable(np.float64(p[label]))
+
+
+@dataclass(frozen=True)
+class _Ordered(CompiledScore):
+    @Formula
+    @staticmethod
+    def formula(proba: Array, given: Floats, draws: Floats, window: Floats, out: Floats) -> None:
+        weights = (given[0], given[1], given[2], given[3], given[4])
+        tops = row_maxima(proba)
+        if proba.shape[1] <= _MOST_FOR_ALL_PAIRS:
+            _by_all_pairs(proba, weights, tops, draws, out)
+        else:
+            for row in range(len(proba)):
+                _by_buckets(proba[row], weights, tops[row], draws[row], window, out[row])
+
+
+def _weights(
+    *,
+    per_mass: float = 0,
+    per_rank: float = 0,
+    free_ranks: float = 0,
+    rank_draw: float = 0,
+    per_top: float = 0,
+) -> Sequence[float]:
+    return per_mass, per_rank, free_ranks, rank_draw, per_top
+
+
+@dataclass(frozen=True)
+class APS(_Ordered):
+    """Adaptive prediction sets (arXiv:2006.02544): the mass of more probable labels + u p_y.
+
+    >>> APS()([0.125, 0.5, 0.375])
+    array([[0.875, 0.   , 0.5  ]])
+    """
+
+    name = "aps"
+
+    def coefficients(self) -> Sequence[float]:
+        return _weights(per_mass=1)
+
+
+@dataclass(frozen=True)
+class RAPS(_Ordered):
+    """Regularised APS (arXiv:2009.14193): APS + lam max(0, rank - k_reg), with ranks from 1."""
+
+    name = "raps"
+    lam: float = 0.01
+    k_reg: int = 1
+
+    def __post_init__(self) -> None:
+        check_number(self.lam, "lam")
+        check_count(self.k_reg, "k_reg", least=0)
+
+    def coefficients(self) -> Sequence[float]:
+        return _weights(per_mass=1, per_rank=self.lam, free_ranks=self.k_reg - 1)
+
+
+@dataclass(frozen=True)
+class SAPS(_Ordered):
+    """Sorted APS (arXiv:2310.06430): u p1 for the top label, else p1 + lam (rank - 2 + u)."""
+
+    name = "saps"
+    lam: float = 0.2
+
+    def __post_init__(self) -> None:
+        check_number(self.lam, "lam")
+
+    def coefficients(self) -> Sequence[float]:
+        return _weights(per_top=1, per_rank=self.lam, free_ranks=1, rank_draw=1)
+
+
+@dataclass(frozen=True)
+class Rank(_Ordered):
+    """The number of more probable labels + u. Every set is the top k labels.
+
+    >>> Rank()([0.25, 0.5, 0.25])
+    array([[1., 0., 1.]])
+    """
+
+    name = "rank"
+
+    def coefficients(self) -> Sequence[float]:
+        return _weights(per_rank=1, rank_draw=1)
