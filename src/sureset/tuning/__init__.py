@@ -1,0 +1,1 @@
+"""Choosing a score, on rows that are set aside for it."""
