@@ -1,9 +1,10 @@
 """Rows of a table, together with where they came from."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,8 @@ class Origin:
     read_opening: Callable[[], pa.Table]
     delimiter: str | None = None
     """None for workbooks and Parquet, which have rows where text has lines."""
+    surveys: dict[Any, Any] = field(default_factory=dict)
+    """What the opening rows have shown so far, kept so that each chunk need not look again."""
 
     @cached_property
     def opening(self) -> pa.Table:

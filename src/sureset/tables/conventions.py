@@ -7,8 +7,7 @@ is an error.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -18,8 +17,6 @@ from sureset.tables.dates import day_orders
 from sureset.tables.numbers import decimal_marks
 
 Habit = TypeVar("Habit")
-
-_SURVEYS: WeakKeyDictionary[Origin, dict[Any, Any]] = WeakKeyDictionary()
 
 
 def sole(evidence: Iterable[set[Habit]]) -> Habit | None:
@@ -61,11 +58,10 @@ def day_order(
 def _shown(
     origin: Origin, name: str, names: tuple[str, ...], survey: Callable[[pa.Array], set[Habit]]
 ) -> Habit | None:
-    surveys = _SURVEYS.setdefault(origin, {})
-    if (survey, names) not in surveys:
+    if (survey, names) not in origin.surveys:
         evidence = {other: survey(as_text(origin.opening[other], other)) for other in names}
-        surveys[survey, names] = evidence, sole(evidence.values())
-    evidence, overall = surveys[survey, names]
+        origin.surveys[survey, names] = evidence, sole(evidence.values())
+    evidence, overall = origin.surveys[survey, names]
     own: set[Habit] = evidence[name]
     # A column that shows both habits gets one, so that a cell with the other is pointed out.
     return max(own, key=str) if own else overall

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import IO, Any, cast
 
 import chardet
@@ -26,8 +26,8 @@ from sureset.tables.quoting import Quoting
 
 BLOCK_CHARACTERS = 8_000_000
 _SAMPLE_BYTES = 1_000_000
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-_DELIMITERS = ",;\t|"
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_DELIMITERS = "\t;|,"  # in a tie the comma loses, since it is the commonest inside cells
 _SEPARATOR_LINE = re.compile(r'"?sep=([ -~\t])"?[,;\t ]*\n', re.I)
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _IN_QUOTES = re.compile(r'"[^"]*"')
@@ -59,7 +59,7 @@ class DelimitedFile:
         stated = _SEPARATOR_LINE.match(head)
         if stated:
             head = "\n" + head[stated.end() :]
-        self._delimiter = delimiter or (stated[1] if stated else self._sniff(head))
+        self._delimiter = delimiter or (stated[1] if stated else _likeliest_delimiter(head))
         self._quoting = Quoting(self._delimiter)
         whole, unfinished = self._quoting.whole_rows(head)
         if not whole.strip():
@@ -72,7 +72,7 @@ class DelimitedFile:
     def chunks(self, first_row: int, rows: int) -> Iterator[Chunk]:
         tables = (self._parse(*block) for block in self._blocks())
         filled = (pair for pair in tables if len(pair[0]))
-        table, lines = next(filled, None) or self._parse("\n", self._first_line)
+        table, lines = self._opening_blocks(filled)
         opening = table.take(np.arange(min(len(table), OPENING_ROWS)))
         origin = Origin(self._name, lambda: opening, self._delimiter)
         # One block ahead, so that the last block is known, and checked before it is used.
@@ -82,6 +82,15 @@ class DelimitedFile:
             yield from cut(table, Span(origin, lines), first_row, rows)
             first_row += len(table)
             table, lines = following or (table, lines)
+
+    def _opening_blocks(self, blocks: Iterator[tuple[pa.Table, Lines]]) -> tuple[pa.Table, Lines]:
+        """As many blocks as hold the opening rows, joined."""
+        table, lines = next(blocks, None) or self._parse("\n", self._first_line)
+        while len(table) < OPENING_ROWS and table.nbytes < limits.CHUNK_BYTES:
+            if (more := next(blocks, None)) is None:
+                break
+            table, lines = pa.concat_tables([table, more[0]]), np.concatenate([lines, more[1]])
+        return table, lines
 
     def _place(self, line: int) -> str:
         return f"line {line} of {self._name}"
@@ -108,20 +117,8 @@ class DelimitedFile:
             f"{self._name} is not a text table. Save it as CSV, xlsx or Parquet, "
             "or give --encoding.",
         )
-        return str(found["encoding"])
-
-    def _sniff(self, head: str) -> str:
-        lines = _IN_QUOTES.sub("", head).split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
-        marks = [re.sub(f"[^{_DELIMITERS}]", "", line) for line in lines]
-        if not any(marks):
-            return ","  # a single column
-        try:
-            return csv.Sniffer().sniff("\n".join(filter(None, marks)), _DELIMITERS).delimiter
-        except csv.Error as error:
-            raise InputError(
-                f"The first lines of {self._name} do not agree on a separator, or on the number "
-                "of cells. Give --delimiter (such as ',' or ';' or tab) to see which line differs."
-            ) from error
+        # Later bytes that are not UTF-8 get a message, where Windows-1252 would misread any.
+        return "utf-8" if found["encoding"] == "ascii" else str(found["encoding"])
 
     def _first_rows(self, text: str) -> tuple[list[list[str]], list[int]]:
         """The rows among which the header is sought, and the line on which each starts."""
@@ -234,6 +231,22 @@ class DelimitedFile:
                     f"that line; a cell with {self._delimiter!r} in it needs quotation marks."
                 )
         return data_rows(columns, self._names, lines[fits], self._place)
+
+
+def _likeliest_delimiter(head: str) -> str:
+    """The mark found in the longest run of lines, which starts at the header.
+
+    `csv.Sniffer` wants equal counts in nine lines of ten, so it gives up on a title above a short
+    table, and on the very ragged rows that we must point out.
+    """
+    lines = list(filter(str.strip, _IN_QUOTES.sub("", head).split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]))
+
+    def merit(mark: str) -> tuple[int, int]:
+        groups = groupby((line.count(mark) for line in lines), bool)
+        run = max((list(counts) for found, counts in groups if found), key=len, default=[])
+        return len(run), -len(set(run))
+
+    return max(_DELIMITERS, key=merit) if any(merit(mark)[0] for mark in _DELIMITERS) else ","
 
 
 def _owned(data: bytes) -> pa.Buffer:

@@ -44,8 +44,9 @@ class ParquetPiece:
 
     def _opening(self) -> pa.Table:
         with _opened(self.file) as file:
-            groups = [g for g in range(file.num_row_groups) if file.metadata.row_group(g).num_rows]
-        return next(self._tables(groups[:1], OPENING_ROWS))
+            sizes = np.array(_group_rows(file), np.int64)
+        groups = np.flatnonzero((sizes > 0) & (np.cumsum(sizes) - sizes < OPENING_ROWS))
+        return next(self._tables(groups.tolist(), OPENING_ROWS))
 
     def _tables(self, groups: Sequence[int], rows: int) -> Iterator[pa.Table]:
         with _opened(self.file) as file:
@@ -109,9 +110,7 @@ class ParquetFile:
         with _opened(path) as file:
             limits.check_columns(file.metadata.num_columns, str(path))
             stored = _stored_columns(file)
-            self._group_rows = [
-                int(file.metadata.row_group(group).num_rows) for group in range(file.num_row_groups)
-            ]
+            self._group_rows = _group_rows(file)
         refuse_duplicates(stored, str(path))
         self.columns = tuple(dict.fromkeys([*stored, *(name for name, _ in self._partition)]))
         self.rows = sum(self._group_rows)
@@ -136,6 +135,10 @@ class ParquetFile:
         return ParquetPiece(
             self._path, tuple(groups), stop - start, first_row + start, start, self._partition
         )
+
+
+def _group_rows(file: pq.ParquetFile) -> list[int]:
+    return [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
 
 
 def _stored_columns(file: pq.ParquetFile) -> list[str]:

@@ -1,0 +1,270 @@
+import pickle
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sureset.errors import InputError
+from sureset.tables import delimited
+from sureset.tables.dates import parse_dates
+from sureset.tables.labels import check_spellings, read_labels
+from sureset.tables.numbers import parse_numbers
+from sureset.tables.reading import open_table
+from sureset.tables.schema import Column, Schema
+from sureset.tables.slips import identifier_columns
+
+NUMBERS = Schema.numbers(["x"])
+DATES = Schema((Column("x", "date"),))
+MARCH_14 = (date(2024, 3, 14) - date(1970, 1, 1)).days
+
+
+@pytest.fixture
+def column(saved):
+    """Save cells as the column x of a file."""
+
+    def save(*cells, delimiter=","):
+        return saved("".join(f'"{cell}"{delimiter}k\n' for cell in ("x", *cells)))
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("1,234,567.5", 1234567.5),
+        ("1.234.567,5", 1234567.5),
+        ("1\u00a0234,5", 1234.5),
+        ("1'234.5", 1234.5),
+        ("12,34,567", 1234567),
+        ("\u22123", -3),
+        ("(3.5)", -3.5),
+        ("3.5-", -3.5),
+        ("-$1,200.50", -1200.5),
+        ("12,5 €", 12.5),
+        ("1,5E-3", 0.0015),
+        ("0,123", 0.123),
+        ("14.3%", 0.143),
+        ("0.12345678901234568", 0.12345678901234568),
+        *((word, None) for word in ("", "NA", "n/a", "NaN", "null", "None", "?", "-", "#N/A")),
+    ],
+)
+@pytest.mark.parametrize("delimiter", ",;")
+def test_spellings_of_a_number(cell, value, delimiter, column, typed):
+    assert typed(column(cell, "7", delimiter=delimiter), NUMBERS) == {"x": [value, 7]}
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False)), st.sampled_from(".,"))
+def test_floats_keep_every_bit_on_the_quick_and_the_slow_path(values, mark):
+    cells = [repr(value).replace(".", mark) for value in values]
+    assert parse_numbers(pa.array(cells, pa.string()), mark).to_pylist() == values
+    assert parse_numbers(pa.array([*cells, "(1)"]), mark).to_pylist() == [*values, -1]
+
+
+@given(st.text("01.,e-+% ()", max_size=7), st.sampled_from([".", ",", None]))
+def test_a_cell_reads_the_same_beside_any_other(cell, mark):
+    alone = parse_numbers(pa.array([cell]), mark)[0]
+    assert alone == parse_numbers(pa.array([cell, "(1.5)"]), mark)[0]
+
+
+def test_an_ambiguous_number_needs_evidence_or_the_option(column, typed, learnt):
+    path = column("950", "1.234", delimiter=";")
+    with pytest.raises(InputError, match=r"'1\.234' in column 'x', line 3 of loans.*--decimal"):
+        typed(path, NUMBERS)
+    assert typed(path, NUMBERS, decimal=",") == {"x": [950, 1234]}
+    assert typed(path, NUMBERS, decimal=".") == {"x": [950, 1.234]}
+    german = learnt(column("0,5", "2", delimiter=";"))
+    assert typed(column("1.234", delimiter=";"), german)["x"] == [1234]
+    assert typed(column("1.234"), german)["x"] == [1.234]
+
+
+def test_another_column_can_show_the_decimal_mark(saved, typed):
+    assert typed(saved("a;b\n1.234;0,5\n7;1\n")) == {"a": [1234, 7], "b": [0.5, 1]}
+
+
+@pytest.mark.parametrize(("block", "rows"), [(1, 1), (20, 2), (1000, 3)])
+def test_chunking_changes_nothing(block, rows, saved, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
+    source = open_table(saved("n;d\n1.234;01/02/1970\n7;02/01/1970\n0,5;13/01/1970\n"))
+    schema = Schema((Column("n", "number"), Column("d", "date")))
+    table = pa.concat_tables(map(schema.apply, source.chunks(rows)))
+    assert table.to_pydict() == {"n": [1234, 7, 0.5], "d": [31, 1, 12]}
+
+
+@pytest.mark.parametrize(
+    ("cells", "schema", "message"),
+    [
+        (["1.5", "2,5"], NUMBERS, "'2,5' .* line 3 .* does not fit the decimal mark"),
+        (["1", "soon"], NUMBERS, "'soon' .* line 3 .* not a finite number"),
+        (["1", "inf"], NUMBERS, "'inf' .* line 3 .* not a finite number"),
+        (["1", "1e999"], NUMBERS, "line 3 .* not a finite number"),
+        (["5%"], Schema((Column("x", "number"),)), "line 2 .* is a percentage"),
+        (["01/02/2024"], DATES, "line 2 .* --day-first or --month-first"),
+        (["13/01/2024", "01/13/2024"], DATES, "line 3 .* does not have the day first"),
+        (["2024-02-30"], DATES, "not a date"),
+        (["45365"], DATES, "not a date"),
+        (["1"], Schema.numbers(["y"]), "no column 'y'"),
+        (["1", "2", "1", "2", "tow"], None, "holds numbers, but has 'tow' in line 6"),
+        ([*range(30), *["n.d."] * 9], None, "'n.d.' in line 32 .* 8 more .*--categories"),
+        (["2024-01-01", "2024-01-02", "soon"], None, "holds dates, but has 'soon' in line 4"),
+        (["north", "North", "north"], None, "'North' in line 3 .* 'north'"),
+    ],
+)
+def test_refusals_give_the_value_line_and_fix(cells, schema, message, column, typed):
+    with pytest.raises(InputError, match=message):
+        typed(column(*cells), schema)
+
+
+@pytest.mark.parametrize(
+    ("cell", "hours"),
+    [
+        *((cell, 0) for cell in ("2024-03-14", "2024/3/14", "14/03/2024", "3/14/24", "14.03.2024")),
+        *((cell, 0) for cell in ("14-Mar-24", "14 March 2024", "Thu, Mar 14th, 2024", "20240314")),
+        ("2024-03-14 06:00:00", 6),
+        ("2024-03-14T08:00:00.000+02:00", 6),
+        ("2024-03-14T06:00Z", 6),
+        ("3/14/2024 6:00 PM", 18),
+        ("3/14/2024 12:00 AM", 0),
+    ],
+)
+def test_spellings_of_a_date(cell, hours, column, typed):
+    assert typed(column(cell, "NA"), DATES) == {"x": [MARCH_14 + hours / 24, None]}
+
+
+@given(st.lists(st.datetimes(datetime(1000, 1, 1)), min_size=1, max_size=5))
+def test_any_moment_reads_the_same_in_each_spelling(moments):
+    iso = parse_dates(pa.array([str(moment) for moment in moments]), None).to_pylist()
+    assert iso == pytest.approx([(m - datetime(1970, 1, 1)) / timedelta(1) for m in moments])
+    for spelling, day_first in (("%d/%m/%Y %H:%M:%S.%f", True), ("%m-%d-%Y %I:%M:%S.%f %p", False)):
+        cells = pa.array([moment.strftime(spelling) for moment in moments])
+        assert parse_dates(cells, day_first).to_pylist() == iso
+
+
+def test_the_order_of_day_and_month_is_remembered_unless_a_batch_shows_otherwise(
+    column, learnt, typed
+):
+    schema = learnt(column("13/01/1970", "02/01/1970"))
+    assert typed(column("02/01/1970"), schema)["x"] == [1]
+    assert typed(column("02/01/1970"), schema, day_first=False)["x"] == [31]
+    assert typed(column("02/01/1970", "01/13/1970"), schema)["x"] == [31, 12]
+
+
+def test_kinds_are_learnt_once(column, learnt, typed):
+    schema = learnt(column("1", "2", "more", "more", "3"))
+    assert typed(column("1.0", "2"), pickle.loads(pickle.dumps(schema)))["x"] == ["1", "2"]
+    codes, blank = learnt(column("1"), categories=["x"]), learnt(column("", "NA"))
+    assert typed(column("007", "NA"), codes)["x"] == ["007", "NA"]
+    assert typed(column("word"), blank)["x"] == [None]
+
+
+def test_a_damaged_schema_is_refused():
+    for build in (
+        lambda: Column("x", "colour"),
+        lambda: Column("x", "number", decimal="]"),
+        lambda: Schema(("x",)),
+        lambda: Schema.numbers(["x", "x"]),
+    ):
+        with pytest.raises(InputError):
+            build()
+
+
+def test_csv_parquet_and_xlsx_agree_whichever_was_learnt(saved, workbook, learnt, typed):
+    columns = {
+        "flag": [True, False, None],
+        "count": [1, None, 10**12],
+        "tiny": [6.96e-10, 0.1234567890123456, 1.234],
+        "price": [Decimal("0.10"), Decimal("1.15"), None],
+        "day": [date(2024, 3, 14), None, date(1999, 1, 2)],
+        "moment": [datetime(2024, 3, 14, 6), datetime(2024, 3, 15), None],
+        "code": ["None", " NA ", "x"],
+    }
+    pq.write_table(pa.table(columns), "loans.parquet")
+    paths = [
+        "loans.parquet",
+        workbook(Loans=[list(columns), *zip(*columns.values(), strict=True)]),
+        saved(
+            ",".join(columns) + "\nTrue,1.0,6.96e-10,0.1,2024-03-14,2024-03-14 06:00:00,None\n"
+            "FALSE,,0.1234567890123456,1.15,,2024-03-15,NA\n,1000000000000,1.234,,1999-01-02,,x\n"
+        ),
+    ]
+    expected = typed(paths[0])
+    assert expected["flag"] == ["true", "false", None]
+    assert expected["moment"] == [MARCH_14 + 0.25, MARCH_14 + 1, None]
+    for fit in paths:
+        assert [typed(batch, learnt(fit)) for batch in paths] == [expected] * 3
+
+
+def test_parquet_oddities(typed):
+    zoned = pa.array([datetime(2024, 3, 14, tzinfo=UTC), None], pa.timestamp("ns", "+02:00"))
+    coded = pa.array(["a", None]).dictionary_encode()
+    pq.write_table(pa.table({"t": zoned, "c": coded, "x": [float("nan"), 1]}), "a.parquet")
+    assert typed("a.parquet") == {"t": [MARCH_14, None], "c": ["a", None], "x": [None, 1]}
+    for cells, message in (([1, float("inf")], "row 2 of a.parquet"), ([[1]], "holds list")):
+        pq.write_table(pa.table({"x": cells}), "a.parquet")
+        with pytest.raises(InputError, match=message):
+            typed("a.parquet")
+
+
+def test_labels_stay_as_typed(column):
+    cells = ["007", "NA", "None", "yes", "TRUE", "1.0", "null"]
+    assert read_labels(open_table(column(*cells, "")).read(), "X").to_pylist() == [*cells, None]
+
+
+def test_whole_numbers_in_parquet_are_labels_without_a_point():
+    pq.write_table(pa.table({"a": [1, None], "b": [1234567890123.0, float("nan")]}), "a.parquet")
+    chunk = open_table("a.parquet").read()
+    assert read_labels(chunk, "a").to_pylist() == ["1", None]
+    assert read_labels(chunk, "b").to_pylist() == ["1234567890123", None]
+
+
+def test_labels_take_the_spelling_of_known_classes_only_where_programs_differ(column):
+    chunk = open_table(column("TRUE", "1.0", "Good", "")).read()
+    labels = read_labels(chunk, "x", known=["true", "1", "good"])
+    assert labels.to_pylist() == ["true", "1", "Good", None]
+    with pytest.raises(InputError, match=r"'Good' in line 4 .* the model knows 'good'"):
+        check_spellings(labels, chunk, "x", known=["true", "1", "good"])
+
+
+@pytest.mark.parametrize(
+    ("rare", "usual"), [("Good", "good"), ("good.", "good"), ("a  b", "a b"), ("1.0", "1")]
+)
+def test_variants_of_a_label_point_at_the_rarer(rare, usual, column):
+    chunk = open_table(column(rare, usual, usual, "bad")).read()
+    with pytest.raises(InputError, match=f"{rare!r} in line 2 .* {usual!r}"):
+        check_spellings(read_labels(chunk, "x"), chunk, "x")
+
+
+def test_distinct_labels_are_no_variants(column):
+    chunk = open_table(column("a", "A", "007", "7", "+", "-", "1.1", "1.10")).read()
+    assert check_spellings(read_labels(chunk, "x"), chunk, "x") is None
+
+
+def test_ids_and_free_text_are_told_from_features():
+    rows = range(100)
+    suspects = {
+        "row": [row + 1.0 for row in rows],
+        "customerId": [row * 7919.0 % 10007 for row in rows],
+        "reference": [f"c{row:04}x{row}" for row in rows],
+        "note": [f"called back on day {row % 70}" for row in rows],
+        "weight": [f"{row % 40} kg" for row in rows],
+    }
+    features = {
+        "income": [row * 7919.0 % 10007 for row in rows],
+        "day": [19_000.0 + row for row in rows],
+        "branch_id": [row % 30.0 for row in rows],
+        "town": [f"town {row % 30}" for row in rows],
+    }
+    assert identifier_columns(pa.table(suspects | features)).keys() == suspects.keys()
+
+
+def test_no_false_alarm_on_the_public_data(data_folder):
+    paths = sorted(data_folder.glob("*/*.csv"))
+    assert paths
+    for path in paths:
+        chunk = open_table(path).read()
+        assert len(chunk.table) == len(path.read_text().splitlines()) - 1
+        table = Schema.learn(chunk, chunk.table.column_names).apply(chunk)
+        assert identifier_columns(table) == {}, path
