@@ -239,7 +239,8 @@ def _likeliest_delimiter(head: str) -> str:
     `csv.Sniffer` wants equal counts in nine lines of ten, so it gives up on a title above a short
     table, and on the very ragged rows that we must point out.
     """
-    lines = list(filter(str.strip, _IN_QUOTES.sub("", head).split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]))
+    sample = _IN_QUOTES.sub("", head).split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
+    lines = [line for line in sample if line.strip(" ")]
 
     def merit(mark: str) -> tuple[int, int]:
         groups = groupby((line.count(mark) for line in lines), bool)
