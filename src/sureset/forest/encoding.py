@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sureset.errors import require
-from sureset.forest.schema import Schema
+from sureset.errors import InputError, require
+from sureset.forest.schema import LARGEST_VALUE, FeatureSet
+from sureset.inputs.arrays import Floats, Ints
 from sureset.parallel import kernel
 
 MOST_INDICATORS = 32
@@ -27,42 +28,56 @@ class Encoding:
     [[nan, 0.0, 1.0], [3.0, 0.0, 0.0]]
     """
 
-    schema: Schema
+    schema: FeatureSet
 
     def __post_init__(self) -> None:
-        require(isinstance(self.schema, Schema), "The model is damaged: it lists no columns.")
+        require(isinstance(self.schema, FeatureSet), "The encoding lists no columns.")
 
     @classmethod
     def learn(cls, X: Any) -> "Encoding":
-        return cls(Schema.learn(X))
+        return cls(FeatureSet.learn(X))
 
     @property
     def width(self) -> int:
         return int(self._starts[-1])
 
     def encode(self, X: Any) -> NDArray[np.float32]:
-        return self.expand(self.schema.read(X))
+        return self.expand(self.read(X))
 
-    def expand(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
-        """Encode rows that the schema has already read."""
+    def read(self, X: Any) -> Floats:
+        """Rows by features, refusing the numbers that a tree cannot hold."""
+        values = self.schema.read(X)
+        # fmin and fmax pass over blanks.
+        lowest = np.fmin.reduce(values, axis=None, initial=0.0)
+        if max(-lowest, np.fmax.reduce(values, axis=None, initial=0.0)) > LARGEST_VALUE:
+            row, column = np.argwhere(np.abs(values) > LARGEST_VALUE)[0]
+            raise InputError(
+                f"Column {self.schema.names[column]!r} holds infinity or a value too large for "
+                f"float32 ({values[row, column]:g} in row {row}). "
+                "Make it a finite number, or blank."
+            )
+        return values
+
+    def expand(self, values: Floats) -> NDArray[np.float32]:
+        """Encode rows that have already been read."""
         matrix = np.zeros((len(values), self.width), np.float32)
         _expand(values, self._categories, self._starts, matrix)
         return matrix
 
     @cached_property
-    def _categories(self) -> NDArray[np.int64]:
+    def _categories(self) -> Ints:
         return np.array([len(feature.categories) for feature in self.schema.features], np.int64)
 
     @cached_property
-    def _starts(self) -> NDArray[np.int64]:
+    def _starts(self) -> Ints:
         return np.cumsum([0, *np.clip(self._categories, 1, MOST_INDICATORS + 1)])
 
 
 @kernel
 def _expand(
-    values: NDArray[np.float64],
-    categories: NDArray[np.int64],
-    starts: NDArray[np.int64],
+    values: Floats,
+    categories: Ints,
+    starts: Ints,
     matrix: NDArray[np.float32],
 ) -> None:
     for row in range(len(values)):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset.errors import require
-from sureset.forest.arrays import require_array, require_within
+from sureset.inputs.arrays import Floats, Ints, require_array, require_within
 from sureset.parallel import kernel
 
 SKIPPED = -1
@@ -25,22 +25,22 @@ class ClassLeaves:
     """
 
     classes: int
-    starts: NDArray[np.int64]
+    starts: Ints
     labels: NDArray[np.int32]
-    shares: NDArray[np.float64]
+    shares: Floats
 
     def __post_init__(self) -> None:
-        require_array("starts", self.starts, np.int64)
-        require_array("labels", self.labels, np.int32)
-        require_array("shares", self.shares, np.float64, self.labels.shape)
+        require_array(self.starts, "starts", np.int64, (None,))
+        require_array(self.labels, "labels", np.int32, (None,))
+        require_array(self.shares, "shares", np.float64, self.labels.shape)
         require(
             type(self.classes) is int and 1 <= self.classes <= MOST_CLASSES and len(self.starts),
-            "The model is damaged: its leaves have no valid number of classes.",
+            "The leaves have no valid number of classes.",
         )
-        require_within("starts", self.starts, 0, len(self.labels))
-        require_within("starts", np.diff(self.starts), 1, self.classes)
-        require_within("labels", self.labels, 0, self.classes - 1)
-        require_within("shares", self.shares, 0, 1)
+        require_within(self.starts, "starts", 0, len(self.labels))
+        require_within(np.diff(self.starts), "starts", 1, self.classes)
+        require_within(self.labels, "labels", 0, self.classes - 1)
+        require_within(self.shares, "shares", 0, 1)
 
     def __len__(self) -> int:
         return self.classes + len(self.starts) - 1
@@ -49,7 +49,7 @@ class ClassLeaves:
     def width(self) -> int:
         return self.classes
 
-    def average(self, outcomes: NDArray[np.int32], out: NDArray[np.float64]) -> None:
+    def average(self, outcomes: NDArray[np.int32], out: Floats) -> None:
         """Fill `out`, which starts as zeros, with each row's class probabilities."""
         _average_shares(outcomes, self.starts, self.labels, self.shares, out)
 
@@ -58,11 +58,11 @@ class ClassLeaves:
 class ValueLeaves:
     """The distinct predictions at the leaves of a regression forest."""
 
-    values: NDArray[np.float64]
+    values: Floats
 
     def __post_init__(self) -> None:
-        require_array("values", self.values, np.float64)
-        require(np.isfinite(self.values).all(), "The model is damaged: a leaf is not a number.")
+        require_array(self.values, "values", np.float64, (None,))
+        require(np.isfinite(self.values).all(), "A leaf is not a number.")
 
     def __len__(self) -> int:
         return len(self.values)
@@ -71,7 +71,7 @@ class ValueLeaves:
     def width(self) -> int:
         return 2
 
-    def average(self, outcomes: NDArray[np.int32], out: NDArray[np.float64]) -> None:
+    def average(self, outcomes: NDArray[np.int32], out: Floats) -> None:
         """Fill `out`, which starts as zeros, with each row's mean and standard deviation."""
         _mean_and_spread(outcomes, self.values, np.zeros(len(out)), out)
 
@@ -82,10 +82,10 @@ class ValueLeaves:
 @kernel
 def _average_shares(
     outcomes: NDArray[np.int32],
-    starts: NDArray[np.int64],
+    starts: Ints,
     labels: NDArray[np.int32],
-    shares: NDArray[np.float64],
-    out: NDArray[np.float64],
+    shares: Floats,
+    out: Floats,
 ) -> None:
     trees, rows = outcomes.shape
     classes = out.shape[1]
@@ -110,9 +110,9 @@ def _average_shares(
 @kernel
 def _mean_and_spread(
     outcomes: NDArray[np.int32],
-    values: NDArray[np.float64],
-    voters: NDArray[np.float64],
-    out: NDArray[np.float64],
+    values: Floats,
+    voters: Floats,
+    out: Floats,
 ) -> None:
     trees, rows = outcomes.shape
     for tree in range(trees):

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset.errors import InputError, require
-from sureset.forest.arrays import require_within
 from sureset.forest.encoding import Encoding
 from sureset.forest.leaves import SKIPPED, ClassLeaves, ValueLeaves
 from sureset.forest.trees import LEAF, Trees
+from sureset.inputs.arrays import Bools, Floats, require_within
 from sureset.parallel import over_rows
 
 # A block's rows should fit the second cache, and be many, since each block reads every tree.
@@ -34,54 +34,54 @@ class Forest:
             isinstance(self.encoding, Encoding)
             and isinstance(self.trees, Trees)
             and isinstance(self.leaves, ClassLeaves | ValueLeaves),
-            "The model is damaged: a part of its forest is missing.",
+            "A part of the forest is missing.",
         )
-        require_within("node_columns", self.trees.node_columns, LEAF, self.encoding.width - 1)
-        require_within("leaf_outcomes", self.trees.leaf_outcomes, 0, len(self.leaves) - 1)
+        require_within(self.trees.node_columns, "node_columns", LEAF, self.encoding.width - 1)
+        require_within(self.trees.leaf_outcomes, "leaf_outcomes", 0, len(self.leaves) - 1)
 
     @property
     def classes(self) -> int | None:
         """The number of classes, or None for regression."""
         return self.leaves.classes if isinstance(self.leaves, ClassLeaves) else None
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any) -> Floats:
         """Class probabilities, rows by classes."""
         require(self.classes, "This forest predicts a number, so it has no class probabilities.")
         return self.average(X)
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
+    def predict(self, X: Any) -> Floats:
         """The mean of a regression forest's trees."""
         return self.predict_with_spread(X)[0]
 
-    def predict_with_spread(self, X: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def predict_with_spread(self, X: Any) -> tuple[Floats, Floats]:
         """The mean and the standard deviation of a regression forest's trees."""
         self._leaf_values()
         mean, spread = self.average(X).T.copy()
         return mean, spread
 
-    def tree_predictions(self, X: Any) -> NDArray[np.float64]:
+    def tree_predictions(self, X: Any) -> Floats:
         """What each tree of a regression forest predicts, rows by trees."""
         values = self._leaf_values()
 
-        def look_up(outcomes: NDArray[np.int32], _: slice, out: NDArray[np.float64]) -> None:
+        def look_up(outcomes: NDArray[np.int32], _: slice, out: Floats) -> None:
             out[:] = values[outcomes].T
 
         return self._over_blocks(X, len(self.trees), look_up)
 
-    def average(self, X: Any, *, skip: NDArray[np.bool_] | None = None) -> NDArray[np.float64]:
+    def average(self, X: Any, *, skip: Bools | None = None) -> Floats:
         """Each row's class probabilities, or its mean and spread.
 
         `skip`, trees by rows, leaves trees out of a row's average.
         """
 
-        def average(outcomes: NDArray[np.int32], rows: slice, out: NDArray[np.float64]) -> None:
+        def average(outcomes: NDArray[np.int32], rows: slice, out: Floats) -> None:
             if skip is not None:
                 outcomes = np.where(skip[:, rows], SKIPPED, outcomes)
             self.leaves.average(outcomes, out)
 
         return self._over_blocks(X, self.leaves.width, average)
 
-    def _leaf_values(self) -> NDArray[np.float64]:
+    def _leaf_values(self) -> Floats:
         if isinstance(self.leaves, ClassLeaves):
             raise InputError("This forest predicts classes. Use predict_proba.")
         return self.leaves.values
@@ -90,10 +90,10 @@ class Forest:
         self,
         X: Any,
         width: int,
-        fill: Callable[[NDArray[np.int32], slice, NDArray[np.float64]], None],
-    ) -> NDArray[np.float64]:
+        fill: Callable[[NDArray[np.int32], slice, Floats], None],
+    ) -> Floats:
         """Walk the rows a block at a time, letting `fill` turn outcomes into `width` columns."""
-        values = self.encoding.schema.read(X)
+        values = self.encoding.read(X)
         result = np.zeros((len(values), width))
         block = min(_BLOCK_CELLS // self.encoding.width, _BLOCK_OUTCOMES // len(self.trees))
         block = max(block, _FEWEST_BLOCK_ROWS)

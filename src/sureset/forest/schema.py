@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sureset.errors import InputError, listing, require, suggestion
+from sureset.inputs.arrays import Floats
 from sureset.inputs.columns import Columns, Kind, as_columns, days_since_1970
 
 UNSEEN = -1
@@ -20,7 +20,7 @@ UNSEEN = -1
 
 MOST_CATEGORIES = 50_000
 _FEW_CATEGORIES = 32
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST_VALUE = float(np.finfo(np.float32).max)
 _LARGEST_EXACT = 2.0**53
 _ISO_DATE = re.compile(r"[12]\d{3}-\d\d(-\d\d([T ].+)?)?")
 _WORDS = {"": math.nan, "none": math.nan, "true": 1.0, "false": 0.0}
@@ -41,11 +41,11 @@ class Feature:
             and all(isinstance(text, str) for text in (self.name, self.kind, *self.categories))
             and self.kind in _HOLDS
             and (self.kind == "text" or not self.categories),
-            "The model is damaged: a column has an unknown kind.",
+            "A column has an unknown kind.",
         )
 
     @classmethod
-    def learn(cls, name: str, kind: Kind, cells: NDArray[np.float64], *, typed: bool) -> "Feature":
+    def learn(cls, name: str, kind: Kind, cells: Floats, *, typed: bool) -> "Feature":
         """`typed` says that text is text; in an array it may be a number that NumPy spelled out."""
         if isinstance(kind, str):
             return cls(name, "empty" if np.isnan(cells).all() else kind)
@@ -64,7 +64,7 @@ class Feature:
         ranked = sorted(seen, key=lambda text: (-seen[text], text))
         return cls(name, "text", tuple(ranked[:MOST_CATEGORIES]))
 
-    def read(self, kind: Kind, cells: NDArray[np.float64]) -> NDArray[np.float64]:
+    def read(self, kind: Kind, cells: Floats) -> Floats:
         """A batch's column as this feature's numbers or category codes, with NaN for blanks."""
         if self.kind == "empty":
             return np.full(len(cells), np.nan)
@@ -76,7 +76,7 @@ class Feature:
             return recoded[cells.astype(np.intp)]
         if kind == self.kind or np.isnan(cells).all():
             return cells
-        if (self.kind, kind) == ("text", "number") and self._codes_by_number:
+        if (self.kind, kind) == ("text", "number") and (self._codes_by_number or not self._codes):
             numbers, positions = np.unique(cells, return_inverse=True)
             return np.array([self._code_of(number) for number in numbers.tolist()])[positions]
         raise InputError(
@@ -87,9 +87,9 @@ class Feature:
     def _parse(
         self,
         texts: tuple[str, ...],
-        cells: NDArray[np.float64],
+        cells: Floats,
         parse: Callable[[str], float | None],
-    ) -> NDArray[np.float64]:
+    ) -> Floats:
         codes = cells.astype(np.intp)
         parsed = [*map(parse, texts), math.nan]
         unreadable = np.array([value is None for value in parsed])[codes]
@@ -128,7 +128,7 @@ class Feature:
 
 
 @dataclass(frozen=True, eq=False)
-class Schema:
+class FeatureSet:
     """The training columns. Without `named` they came from an array, and go by position."""
 
     features: tuple[Feature, ...]
@@ -139,11 +139,13 @@ class Schema:
             isinstance(self.features, tuple)
             and self.features
             and all(isinstance(feature, Feature) for feature in self.features),
-            "The model is damaged: it has no list of columns.",
+            "There is no list of columns.",
         )
+        require(isinstance(self.named, bool), "named must be true or false.")
+        _require_unique(self.names, self.names)
 
     @classmethod
-    def learn(cls, X: Any) -> "Schema":
+    def learn(cls, X: Any) -> "FeatureSet":
         columns = as_columns(X)
         require(
             len(columns),
@@ -152,7 +154,6 @@ class Schema:
         )
         named = columns.names is not None
         names = columns.names or tuple(f"x{position}" for position in range(columns.width))
-        _require_unique(names, names)
         parts = zip(names, columns.kinds, columns.values.T, strict=True)
         return cls(tuple(Feature.learn(*part, typed=named) for part in parts), named)
 
@@ -164,7 +165,7 @@ class Schema:
     def _kinds(self) -> tuple[str, ...]:
         return tuple(feature.kind for feature in self.features)
 
-    def read(self, X: Any) -> NDArray[np.float64]:
+    def read(self, X: Any) -> Floats:
         """Rows by features: numbers, and category codes or `UNSEEN`. A blank is NaN."""
         columns = as_columns(X)
         sources = self._sources(columns)
@@ -174,7 +175,6 @@ class Schema:
             cells, kinds = columns.values.T, columns.kinds
             pairs = zip(self.features, sources, strict=True)
             values = np.array([feature.read(kinds[at], cells[at]) for feature, at in pairs]).T
-        self._require_finite(values)
         return np.require(values, requirements=("C", "W"))  # so each kernel compiles only once
 
     def _sources(self, columns: Columns) -> range | list[int]:
@@ -197,16 +197,6 @@ class Schema:
         if len(positions) < columns.width:
             _require_unique(self.names, columns.names)
         return [positions[name] for name in self.names]
-
-    def _require_finite(self, values: NDArray[np.float64]) -> None:
-        # fmin and fmax pass over blanks.
-        lowest = np.fmin.reduce(values, axis=None, initial=0.0)
-        if max(-lowest, np.fmax.reduce(values, axis=None, initial=0.0)) > _LARGEST:
-            row, column = np.argwhere(np.abs(values) > _LARGEST)[0]
-            raise InputError(
-                f"Column {self.names[column]!r} holds infinity or a value too large for float32 "
-                f"({values[row, column]:g} in row {row}). Make it a finite number, or blank."
-            )
 
 
 def _require_unique(wanted: tuple[str, ...], names: tuple[str, ...]) -> None:

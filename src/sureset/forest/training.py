@@ -5,7 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,9 @@ from sureset.forest.encoding import Encoding
 from sureset.forest.leaves import ClassLeaves, ValueLeaves
 from sureset.forest.model import Forest
 from sureset.forest.trees import LEAF, Trees
+from sureset.inputs.arrays import Array, Bools, Floats
 from sureset.inputs.columns import as_columns
+from sureset.inputs.options import check_count
 from sureset.parallel import thread_count
 
 _SEED_LIMIT = np.iinfo(np.int32).max
@@ -34,9 +35,9 @@ class TrainedForest:
     """
 
     forest: Forest
-    in_bag: NDArray[np.bool_]
-    out_of_bag: NDArray[np.float64] | None = None
-    out_of_bag_spread: NDArray[np.float64] | None = None
+    in_bag: Bools
+    out_of_bag: Floats | None = None
+    out_of_bag_spread: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class _Tree:
 
     node_columns: NDArray[np.int32]
     thresholds: NDArray[np.float32]
-    missing_left: NDArray[np.bool_]
-    leaves: NDArray[Any]
+    missing_left: Bools
+    leaves: Array
     mixtures: list[bytes]
 
 
@@ -71,11 +72,9 @@ def train_forest(
     Trees are grown singly so that each can be packed at once: scikit-learn keeps a number for
     every class at every node, which for a whole forest with 1,000 classes is tens of gigabytes.
     """
-    require(
-        isinstance(trees, Integral) and trees >= 1,
-        f"trees must be a whole number from 1 up, not {trees!r}.",
-    )
-    require(0 <= seed < 2**32, f"seed must be from 0 to {2**32 - 1}, not {seed!r}.")
+    trees = check_count(trees, "trees")
+    require(check_count(seed, "seed", least=0) < 2**32, f"seed must be below {2**32}, not {seed}.")
+    min_samples_leaf = check_count(min_samples_leaf, "min_samples_leaf")
     columns = as_columns(X)
     encoding = Encoding.learn(columns)
     matrix = np.asfortranarray(encoding.encode(columns))  # a split search reads down a column
@@ -118,7 +117,7 @@ def train_forest(
     return TrainedForest(forest, in_bag, *averages.T.copy())
 
 
-def _checked_target(target: ArrayLike, rows: int, classes: int | None) -> NDArray[Any]:
+def _checked_target(target: ArrayLike, rows: int, classes: int | None) -> Array:
     y = np.asarray(target, dtype=np.float64 if classes is None else None)
     require(
         y.shape == (rows,),
@@ -154,14 +153,14 @@ def _packed(estimator: Any) -> _Tree:
     )
 
 
-def _rounded_down(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
+def _rounded_down(thresholds: Floats) -> NDArray[np.float32]:
     """The float32 thresholds that split float32 values just as these do."""
     nearest = thresholds.astype(np.float32)
     return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
 def _labels_and_mixtures(
-    shares: NDArray[np.float64], labels: NDArray[np.intp]
+    shares: Floats, labels: NDArray[np.intp]
 ) -> tuple[NDArray[np.int32], list[bytes]]:
     top = shares.argmax(axis=1)
     is_mixed = shares[np.arange(len(shares)), top] < 1

@@ -8,7 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from sureset.errors import require
-from sureset.forest.arrays import require_array, require_within
+from sureset.inputs.arrays import Bools, Ints, require_array, require_within
 from sureset.parallel import inlined, kernel
 
 LEAF = -1
@@ -34,18 +34,18 @@ class Trees:
 
     node_columns: NDArray[np.int32]
     thresholds: NDArray[np.float32]
-    missing_left: NDArray[np.bool_]
+    missing_left: Bools
     leaf_outcomes: NDArray[np.int32]
 
     def __post_init__(self) -> None:
-        require_array("node_columns", self.node_columns, np.int32)
+        require_array(self.node_columns, "node_columns", np.int32, (None,))
         nodes, splits = len(self.node_columns), int(np.count_nonzero(self.node_columns != LEAF))
         require(nodes <= _MOST_NODES, "The forest has over a billion nodes. Use fewer trees.")
-        require_array("thresholds", self.thresholds, np.float32, (splits,))
-        require_array("missing_left", self.missing_left, np.bool_, (splits,))
-        require_array("leaf_outcomes", self.leaf_outcomes, np.int32, (nodes - splits,))
-        require_within("thresholds", self.thresholds, -np.inf, np.inf)
-        require(nodes and self._bounds[-1] == nodes, "The model is damaged: a tree is cut short.")
+        require_array(self.thresholds, "thresholds", np.float32, (splits,))
+        require_array(self.missing_left, "missing_left", np.bool_, (splits,))
+        require_array(self.leaf_outcomes, "leaf_outcomes", np.int32, (nodes - splits,))
+        require_within(self.thresholds, "thresholds", -np.inf, np.inf)
+        require(nodes and self._bounds[-1] == nodes, "A tree is cut short.")
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -64,7 +64,7 @@ class Trees:
         return outcomes
 
     @cached_property
-    def _bounds(self) -> NDArray[np.int64]:
+    def _bounds(self) -> Ints:
         """Where each tree starts, and the last one ends: at one leaf more than it has splits."""
         steps = np.where(self.node_columns == LEAF, np.int8(1), np.int8(-1))
         finished = np.maximum.accumulate(np.cumsum(steps, dtype=np.int32))
@@ -89,9 +89,9 @@ def _key(bits: int) -> int:
 def _link(
     columns: NDArray[np.int32],
     threshold_bits: NDArray[np.int32],
-    missing_left: NDArray[np.bool_],
+    missing_left: Bools,
     leaf_outcomes: NDArray[np.int32],
-    bounds: NDArray[np.int64],
+    bounds: Ints,
     table: NDArray[np.int32],
 ) -> None:
     """Make every node the same step: go to `left`, or to the next node if key[slot] > limit.
@@ -119,7 +119,7 @@ def _link(
 def _walk(
     bits: NDArray[np.int32],
     table: NDArray[np.int32],
-    bounds: NDArray[np.int64],
+    bounds: Ints,
     keys: NDArray[np.int32],
     lanes: NDArray[np.uint32],
     outcomes: NDArray[np.int32],

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset.errors import require
-from sureset.forest.arrays import require_array, require_within
-from sureset.forest.schema import Schema
+from sureset.forest.schema import LARGEST_VALUE, FeatureSet
 from sureset.guard.report import FEWEST_ROWS, DriftReport
 from sureset.guard.rules import Comparison, Counts
 from sureset.guard.tally import ANY, CUTS, ELIGIBLE, SHAPE, Tally, count_rows, place_cuts
+from sureset.inputs.arrays import Bools, Floats, Ints, require_array, require_within
 from sureset.inputs.columns import as_columns
 from sureset.parallel import over_rows
 
@@ -25,7 +25,7 @@ class Inspection:
     tally: Tally
 
     @property
-    def eligible(self) -> NDArray[np.bool_]:
+    def eligible(self) -> Bools:
         return np.equal(self.reason_codes, ELIGIBLE)
 
 
@@ -41,35 +41,35 @@ class Guard:
     ['blank in x0', 'unseen category in x1']
     """
 
-    schema: Schema
+    schema: FeatureSet
     cuts: NDArray[np.float32]
     training: Tally
-    rare_categories: NDArray[np.int64]
+    rare_categories: Ints
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.schema, Schema) and isinstance(self.training, Tally),
-            "The model is damaged: a part of its guard is missing.",
+            isinstance(self.schema, FeatureSet) and isinstance(self.training, Tally),
+            "A part of the guard is missing.",
         )
         columns = len(self.schema.features)
-        require_array("cuts", self.cuts, np.float32, (columns, CUTS))
-        require_array("rare_categories", self.rare_categories, np.int64, (columns,))
+        require_array(self.cuts, "cuts", np.float32, (columns, CUTS))
+        require_array(self.rare_categories, "rare_categories", np.int64, (columns,))
         self._require_own(self.training)
         known = self.training.above[:, SHAPE.start]
-        require_within("rare_categories", self.rare_categories, 0, self.training.rows)
-        require_within("rare_categories", known - self.rare_categories, 0, self.training.rows)
+        require_within(self.rare_categories, "rare_categories", 0, self.training.rows)
+        require_within(known - self.rare_categories, "rare_categories", 0, self.training.rows)
 
     @classmethod
     def learn(cls, X: Any) -> "Guard":
         """Summarise the training rows. Rows that will calibrate or certify must not be here."""
         columns = as_columns(X)
-        schema = Schema.learn(columns)
-        values = schema.read(columns)
+        schema = FeatureSet.learn(columns)
+        values = _read(schema, columns)
         pairs = list(zip(schema.features, values.T, strict=True))
         cuts = np.array([place_cuts(feature, cells) for feature, cells in pairs])
         rare = [_seen_once(cells) if feature.kind == "text" else 0 for feature, cells in pairs]
         no_faults = np.zeros(len(pairs), np.bool_)
-        training = _inspect(values, cuts, no_faults, ~no_faults).tally
+        training = _inspect(values, cuts, no_faults, no_faults).tally
         return cls(schema, cuts, training, np.array(rare, np.int64))
 
     @cached_property
@@ -80,7 +80,9 @@ class Guard:
 
     def inspect(self, X: Any) -> Inspection:
         """Flag the rows with an unseen category or an unheard-of blank, and count the batch."""
-        return _inspect(self.schema.read(X), self.cuts, self._is_text, self._may_be_blank)
+        return _inspect(
+            _read(self.schema, X), self.cuts, self._unseen_is_fault, self._blank_is_fault
+        )
 
     def judge(self, tally: Tally) -> DriftReport:
         """Judge a whole batch from the sum of its chunks' tallies."""
@@ -103,30 +105,39 @@ class Guard:
         require(tally.above.shape == self.cuts.shape, "These counts come from another model.")
 
     @cached_property
-    def _is_text(self) -> NDArray[np.bool_]:
-        return np.array([feature.kind == "text" for feature in self.schema.features])
+    def _unseen_is_fault(self) -> Bools:
+        """Not in free text or ids, where even training rows fall outside the known categories."""
+        above = self.training.above
+        is_text = np.array([feature.kind == "text" for feature in self.schema.features])
+        return is_text & np.equal(above[:, SHAPE.start], above[:, ANY])
 
     @cached_property
-    def _may_be_blank(self) -> NDArray[np.bool_]:
-        return self.training.above[:, ANY] < self.training.rows
+    def _blank_is_fault(self) -> Bools:
+        return np.equal(self.training.above[:, ANY], self.training.rows)
+
+
+def _read(schema: FeatureSet, X: Any) -> Floats:
+    """Infinity counts as a very large number, since a user's own model may well accept it."""
+    return np.clip(schema.read(X), -LARGEST_VALUE, LARGEST_VALUE)
 
 
 def _inspect(
-    values: NDArray[np.float64],
+    values: Floats,
     cuts: NDArray[np.float32],
-    is_text: NDArray[np.bool_],
-    may_be_blank: NDArray[np.bool_],
+    unseen_is_fault: Bools,
+    blank_is_fault: Bools,
 ) -> Inspection:
     codes = np.full(len(values), ELIGIBLE, np.int32)
 
-    def count(start: int, stop: int) -> NDArray[np.int64]:
+    def count(start: int, stop: int) -> Ints:
         above = np.zeros(cuts.shape, np.int64)
-        count_rows(values[start:stop], cuts, is_text, may_be_blank, above, codes[start:stop])
+        rows = slice(start, stop)
+        count_rows(values[rows], cuts, unseen_is_fault, blank_is_fault, above, codes[rows])
         return above
 
     first, *others = over_rows(count, len(values), len(cuts))
     return Inspection(codes, Tally(len(values), sum(others, first)))
 
 
-def _seen_once(codes: NDArray[np.float64]) -> int:
+def _seen_once(codes: Floats) -> int:
     return int(np.count_nonzero(np.bincount(codes[codes >= 0].astype(np.intp)) == 1))

@@ -75,14 +75,16 @@ class Comparison:
 
     def _mostly_gone(self) -> Finding | None:
         faults = self._faults()
-        before, now = (
+        together = tuple(
             Share(sum(share.hits for share in shares), shares[0].total)
             for shares in zip(*faults.values(), strict=True)
         )
-        odds_rose = now.hits * before.rest.hits >= _BROKEN_ODDS * before.hits * now.rest.hits
-        if now.value > _MOST and odds_rose and self._stops(before, now):
-            kind = max(faults, key=lambda kind: faults[kind][1].value - faults[kind][0].value)
-            return self._fault_finding(kind, *faults[kind])
+        # Blanks also count alone, since free text is unknown in nearly every honest row.
+        for before, now in (together, faults["blank"]):
+            odds_rose = now.hits * before.rest.hits >= _BROKEN_ODDS * before.hits * now.rest.hits
+            if now.value > _MOST and odds_rose and self._stops(before, now):
+                kind = max(faults, key=lambda kind: faults[kind][1].value - faults[kind][0].value)
+                return self._fault_finding(kind, *faults[kind])
         return None
 
     def _more_faults(self) -> Finding | None:

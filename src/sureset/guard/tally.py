@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset.errors import require
-from sureset.forest.arrays import require_array, require_within
 from sureset.forest.schema import UNSEEN, Feature
+from sureset.inputs.arrays import Bools, Floats, Ints, require_array, require_within
 from sureset.parallel import kernel
 
 # Each column has the same number of cuts, and a tally counts the values above each one.
@@ -26,6 +26,7 @@ _STRAYS = 0.001
 # The middle half of evenly spread values spans 0.5 of their range; of a bell curve, about 0.25.
 _EVEN_SPREAD = 0.35
 _WEEKS_IN_YEAR = 53
+_MOST_ROWS = 10**12
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +34,19 @@ class Tally:
     """How many values of each column lie above each of its cuts. Tallies add with `+`."""
 
     rows: int
-    above: NDArray[np.int64]
+    above: Ints
 
     def __post_init__(self) -> None:
-        require(type(self.rows) is int, "The model is damaged: a count of rows is not a number.")
-        require_array("above", self.above, np.int64, (np.size(self.above) // CUTS, CUTS))
-        require_within("above", self.above, 0, self.rows)
+        require(type(self.rows) is int and 0 <= self.rows <= _MOST_ROWS, "rows is not a count.")
+        require_array(self.above, "above", np.int64, (None, CUTS))
+        require_within(self.above, "above", 0, self.rows)
 
     def __add__(self, other: "Tally") -> "Tally":
+        require(self.above.shape == other.above.shape, "These counts come from different models.")
         return Tally(self.rows + other.rows, self.above + other.above)
 
 
-def place_cuts(feature: Feature, values: NDArray[np.float64]) -> NDArray[np.float32]:
+def place_cuts(feature: Feature, values: Floats) -> NDArray[np.float32]:
     """One training column's cuts. They are float32, which is all that the forest sees."""
     cuts = np.full(CUTS, np.inf)
     cuts[ANY] = -np.inf
@@ -65,30 +67,30 @@ def place_cuts(feature: Feature, values: NDArray[np.float64]) -> NDArray[np.floa
             factors = [1 / GROSS_FACTOR, 1 / NOTABLE_FACTOR, 1, NOTABLE_FACTOR, GROSS_FACTOR]
             cuts[MUCH_SMALLER : MUCH_LARGER + 1] = sizes[len(sizes) // 2] * np.array(factors)
             cuts[[NONZERO, SMALLEST, LARGEST]] = 0, *_trimmed_range(sizes)
+    lower_bounds = [RANGE_START, ONWARD_START, SMALLEST]  # a value on one of these is inside
     with np.errstate(over="ignore"):
         rounded = cuts.astype(np.float32)
-    lower_bounds = [RANGE_START, ONWARD_START, SMALLEST]  # a value on one of these is inside
-    moved = [cut for cut in lower_bounds if np.isfinite(rounded[cut])]
-    rounded[moved] = np.nextafter(rounded[moved], np.float32(-np.inf))
+        moved = [cut for cut in lower_bounds if np.isfinite(rounded[cut])]
+        rounded[moved] = np.nextafter(rounded[moved], np.float32(-np.inf))
     return rounded
 
 
-def _trimmed_range(ordered: NDArray[np.float64]) -> tuple[float, float]:
+def _trimmed_range(ordered: Floats) -> tuple[float, float]:
     strays = int(len(ordered) * _STRAYS)
     return ordered[strays], ordered[-1 - strays]
 
 
-def _quantiles(ordered: NDArray[np.float64], shares: NDArray[np.float64]) -> NDArray[np.float64]:
+def _quantiles(ordered: Floats, shares: Floats) -> Floats:
     return ordered[(shares * len(ordered)).astype(np.intp)]
 
 
 @kernel
 def count_rows(
-    values: NDArray[np.float64],
+    values: Floats,
     cuts: NDArray[np.float32],
-    is_text: NDArray[np.bool_],
-    may_be_blank: NDArray[np.bool_],
-    above: NDArray[np.int64],
+    unseen_is_fault: Bools,
+    blank_is_fault: Bools,
+    above: Ints,
     reason_codes: NDArray[np.int32],
 ) -> None:
     """Add the rows to `above`, and give each its first fault: 2 x column, plus 1 if unseen."""
@@ -99,9 +101,9 @@ def count_rows(
             for row in range(len(block)):
                 value = block[row, column]
                 cells[row] = value
-                if not may_be_blank[column] and value != value:
+                if blank_is_fault[column] and value != value:
                     reason_codes[first + row] = 2 * column
-                elif is_text[column] and value == UNSEEN:
+                elif unseen_is_fault[column] and value == UNSEEN:
                     reason_codes[first + row] = 2 * column + 1
             for cut in range(CUTS):
                 if cut == NONZERO:

@@ -50,9 +50,14 @@ def require_array(array: Any, name: str, dtype: type, shape: tuple[int | None, .
 
 def require_indices(array: Any, name: str, shape: tuple[int | None, ...], within: range) -> None:
     require_array(array, name, np.int64, shape)
+    require_within(array, name, within.start, within.stop - 1)
+
+
+def require_within(array: Array, name: str, low: float, high: float) -> None:
+    """Check that every value is from `low` to `high`, both included. NaN never is."""
     require(
-        array.size == 0 or (array.min() >= within.start and array.max() < within.stop),
-        f"{name} holds an index that is out of range.",
+        array.size == 0 or (low <= array.min() and array.max() <= high),
+        f"{name} holds a value that is out of range.",
     )
 
 

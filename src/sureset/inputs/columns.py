@@ -4,6 +4,7 @@ import datetime
 import math
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -134,10 +135,11 @@ def _numpy_column(cells: NDArray[Any]) -> _Column:
     if cells.dtype.kind == "m":
         return "number", cells / np.timedelta64(1, "D")
     if len(cells) > _FEW_CELLS:
-        try:
-            return _arrow_column(pa.chunked_array(pa.array(cells, from_pandas=True)))
-        except (pa.ArrowException, OverflowError, TypeError):
-            pass  # the cells are of several types
+        with suppress(pa.ArrowException, OverflowError, TypeError):  # cells of several types
+            typed = pa.chunked_array(pa.array(cells, from_pandas=True))
+            # Arrow would respell a list or a dict to suit the other cells of its batch.
+            if not pa.types.is_nested(typed.type):
+                return _arrow_column(typed)
     return _cell_column(cells.tolist())
 
 
@@ -216,6 +218,8 @@ def _plain(cell: Any) -> Any:
         return None
     if isinstance(cell, datetime.timedelta):
         return cell / _DAY
+    if isinstance(cell, np.ndarray):
+        return str(cell.tolist())
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace") or None
     require(not isinstance(cell, complex), _COMPLEX)
