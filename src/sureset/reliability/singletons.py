@@ -11,10 +11,13 @@ import numpy as np
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.display import Block, Result, Table, columns_of, level, percent
+from sureset.inputs.arrays import Array
 from sureset.inputs.labels import Label
+from sureset.reliability.class_mix import BatchCounts, ClassMix
 from sureset.reliability.counts import OutcomeCounts
 from sureset.reliability.evaluation import NO_SINGLETONS
-from sureset.reliability.rates import Rate, ratio
+from sureset.reliability.rates import Rate
+from sureset.reliability.reweighting import Question, reweight
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,6 +32,8 @@ class SingletonError(Result):
     """How often a set of each size misses the true label."""
     share_by_predicted: dict[Label, float]
     """The share of all rows that get each label alone."""
+    class_mix: ClassMix | None = None
+    """The mix of the batch that the estimates are for, if one was given."""
 
     def _columns(self) -> Mapping[str, Any]:
         return columns_of(
@@ -56,26 +61,59 @@ class SingletonError(Result):
             "an estimate, not a guarantee:",
             Table("", ("lone label", "of all rows", "wrong (95% interval)"), rows),
             Table("", ("set size", "calibration rows", "misses the true label"), sizes),
+            *(self.class_mix.blocks() if self.class_mix else []),
         ]
 
 
-def singleton_error(cal: Calibration | CrossCalibration, alpha: float = 0.1) -> SingletonError:
+def singleton_error(
+    cal: Calibration | CrossCalibration, alpha: float = 0.1, *, batch: Any = None
+) -> SingletonError:
     """Estimate how often one-label sets are wrong, by label and by set size, with 95% intervals.
 
     Each calibration row gets the set that the other rows give it, and the wrong ones are counted.
+    `batch` is new rows' probabilities or sets. If their class mix has moved beyond noise, the
+    counts are reweighted to it; either way, the intervals allow for how little is known of it.
     """
+    return singleton_error_from(cal, alpha, None if batch is None else BatchCounts.of(batch, cal))
+
+
+def singleton_error_from(
+    cal: Calibration | CrossCalibration, alpha: float, counts: BatchCounts | None
+) -> SingletonError:
+    """As `singleton_error`, for a batch that was counted chunk by chunk."""
     calibration = pooled(cal)
-    counts = left_out_counts(calibration, alpha)
-    sets, names = counts.sets, calibration.class_names
-    sizes = sorted({1, *np.flatnonzero(sets.by_size).tolist()})
+    names, classes = calibration.class_names, len(calibration.class_names)
+    sizes, lone, is_wrong = _left_out_outcomes(calibration, alpha)
+    seen_sizes, size_codes = np.unique(np.append(sizes, 1), return_inverse=True)
+    questions = [
+        Question(np.zeros_like(sizes), sizes == 1, 1),
+        Question(size_codes[:-1], is_wrong, len(seen_sizes)),
+        Question(lone, is_wrong, classes, is_by_label=True),
+    ]
+    if counts is None or not counts.rows:
+        class_mix, answers = None, [question.as_counted() for question in questions]
+    else:
+        class_mix, answers = reweight(calibration, counts, questions)
+    singletons, of_size, of_label = answers
+    by_size = dict(zip(seen_sizes.tolist(), of_size.rates, strict=True))
     return SingletonError(
         alpha=float(alpha),
-        singleton_rate=Rate.of(sets.by_size[1], sets.rows),
-        overall=Rate.of(counts.wrong_by_size[1], sets.by_size[1]),
-        by_predicted=dict(zip(names, map(Rate.of, counts.wrong_lone, sets.lone), strict=True)),
-        by_size={size: Rate.of(counts.wrong_by_size[size], sets.by_size[size]) for size in sizes},
-        share_by_predicted={name: ratio(sets.lone[at], sets.rows) for at, name in enumerate(names)},
+        singleton_rate=singletons.rates[0],
+        overall=by_size[1],
+        by_predicted=dict(zip(names, of_label.rates, strict=True)),
+        by_size=by_size,
+        share_by_predicted=dict(zip(names, of_label.shares.tolist(), strict=True)),
+        class_mix=class_mix,
     )
+
+
+def _left_out_outcomes(calibration: Calibration, alpha: float) -> tuple[Array, ...]:
+    """Each calibration row's set size, lone label and miss, under the set that the others give."""
+    blocks = [
+        (sets.sizes, sets.lone_columns, ~sets.mask[np.arange(len(labels)), labels])
+        for sets, labels in calibration.left_out_sets(alpha)
+    ]
+    return tuple(map(np.concatenate, zip(*blocks, strict=True)))
 
 
 def left_out_counts(calibration: Calibration, alpha: float) -> OutcomeCounts:

@@ -1,0 +1,197 @@
+"""What a batch's predictions say about its class mix, and whether that has moved."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.cross import CrossCalibration, pooled
+from sureset.conformal.sets import PredictionSets
+from sureset.display import Block, Result, Table, columns_of, percent
+from sureset.errors import require
+from sureset.inputs.arrays import Array, Floats, Ints
+from sureset.inputs.labels import Label
+from sureset.inputs.probabilities import checked, class_columns
+from sureset.parallel import kernel
+from sureset.reliability.rates import Counts, Rate
+from sureset.reliability.verdict import FALSE_ALARM_RATE
+from sureset.scores.base import comparable
+
+# Finer among the least confident rows, which is where the other classes hide.
+_QUANTILES = np.array([1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4])
+BANDS = len(_QUANTILES) + 1
+_FEWEST_IN_BAND = 25
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Sorts rows by their top class and a band of its probability. No label is used."""
+
+    edges: Floats
+    of_calibration: Ints
+
+    @classmethod
+    def of(cls, calibration: Calibration) -> "Cells":
+        if calibration not in _CELLS:
+            rows = preference_of(calibration)
+            edges = np.full((rows.shape[1], BANDS - 1), np.inf)
+            # Out of fold or bag, confidence is spread unlike the final model's.
+            if calibration.method == "split":
+                _place_edges(edges, rows.argmax(axis=1), rows.max(axis=1))
+            _CELLS[calibration] = cls(edges, _cells(rows, edges))
+        return _CELLS[calibration]
+
+    def place(self, preference: Array) -> Ints:
+        return _cells(preference, self.edges)
+
+    def count(self, cells: Ints) -> Ints:
+        return np.bincount(cells, minlength=len(self.edges) * BANDS).reshape(-1, BANDS)
+
+
+_CELLS: WeakKeyDictionary[Calibration, Cells] = WeakKeyDictionary()
+
+
+def preference_of(calibration: Calibration) -> Array:
+    """What orders the labels of each calibration row, as in `PredictionSets.preference`."""
+    if calibration.proba is not None:
+        return calibration.proba
+    assert calibration.all_scores is not None
+    return -calibration.all_scores
+
+
+def _place_edges(edges: Floats, top: Ints, confidence: Array) -> None:
+    ends = np.cumsum(np.bincount(top, minlength=len(edges)))
+    by_top = np.split(confidence[np.lexsort((confidence, top))], ends[:-1])
+    for column, ordered in enumerate(by_top):
+        if len(ordered) < 2 * _FEWEST_IN_BAND:
+            continue
+        below = band = 0
+        for edge in ordered[(_QUANTILES * len(ordered)).astype(np.int64)]:
+            at = int(np.searchsorted(ordered, edge))
+            if min(at - below, len(ordered) - at) >= _FEWEST_IN_BAND:
+                edges[column, band], below, band = edge, at, band + 1
+
+
+@kernel
+def _cells(preference: Array, edges: Floats) -> Ints:
+    cells = np.empty(len(preference), np.int64)
+    for row in range(len(preference)):
+        top, best = 0, preference[row, 0]
+        for column in range(1, preference.shape[1]):
+            value = preference[row, column]
+            top, best = (column if value > best else top), max(value, best)
+        cell = top * BANDS
+        for edge in range(BANDS - 1):
+            cell += best >= edges[top, edge]
+        cells[row] = cell
+    return cells
+
+
+@dataclass(frozen=True, eq=False)
+class BatchCounts(Counts):
+    """All that the class-mix adjustment needs from a batch. Chunks add with `+`."""
+
+    cells: Ints
+    """Rows by top class and band of confidence."""
+
+    @classmethod
+    def of(cls, batch: Any, calibration: Calibration | CrossCalibration) -> Self:
+        """`batch` is prediction sets, or what the calibration's `predict` takes."""
+        whole = pooled(calibration)
+        if isinstance(batch, PredictionSets):
+            require(
+                batch.promise.class_names == whole.class_names,
+                "The batch's sets have other classes than the calibration. Pass sets that "
+                "this calibration predicted.",
+            )
+            preference = batch.preference
+        elif whole is not calibration and isinstance(batch, list | tuple) and np.ndim(batch) == 3:
+            preference = np.mean([_preference(fold, whole) for fold in batch], axis=0)
+        else:
+            preference = _preference(batch, whole)
+        cells = Cells.of(whole)
+        return cls(cells.count(cells.place(preference)))
+
+    @property
+    def rows(self) -> int:
+        return int(self.cells.sum())
+
+
+def _preference(values: Any, calibration: Calibration) -> Array:
+    matrix = class_columns(values, calibration.class_names, "batch")
+    return checked(matrix) if calibration.nonconformity else -comparable(matrix, "A score")
+
+
+def movement(before: Ints, after: Ints) -> Floats:
+    """How far to trust each class's estimated change: 0 within noise, and towards 1 beyond it.
+
+    Two tests share the false alarm rate. One adds up the evidence of all the top classes. The
+    other takes each class alone, at each band's edge, so that one class among many can stand out.
+    """
+    from scipy.special import chdtri
+
+    totals = before.sum(), after.sum()
+    at_least = [cells[:, ::-1].cumsum(axis=1)[:, ::-1] for cells in (before, after)]
+    evidence = _deviance(*at_least, *totals)
+    is_used = before + after > 0
+    alone = evidence.max(axis=1) / chdtri(1, FALSE_ALARM_RATE / 2 / is_used.sum())
+    # Without its own share, a class's term is that of Pearson's statistic for the whole table.
+    others = 1 - (at_least[0] + at_least[1])[:, 0] / sum(totals)
+    freedom = max(is_used.any(axis=1).sum() - 1, 1)
+    together = evidence[:, 0] @ others / chdtri(freedom, FALSE_ALARM_RATE / 2)
+    # Of two classes, neither can move alone.
+    strength = np.maximum(alone.max() if len(alone) == 2 else alone, np.full(len(alone), together))
+    return np.asarray(1 - np.maximum(strength, 1.0) ** -2)
+
+
+def _deviance(first: Ints, second: Ints, first_rows: int, second_rows: int) -> Floats:
+    """The likelihood-ratio statistic for two shares being equal, corrected for continuity."""
+    from scipy.special import rel_entr
+
+    share = (first + second) / (first_rows + second_rows)
+    excess = first - share * first_rows
+    excess = np.sign(excess) * np.maximum(np.abs(excess) - 0.5, 0)
+    total = np.zeros(share.shape)
+    for rows, sign in ((first_rows, 1), (second_rows, -1)):
+        for expected, change in ((share * rows, sign), ((1 - share) * rows, -sign)):
+            total += rel_entr(np.maximum(expected + change * excess, 0), expected)
+    return 2 * total
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ClassMix(Result):
+    """The share of each true class in calibration, and as estimated for an unlabelled batch."""
+
+    rows: int
+    has_moved: bool
+    """Whether the batch's predictions differ from calibration's by more than noise."""
+    calibration: dict[Label, float]
+    batch: dict[Label, Rate]
+    """The calibration's shares unless the mix has moved. The intervals hold either way."""
+
+    def _columns(self) -> Mapping[str, Any]:
+        return columns_of(
+            [
+                {"class": name, "calibration": self.calibration[name], "batch": share}
+                for name, share in self.batch.items()
+            ]
+        )
+
+    def blocks(self) -> list[Block]:
+        if not self.has_moved:
+            return ["The batch's class mix is within noise of the calibration's."]
+        by_change = sorted(
+            self.batch, key=lambda name: -abs(self.batch[name].value - self.calibration[name])
+        )
+        rows = [
+            (str(name), percent(self.calibration[name]), str(self.batch[name]))
+            for name in by_change
+        ]
+        return [
+            "The batch's class mix has moved. The estimates allow for that, and assume that the "
+            "rows of each class still look as they did.",
+            Table("", ("true class", "calibration", "this batch (95% interval)"), rows),
+        ]
