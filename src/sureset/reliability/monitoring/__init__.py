@@ -1,0 +1,1 @@
+"""Watching a stream of rows, with labels late or never."""
