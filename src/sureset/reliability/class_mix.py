@@ -24,6 +24,10 @@ from sureset.scores.base import comparable
 _QUANTILES = np.array([1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4])
 BANDS = len(_QUANTILES) + 1
 _FEWEST_IN_BAND = 25
+_UNEXPLAINED = (
+    "The batch's predictions have changed in a way that no class mix explains, so its rows are "
+    "unlike the calibration rows and the estimates may be far off. Label some to find out."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +171,9 @@ class ClassMix(Result):
 
     rows: int
     has_moved: bool
-    """Whether the batch's predictions differ from calibration's by more than noise."""
+    """Whether the mix differs from calibration's by more than noise."""
+    explains_batch: bool
+    """False if no mix of the calibration's classes would give the batch's predictions."""
     calibration: dict[Label, float]
     batch: dict[Label, Rate]
     """The calibration's shares unless the mix has moved. The intervals hold either way."""
@@ -181,8 +187,9 @@ class ClassMix(Result):
         )
 
     def blocks(self) -> list[Block]:
+        doubts = [] if self.explains_batch else [_UNEXPLAINED]
         if not self.has_moved:
-            return ["The batch's class mix is within noise of the calibration's."]
+            return [*doubts] or ["The batch's class mix is within noise of the calibration's."]
         by_change = sorted(
             self.batch, key=lambda name: -abs(self.batch[name].value - self.calibration[name])
         )
@@ -194,4 +201,5 @@ class ClassMix(Result):
             "The batch's class mix has moved. The estimates allow for that, and assume that the "
             "rows of each class still look as they did.",
             Table("", ("true class", "calibration", "this batch (95% interval)"), rows),
+            *doubts,
         ]

@@ -15,13 +15,14 @@ import numpy as np
 from sureset.conformal.calibration import Calibration
 from sureset.errors import require
 from sureset.inputs.arrays import Bools, Floats, Ints
-from sureset.parallel import kernel
 from sureset.reliability.class_mix import BANDS, BatchCounts, Cells, ClassMix, movement
+from sureset.reliability.mixture import Moments, likeliest_mix, weighted_tally
 from sureset.reliability.rates import Rate, upper_bound
 
 _FEWEST_DRAWS, _MOST_DRAWS, _WORK_FOR_DRAWS = 60, 250, 1_000_000
 _FEWEST_STEPS, _MOST_STEPS, _WORK_FOR_STEPS = 25, 3_000, 200_000
 _PRIOR_ROWS_PER_CLASS = 0.5
+_FEWEST_TO_JUDGE, _SLIGHT_MISFIT = 25, 0.05
 
 
 @dataclass(frozen=True)
@@ -71,15 +72,14 @@ def reweight(
     trust = movement(cells.count(cells.of_calibration), counts.cells)
     prior = _PRIOR_ROWS_PER_CLASS * len(names) * kinds.class_rows / kinds.class_rows.sum()
     fitted = kinds.fit(kinds.rows, kinds.batch, prior, prior / prior.sum())
-    mix = before + trust * (fitted - before)
-    mix /= mix.sum()
 
     generator = np.random.default_rng(0)
-    mixes, bounds = _Moments(), [_Moments() for _ in questions]
+    mixes, misfits, bounds = Moments(), Moments(), [Moments() for _ in questions]
     for _ in range(np.clip(_WORK_FOR_DRAWS // len(kinds.rows), _FEWEST_DRAWS, _MOST_DRAWS)):
         rows, batch, extra = map(generator.standard_gamma, (kinds.rows, kinds.batch, prior))
         drawn = kinds.fit(rows, batch, extra, fitted)
         mixes.add(drawn)
+        misfits.add(kinds.misfit(rows, batch, drawn))
         for at, moments in enumerate(bounds):
             # One more row on either side, as in Clopper-Pearson, which this is at equal weights.
             tally, one_more = kinds.tally(at, rows, drawn)
@@ -88,8 +88,11 @@ def reweight(
                 (tally[:, 1:] + one_more * (0, 1)) / (tally.sum(axis=1)[:, None] + one_more)
             )
 
-    has_moved = bool(trust.any())
     low, high = mixes.quantile(0.025), mixes.quantile(0.975)
+    # Predictions can change for other reasons than the mix, so the fitted mix must agree.
+    has_moved = bool(trust.any() and ((before < low) | (before > high)).any())
+    mix = before + has_moved * trust * (fitted - before)
+    mix /= mix.sum()
     seen = fitted * counts.rows  # no estimate can be surer than a count of the true labels
     low = np.minimum(low, 1 - upper_bound(counts.rows - seen, counts.rows, 0.025))
     high = np.maximum(high, upper_bound(seen, counts.rows, 0.025))
@@ -97,6 +100,7 @@ def reweight(
     class_mix = ClassMix(
         rows=counts.rows,
         has_moved=has_moved,
+        explains_batch=not (trust.any() and misfits.any_beyond(_SLIGHT_MISFIT)),
         calibration=dict(zip(names, before.tolist(), strict=True)),
         batch=dict(zip(names, batch_mix, strict=True)),
     )
@@ -140,19 +144,29 @@ class _Kinds:
         self.labels, self.pair_of = labels[first], pair_of[first]
         self.class_rows = np.bincount(labels, minlength=classes)
         self.pair_cells, self.pair_labels = np.divmod(pairs, classes)
+        self.cells = cells[first]
+        larger = np.maximum(self.batch, np.bincount(cells) * counts.rows / len(cells))
+        self.judged = np.flatnonzero(np.minimum(larger, np.bincount(cells)) >= _FEWEST_TO_JUDGE)
         self.steps = int(np.clip(_WORK_FOR_STEPS // len(pairs), _FEWEST_STEPS, _MOST_STEPS))
         self.tolerance = 3e-4 / np.sqrt(min(counts.rows, len(labels)))
 
     def fit(self, rows: Floats, batch: Floats, prior: Floats, start: Floats) -> Floats:
         pairs = (self.pair_cells, self.pair_labels, np.bincount(self.pair_of, rows))
-        return _likeliest_mix(*pairs, batch, prior, start, self.steps, self.tolerance)
+        return likeliest_mix(*pairs, batch, prior, start, self.steps, self.tolerance)
+
+    def misfit(self, rows: Floats, batch: Floats, mix: Floats) -> Floats:
+        """The log of observed over fitted shares, in the cells with enough rows to judge."""
+        weights = mix / np.maximum(np.bincount(self.labels, rows, len(mix)), 1e-3)
+        fitted = np.bincount(self.cells, rows * weights[self.labels])[self.judged]
+        return np.asarray(np.log((batch[self.judged] + 1) / (fitted * batch.sum() + 1)))
 
     def tally(self, at: int, rows: Floats, mix: Floats) -> tuple[Floats, Floats]:
-        """Each group's weight of other rows and of hits, and what one more of each would weigh."""
         question = self.questions[at]
-        return _tally(self.codes[at], self.labels, rows, mix, question.count, question.is_by_label)
+        return weighted_tally(
+            self.codes[at], self.labels, rows, mix, question.count, question.is_by_label
+        )
 
-    def answer(self, at: int, mix: Floats, bounds: "_Moments") -> Answer:
+    def answer(self, at: int, mix: Floats, bounds: Moments) -> Answer:
         tally, one_more = self.tally(at, self.rows, mix)
         plain = np.bincount(self.codes[at], self.rows, tally.size + 2)[2:].reshape(-1, 2)
         rows, shares = plain.sum(axis=1), tally.sum(axis=1)
@@ -164,85 +178,6 @@ class _Kinds:
         return Answer(_rates(values, low, high, rows), shares, factors)
 
 
-class _Moments:
-    """Draws of shares, summed up as the beta law with their mean and variance."""
-
-    def __init__(self) -> None:
-        self.draws, self.total, self.squares = 0, np.zeros(()), np.zeros(())
-
-    def add(self, shares: Floats) -> None:
-        self.draws += 1
-        self.total, self.squares = self.total + shares, self.squares + shares * shares
-
-    def quantile(self, share: float) -> Floats:
-        from scipy.special import betaincinv
-
-        mean = self.total / self.draws
-        variance = (self.squares / self.draws - mean**2) * self.draws / (self.draws - 1)
-        rows = np.maximum(mean * (1 - mean) / np.maximum(variance, 1e-14) - 1, 1e-3)
-        found = betaincinv(mean * rows, (1 - mean) * rows, share)
-        return np.where(np.isnan(found), mean, found)
-
-
 def _rates(values: Floats, low: Floats, high: Floats, rows: Any) -> list[Rate]:
     parts = (values, np.minimum(low, values), np.maximum(high, values), rows.astype(np.int64))
     return list(map(Rate, *(part.tolist() for part in parts)))
-
-
-@kernel
-def _likeliest_mix(
-    cells: Ints,
-    labels: Ints,
-    rows: Floats,
-    batch: Floats,
-    prior: Floats,
-    start: Floats,
-    steps: int,
-    tolerance: float,
-) -> Floats:
-    """Expectation-maximisation over the (cell, class) pairs that calibration saw."""
-    classes = len(start)
-    class_rows, chance = np.zeros(classes), np.empty(len(rows))
-    for pair in range(len(rows)):
-        class_rows[labels[pair]] += rows[pair]
-    for pair in range(len(rows)):
-        chance[pair] = rows[pair] / class_rows[labels[pair]]
-    mix, support, expected = start.copy(), np.empty(classes), np.empty(len(batch))
-    total = batch.sum() + prior.sum()
-    for _ in range(steps):
-        expected[:], support[:] = 1e-300, 0.0
-        for pair in range(len(rows)):
-            expected[cells[pair]] += chance[pair] * mix[labels[pair]]
-        for cell in range(len(batch)):
-            expected[cell] = batch[cell] / expected[cell]
-        for pair in range(len(rows)):
-            support[labels[pair]] += chance[pair] * expected[cells[pair]]
-        change = 0.0
-        for label in range(classes):
-            share = (mix[label] * support[label] + prior[label]) / total
-            change = max(change, abs(share - mix[label]) / np.sqrt(share + 1e-6))
-            mix[label] = share
-        if change < tolerance:
-            break
-    return mix
-
-
-@kernel
-def _tally(
-    codes: Ints, labels: Ints, rows: Floats, mix: Floats, groups: int, is_by_label: bool
-) -> tuple[Floats, Floats]:
-    weights, tally = np.full(len(mix), 1e-300), np.zeros(2 * groups + 2)
-    for kind in range(len(rows)):
-        weights[labels[kind]] += rows[kind]
-    total = squares = 0.0
-    for label in range(len(mix)):
-        weights[label] = max(mix[label], 1e-12) / max(weights[label], 1e-3)
-        total, squares = total + mix[label], squares + mix[label] * weights[label]
-    for kind in range(len(rows)):
-        tally[codes[kind]] += rows[kind] * weights[labels[kind]]
-    # An unseen row weighs what a random row of the batch does, among the classes it could be.
-    one_more = np.full((groups, 2), squares / total)
-    for label in range(groups if is_by_label else 0):
-        others = max(squares - mix[label] * weights[label], 1e-24) / max(total - mix[label], 1e-12)
-        one_more[label, 0], one_more[label, 1] = weights[label], others
-    return tally[2:].reshape(groups, 2), one_more

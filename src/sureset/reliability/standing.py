@@ -9,7 +9,7 @@ import numpy as np
 from sureset.display import Block, Result, Table, columns_of, level
 from sureset.errors import listing
 from sureset.inputs.labels import Label
-from sureset.reliability.class_mix import BatchCounts, ClassMix, preference_of
+from sureset.reliability.class_mix import BatchCounts, ClassMix
 from sureset.reliability.policy import Policy
 from sureset.reliability.rates import Rate, upper_bound
 from sureset.reliability.reweighting import Question, reweight
@@ -60,22 +60,26 @@ def certificate_standing(policy: Policy, counts: BatchCounts) -> CertificateStan
     """Judge each accepted class under the mix of the batch that `counts` describes.
 
     A class's certificate lapses when the mix has moved beyond noise, has raised the odds of an
-    error by more than a fifth, and has thereby taken the error's bound over the limit.
+    error by more than a fifth, and has thereby taken the error's bound over the limit. One
+    certificate for all classes together lapses for all of them or for none.
     """
     if not counts.rows:
         return CertificateStanding(True, {}, None)
     calibration, classes = policy.calibration, len(policy.class_names)
-    preference = preference_of(calibration)
-    top = preference.argmax(axis=1)
-    given = np.where(preference.max(axis=1) >= policy.thresholds[top], top, -1)
-    question = Question(given, top != calibration.labels, classes, is_by_label=True)
-    mix, (answer,) = reweight(calibration, counts, [question])
-    limits, factors = np.asarray(policy.max_errors), answer.odds_factors
-    bound = np.minimum(upper_bound(*question.counts(), 1 - policy.assurance), limits)
+    decided = policy.decide(calibration.proba, eligible=policy.eligible)
+    given = np.where(decided.accepted, decided.top_columns, -1)
+    is_wrong = decided.top_columns != calibration.labels
+    questions = [Question(given, is_wrong, classes, is_by_label=True)]
+    if not policy.per_class:
+        questions.append(Question(np.minimum(given, 0), is_wrong, 1))
+    mix, answers = reweight(calibration, counts, questions)
+    limits, factors = policy.max_errors, answers[-1].odds_factors
+    bound = np.minimum(upper_bound(*questions[-1].counts(), 1 - policy.assurance), limits)
     is_over = bound * factors / (1 - bound + bound * factors) > limits
     lapses = mix.has_moved & (factors > _SLIGHT_RISE) & is_over
+    rates = answers[0].rates
     by_predicted = {
-        policy.class_names[at]: ClassStanding(not lapses[at], float(limits[at]), answer.rates[at])
+        policy.class_names[at]: ClassStanding(not lapses[at], float(limits[at]), rates[at])
         for at in np.flatnonzero(np.isfinite(policy.thresholds))
     }
     return CertificateStanding(all(one.applies for one in by_predicted.values()), by_predicted, mix)

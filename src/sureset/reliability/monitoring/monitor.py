@@ -226,6 +226,7 @@ class Monitor:
             recent_coverage=Rate.of(len(missed) - missed.sum(), len(missed)),
             singleton_error=Rate.of(totals.wrong_singletons, totals.labelled_singletons),
             by_predicted=self._errors.by_predicted(),
+            accepted=self._errors.together(),
             posterior=posterior,
             estimate=estimate,
         )

@@ -18,34 +18,45 @@ from sureset.reliability.rates import Rate, upper_bound
 
 
 class ErrorWatch:
-    """Bets, for each class, that the rows accepted as it are wrong more often than certified."""
+    """Bets that accepted rows are wrong more often than certified.
+
+    There is a detector for each class, and a last one for all together. Those that the policy
+    makes no promise for have a limit of 1, so they only count.
+    """
 
     def __init__(self, policy: Policy | None, risk: float) -> None:
-        self._names: tuple[Label, ...] = ()
-        limits = np.empty(0)
+        self._names = () if policy is None else policy.class_names
+        self._accepted, limits = np.empty(0, np.int64), np.ones(len(self._names) + 1)
         if policy is not None:
-            self._names = policy.class_names
-            limits = np.where(np.isfinite(policy.thresholds), policy.max_errors, 1.0)
+            self._accepted = np.flatnonzero(np.isfinite(policy.thresholds))
+            promised = self._accepted if policy.per_class else np.full(len(self._accepted), -1)
+            limits[promised] = policy.max_errors[promised]
         self.detectors = Detectors(limits, risk)
 
     def observe(self, facts: Array, labels: Ints, rows_seen: Ints) -> None:
-        if self._names:
-            self.detectors.play(facts[:, ACCEPTED_AS], facts[:, ACCEPTED_AS] != labels, rows_seen)
+        given, everyone = facts[:, ACCEPTED_AS], len(self._names)
+        if len(self._accepted):
+            self.detectors.play(given, given != labels, rows_seen)
+        if self.detectors.limits[everyone] < 1:
+            self.detectors.play(np.where(given < 0, -1, everyone), given != labels, rows_seen)
 
     def by_predicted(self) -> dict[Label, AcceptedError]:
-        limits, seen = self.detectors.limits, self.detectors.evidence
-        return {
-            self._names[at]: AcceptedError(
-                float(limits[at]), Rate.of(seen.hits[at], seen.rounds[at]), bool(seen.raised_at[at])
-            )
-            for at in np.flatnonzero(limits < 1)
-        }
+        return {self._names[at]: self._error(at) for at in self._accepted}
+
+    def together(self) -> AcceptedError | None:
+        return self._error(-1) if self.detectors.limits[-1] < 1 else None
+
+    def _error(self, at: int) -> AcceptedError:
+        limit, seen = float(self.detectors.limits[at]), self.detectors.evidence
+        error = Rate.of(seen.hits[at], seen.rounds[at])
+        return AcceptedError(limit if limit < 1 else np.nan, error, bool(seen.raised_at[at]))
 
     def alarms(self) -> Iterator[Alarm]:
         raised_at = self.detectors.evidence.raised_at
         for at in np.flatnonzero(raised_at):
-            name, limit = self._names[at], level(self.detectors.limits[at])
-            finding = f"over {limit} of the rows accepted as {name!r} are wrong"
+            name = self._names[at] if at < len(self._names) else None
+            rows = "accepted rows" if name is None else f"rows accepted as {name!r}"
+            finding = f"over {level(self.detectors.limits[at])} of the {rows} are wrong"
             yield Alarm(ERROR, int(raised_at[at]), finding, name)
 
 

@@ -1,17 +1,17 @@
 """What a monitor has to say."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sureset.display import Block, Result, Table, columns_of, level, percent
+from sureset.display import DASH, Block, Result, Table, columns_of, level, percent
 from sureset.inputs.labels import Label
 from sureset.reliability.posterior import PosteriorError
 from sureset.reliability.rates import Rate
 from sureset.reliability.singletons import SingletonError
 
 DRIFT, ERROR, COVERAGE = "drift", "error", "coverage"
-_NO_LABELS = "no labels yet"
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,15 @@ class Alarm:
 @dataclass(frozen=True)
 class AcceptedError:
     max_error: float
+    """NaN for a class that shares one certificate with the others."""
     error: Rate
     """Among the labelled rows that the rule accepts as this class."""
     alarm: bool
+
+    def cells(self) -> tuple[str, ...]:
+        limit = DASH if math.isnan(self.max_error) else level(self.max_error)
+        wrong = self.error.described("no labels yet")
+        return limit, f"{self.error.rows:,}", wrong, "ALARM" if self.alarm else ""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -58,6 +64,8 @@ class MonitorStatus(Result):
     """As observed on labelled rows."""
     by_predicted: dict[Label, AcceptedError]
     """The classes that the policy accepts."""
+    accepted: AcceptedError | None
+    """All of them together, where they share one certificate."""
     posterior: PosteriorError | None
     """The estimates from the sizes of the recent rows' sets."""
     estimate: SingletonError | None
@@ -76,10 +84,10 @@ class MonitorStatus(Result):
             blocks.append(notes)
         if self.by_predicted:
             rows = [
-                (str(name), level(one.max_error), f"{one.error.rows:,}")
-                + (one.error.described(_NO_LABELS), "ALARM" if one.alarm else "")
+                (str(name), *one.cells())
                 for name, one in sorted(self.by_predicted.items(), key=lambda x: not x[1].alarm)
             ]
+            rows += [("any label", *self.accepted.cells())] if self.accepted else []
             blocks.append(Table("", ("accepted as", "certified", "labelled", "wrong", ""), rows))
         if self.labelled:
             observed = {f"coverage (promised: {level(1 - self.alpha)})": self.coverage}
