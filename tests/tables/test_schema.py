@@ -213,6 +213,12 @@ def test_labels_stay_as_typed(column):
     assert read_labels(open_table(column(*cells, "")).read(), "X").to_pylist() == [*cells, None]
 
 
+def test_differences_that_nobody_can_see_make_no_new_label_or_category(column, typed):
+    chunk = open_table(column("caf\u00e9", "cafe\u0301", "the\u0301")).read()
+    assert read_labels(chunk, "x").to_pylist() == ["caf\u00e9", "caf\u00e9", "the\u0301"]
+    assert typed(column("New\u00a0York", "New York"))["x"] == ["New York"] * 2
+
+
 def test_whole_numbers_in_parquet_are_labels_without_a_point():
     pq.write_table(pa.table({"a": [1, None], "b": [1234567890123.0, float("nan")]}), "a.parquet")
     chunk = open_table("a.parquet").read()

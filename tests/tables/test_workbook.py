@@ -25,6 +25,16 @@ def test_true_numbers_are_untouched_by_decimal_commas_in_text(workbook, typed):
     assert typed(path) == typed(path, decimal=",") == {"a": [1.234, 2], "b": [1234.5, 0.5]}
 
 
+def test_text_follows_the_decimal_commas_of_other_text_and_not_true_numbers(workbook, typed):
+    path = workbook(Loans=[["a", "b", "c"], ["3.682", "0,5", 0.25], ["12", "7", 1.234]])
+    assert typed(path) == {"a": [3682, 12], "b": [0.5, 7], "c": [0.25, 1.234]}
+
+
+def test_a_true_number_among_decimal_commas_is_not_taken_for_thousands(workbook, typed):
+    with pytest.raises(InputError, match=r"'1\.2340' in column 'a', row 3 .* decimal mark"):
+        typed(workbook(Loans=[["a", "b"], ["0,5", "x"], [1.234, "y"]]))
+
+
 def test_the_sheet_is_found_or_asked_for(workbook):
     path = workbook(Notes=[["Read me"]], Empty=[], Loans=LOANS, Towns=[["a", "b"], [1, 2]])
     assert open_table(path, expected=["outcome"]).columns == ("id", "outcome")

@@ -33,8 +33,9 @@ def decimal_mark(
     origin: Origin, name: str, numeric: tuple[str, ...], given: str | None, learnt: str | None
 ) -> str | None:
     """The decimal mark of one of a file's `numeric` columns, or None if nothing tells."""
-    has_commas = (raw_bytes(as_text(origin.opening[name], name)) == ord(",")).any()
-    if origin.delimiter is None and not has_commas:
+    content = raw_bytes(as_text(origin.opening[name], name))
+    has_commas = ord(",") in content
+    if origin.delimiter is None and not has_commas and ord(".") not in content:
         return "."  # a workbook's true numbers reach us with a point, whatever it displays
     if given:
         return given

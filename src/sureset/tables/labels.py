@@ -19,6 +19,8 @@ def read_labels(chunk: Chunk, name: str, known: Sequence[str] = ()) -> pa.Array:
     """
     (column,) = chunk.find([name])
     labels = as_text(chunk.table[column], column)
+    if _beyond_ascii(labels):
+        labels = per_distinct(labels, _accents_alike)
     if not len(known):
         return labels
     classes = pa.array(known, pa.string())
@@ -30,16 +32,29 @@ def read_labels(chunk: Chunk, name: str, known: Sequence[str] = ()) -> pa.Array:
     return per_distinct(labels, respelled)
 
 
+def _beyond_ascii(text: pa.Array) -> bool:
+    return bool(raw_bytes(text).min(initial=0) < 0)
+
+
+def _composed(text: pa.Array) -> pa.Array:
+    cells = [cell and unicodedata.normalize("NFC", cell) for cell in text.to_pylist()]
+    return pa.array(cells, pa.string())
+
+
+def _accents_alike(distinct: pa.Array) -> pa.Array:
+    """Where é is stored both as one character and as two, which nobody can see, keep the one."""
+    composed = _composed(distinct)
+    return pc.if_else(pc.is_in(composed, distinct), composed, distinct)
+
+
 def neutral(text: pa.Array) -> pa.Array:
     """One spelling for values that differ only by the program that saved them.
 
     >>> neutral(pa.array(["TRUE", "False", "2.0", "2,00", "007", "1.000", "Yes"])).to_pylist()
     ['true', 'false', '2', '2', '007', '1.000', 'Yes']
     """
-    if raw_bytes(text).min(initial=0) < 0:
-        text = pa.array(
-            [cell and unicodedata.normalize("NFC", cell) for cell in text.to_pylist()], pa.string()
-        )
+    if _beyond_ascii(text):
+        text = pc.replace_substring(_composed(text), "\u00a0", " ")
     text = pc.if_else(matches(text, "(?i:true|false)"), pc.ascii_lower(text), text)
     return pc.replace_substring_regex(text, r"^(-?\d+)[.,]00?$", r"\1")
 

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sureset.tables.cells import blanked, matches, per_distinct, raw_bytes, without_missing
+from sureset.tables.cells import blanked, flat, matches, per_distinct, raw_bytes, without_missing
 
 _SPACES = " \u00a0\u2009\u202f"
 _CURRENCY = f"[$€£¥₹][{_SPACES}]?|[{_SPACES}]?[$€£¥₹]"
@@ -40,7 +40,7 @@ def parse_numbers(text: pa.Array, mark: str | None) -> pa.Array:
     """
     if mark == "." or not (raw_bytes(text) == ord(".")).any():
         plain = pc.replace_substring(text, ",", ".") if mark == "," else text
-        for prepare in (lambda cells: cells, without_missing):
+        for prepare in (flat, without_missing):
             # A cast that fails is slow, so a few cells go first.
             if _cast(prepare(plain[:50])) is not None:
                 values = _cast(prepare(plain))

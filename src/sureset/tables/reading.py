@@ -90,7 +90,7 @@ def open_table(
     def open_file(file: Path, root: Path) -> _File:
         name = "standard input" if str(file) == "-" else str(file)
         is_stream = str(file) == "-" or not file.is_file()
-        open_bytes = _Spool(file).open if is_stream else partial(file.open, "rb")
+        open_bytes = _Spool(file).open if is_stream else partial(_open_file, file)
         with open_bytes() as stream:
             start = stream.read(4)
         if start == b"PAR1":
@@ -178,6 +178,10 @@ def _visible_tables(folder: Path) -> Iterator[Path]:
             yield path
 
 
+def _open_file(file: Path) -> IO[bytes]:
+    return file.open("rb")
+
+
 def _workbook_bytes(open_bytes: Callable[[], IO[bytes]]) -> bytes:
     with open_bytes() as stream:
         require(
@@ -204,6 +208,5 @@ class _Spool:
         self._file.flush()
 
     def open(self) -> IO[bytes]:
-        stream = os.fdopen(os.dup(self._file.fileno()), "rb")
-        stream.raw.seek(0)
-        return stream
+        os.lseek(self._file.fileno(), 0, os.SEEK_SET)
+        return os.fdopen(os.dup(self._file.fileno()), "rb")

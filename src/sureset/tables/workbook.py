@@ -13,11 +13,12 @@ import pyarrow.compute as pc
 
 from sureset.errors import InputError, listing, require, suggestion
 from sureset.tables import limits
-from sureset.tables.cells import as_text, matches, without_midnight
+from sureset.tables.cells import as_text, blanked, matches, trimmed, without_midnight
 from sureset.tables.chunks import OPENING_ROWS, Chunk, Origin, Span, cut
 from sureset.tables.grid import data_rows, refuse_totals
 from sureset.tables.header import SAMPLE_ROWS, find_header
 from sureset.tables.names import folded
+from sureset.tables.numbers import decimal_marks
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^<>]*?\br=["\']([A-Za-z]{1,9})(\d{1,12})[^<>]*[^/<>]>')
 _SHARED_CELL = re.compile(rb't=["\']s["\'][^<>]*>\s*<(?:\w+:)?v>(\d{1,12})')
@@ -38,7 +39,7 @@ class Workbook:
             _check_size(data, name)
             book = fastexcel.read_excel(data)
             chosen = _choose_sheet(book, name, sheet, expected)
-            columns = _cells(book, chosen)
+            columns, typed = _cells(book, chosen)
         except _UNREADABLE as error:
             raise InputError(
                 f"Cannot read {name} as an xlsx workbook: {str(error).splitlines()[:1]}. "
@@ -46,11 +47,14 @@ class Workbook:
             ) from error
         if len(book.sheet_names) > 1:
             name = f"{name} (sheet {chosen})"
-        origin = Origin(name, lambda: self._table.slice(0, OPENING_ROWS))
+        origin = Origin(name, lambda: opening)
         header = find_header(_first_rows(columns), expected, name, lambda r: origin.place(r + 1))
         body = [column[header.row + 1 :] for column in columns]
         lines = header.row + 2 + np.arange(len(body[0]))
         self._table, lines = data_rows(body, header.names, lines, origin.place)
+        # True numbers reach us with a point, so only text tells which mark the sheet's author uses.
+        named = zip(header.names, typed, strict=True)
+        opening = pa.table({n: trimmed(c.take(lines[:OPENING_ROWS] - 1)) for n, c in named if n})
         refuse_totals(self._table, lines, origin)
         self._span = Span(origin, lines)
         self.columns: tuple[str, ...] = tuple(self._table.column_names)
@@ -95,19 +99,28 @@ def _choose_sheet(
     return best[0]
 
 
-def _cells(book: fastexcel.ExcelReader, sheet: str) -> list[pa.Array]:
-    """Every column from the sheet's first row on, as text."""
-    texts, numbers = (
+def _cells(book: fastexcel.ExcelReader, sheet: str) -> tuple[list[pa.Array], list[pa.Array]]:
+    """Every column from the sheet's first row on, as text: whole, and without its true numbers."""
+    # Text that looks like a number is read as a float too, but never as a boolean.
+    texts, numbers, flags = (
         book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_arrow().columns
-        for kind in ("string", "float")
+        for kind in ("string", "float", "boolean")
     )
-    columns = []
-    for text, number in zip(texts, numbers, strict=True):
+    columns, typed = [], []
+    for text, number, flag in zip(texts, numbers, flags, strict=True):
+        is_number = flag.is_valid()
+        typed.append(blanked(text, is_number))
         # fastexcel's text of a number stops at nine decimals: restore what that cut off.
         shown = pc.if_else(matches(text, r"-?\d+(\.\d{1,9})?"), text, None).cast(pa.float64())
-        rounded = pc.not_equal(shown, number).fill_null(False)
-        columns.append(without_midnight(pc.if_else(rounded, as_text(number, sheet), text)))
-    return columns
+        text = pc.if_else(
+            pc.not_equal(shown, number).fill_null(False), as_text(number, sheet), text
+        )
+        if "," in decimal_marks(typed[-1]):
+            # Among decimal commas a true 1.234 would pass for 1234, where 1.2340 is pointed out.
+            padded = pc.replace_substring_regex(text, r"\.\d{3}$", r"\00")
+            text = pc.if_else(is_number, padded, text)
+        columns.append(without_midnight(text))
+    return columns, typed
 
 
 def _check_size(data: bytes, name: str) -> None:
