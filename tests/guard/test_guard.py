@@ -103,6 +103,20 @@ def test_milder_drift_is_only_reported(column, change, kind, guard):
     assert json.loads(json.dumps(report.to_dict()))["drifted"][0]["kind"] == kind
 
 
+def test_a_count_may_run_on_or_start_again_but_not_change_its_units():
+    hours = np.tile(np.arange(24.0), 20)[:, None]
+    guard = Guard.learn(hours)
+    for batch in (hours[:240] % 12 + 24, hours % 2, hours * 0):
+        assert not judged(guard, batch).broken
+    for batch in (hours * 60, hours / 1000):
+        assert kinds(judged(guard, batch).broken) == [("x0", "units")]
+
+
+def test_evenly_spread_signed_values_are_not_taken_for_a_count():
+    angles = np.linspace(-3, 3, 200)[:, None]
+    assert kinds(judged(Guard.learn(angles), angles / 1000).broken) == [("x0", "units")]
+
+
 def test_an_honest_batch_passes_however_large(guard):
     assert "No column differs" in repr(judged(guard, loans(100_000, seed=1)))
 

@@ -109,7 +109,7 @@ class Guard:
         """Not in free text or ids, where even training rows fall outside the known categories."""
         above = self.training.above
         is_text = np.array([feature.kind == "text" for feature in self.schema.features])
-        return is_text & np.equal(above[:, SHAPE.start], above[:, ANY])
+        return np.where(is_text, above[:, SHAPE.start] == above[:, ANY], False)
 
     @cached_property
     def _blank_is_fault(self) -> Bools:

@@ -57,12 +57,14 @@ def place_cuts(feature: Feature, values: Floats) -> NDArray[np.float32]:
         start, end = _trimmed_range(present)
         cuts[SHAPE] = _quantiles(present, np.arange(1, _SHAPE_CUTS + 1) / (_SHAPE_CUTS + 1))
         cuts[[RANGE_START, RANGE_END]] = start, end
-        first_quartile, third_quartile = _quantiles(present, np.array([0.25, 0.75]))
-        if third_quartile - first_quartile >= _EVEN_SPREAD * (end - start):
-            # This may count days or months: then it runs on, or starts again at 1 in a new year.
-            cuts[ONWARD_START] = min(start, 1) if end <= _WEEKS_IN_YEAR else start
-            cuts[ONWARD_END] = end + (end - start)
         sizes = np.sort(np.abs(present[present != 0]))
+        first_quartile, third_quartile = _quantiles(present, np.array([0.25, 0.75]))
+        if start >= 0 and third_quartile - first_quartile >= _EVEN_SPREAD * (end - start):
+            # This may count days or months: then it runs on, or starts again at 1 in a new year.
+            # A count from 0 goes straight to its first step; smaller units would fall between.
+            first = sizes[0] if start == 0 and len(sizes) else start
+            cuts[ONWARD_START] = min(first, 1) if end <= _WEEKS_IN_YEAR else first
+            cuts[ONWARD_END] = end + (end - start)
         if len(sizes):
             factors = [1 / GROSS_FACTOR, 1 / NOTABLE_FACTOR, 1, NOTABLE_FACTOR, GROSS_FACTOR]
             cuts[MUCH_SMALLER : MUCH_LARGER + 1] = sizes[len(sizes) // 2] * np.array(factors)
