@@ -11,8 +11,8 @@ from sureset.display import Block, Result, Table, number, percent
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.labels import Label
 from sureset.reliability.candidates import Candidates, read_eligible
+from sureset.reliability.cuts import Cuts
 from sureset.reliability.rates import upper_bound
-from sureset.reliability.sequences import Cuts
 
 MOST_POINTS = 200
 CAVEAT = (

@@ -11,8 +11,9 @@ from sureset.display import level
 from sureset.errors import require
 from sureset.inputs.arrays import Array, Bools, Floats, Ints, as_floats, require_same_length
 from sureset.inputs.options import check_choice, check_count, check_share
+from sureset.reliability.boundary import fewest_rows, last_passed
+from sureset.reliability.cuts import Cuts
 from sureset.reliability.rates import upper_bound
-from sureset.reliability.sequences import Cuts, fewest_rows, last_passed
 
 NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS = "no rows", "too few rows", "too many errors"
 _ROUND_ERRORS = (0.1, 0.2, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50)
@@ -70,17 +71,22 @@ class Certificate:
             )
         if self.reason == NO_ROWS:
             return "No calibration row could be accepted, so there is nothing to test."
-        why = f"Even the most confident of its {self.rows:,} rows have too many errors"
+        why = f"Its {self.rows:,} rows have too many errors, at any threshold, to certify {target}."
         if self.reason == TOO_FEW_ROWS:
             least = fewest_rows(self.max_error, self.risk)
-            why = f"It has {self.rows:,} of the {least:,} rows that it takes, with no error,"
+            why = (
+                f"Certifying {target} takes at least {least:,} rows, and it has {self.rows:,}."
+            )
         could = "No error rate up to 50% could be certified."
         if self.certifiable_error is not None:
             could = f"These rows could certify {level(self.certifiable_error)}."
         more = "At the error seen so far, no number of labelled rows would do."
         if self.more_rows is not None:
-            more = f"For {target}, it would take roughly {self.more_rows:,} more labelled rows."
-        return f"{why} to certify {target}. {could} {more}"
+            more = (
+                f"At the error seen so far, {target} would take roughly {self.more_rows:,} more "
+                "labelled rows in all."
+            )
+        return f"{why} {could} {more}"
 
 
 def certify_threshold(
@@ -92,16 +98,16 @@ def certify_threshold(
     total_rows: int,
     guide: tuple[Any, Any] | None = None,
 ) -> Certificate:
-    """The lowest threshold that exact binomial tests pass (Learn then Test, arXiv:2110.01052).
+    """The lowest threshold that passes an exact binomial test of all thresholds at once.
 
     `confidence` and `wrong` describe the candidates among `total_rows` labelled rows. `guide` is
-    the same pair for other rows. It only says where to start testing, so a poor one costs
+    the same pair for other rows. It only says where to spend the risk, so a poor one costs
     accepted rows and not validity.
 
     >>> wrong = np.arange(200) < 40
     >>> found = certify_threshold(np.arange(200), wrong, max_error=0.05, risk=0.1, total_rows=200)
     >>> found.accepted, found.wrong
-    (164, 4)
+    (163, 3)
     """
     max_error, risk = check_share(max_error, "max_error"), check_share(risk, "risk")
     cuts = Cuts.of(*_checked(confidence, wrong))
@@ -109,20 +115,20 @@ def certify_threshold(
     check_count(total_rows, "total_rows", least=cuts.size)
     if not cuts.size:
         return Certificate(max_error, risk, 0, reason=NO_ROWS)
-    if passed := last_passed(cuts, max_error, risk, hints):
-        at, own_risk = passed
+    if (at := last_passed(cuts, max_error, risk, hints)) is not None:
         accepted, mistakes = int(cuts.rows[at]), int(cuts.wrong[at])
-        bound = min(float(upper_bound(mistakes, accepted, own_risk)), max_error)
+        bound = float(upper_bound(mistakes, accepted, risk))
         return Certificate(
             max_error, risk, cuts.size, cuts.threshold(at), accepted, mistakes, bound
         )
     looser = (share / 100 for share in _ROUND_ERRORS if share / 100 > max_error)
+    certifiable = (error for error in looser if last_passed(cuts, error, risk, hints) is not None)
     return Certificate(
         max_error,
         risk,
         cuts.size,
         reason=TOO_FEW_ROWS if cuts.size < fewest_rows(max_error, risk) else TOO_MANY_ERRORS,
-        certifiable_error=next((e for e in looser if last_passed(cuts, e, risk, hints)), None),
+        certifiable_error=next(certifiable, None),
         more_rows=_more_rows(cuts, max_error, risk, total_rows),
     )
 
@@ -138,7 +144,7 @@ def _checked(confidence: Any, wrong: Any) -> tuple[Array, Bools]:
 def _more_rows(cuts: Cuts, max_error: float, risk: float, total_rows: int) -> int | None:
     """The further rows with which the best cut would pass, if its error stayed as it is."""
     # A handful of right answers at the very top says nothing of the error there.
-    is_telling = cuts.rows >= min(cuts.size / 2, 1 / max_error)
+    is_telling = cuts.rows >= min(cuts.size / 2, max(cuts.size / 20, 20))
     is_promising = is_telling & (cuts.wrong < max_error * cuts.rows)
     if not is_promising.any():
         return None

@@ -18,6 +18,7 @@ from sureset.inputs.options import check_choice, check_share
 from sureset.inputs.probabilities import labelled_columns
 from sureset.parallel import kernel
 from sureset.reliability.automation import AutomationCurve, automation_curve
+from sureset.reliability.boundary import fewest_rows
 from sureset.reliability.candidates import (
     Candidates,
     read_eligible,
@@ -35,7 +36,6 @@ from sureset.reliability.decisions import (
 )
 from sureset.reliability.evaluation import read_outcomes
 from sureset.reliability.rates import Rate
-from sureset.reliability.sequences import fewest_rows
 from sureset.reliability.statement import ClassRule, class_rules, statement
 
 REASONS = ("not confident enough", "no certified rule for this class", "not eligible")
@@ -189,7 +189,7 @@ def certify(
     it only for all accepted rows together. `max_error` may be a dict by label, and a class left
     out of it is never accepted. `eligible` marks the calibration rows that a rule of your own
     lets through. `tuning` is `(proba, y)` for other rows, such as out-of-bag ones; it shows
-    where to start testing, and a poor guide costs accepted rows but never the promise.
+    where the threshold is likely to lie. A poor guide costs accepted rows but never the promise.
     """
     cal = split_calibration(cal, "certify")
     limits = read_max_errors(max_error, cal.class_names, per_class)
