@@ -8,6 +8,15 @@ __version__ = "0.1.0"
 # Names load on first use, so that `sureset --help` imports no numeric library.
 _EXPORTS = {
     "Calibration": "conformal.calibration",
+    "ConformalClassifier": "estimators.classifier",
+    "Decisions": "reliability.decisions",
+    "Policy": "reliability.policy",
+    "across_levels": "reliability.profile",
+    "certify": "reliability.policy",
+    "select": "reliability.selection",
+    "tune": "tuning.tune",
+    "save": "store.files",
+    "load": "store.files",
     "CrossCalibration": "conformal.cross",
     "DriftError": "errors",
     "InputError": "errors",

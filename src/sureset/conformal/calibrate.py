@@ -66,10 +66,8 @@ def calibrate(
     plan, score = Plan(by_class, smooth, alpha, seed), as_score(nonconformity)
     matrix, labels, names = labelled_columns(proba, y, classes)
     rounded = checked(matrix)
-    if score.tuned_on is not None:
-        refuse_reuse(score.tuned_on, score.fingerprints(rounded, features), "to build the score")
-    warn_if_too_good(rounded, labels)
     calibration = build(rounded, labels, names, score, plan, strata=strata, features=features)
+    warn_if_too_good(rounded, labels)
     return announced(calibration, alpha)
 
 
@@ -116,6 +114,8 @@ def build(
     codes, stratum_names = learn_strata(strata, len(labels))
     proba, all_scores = (None, matrix) if score is None else (matrix, None)
     if score is not None:
+        if score.tuned_on is not None:
+            refuse_reuse(score.tuned_on, score.fingerprints(matrix, features), "to build the score")
         score = replace(score, tuned_on=None).calibrated_on(matrix, labels, names, features)
         if score.reads_features:
             all_scores = score.compute(matrix, None, features)

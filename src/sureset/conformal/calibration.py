@@ -1,6 +1,6 @@
 """A calibration: labelled rows' scores, and the p-values and sets that follow from them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,9 +17,9 @@ from sureset.conformal.strata import read_strata
 from sureset.display import Block, Result, Table, plain
 from sureset.errors import require, warn
 from sureset.inputs.arrays import Array, Floats, Ints, frozen, require_array, require_indices
-from sureset.inputs.labels import Label, check_classes, label_array
+from sureset.inputs.labels import Label, check_classes, label_array, require_labels
 from sureset.inputs.options import check_choice, check_count, check_share
-from sureset.inputs.probabilities import checked, class_columns
+from sureset.inputs.probabilities import checked, class_columns, require_rounded
 from sureset.scores.base import CompiledScore, Score, comparable
 from sureset.scores.runner import sets_within
 
@@ -75,9 +75,16 @@ class Calibration(Result):
         require(not np.isnan(self.scores).any(), "scores must not be NaN.")
         if self.nonconformity is not None:
             require(isinstance(self.nonconformity, Score), "nonconformity must be a score.")
-            require_array(self.proba, "proba", np.float32, (rows, classes))
+            require_rounded(self.proba, (rows, classes))
+        else:
+            require(self.proba is None, "Ready-made scores come without probabilities.")
         if self.nonconformity is None or self.nonconformity.reads_features:
             require_array(self.all_scores, "all_scores", np.float64, (rows, classes))
+            require(not np.isnan(np.asarray(self.all_scores)).any(), "all_scores must not be NaN.")
+        else:
+            require(self.all_scores is None, "all_scores would follow from the probabilities.")
+        require_labels(self.class_names, "class_names")
+        require_labels(self.stratum_names, "stratum_names")
         check_choice(self.by_class, "by_class", BY_CLASS_CHOICES)
         check_choice(self.smooth, "smooth", (False, True))
         check_choice(self.method, "method", GUARANTEES)
@@ -182,6 +189,22 @@ class Calibration(Result):
         else:
             mask = batch.scores <= promise.limits[batch.strata if self.stratum_names else 0]
         return PredictionSets(mask, promise, batch.preference, batch.strata)
+
+    def predict_levels(
+        self,
+        proba: Any,
+        alphas: Iterable[float],
+        *,
+        strata: Any = None,
+        features: Any = None,
+        seed: int | None = None,
+        row_ids: Any = None,
+    ) -> Iterator[PredictionSets]:
+        """The sets at each of several levels, from one ranking, and without warnings."""
+        batch = self.score(proba, strata, features, seed, row_ids)
+        p_values = self._p_values(batch)
+        for promise in map(self.promise, alphas):
+            yield PredictionSets(p_values > promise.alpha, promise, batch.preference, batch.strata)
 
     def announced(self, alpha: float, assurance: float | None) -> Promise:
         """The promise, with a warning if it puts a label in every set."""

@@ -1,6 +1,6 @@
 """Cross-conformal calibration (Vovk, arXiv:1208.0806): every row trains and calibrates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -39,12 +39,16 @@ class CrossCalibration(Result):
     def classes(self) -> Array:
         return self.pooled.classes
 
+    @property
+    def fold_count(self) -> int:
+        return int(self.folds.max()) + 1
+
     @cached_property
     def _fold_ranks(self) -> list[Ranks]:
         whole = self.pooled
         return [
             whole.pools.rank(whole.scores[rows], whole.labels[rows], whole.strata[rows])
-            for rows in (self.folds == fold for fold in range(self.folds.max() + 1))
+            for rows in (self.folds == fold for fold in range(self.fold_count))
         ]
 
     def p_values(
@@ -70,14 +74,26 @@ class CrossCalibration(Result):
     ) -> PredictionSets:
         """The labels whose p-value is above `alpha`, ordered by the folds' mean probability."""
         require(assurance is None, "assurance needs method='split'; cross-conformal has none.")
-        promise = self.pooled.announced(alpha, None)
+        self.pooled.announced(alpha, None)
+        return next(self.predict_levels(probas, [alpha], strata=strata, seed=seed, row_ids=row_ids))
+
+    def predict_levels(
+        self,
+        probas: Sequence[Any],
+        alphas: Iterable[float],
+        *,
+        strata: Any = None,
+        seed: int | None = None,
+        row_ids: Any = None,
+    ) -> Iterator[PredictionSets]:
         p_values, mean, codes = self._rank(probas, strata, seed, row_ids)
-        return PredictionSets(p_values > promise.alpha, promise, mean, codes)
+        for promise in map(self.pooled.promise, alphas):
+            yield PredictionSets(p_values > promise.alpha, promise, mean, codes)
 
     def _rank(
         self, probas: Sequence[Any], strata: Any, seed: Any, row_ids: Any
     ) -> tuple[Floats, Array, Ints]:
-        whole, folds = self.pooled, len(self._fold_ranks)
+        whole, folds = self.pooled, self.fold_count
         require(
             len(probas) == folds and len({np.shape(proba) for proba in probas}) == 1,
             f"Give a list of {folds} arrays of the same rows' probabilities, one for each fold.",
@@ -98,10 +114,10 @@ class CrossCalibration(Result):
         return self.pooled._columns()
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self.pooled.to_dict(), "folds": len(self._fold_ranks)}
+        return {**self.pooled.to_dict(), "folds": self.fold_count}
 
     def blocks(self) -> list[Block]:
-        return [f"Cross-conformal, over {len(self._fold_ranks)} folds.", *self.pooled.blocks()]
+        return [f"Cross-conformal, over {self.fold_count} folds.", *self.pooled.blocks()]
 
 
 def pooled(calibration: Any) -> Calibration:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sureset.errors import InputError
 from sureset.inputs.arrays import Array
-from sureset.inputs.labels import factorize
+from sureset.inputs.labels import filled_column
 from sureset.parallel import inlined, kernel
 
 
@@ -31,12 +31,27 @@ def id_hashes(ids: Any, name: str = "row_ids") -> Array:
         ids = np.arange(ids.start, ids.stop, ids.step)
     if isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind in "iu":
         return ids.astype(np.uint64)
-    codes, distinct = factorize(ids, name)
-    if all(isinstance(value, int) for value in distinct):
-        return np.array([int(value) % 2**64 for value in distinct], np.uint64)[codes]
-    texts = [str(value).encode() for value in distinct]
-    ends = np.cumsum([len(text) for text in texts])
-    return _hash_texts(np.frombuffer(b"".join(texts), np.uint8), ends)[codes]
+    import pyarrow as pa
+
+    column = filled_column(ids, name)
+    if pa.types.is_integer(column.type):
+        return np.from_dlpack(column).astype(np.uint64)
+    try:
+        texts = pa.concat_arrays([column.cast(pa.large_string())])  # a copy starts at offset 0
+    except pa.ArrowException:
+        texts = pa.array([str(value) for value in column.to_pylist()], pa.large_string())
+    _, ends, letters = texts.buffers()
+    return _hash_texts(
+        np.frombuffer(letters or b"", np.uint8), np.frombuffer(ends, np.int64)[1 : len(texts) + 1]
+    )
+
+
+@kernel
+def combined_hashes(first: Array, second: Array) -> Array:
+    hashes = np.empty(len(first), np.uint64)
+    for row in range(len(first)):
+        hashes[row] = mix(mix(np.uint64(0), first[row]), second[row])
+    return hashes
 
 
 @kernel

@@ -21,6 +21,18 @@ def factorize(values: Any, name: str) -> tuple[Ints, tuple[Label, ...]]:
     >>> factorize(["b", "a", "b"], "y")
     (array([1, 0, 1]), ('a', 'b'))
     """
+    column = filled_column(values, name)
+    if len(column) == 0:
+        return np.empty(0, np.int64), ()
+    encoded = column.dictionary_encode()
+    distinct = [_plain_label(value) for value in encoded.dictionary.to_pylist()]
+    order = sorted(range(len(distinct)), key=distinct.__getitem__)
+    codes = np.argsort(order)[np.asarray(np.from_dlpack(encoded.indices), np.int32)]
+    return codes, tuple(distinct[position] for position in order)
+
+
+def filled_column(values: Any, name: str) -> Any:
+    """The values as an Arrow array of one plain type, with none missing."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -28,23 +40,19 @@ def factorize(values: Any, name: str) -> tuple[Ints, tuple[Label, ...]]:
         column = _as_arrow(values, name)
         if pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
-        if len(column) == 0:
-            return np.empty(0, np.int64), ()
-        missing = pc.is_null(column, nan_is_null=True)
-        if pc.any(missing).as_py():
-            raise InputError(
-                f"{name} is missing in row {pc.index(missing, True).as_py()} (counting from 0). "
-                "Fill it in, or leave such rows out."
-            )
-        encoded = pc.dictionary_encode(column)
+        if pa.types.is_nested(column.type):
+            raise pa.ArrowTypeError(f"it holds {column.type}")
     except (pa.ArrowException, OverflowError) as error:
         raise InputError(
             f"{name} must hold one value to a row, all text or all numbers ({error})."
         ) from None
-    distinct = [_plain_label(value) for value in encoded.dictionary.to_pylist()]
-    order = sorted(range(len(distinct)), key=distinct.__getitem__)
-    codes = np.argsort(order)[np.asarray(np.from_dlpack(encoded.indices), np.int32)]
-    return codes, tuple(distinct[position] for position in order)
+    missing = pc.is_null(column, nan_is_null=True)
+    if missing.true_count:
+        raise InputError(
+            f"{name} is missing in row {pc.index(missing, True).as_py()} (counting from 0). "
+            "Fill it in, or leave such rows out."
+        )
+    return column
 
 
 def _as_arrow(values: Any, name: str) -> Any:
@@ -87,6 +95,12 @@ def check_classes(classes: Any) -> tuple[Label, ...]:
     if not len(set(names)) == len(set(map(str, names))) == len(names):
         raise InputError(f"The classes must all differ, but they are {listing(names, most=20)}.")
     return names
+
+
+def require_labels(names: Any, name: str) -> None:
+    """Check stored labels."""
+    is_sound = isinstance(names, tuple) and all(isinstance(label, Label) for label in names)
+    require(is_sound, f"{name} must be a list of labels.")
 
 
 def positions(values: Sequence[Any], known: Sequence[Label]) -> Ints:

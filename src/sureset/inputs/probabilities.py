@@ -7,7 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from sureset.errors import InputError, listing, require, suggestion
-from sureset.inputs.arrays import Array, Ints, as_floats, require_same_length
+from sureset.inputs.arrays import Array, Ints, as_floats, require_array, require_same_length
 from sureset.inputs.labels import Label, check_classes, labels_and_classes, positions
 from sureset.inputs.tiles import row_sums, tile_rows
 from sureset.parallel import inlined, kernel, over_rows
@@ -99,6 +99,13 @@ def checked(matrix: Array) -> Array:
     if not all(over_rows(work, *matrix.shape)):
         raise explain(matrix)
     return rounded
+
+
+def require_rounded(proba: Any, shape: tuple[int, int]) -> None:
+    """Check stored probabilities, whose bits the kernels rely on."""
+    require_array(proba, "proba", np.float32, shape)
+    is_sound = proba.view(np.uint32).max() <= _LARGEST.view(np.uint32) and proba.any(axis=1).all()
+    require(is_sound, "proba must hold probabilities.")
 
 
 def contiguous(matrix: Array, room: Array) -> Array:

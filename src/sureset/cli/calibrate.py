@@ -1,0 +1,51 @@
+"""sureset calibrate"""
+
+from sureset.cli import options as o
+from sureset.cli.console import check_outputs, running
+from sureset.cli.recipes import read_recipe
+
+
+def calibrate(
+    data: o.Data,
+    target: o.Target,
+    output: o.ModelOutput,
+    report: o.Report = None,
+    as_json: o.Json = False,
+    ids: o.Ids = None,
+    features: o.Features = None,
+    ignore: o.Ignore = None,
+    categories: o.Categories = None,
+    groups: o.Groups = None,
+    strata: o.Strata = None,
+    alpha: o.Alpha = 0.1,
+    by_class: o.ByClass = None,
+    clustered: o.Clustered = False,
+    smooth: o.Smooth = False,
+    max_error: o.MaxError = None,
+    assurance: o.Assurance = 0.9,
+    nonconformity: o.Nonconformity = "auto",
+    objective: o.Objective = None,
+    seed: o.Seed = 0,
+    encoding: o.Encoding = None,
+    delimiter: o.Delimiter = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    day_first: o.DayFirst = None,
+) -> None:
+    """Calibrate another model's probabilities: one column for each class, named after it.
+
+    The rows must be ones that the model was not trained on.
+    """
+    given = dict(locals())
+    with running(as_json) as console:
+        from sureset.workflows import building, labelled
+
+        check_outputs([output, report], [data])
+        summary = building.calibrate(
+            o.table_input(given),
+            o.gather(labelled.Roles, given),
+            read_recipe(given),
+            output,
+            figures=report is not None,
+        )
+        console.show(summary, report=report, title=f"{target} in {data.name}")

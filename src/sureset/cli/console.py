@@ -1,0 +1,141 @@
+"""Around every command: progress, warnings, the summary and the exit code."""
+
+import io
+import json
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from sureset.errors import DriftError, InputError, SuresetWarning, require
+
+if TYPE_CHECKING:
+    from sureset.workflows.summary import Summary
+
+BAD_INPUT, DRIFT = 2, 3
+
+
+class Console:
+    """Only the summary goes to standard output."""
+
+    def __init__(self, as_json: bool, closing: ExitStack) -> None:
+        self._as_json, self._closing = as_json, closing
+        self._warnings: dict[str, None] = {}
+        self._bar: Any = None
+
+    def progress(self, doing: str, done: int, total: int | None) -> None:
+        if not sys.stderr.isatty():
+            return
+        if self._bar is None:
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                "{task.description}",
+                progress.BarColumn(),
+                "{task.completed:,.0f}",
+                progress.TimeElapsedColumn(),
+                console=console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._closing.enter_context(self._bar).add_task(doing)
+        self._bar.update(self._bar.task_ids[0], description=doing, completed=done, total=total)
+
+    def show(
+        self,
+        result: "Summary",
+        *,
+        report: Path | None = None,
+        title: str = "",
+        beside_table: bool = False,
+    ) -> None:
+        """Print the summary. A table on standard output moves it to standard error."""
+        if report is not None:
+            from sureset.report.page import write_report
+            from sureset.workflows.summary import Summary
+
+            write_report(report, result, title=title)
+            result += Summary([f"Wrote the report {report}."], {"report": str(report)})
+        shown = [] if self._as_json else [b for b in result.blocks() if isinstance(b, str)]
+        self.flush(but=shown)
+        text = json.dumps(result.to_dict(), allow_nan=False) if self._as_json else repr(result)
+        print(text, file=sys.stderr if beside_table else sys.stdout)
+
+    def collect(self, message: Warning | str, *_: Any, **__: Any) -> None:
+        self._warnings[str(message)] = None
+
+    def flush(self, but: Sequence[str] = ()) -> None:
+        """End the progress bar, and print each warning once, unless the summary says the same."""
+        if self._bar is not None:
+            self._bar.stop()
+        for message in self._warnings:
+            if message not in but:
+                _tell(f"Warning: {message}")
+        self._warnings.clear()
+
+
+def _tell(text: str) -> None:
+    from sureset.display import printable
+
+    print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def running(as_json: bool) -> Iterator[Console]:
+    """Turn bad input into a message and an exit code. Anything else is our fault, and exits 1."""
+    with ExitStack() as closing, warnings.catch_warnings():
+        console = Console(as_json, closing)
+        warnings.simplefilter("always", SuresetWarning)
+        warnings.showwarning = console.collect
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        if threading.current_thread() is threading.main_thread():
+            # An orderly exit removes half-written files.
+            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            closing.callback(signal.signal, signal.SIGTERM, before)
+        closing.enter_context(_announcing_compilation())
+        try:
+            yield console
+        except InputError as error:
+            console.flush()
+            _tell(f"Error: {error}")
+            raise typer.Exit(DRIFT if isinstance(error, DriftError) else BAD_INPUT) from None
+
+
+def _announcing_compilation() -> Any:
+    from numba.core import event
+
+    class Announcer(event.Listener):  # type: ignore[misc]
+        is_said = False
+
+        def on_start(self, _: Any) -> None:
+            if not self.is_said:
+                self.is_said = True
+                _tell("Compiling for this machine. That takes a few seconds, the first time only.")
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    return event.install_listener("numba:run_pass", Announcer())
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
+    """Refuse at once what could otherwise fail only after the long part of a job."""
+    from sureset.tables.atomic import refuse_overwriting
+
+    paths = [path for path in outputs if path is not None]
+    require(
+        len({path.resolve() for path in paths}) == len(paths),
+        "Two outputs have the same name. Give each its own.",
+    )
+    for path in paths:
+        require(str(path) != "-", "Only a table can go to standard output. Give a file name.")
+        require(path.parent.is_dir(), f"Cannot write {path}: there is no folder {path.parent}.")
+        require(not path.is_dir(), f"{path} is a folder. Give the output a file name.")
+        refuse_overwriting(path, inputs)

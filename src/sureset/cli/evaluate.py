@@ -1,0 +1,35 @@
+"""sureset evaluate"""
+
+from sureset.cli import options as o
+from sureset.cli.cluster import runner
+from sureset.cli.console import check_outputs, running
+
+
+def evaluate(
+    model: o.Model,
+    data: o.Data,
+    alpha: o.OtherAlpha = None,
+    report: o.Report = None,
+    seed: o.DrawSeed = None,
+    scheduler: o.Scheduler = None,
+    as_json: o.Json = False,
+    target: o.KnownTarget = None,
+    ids: o.Ids = None,
+    strata: o.Strata = None,
+    encoding: o.Encoding = None,
+    delimiter: o.Delimiter = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    day_first: o.DayFirst = None,
+) -> None:
+    """Check a model's promises against rows with known labels."""
+    given = dict(locals())
+    with running(as_json) as console, runner(scheduler) as run:
+        from sureset.workflows import applying, task
+
+        check_outputs([report], [model, data])
+        request = o.gather(task.Request, given, figures=report is not None)
+        summary = applying.evaluate(
+            model, o.table_input(given), request, run=run, on_progress=console.progress
+        )
+        console.show(summary, report=report, title=f"{model.name} on {data.name}")

@@ -1,0 +1,54 @@
+"""sureset fit"""
+
+from sureset.cli import options as o
+from sureset.cli.console import check_outputs, running
+from sureset.cli.recipes import read_recipe
+
+
+def fit(
+    data: o.Data,
+    target: o.Target,
+    output: o.ModelOutput,
+    report: o.Report = None,
+    as_json: o.Json = False,
+    ids: o.Ids = None,
+    features: o.Features = None,
+    ignore: o.Ignore = None,
+    keep: o.Keep = None,
+    categories: o.Categories = None,
+    groups: o.Groups = None,
+    strata: o.Strata = None,
+    alpha: o.Alpha = 0.1,
+    by_class: o.ByClass = None,
+    clustered: o.Clustered = False,
+    smooth: o.Smooth = False,
+    max_error: o.MaxError = None,
+    assurance: o.Assurance = 0.9,
+    nonconformity: o.Nonconformity = "auto",
+    objective: o.Objective = None,
+    method: o.Method = "split",
+    calibration_size: o.CalibrationSize = 0.25,
+    folds: o.Folds = 5,
+    trees: o.Trees = 300,
+    seed: o.Seed = 0,
+    encoding: o.Encoding = None,
+    delimiter: o.Delimiter = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    day_first: o.DayFirst = None,
+) -> None:
+    """Train, tune and calibrate on a labelled table."""
+    given = dict(locals())
+    with running(as_json) as console:
+        from sureset.workflows import building, labelled
+
+        check_outputs([output, report], [data])
+        summary = building.fit(
+            o.table_input(given),
+            o.gather(labelled.Roles, given),
+            read_recipe(given),
+            output,
+            figures=report is not None,
+            on_progress=console.progress,
+        )
+        console.show(summary, report=report, title=f"{target} in {data.name}")

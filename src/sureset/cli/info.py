@@ -1,0 +1,12 @@
+"""sureset info"""
+
+from sureset.cli import options as o
+from sureset.cli.console import running
+
+
+def info(model: o.Model, alpha: o.OtherAlpha = None, as_json: o.Json = False) -> None:
+    """Show what a model file holds and what it promises."""
+    with running(as_json) as console:
+        from sureset.workflows import applying, task
+
+        console.show(applying.info(model, task.Request(alpha=alpha)))

@@ -1,0 +1,153 @@
+"""Options that several commands share, and the parsing of their values."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from sureset.errors import InputError, require
+
+Settings = TypeVar("Settings")
+
+
+def _option(kind: Any, panel: str | None, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, metavar=kind, **more)
+
+
+def _column(text: str, *names: str) -> Any:
+    return _option("COLUMN", "Columns", text, *names)
+
+
+Model = Annotated[Path, typer.Argument(help="A file made by fit or calibrate.", metavar="MODEL")]
+Data = Annotated[
+    Path,
+    typer.Argument(
+        help="CSV, TSV, xlsx or Parquet: a file, a folder, or - for standard input.",
+        metavar="DATA",
+    ),
+]
+ModelOutput = Annotated[Path, _option("MODEL", None, "The model file to write.", "--output", "-o")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Report = Annotated[Path | None, _option("FILE.html", None, "Also write a page with figures.")]
+Scheduler = Annotated[
+    str | None, _option("ADDRESS", None, "Run on this Dask cluster. DATA must be Parquet.")
+]
+
+Target = Annotated[str, _column("The column to predict.")]
+KnownTarget = Annotated[
+    str | None, _column("The true labels, if not in the model's target column.")
+]
+Ids = Annotated[list[str] | None, _column("Columns that name a row, for the output.", "--id")]
+Features = Annotated[list[str] | None, _column("Use only these columns (default: all others).")]
+Ignore = Annotated[list[str] | None, _column("Leave these columns out.")]
+Keep = Annotated[list[str] | None, _column("Use these, even if they look like ids or leaks.")]
+Categories = Annotated[list[str] | None, _column("Read these as categories, whatever they hold.")]
+Groups = Annotated[str | None, _column("Rows that belong together, such as a household's.")]
+Strata = Annotated[str | None, _column("Categories that each get their own coverage.")]
+
+_PROMISES = "Promises"
+Alpha = Annotated[float, _option("SHARE", _PROMISES, "The share of sets that may miss.")]
+OtherAlpha = Annotated[
+    float | None, _option("SHARE", None, "The share of sets that may miss (default: the model's).")
+]
+MaxError = Annotated[
+    list[str] | None,
+    _option(
+        "SHARE",
+        _PROMISES,
+        "Certify a rule with at most this error: 0.05, or by class, good=0.05,bad=0.1.",
+    ),
+]
+Assurance = Annotated[float, _option("SHARE", _PROMISES, "How sure the certificate is.")]
+ByClass = Annotated[
+    bool | None,
+    _option(
+        None,
+        _PROMISES,
+        "Coverage for each class with enough rows (the default), or only overall.",
+        "--by-class/--no-by-class",
+        show_default=False,
+    ),
+]
+Clustered = Annotated[
+    bool, _option(None, _PROMISES, "Coverage for clusters of similar classes.", "--clustered")
+]
+Smooth = Annotated[
+    bool, _option(None, _PROMISES, "Break ties at random, for exact coverage.", "--smooth")
+]
+
+_METHOD = "Method"
+Nonconformity = Annotated[str, _option("NAME", _METHOD, "The score, such as hinge, hcs or aps.")]
+Objective = Annotated[
+    str | None, _option("size|singletons", _METHOD, "What the automatic score aims for.")
+]
+Method = Annotated[str, _option("split|cv|oob", _METHOD, "Which rows calibrate.")]
+CalibrationSize = Annotated[float, _option("SHARE", _METHOD, "The rows that a split holds out.")]
+Folds = Annotated[int, _option("N", _METHOD, "The folds of --method cv.")]
+Trees = Annotated[int, _option("N", _METHOD, "The size of the forest.")]
+Seed = Annotated[int, _option("N", _METHOD, "Makes every random choice repeatable.")]
+DrawSeed = Annotated[
+    int | None, _option("N", None, "For smoothing and audits (default: the model's).")
+]
+
+_READING = "Reading the table (each is found out unless given)"
+Encoding = Annotated[str | None, _option("NAME", _READING, "Such as utf-8 or cp1252.")]
+Delimiter = Annotated[str | None, _option("CHARACTER", _READING, "Such as ';' or tab.")]
+Sheet = Annotated[str | None, _option("NAME", _READING, "The sheet of a workbook.")]
+Decimal = Annotated[str | None, _option(".|,", _READING, "The decimal mark.")]
+DayFirst = Annotated[
+    bool | None,
+    _option(
+        None, _READING, "How to read 01/02/2024.", "--day-first/--month-first", show_default=False
+    ),
+]
+
+
+def gather(kind: type[Settings], given: Mapping[str, Any], **others: Any) -> Settings:
+    """Build settings from the options of the same names. One that is None keeps its default."""
+    values = {field.name: given.get(field.name) for field in fields(kind)} | others  # type: ignore[arg-type]
+    return kind(
+        **{
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in values.items()
+            if value is not None
+        }
+    )
+
+
+def table_input(given: Mapping[str, Any]) -> Any:
+    from sureset.tables.layout import Input
+
+    return gather(Input, given, path=given["data"])
+
+
+def read_share(text: str, option: str) -> float:
+    """
+    >>> read_share("5%", "--max-error"), read_share("0.05", "--max-error")
+    (0.05, 0.05)
+    """
+    try:
+        return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        raise InputError(f"{option} must be a number such as 0.05, not {text!r}.") from None
+
+
+def read_max_error(texts: list[str] | None) -> float | dict[str, float] | None:
+    """
+    >>> read_max_error(["good=0.05,<=50K=1%", "yes, twice=0.1"])
+    {'good': 0.05, '<=50K': 0.01, 'yes, twice': 0.1}
+    """
+    if not texts:
+        return None
+    if len(texts) == 1 and "=" not in texts[0]:
+        return read_share(texts[0], "--max-error")
+    pair = r"\s*(.+?)\s*=\s*([\d.eE-]+%?)\s*(?:,|$)"
+    require(
+        all(not re.sub(pair, "", text) for text in texts),
+        "--max-error takes one number, or one for each class, as in good=0.05,bad=0.1.",
+    )
+    pairs = [found for text in texts for found in re.findall(pair, text)]
+    return {label: read_share(share, "--max-error") for label, share in pairs}

@@ -1,0 +1,1 @@
+"""From features to promises: splitting rows, training, tuning and calibrating."""

@@ -1,0 +1,33 @@
+"""The types that a file may hold. Their names and fields are the file format."""
+
+from importlib import import_module
+from typing import Any
+
+from sureset import scores
+
+_MODULES = {
+    "conformal.calibration": "Calibration",
+    "conformal.cross": "CrossCalibration",
+    "estimators.classifying": "ClassPredictor",
+    "estimators.recipe": "ClassifierRecipe",
+    "forest.encoding": "Encoding",
+    "forest.leaves": "ClassLeaves ValueLeaves",
+    "forest.model": "Forest",
+    "forest.schema": "Feature FeatureSet",
+    "forest.trees": "Trees",
+    "guard.model": "Guard",
+    "guard.tally": "Tally",
+    "reliability.certificates": "Certificate",
+    "reliability.policy": "Policy",
+    "scores": " ".join(name for name in scores.__all__ if name[0].isupper()),
+    "scores.base": "OwnFunction",
+    "tables.layout": "Layout",
+    "tables.schema": "Column Schema",
+}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+
+def type_named(name: str) -> Any:
+    """The class with this name, or None. Only these classes are ever built from a file."""
+    module = _MODULE_OF.get(name)
+    return module and getattr(import_module(f"sureset.{module}"), name)

@@ -1,0 +1,101 @@
+"""Running a saved model over a table of any size: predict, evaluate and info."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from sureset.display import Table
+from sureset.errors import listing, require
+from sureset.estimators.learners import Progress, no_progress
+from sureset.store.files import read_file
+from sureset.tables.layout import Input
+from sureset.tables.reading import TableSource
+from sureset.tables.writing import table_writer
+from sureset.workflows.job import Job, task_for
+from sureset.workflows.summary import Summary
+from sureset.workflows.task import Request, Tally, add_tallies
+
+Runner = Callable[[Job, str, TableSource], Iterator[tuple[Any, Tally]]]
+"""Applies the job's method of that name to every chunk, and yields the results in order."""
+
+
+def run_here(job: Job, method: str, source: TableSource) -> Iterator[tuple[Any, Tally]]:
+    return map(getattr(job, method), source.chunks(job.chunk_rows))
+
+
+def predict(
+    model: Path | str,
+    data: Input,
+    output: Path | str,
+    request: Request,
+    *,
+    run: Runner = run_here,
+    on_progress: Progress = no_progress,
+) -> Summary:
+    """Write one row for each input row, in order. A broken batch writes nothing."""
+    job, total = Job(model, data, request), Tally()
+    with table_writer(output, inputs=[model, data.path]) as writer:
+        source = job.open()
+        for table, tally in run(job, "answer", source):
+            writer.write(table)
+            total = add_tallies(total, tally)
+            on_progress("Predicting", total["rows"], source.rows)
+        about_input = job.input_summary(total, stop_if_broken=not request.allow_drift)
+        answers = job.task.summarise(total)
+    where = "standard output" if str(output) == "-" else output
+    facts = {"rows": total["rows"], "output": str(output)}
+    return Summary([f"Wrote {total['rows']:,} rows to {where}."], facts) + answers + about_input
+
+
+def evaluate(
+    model: Path | str,
+    data: Input,
+    request: Request,
+    *,
+    run: Runner = run_here,
+    on_progress: Progress = no_progress,
+) -> Summary:
+    """Check the model's promises against the rows that have a label."""
+    job, total = Job(model, data, request), Tally()
+    source = job.open(labelled=True)
+    for _, tally in run(job, "check", source):
+        total = add_tallies(total, tally)
+        on_progress("Evaluating", total["rows"], source.rows)
+    require(
+        total["labelled"],
+        f"No row of {source.name} has a value in {job.layout.target!r}. Give labelled rows.",
+    )
+    about_input = job.input_summary(total, stop_if_broken=False)
+    return job.task.judge(total) + unlabelled(total["rows"] - total["labelled"]) + about_input
+
+
+def unlabelled(rows: int) -> Summary:
+    note = f"Rows without a label, which were left out: {rows:,}."
+    return Summary([note] if rows else [], {"unlabelled_rows": rows})
+
+
+def info(model: Path | str, request: Request) -> Summary:
+    """What a file holds and what it promises."""
+    stored = read_file(model)
+    task = task_for(stored.content, request)
+    predictor, layout = task.predictor, stored.layout
+    trees = sum(len(forest.trees) for forest in predictor.models)
+    reads = layout.schema.names if layout else None
+    if reads is None:
+        reads = predictor.guard.schema.names if predictor.guard else task.input_names
+    facts = {
+        "task": type(task).__name__.lower(),
+        "trees": trees,
+        "columns": reads,
+        "target": layout and layout.target,
+        "ids": layout.ids if layout else (),
+        "strata": layout and layout.strata,
+    }
+    lines = [
+        ("task", facts["task"]),
+        ("model", f"a random forest of {trees:,} trees" if trees else "none: it reads another's"),
+        ("columns", listing(reads, most=4)),
+        *((role, repr(facts[role])) for role in ("target", "strata") if facts[role]),
+        *([("ids", listing(facts["ids"]))] if facts["ids"] else []),
+    ]
+    return Summary([Table("", ("file", str(model)), lines)], facts) + task.describe()

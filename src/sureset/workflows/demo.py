@@ -1,0 +1,55 @@
+"""The whole job, on a real data set that scikit-learn ships."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from sureset.estimators.learners import Progress
+from sureset.estimators.recipe import ClassifierRecipe
+from sureset.estimators.splitting import Units
+from sureset.tables.layout import Input
+from sureset.tables.writing import table_writer
+from sureset.workflows.applying import evaluate
+from sureset.workflows.building import fit
+from sureset.workflows.labelled import Roles
+from sureset.workflows.summary import Summary
+from sureset.workflows.task import Request
+
+LABELLED, LATER, MODEL = "biopsies.csv", "later-biopsies.csv", "biopsies.sureset"
+_RECIPE = ClassifierRecipe(max_error=0.05, calibration_size=0.5)
+
+
+def demo(folder: Path, on_progress: Progress) -> Summary:
+    """Fit on most of the rows, and check the promises on the rest."""
+    _write_tables(folder)
+    data, model = Input(folder / LABELLED), folder / MODEL
+    fitted = fit(data, Roles(target="diagnosis"), _RECIPE, model, on_progress=on_progress)
+    checked = evaluate(model, Input(folder / LATER), Request())
+    policy = fitted["policy"]
+    shown = [
+        "The data: 569 breast biopsies from Wisconsin (Wolberg, Street and Mangasarian; UCI), "
+        f"each benign or malignant. {fitted['rows']} are used here as if by:",
+        f"sureset fit {LABELLED} --target diagnosis --max-error {_RECIPE.max_error} "
+        f"--calibration-size {_RECIPE.calibration_size} -o {MODEL}",
+        fitted["guarantee"],
+        *fitted["singleton_error"].blocks()[:2],
+        f"The other {checked['rows']} rows were kept back, as if for: sureset evaluate {MODEL} "
+        f"{LATER}. Their sets held the true label {checked['coverage']} of the time. "
+        + str(checked["decisions"].blocks()[0]),
+        *policy.blocks(),
+    ]
+    return Summary(shown, {"fit": fitted, "evaluate": checked})
+
+
+def _write_tables(folder: Path) -> None:
+    from sklearn.datasets import load_breast_cancer
+
+    data = load_breast_cancer()
+    columns = dict(zip(data.feature_names, data.data.T, strict=True))
+    table = pa.table({**columns, "diagnosis": data.target_names[data.target]})
+    units = Units.of(data.target, None, np.arange(len(table)), np.random.default_rng(0))
+    split = units.hold_out(0.2)
+    for name, rows in ((LABELLED, split.training), (LATER, split.held_out)):
+        with table_writer(folder / name, inputs=[]) as writer:
+            writer.write(table.take(rows))

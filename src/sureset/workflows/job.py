@@ -1,0 +1,188 @@
+"""A saved model, set up to work through one table."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sureset.conformal.calibration import Calibration
+from sureset.errors import InputError, require, warn
+from sureset.estimators.classifying import ClassPredictor
+from sureset.estimators.recipe import ClassifierRecipe
+from sureset.inputs.labels import encode
+from sureset.inputs.probabilities import BadProbabilities
+from sureset.reliability.policy import Policy
+from sureset.store.files import read_file
+from sureset.tables import limits
+from sureset.tables.chunks import Chunk
+from sureset.tables.kinds import BLANK, CATEGORY, DATE, NUMBER
+from sureset.tables.labels import read_labels
+from sureset.tables.layout import Input, Layout, as_features, find_columns
+from sureset.tables.reading import TableSource
+from sureset.tables.schema import Column, Schema
+from sureset.workflows.classification import Classification
+from sureset.workflows.rows import Rows, read_filled
+from sureset.workflows.summary import Summary
+from sureset.workflows.task import Request, Tally, Task
+
+_CELLS_PER_CHUNK = 2_000_000
+_KINDS = {"number": NUMBER, "date": DATE, "text": CATEGORY, "empty": BLANK}
+
+
+def task_for(content: Any, request: Request) -> Task:
+    """The task for whatever a file holds. A bare calibration or policy reads probabilities."""
+    if isinstance(content, Policy):
+        content = ClassPredictor(ClassifierRecipe(), (), content.calibration, content)
+    elif isinstance(content, Calibration):
+        content = ClassPredictor(ClassifierRecipe(), (), content)
+    if isinstance(content, ClassPredictor):
+        return Classification(content, request)
+    raise InputError(
+        f"The file holds a {type(content).__name__}, which can't answer for a table. "
+        "Give a model made by sureset fit or sureset calibrate, or open it with sureset.load."
+    )
+
+
+class Job:
+    """It pickles, and its chunk methods keep nothing, so workers can each hold a copy."""
+
+    def __init__(self, model: Path | str, data: Input, request: Request) -> None:
+        stored = read_file(model)
+        self.task, self.data = task_for(stored.content, request), data
+        self.guard = self.task.predictor.guard
+        self.is_from_python = stored.layout is None
+        layout = stored.layout or Layout(self._implied_schema())
+        require(isinstance(layout, Layout), f"{model} is damaged: its layout is not one.")
+        self.layout = replace(layout, strata=request.strata or layout.strata)
+        require(
+            bool(self.layout.strata) == bool(self.task.stratum_names),
+            "This model is calibrated by stratum. Name the column with --strata."
+            if self.task.stratum_names
+            else "This model has no strata. Leave out --strata.",
+        )
+
+    @property
+    def chunk_rows(self) -> int:
+        """Few enough that every class's numbers for a chunk take little memory."""
+        width = len(self.task.input_names) * max(len(self.task.predictor.models), 1)
+        return max(min(limits.CHUNK_ROWS, _CELLS_PER_CHUNK // width), 1)
+
+    def open(self, *, labelled: bool | None = False) -> TableSource:
+        """Open the table, and settle its id and target columns. None takes a target if present."""
+        request, layout = self.task.request, self.layout
+        source = self.data.open(layout.schema.names)
+        ids = find_columns(source, request.ids, "--id")
+        if layout.ids and not ids:
+            ids = tuple(filter(None, (_if_present(source, name) for name in layout.ids)))
+            if len(ids) < len(layout.ids):
+                warn(f"{source.name} lacks an id column. Its rows are known by their order alone.")
+                ids = ()
+        target = request.target or layout.target
+        if labelled or request.target:
+            require(target, "Name the column of true labels with --target.")
+            target = source.find(str(target))
+        else:
+            target = _if_present(source, target) if target and labelled is None else None
+        self.layout = replace(layout, ids=ids, target=target)
+        if self.is_from_python:
+            self._allow_true_and_false(source)
+        return source
+
+    def rows(self, chunk: Chunk) -> Rows:
+        layout, guard = self.layout, self.guard
+        typed = self.data.typed(layout.schema, chunk)
+        if guard and self.is_from_python:
+            for at, feature in enumerate(guard.schema.features):
+                if feature.kind == "text":
+                    spelled = read_labels(chunk, feature.name, feature.categories)
+                    typed = typed.set_column(at, feature.name, spelled)
+        X: Any = as_features(typed, layout.schema)
+        if not self.task.predictor.models:
+            X = checked_in(chunk, self.task.checked_input, X.values)
+        names = self.task.stratum_names
+        return Rows(
+            chunk,
+            np.arange(len(chunk.table)),
+            X,
+            layout.strata and read_filled(chunk, layout.strata, "--strata", names),
+            guard and guard.inspect(X),
+            layout.ids,
+            lambda: guard.schema.read(X) if guard else X,
+        )
+
+    def answer(self, chunk: Chunk) -> tuple[pa.Table, Tally]:
+        rows = self.rows(chunk)
+        columns, tally = self.task.answer(rows)
+        ids = chunk.table.select(self.layout.ids)
+        table = pa.table([*ids.columns, *columns.values()], [*self.layout.ids, *columns])
+        return table, tally | self.counted(rows)
+
+    def check(self, chunk: Chunk) -> tuple[None, Tally]:
+        rows = self.rows(chunk)
+        outcomes, has_outcome = self.task.outcomes(chunk, str(self.layout.target), self.data)
+        tally = self.task.check(rows.take(has_outcome), outcomes)
+        return None, tally | self.counted(rows) | {"labelled": int(has_outcome.sum())}
+
+    def counted(self, rows: Rows) -> Tally:
+        tally: Tally = {"rows": len(rows)}
+        if rows.inspection:
+            tally["guard"] = rows.inspection.tally
+        if rows.strata is not None:
+            codes, _ = encode(rows.strata, self.task.stratum_names, "strata")
+            tally["unseen_strata"] = int(np.count_nonzero(codes < 0))
+        return tally
+
+    def input_summary(self, tally: Tally, *, stop_if_broken: bool) -> Summary:
+        """What there is to say about the rows themselves, whatever the answers."""
+        summary = Summary()
+        if unseen := tally.get("unseen_strata"):
+            note = f"{unseen:,} rows are in a stratum that calibration never saw."
+            summary = Summary([note], {"unseen_stratum_rows": unseen})
+        if not self.guard:
+            return summary
+        report = self.guard.judge(tally["guard"])
+        if stop_if_broken:
+            report.raise_if_broken()
+        shown = report.blocks() if report.broken or report.drifted else []
+        return summary + Summary(shown, {"drift": report}, headline=shown[:1] * bool(report.broken))
+
+    def _implied_schema(self) -> Schema:
+        """For a model that was saved in Python, and so knows of no table."""
+        if not self.guard:
+            return Schema.numbers(self.task.input_names)
+        require(
+            self.guard.schema.named,
+            "This model was fitted on an array, so its columns have no names to look for. "
+            "Fit it on a data frame, or use it in Python.",
+        )
+        return Schema(tuple(Column(f.name, _KINDS[f.kind]) for f in self.guard.schema.features))
+
+    def _allow_true_and_false(self, source: TableSource) -> None:
+        """Python takes bools as numbers. A file spells them, which the forest can read too."""
+        opening, schema = next(source.chunks()), self.layout.schema
+
+        def respelled(column: Column) -> Column:
+            cells = read_labels(opening, column.name, ("true", "false")).drop_null().unique()
+            is_bool = column.kind == NUMBER and {"true", "false"} & set(cells[:3].to_pylist())
+            return Column(column.name, CATEGORY) if is_bool else column
+
+        if self.guard:
+            self.layout = replace(self.layout, schema=Schema(tuple(map(respelled, schema.columns))))
+
+
+def checked_in(chunk: Chunk, check: Any, numbers: Any, kept: Any = None) -> Any:
+    """Check another model's numbers, naming the line of the file where they fail."""
+    try:
+        return check(numbers)
+    except BadProbabilities as error:
+        row = error.row if kept is None else kept[error.row]
+        raise InputError(f"In {chunk.place(row)}, {error.cause}") from None
+
+
+def _if_present(source: TableSource, name: str) -> str | None:
+    try:
+        return source.find(name)
+    except InputError:
+        return None

@@ -1,0 +1,147 @@
+"""Reading a whole labelled table, and catching the usual slips in it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sureset.errors import InputError, listing, require, warn
+from sureset.inputs.arrays import Array, Bools
+from sureset.inputs.columns import Columns, as_columns
+from sureset.inputs.labels import factorize
+from sureset.tables.chunks import Chunk
+from sureset.tables.labels import check_spellings, read_labels
+from sureset.tables.layout import Input, Layout, as_features, find_columns
+from sureset.tables.leaks import giveaway_columns
+from sureset.tables.numbers import looks_numeric
+from sureset.tables.schema import Schema
+from sureset.tables.slips import identifier_columns
+from sureset.workflows.applying import unlabelled
+from sureset.workflows.rows import is_filled, read_filled
+from sureset.workflows.summary import Summary
+
+MOST_CLASSES = 10_000
+_MANY_VALUES, _FEW_ROWS_EACH = 50, 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """Which columns are what, as the user typed them."""
+
+    target: str
+    ids: tuple[str, ...] = ()
+    groups: str | None = None
+    strata: str | None = None
+    features: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+
+
+class LabelledTable:
+    """A table in memory, with each role matched to its column."""
+
+    def __init__(self, data: Input, roles: Roles) -> None:
+        self.data, self.source = data, data.open([roles.target])
+        source = self.source
+        self.target = source.find(roles.target)
+        self.groups = roles.groups and source.find(roles.groups, "--groups")
+        self.strata = roles.strata and source.find(roles.strata, "--strata")
+        self.ids = find_columns(source, roles.ids, "--id")
+        named = find_columns(source, roles.features, "--features")
+        self.trusted = {*named, *find_columns(source, roles.keep, "--keep")}
+        self.categories = find_columns(source, roles.categories, "--categories")
+        require(
+            self.target not in {*self.trusted, self.groups, self.strata},
+            f"{self.target!r} is the target, so it can't play another part too.",
+        )
+        ignored = find_columns(source, roles.ignore, "--ignore")
+        others = {self.target, self.groups, *self.ids, *ignored}
+        self.candidates = [name for name in named or source.columns if named or name not in others]
+        self.chunk: Chunk = source.read()
+        require(len(self.chunk.table), f"{source.name} has a header but no rows.")
+
+    def class_labels(self) -> tuple[pa.Array, Bools]:
+        """The labels of the rows that have one, and which rows those are."""
+        cells = read_labels(self.chunk, self.target)
+        labels, distinct = cells.drop_null(), cells.drop_null().unique()
+        column = f"The target {self.target!r}"
+        require(len(distinct), f"{column} is blank in every row. Give labelled rows.")
+        require(
+            len(distinct) > 1,
+            f"{column} has only one class, {listing(distinct.to_pylist())}. Give rows of at "
+            "least two, or name another column.",
+        )
+        is_sparse = len(labels) < _FEW_ROWS_EACH * len(distinct)
+        if len(distinct) > _MANY_VALUES and looks_numeric(distinct).true_count == len(distinct):
+            is_whole = all(text.lstrip("-").isdecimal() for text in distinct[:1000].to_pylist())
+            if self.target not in self.categories and (
+                is_sparse or not is_whole or len(distinct) >= 4 * _MANY_VALUES
+            ):
+                raise InputError(
+                    f"{column} holds {len(distinct):,} different numbers. To predict a number, "
+                    "use --task regression; if they are classes, name it with --categories."
+                )
+        require(
+            len(distinct) <= MOST_CLASSES,
+            f"{column} has {len(distinct):,} classes, and the limit is {MOST_CLASSES:,}. "
+            "Merge rare classes, or name another column.",
+        )
+        require(
+            len(labels) < 20 or len(distinct) < 0.9 * len(labels) or self.target in self.categories,
+            f"{column} has a different value in nearly every row. Name the column of labels.",
+        )
+        check_spellings(cells, self.chunk, self.target)
+        return labels, is_filled(cells)
+
+    def numbers(self) -> tuple[Array, Bools]:
+        """The numeric target of the rows that have one, and which rows those are."""
+        values, has_value = numeric_target(self.chunk, self.target, self.data)
+        require(len(values), f"The target {self.target!r} is blank in every row.")
+        return values, has_value
+
+    def features(self, outcomes: Any, has_outcome: Bools) -> tuple[Columns, Layout, Summary]:
+        """The labelled rows' features, without the columns that would only mislead a model."""
+        data = self.data
+        schema = Schema.learn(
+            self.chunk,
+            self.candidates,
+            decimal=data.decimal,
+            day_first=data.day_first,
+            categories=[name for name in self.categories if name in self.candidates],
+        )
+        require(schema.columns, f"{self.source.name} has no column left to predict from.")
+        typed = data.typed(schema, self.chunk)
+        left_out = identifier_columns(typed)
+        typed = typed if has_outcome.all() else typed.filter(pa.array(has_outcome))
+        target = outcomes if isinstance(outcomes, np.ndarray) else factorize(outcomes, "y")[0]
+        left_out = giveaway_columns(as_columns(typed), target) | left_out
+        left_out = {name: why for name, why in left_out.items() if name not in self.trusted}
+        notes = [
+            f"The column {name!r} {why}, so it is left out. To use it anyway, give --keep {name!r}."
+            for name, why in left_out.items()
+        ]
+        schema = Schema(tuple(column for column in schema.columns if column.name not in left_out))
+        require(schema.columns, " ".join([*notes, "That leaves no column to predict from."]))
+        for note in notes:
+            warn(note)
+        summary = Summary(notes, {"features": schema.names, "left_out": left_out})
+        summary += unlabelled(int(np.count_nonzero(~has_outcome)))
+        return as_features(typed.select(schema.names), schema), self.layout(schema), summary
+
+    def layout(self, schema: Schema) -> Layout:
+        return Layout(schema, self.target, self.ids, self.strata or None)
+
+    def groups_and_strata(self, has_outcome: Bools) -> dict[str, Any]:
+        def read(name: str | None, role: str) -> Any:
+            return (
+                read_filled(self.chunk, name, role).filter(pa.array(has_outcome)) if name else None
+            )
+
+        return {"groups": read(self.groups, "--groups"), "strata": read(self.strata, "--strata")}
+
+
+def numeric_target(chunk: Chunk, name: str, data: Input) -> tuple[Array, Bools]:
+    values = as_columns(data.typed(Schema.numbers([name]), chunk)).values[:, 0]
+    return values[~np.isnan(values)], ~np.isnan(values)

@@ -1,0 +1,52 @@
+"""Results as Arrow columns, without a Python object for each row."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sureset.conformal.draws import Stream, uniforms
+from sureset.inputs.arrays import Array, Ints
+from sureset.reliability.decisions import Decisions
+from sureset.workflows.rows import Rows
+from sureset.workflows.task import Request
+
+
+def numbers(values: Array) -> pa.Array:
+    """NaN becomes a blank."""
+    # pyarrow's own conversion of NumPy arrays imports pandas, which takes longer than a small job.
+    values = np.ascontiguousarray(values)
+    present = np.packbits(values == values, bitorder="little")
+    buffers = [pa.py_buffer(present), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def chosen(codes: Ints, values: Sequence[Any]) -> pa.Array:
+    """`values[code]` for each row, and a blank where the code is negative."""
+    is_uniform = len(set(map(type, values))) == 1
+    dictionary = pa.array(list(values) if is_uniform else list(map(str, values)))
+    present = np.packbits(codes >= 0, bitorder="little")
+    buffers = [pa.py_buffer(present), pa.py_buffer(np.maximum(codes, 0).astype(np.int32))]
+    return pa.DictionaryArray.from_arrays(
+        pa.Array.from_buffers(pa.int32(), len(codes), buffers), dictionary
+    )
+
+
+def lists(columns: Ints, starts: Ints, values: Sequence[Any]) -> pa.Array:
+    return pa.ListArray.from_arrays(numbers(starts.astype(np.int32)), chosen(columns, values))
+
+
+def audited(decisions: Decisions, rows: Rows, request: Request, seed: int) -> Decisions:
+    if request.audit is None:
+        return decisions
+    seed = seed if request.seed is None else request.seed
+    return decisions.audited(request.audit, uniforms(seed, rows.ids, Stream.AUDIT))
+
+
+def decision_columns(decisions: Decisions) -> dict[str, pa.Array]:
+    accepted = np.where(decisions.accepted, decisions.top_columns, -1)
+    return {
+        "decision": chosen(accepted, decisions.classes.tolist()),
+        "reason": chosen(decisions.reason_codes, decisions.reasons),
+    }

@@ -1,0 +1,81 @@
+"""Results in plain words, for the top of a report and for warnings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sureset.display import level, percent
+from sureset.errors import listing, warn
+from sureset.reliability.decisions import DecisionSummary
+from sureset.reliability.evaluation import Evaluation
+from sureset.reliability.rates import Rate, ratio, upper_bound
+from sureset.reliability.singletons import SingletonError
+from sureset.reliability.verdict import BELOW_PROMISE
+from sureset.workflows.summary import Summary
+
+MOST_NAMED = 20
+
+
+def rule(policy: Any) -> list[str]:
+    if policy is None:
+        return [
+            "No row is automated, since no error limit was set. Give --max-error to certify "
+            "which answers can be acted on without a person."
+        ]
+    return [str(policy.blocks()[0])]
+
+
+def estimate(error: SingletonError) -> list[str]:
+    opening = (
+        f"Sets that hold the true label {level(1 - error.alpha)} of the time give a single label "
+        f"on {percent(error.singleton_rate.value, 0)} of rows."
+    )
+    return [opening + _lone_errors("are estimated to be", error.overall, error.by_predicted)]
+
+
+def decided(decisions: DecisionSummary | None, policy: Any) -> list[str]:
+    if decisions is None:
+        return rule(None)
+    broken = [name for name, row in decisions.by_predicted.items() if row.verdict == BELOW_PROMISE]
+    where = f" The error is above its limit for {listing(broken)}." if broken else ""
+    return [str(decisions.blocks()[0]) + where]
+
+
+def evaluated(evaluation: Evaluation) -> list[str]:
+    short = [name for name, row in evaluation.by_class.items() if row.verdict == BELOW_PROMISE]
+    by_label = {name: row.singleton_error for name, row in evaluation.by_predicted.items()}
+    return [
+        f"The sets held the true label on {percent(evaluation.coverage.value)} of "
+        f"{evaluation.rows:,} rows, against a promised {level(1 - evaluation.alpha)}: "
+        f"{evaluation.verdict}{f', for {listing(short)}' * bool(short)}.",
+        f"{percent(evaluation.singleton_rate.value, 0)} of the rows got a single label."
+        + _lone_errors("were", evaluation.singleton_error, by_label),
+    ]
+
+
+def _lone_errors(verb: str, overall: Rate, by_label: Mapping[Any, Rate]) -> str:
+    if not overall.rows:
+        return ""
+    text = (
+        f" Those answers {verb} wrong {percent(overall.value)} of the time (with 95% confidence, "
+        f"{percent(overall.low)} to {percent(overall.high)})"
+    )
+    given = sorted((rate.value, str(name)) for name, rate in by_label.items() if rate.rows)
+    if len(given) < 2 or given[0][0] == given[-1][0]:
+        return f"{text}."
+    (least, best), (most, worst) = given[0], given[-1]
+    return f"{text}: from {percent(least)} for a lone {best!r} to {percent(most)} for {worst!r}."
+
+
+def flattery(fails: str, wrong: int, rows: int, own_wrong: int, own_rows: int) -> Summary:
+    """A model is nearly always right on its training rows, so far fewer errors give them away."""
+    rate, own = ratio(wrong, rows), own_wrong / own_rows
+    plausible = 1 - upper_bound(own_rows - own_wrong, own_rows, 0.001)
+    if not (rate < own / 2 and upper_bound(wrong, rows, 0.001) < plausible):
+        return Summary(facts={"looks_like_training_rows": False})
+    note = (
+        f"These look like training rows: the model {fails} on {percent(rate)} of them, against "
+        f"{percent(own)} in calibration. If so, the figures flatter it. Evaluate on rows that it "
+        "never saw."
+    )
+    warn(note)
+    return Summary([note], {"looks_like_training_rows": True}, headline=[note])
