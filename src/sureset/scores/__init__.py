@@ -4,6 +4,7 @@ from sureset.scores.distances import EmbeddingDistance, KnnDistance
 from sureset.scores.losses import HCS, Brier, Entropy, Hinge, LogLoss, expected_calibration_error
 from sureset.scores.margins import SOCOP, Gap, Margin, TopMargin
 from sureset.scores.ordered import APS, RAPS, SAPS, Rank
+from sureset.scores.ratio import Ratio
 from sureset.scores.temperature import Tempered
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "LogLoss",
     "Margin",
     "Rank",
+    "Ratio",
     "Tempered",
     "TopMargin",
     "expected_calibration_error",

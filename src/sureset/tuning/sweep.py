@@ -1,11 +1,15 @@
-"""The fast search: try a short list of scores, and keep hinge unless one clearly does better."""
+"""The fast search: try a short list of scores, and keep the simple one unless another beats it."""
 
-import numpy as np
+import math
+from collections.abc import Sequence
 
-from sureset.conformal.levels import threshold_rank
+from sureset.conformal.levels import rows_needed
 from sureset.inputs.arrays import Array, Ints
-from sureset.scores import HCS, SOCOP, Hinge
 from sureset.scores.base import Score
+from sureset.tuning.candidates import candidates
+from sureset.tuning.trials import Outcome, Trials, resampled
+
+_FEWEST_ROWS = 50
 
 
 def choose_score(
@@ -19,17 +23,44 @@ def choose_score(
     calibration_rows: int,
     same_rows: bool,
     family: str = "auto",
+    smooth: bool = False,
 ) -> Score:
-    """The score to calibrate with, from checked out-of-bag or out-of-fold probabilities."""
-    rank = int(threshold_rank(len(labels), alpha))
-    if proba.shape[1] <= 2 or rank > len(labels):
-        return Hinge()
+    """The score to calibrate with, from checked out-of-bag or out-of-fold probabilities.
 
-    def cost(score: Score) -> float:
-        scores = score.compute(proba, None, None)
-        limit = np.sort(scores[np.arange(len(labels)), labels])[rank - 1]
-        sizes = (scores <= limit).sum(axis=1)
-        return float(np.mean(np.where(sizes, sizes, 2) if objective == "size" else sizes != 1))
+    `labels` are column numbers. `same_rows` says that these very rows will also calibrate, which
+    shortens the list of scores, and `smooth` that the calibration will be smoothed.
+    """
+    scores = candidates(family, objective, same_rows=same_rows, smooth=smooth)
+    if nothing_to_learn(proba, alpha) or calibration_rows < rows_needed(alpha):
+        return scores[0]
+    trials = resampled(
+        proba, labels, alpha=alpha, by_class=by_class, rows=calibration_rows, seed=seed
+    )
+    return scores[winner([trials.run(score) for score in scores], trials, objective)]
 
-    others: list[Score] = [SOCOP(0.1)] if family == "auto" else []
-    return min([Hinge(), HCS(), *others], key=cost)
+
+def nothing_to_learn(proba: Array, alpha: float) -> str:
+    """Why a search would be pointless, or nothing."""
+    rows, classes = proba.shape
+    if classes <= 2:
+        return "with two classes, hinge, Brier and HCS all give the same sets"
+    # Short of this, the threshold is the single strangest row.
+    needed = max(_FEWEST_ROWS, rows_needed(alpha / 2))
+    if rows < needed:
+        return f"telling scores apart at this level takes {needed:,} rows, and there are {rows:,}"
+    return ""
+
+
+def winner(outcomes: Sequence[Outcome], trials: Trials, objective: str) -> int:
+    """The cheapest of the scores that beat the first by more than a standard error; or else 0."""
+    costs = [outcome.cost(objective) for outcome in outcomes]
+    count, rows = trials.calibrating.shape
+    # A gain is uncertain because the tuning rows are a sample, and because the trials are few.
+    noise = math.sqrt(rows / len(trials.labels) + 1 / count)
+
+    def is_clear(index: int) -> bool:
+        gain = costs[0] - costs[index]
+        return bool(gain.mean() > noise * gain.std(ddof=1))
+
+    clear = filter(is_clear, range(1, len(costs)))
+    return min(clear, key=lambda index: costs[index].mean(), default=0)

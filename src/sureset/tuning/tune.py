@@ -1,21 +1,97 @@
-"""Choosing a score from a model's probabilities."""
+"""Choosing a score from a model's probabilities, and saying why."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sureset.display import Block, Result
+import numpy as np
+
+from sureset.conformal.pools import BY_CLASS_CHOICES
+from sureset.display import Block, Result, Table, columns_of, level, number, percent
+from sureset.errors import require
 from sureset.inputs.hashing import row_hashes
+from sureset.inputs.options import check_choice, check_count, check_share
 from sureset.inputs.probabilities import checked, labelled_columns
+from sureset.scores import Hinge
 from sureset.scores.base import Score
-from sureset.tuning.sweep import choose_score
+from sureset.tuning.bayes import WEIGHTS, Search, hcs_with, search_splits
+from sureset.tuning.candidates import FAMILIES, candidates
+from sureset.tuning.sweep import nothing_to_learn, winner
+from sureset.tuning.trials import OBJECTIVES, Outcome, resampled
+
+_AIMS = {"size": "the fewest labels", "singletons": "the most one-label sets"}
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
+class Tried:
+    """One score's sets on the tuning rows."""
+
+    score: str
+    chosen: bool
+    mean_size: float
+    singleton_rate: float
+    empty_rate: float
+
+    @classmethod
+    def of(cls, score: Score, outcome: Outcome, chosen: Score) -> "Tried":
+        size, review, empty = outcome.size.mean(), outcome.review.mean(), outcome.empty.mean()
+        return cls(repr(score), score == chosen, float(size), float(1 - review), float(empty))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class Tuned(Result):
+    """What `tune` returns. Pass `nonconformity` to `calibrate`, with other rows."""
+
     nonconformity: Score
+    reason: str
+    alpha: float
+    objective: str
+    rows: int
+    tried: tuple[Tried, ...]
+    """Hinge comes first."""
+    searches: tuple[Search, ...]
+    """Under search="bayes", what each of the five splits found."""
+
+    @property
+    def weight_spread(self) -> dict[str, float]:
+        """The standard deviation of each HCS weight over the splits of search="bayes"."""
+        found = np.array([search.weights for search in self.searches])
+        return {name: float(one.std(ddof=1)) for name, one in zip(WEIGHTS, found.T, strict=False)}
 
     def blocks(self) -> list[Block]:
-        return [f"Chosen score: {self.nonconformity!r}"]
+        rows = [
+            (
+                one.score + " (chosen)" * one.chosen,
+                number(one.mean_size, 3),
+                percent(one.singleton_rate),
+                percent(one.empty_rate),
+            )
+            for one in self.tried
+        ]
+        title = f"Sets for {level(1 - self.alpha)} coverage on the {self.rows:,} tuning rows"
+        return [
+            f"Chose {self.nonconformity!r} for {_AIMS[self.objective]}: {self.reason}.",
+            Table(title, ("score", "mean size", "one label", "empty"), rows),
+            *self._searches_table(),
+            "These rows made the choice, so they flatter it. Calibrate and evaluate on other rows.",
+        ]
+
+    def _searches_table(self) -> list[Block]:
+        rows = [
+            (str(split), *map(number, search.weights), str(search.evaluations))
+            for split, search in enumerate(self.searches, 1)
+        ]
+        rows.append(("deviation", *map(number, self.weight_spread.values()), ""))
+        header = ("split", *WEIGHTS, "evaluations")
+        return [Table("Weights found", header, rows)] if self.searches else []
+
+    def _columns(self) -> Mapping[str, Any]:
+        return columns_of([vars(one) for one in self.tried])
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = Result.to_dict(replace(self, nonconformity=Hinge()))  # spares listing the hashes
+        chosen = repr(self.nonconformity)
+        return {**fields, "nonconformity": chosen, "weight_spread": self.weight_spread}
 
 
 def tune(
@@ -29,19 +105,53 @@ def tune(
     objective: str = "size",
     search: str = "sweep",
     seed: int = 0,
+    smooth: bool = False,
 ) -> Tuned:
-    """Choose a score on labelled rows that will not be used to calibrate."""
-    matrix, labels, _ = labelled_columns(proba, y, classes)
-    rounded = checked(matrix)
-    score = choose_score(
-        rounded,
-        labels,
-        alpha=alpha,
-        by_class=by_class,
-        objective=objective,
-        seed=seed,
-        calibration_rows=len(labels),
-        same_rows=False,
-        family=family,
+    """Choose a score on labelled rows that neither trained the model nor will calibrate it.
+
+    Give the `alpha`, `by_class` and `smooth` that you will calibrate with. `family` is "auto",
+    or the name of one score whose parameters are searched. `objective` is "size" for the fewest
+    labels or "singletons" for the most one-label sets; both count an empty set as a row that
+    needs review. `search="bayes"` is the Gaussian-process search for HCS weights of Carreno et al.
+
+    >>> tune([[0.9, 0.1], [0.3, 0.7]], ["no", "yes"]).nonconformity
+    Hinge()
+    """
+    alpha, seed = check_share(alpha, "alpha"), check_count(seed, "seed", least=0)
+    check_choice(by_class, "by_class", BY_CLASS_CHOICES)
+    check_choice(family, "family", FAMILIES)
+    check_choice(objective, "objective", OBJECTIVES)
+    check_choice(search, "search", ("sweep", "bayes"))
+    check_choice(smooth, "smooth", (False, True))
+    require(
+        search == "sweep" or family in ("auto", "hcs"),
+        f"search='bayes' finds the weights of 'hcs'. For {family!r}, use search='sweep'.",
     )
-    return Tuned(replace(score, tuned_on=row_hashes(rounded)))
+    matrix, labels, _ = labelled_columns(proba, y, classes)
+    require(len(labels) > 0, "Tuning needs at least one row.")
+    rounded = checked(matrix)
+    trials = resampled(rounded, labels, alpha=alpha, by_class=by_class, rows=len(labels), seed=seed)
+
+    family = "hcs" if search == "bayes" else family
+    scores, searches = candidates(family, objective, same_rows=False, smooth=smooth), []
+    if reason := nothing_to_learn(rounded, alpha):
+        scores = scores[:1]
+    elif search == "bayes":
+        searches = search_splits(
+            rounded, labels, alpha=alpha, by_class=by_class, objective=objective, seed=seed
+        )
+        scores = [hcs_with(np.mean([one.weights for one in searches], axis=0).round(4))]
+        reason = "these are the mean weights of the searches below"
+    outcomes = {score: trials.run(score) for score in dict.fromkeys([Hinge(), *scores])}
+    best = winner([outcomes[score] for score in scores], trials, objective)
+    if not reason and best:
+        reason = f"it did best of the scores that beat {scores[0]!r} by more than a standard error"
+    return Tuned(
+        replace(scores[best], tuned_on=row_hashes(rounded)),
+        reason or "no other score beat this simple choice by more than a standard error",
+        alpha,
+        objective,
+        len(labels),
+        tuple(Tried.of(score, outcome, scores[best]) for score, outcome in outcomes.items()),
+        tuple(searches),
+    )
