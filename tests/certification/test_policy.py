@@ -1,0 +1,242 @@
+import json
+import math
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sureset import InputError, SuresetWarning, calibrate, calibrate_scores
+from sureset.reliability.automation import MOST_POINTS, automation_curve
+from sureset.reliability.candidates import top_labels
+from sureset.reliability.decisions import DecisionCounts, decision_summary
+from sureset.reliability.policy import certify
+from sureset.reliability.selection import select
+
+CLASSES = ["repaid", "late", "fraud"]
+SURE, UNSURE, RARE = [1, 0, 0], [0.4, 0.35, 0.25], [0, 0, 1]
+
+
+def draw(rows, seed):
+    random = np.random.default_rng(seed)
+    proba = random.dirichlet([0.3, 0.2, 0.008], rows)
+    return proba, np.array(CLASSES)[(proba[:, :2].cumsum(axis=1) < random.random((rows, 1))).sum(1)]
+
+
+@pytest.fixture(scope="module")
+def cal():
+    return calibrate(*draw(1500, 0), classes=CLASSES)
+
+
+@pytest.fixture(scope="module")
+def policy(cal):
+    return certify(cal)
+
+
+def reasons(decisions):
+    return decisions.to_dict()["reason"]
+
+
+def words(result):
+    return " ".join(repr(result).split())
+
+
+@given(st.integers(0, 1000), st.sampled_from([2, 3, 17, 9000]), st.sampled_from("CF"))
+def test_the_top_label_is_the_first_of_the_most_probable(seed, classes, order):
+    votes = np.random.default_rng(seed).integers(1, 4, (50_000 // classes, classes))
+    proba = np.asarray(votes / votes.sum(axis=1, keepdims=True), order=order)
+    top, confidence = top_labels(proba, tuple(range(classes)))
+    assert np.array_equal(top, proba.argmax(axis=1))
+    assert np.array_equal(confidence, proba.max(axis=1).astype(np.float32))
+
+
+def test_each_row_gets_its_reason(policy):
+    decisions = policy.decide([SURE, UNSURE, RARE, SURE], eligible=[True, True, True, False])
+    assert decisions.top.tolist() == ["repaid", "repaid", "fraud", "repaid"]
+    assert reasons(decisions) == [
+        None,
+        "not confident enough",
+        "no certified rule for this class",
+        "not eligible",
+    ]
+
+
+def test_a_row_is_decided_alike_in_any_form(policy):
+    proba = draw(200, 1)[0]
+    expected = proba.astype(np.float32).max(axis=1) >= policy.thresholds[proba.argmax(axis=1)]
+    frame = pd.DataFrame(proba, columns=CLASSES)[CLASSES[::-1]]
+    for form in (proba, proba.astype(np.float32), proba.tolist(), frame):
+        assert np.array_equal(policy.decide(form).accepted, expected)
+    assert [policy.decide(row).accepted[0] for row in proba] == expected.tolist()
+    assert np.array_equal(pickle.loads(pickle.dumps(policy)).decide(proba).accepted, expected)
+
+
+def test_the_summary_counts_both_directions(policy):
+    proba, y = draw(1500, 0)
+    decisions = policy.decide(proba)
+    wrong = decisions.accepted & (decisions.top != y)
+    for name, certificate in zip(CLASSES, policy.certificates, strict=True):
+        rule, given_it = policy.by_predicted[name], decisions.top == name
+        assert rule.automated.value == decisions.accepted[given_it].mean()
+        assert (rule.error.rows, wrong[given_it].sum()) == (certificate.accepted, certificate.wrong)
+        assert rule.accepted_as_other.value == wrong[y == name].mean()
+    assert words(policy).startswith(f"This rule automates about {decisions.accepted.mean():.1%}")
+    assert "'fraud' is never accepted. Certifying 5% takes at least 45 rows" in words(policy)
+
+
+def test_a_dict_gives_each_class_its_limit_and_never_accepts_the_rest(cal):
+    policy = certify(cal, {"late": 0.1})
+    assert policy.thresholds.tolist() == [math.inf, certify(cal, 0.1).thresholds[1], math.inf]
+    assert np.array_equal(policy.max_errors, [np.nan, 0.1, np.nan], equal_nan=True)
+    assert "left out" in policy.by_predicted["repaid"].reason
+    chosen = select(cal, draw(500, 1)[0], max_error={"late": 0.1})
+    assert set(chosen.top[chosen.selected]) == {"late"}
+
+
+def test_a_class_absent_from_calibration_is_never_accepted():
+    proba, y = draw(1500, 0)
+    cal = calibrate(proba[y != "fraud"], y[y != "fraud"], classes=CLASSES)
+    assert certify(cal, per_class=False).decide([SURE, RARE]).accepted.tolist() == [True, False]
+    chosen = select(cal, [SURE, RARE] * 50, per_class=False)
+    assert chosen.selected.tolist() == [True, False] * 50
+
+
+def test_eligibility_is_part_of_the_rule():
+    proba, y = draw(1500, 0)
+    is_clean = np.arange(1500) % 3 > 0
+    cal = calibrate(proba, np.where(is_clean, y, "fraud"), classes=CLASSES)
+    assert not certify(cal).decide(SURE).accepted[0]
+    policy = certify(cal, eligible=is_clean)
+    assert policy.decide(SURE, eligible=True).accepted[0]
+    assert policy.curve.overall.automated[-1] == pytest.approx(2 / 3)
+    assert is_clean.flags.writeable
+    with pytest.raises(InputError, match="Pass eligible="):
+        policy.decide(SURE)
+
+
+def test_simultaneous_shares_the_risk_among_the_classes_that_could_pass(cal):
+    risks = [one.risk for one in certify(cal, simultaneous=True).certificates]
+    assert risks == pytest.approx([1 - math.sqrt(0.9)] * 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_error": 5}, "Did you mean 0.05"),
+        ({"max_error": {"Late": 0.1}}, "Did you mean 'late'"),
+        ({"max_error": {}}, "names no class"),
+        ({"max_error": {"late": 0.1}, "per_class": False}, "one max_error"),
+        ({"assurance": 90}, "Did you mean 0.9"),
+        ({"eligible": [True]}, "eligible has 1 rows"),
+        ({"eligible": np.arange(1500)}, "True or False"),
+        ({"tuning": draw(1500, 0)}, "holds the calibration rows"),
+        ({"tuning": draw(10, 0)[0]}, "a pair"),
+    ],
+)
+def test_bad_options_are_explained(cal, options, message):
+    with pytest.raises(InputError, match=message):
+        certify(cal, **options)
+
+
+def test_only_split_calibrations_with_probabilities_certify(cal):
+    proba, y = draw(100, 1)
+    for use in (certify, lambda cal: select(cal, proba)):
+        with pytest.raises(InputError, match="method='split'"):
+            use(replace(cal, method="oob"))
+        with pytest.raises(InputError, match="needs probabilities"):
+            use(calibrate_scores(1 - proba, y, classes=CLASSES))
+
+
+def test_bad_probabilities_and_damaged_policies_are_refused(policy):
+    with pytest.raises(InputError, match=r"row 5000 .* missing"):
+        policy.decide([SURE] * 5000 + [[np.nan, 0, 0]])
+    for damage in ({"certificates": policy.certificates[:2]}, {"eligible": np.ones(3, bool)}):
+        with pytest.raises(InputError):
+            replace(policy, **damage)
+
+
+def test_review_replaces_a_reason_and_audit_keeps_what_the_rule_said(policy):
+    decisions = policy.decide([SURE, UNSURE, SURE, SURE, UNSURE])
+    guarded = decisions.sent_to_review([1, 0, -1, -1, -1], ["blank", "new category"])
+    audited = guarded.audited(0.5, [0.1, 0.1, 0.1, 0.9, 0.1])
+    assert reasons(audited) == ["new category", "blank", "audit", None, "not confident enough"]
+    assert audited.passed.tolist() == guarded.accepted.tolist() == [0, 0, 1, 1, 0]
+    assert decisions.accepted.tolist() == [1, 0, 1, 1, 0]
+
+
+def test_counts_add_across_chunks_with_different_reasons(policy):
+    proba, y = draw(900, 1)
+    labels, codes = pd.Index(CLASSES).get_indexer(y), np.where(np.arange(900) > 850, 0, -1)
+    last = policy.decide(proba[400:]).sent_to_review(codes[400:], ["blank"])
+    counts = DecisionCounts.of(policy.decide(proba[:400]), labels[:400])
+    counts += DecisionCounts.of(last, labels[400:])
+    whole = policy.evaluate(policy.decide(proba).sent_to_review(codes, ["blank"]), y)
+    assert decision_summary(counts, policy).to_dict() == whole.to_dict()
+    assert whole.accepted + sum(whole.to_review.values()) == 900
+
+
+def test_one_bad_class_breaks_its_own_promise_but_not_a_shared_one(cal, policy):
+    proba, y = [SURE] * 1000 + [[0, 1, 0]] * 20, ["repaid"] * 1010 + ["late"] * 9 + ["moved"]
+    with pytest.warns(SuresetWarning, match="moved"):
+        own, shared = (
+            p.evaluate(p.decide(proba), y) for p in (policy, certify(cal, per_class=False))
+        )
+    verdicts = [row.verdict for row in own.by_predicted.values()]
+    assert verdicts == ["as promised", "below promise", "none accepted"]
+    assert (own.verdict, shared.verdict) == ("below promise", "as promised")
+    assert own.by_predicted["late"].error.value == 11 / 20
+
+
+def test_the_curve_is_bounded_and_matches_a_direct_count(cal):
+    curve, (proba, y) = automation_curve(cal), draw(1500, 0)
+    confidence, top = cal.proba.max(axis=1), np.array(CLASSES)[proba.argmax(axis=1)]
+    for part, rows in ((curve.overall, top != ""), (curve.by_predicted["late"], top == "late")):
+        accepted = confidence[rows] >= part.thresholds[:, None]
+        assert len(accepted) <= MOST_POINTS
+        assert part.automated[-1] == 1
+        assert np.array_equal(part.automated, accepted.mean(axis=1))
+        assert np.array_equal(part.wrong, (accepted & (top != y)[rows]).sum(axis=1))
+    assert "weakens the certificate" in words(curve)
+
+
+def test_select_follows_a_case_worked_by_hand():
+    # Of 99 rows, the wrong ones stand at 0.8 and 0.6 (ten): p is 0.01, 0.02 or 0.12.
+    first = np.array([0.9] * 88 + [0.8] + [0.6] * 10)
+    cal = calibrate(np.column_stack([first, 1 - first]), [0] * 88 + [1] * 11)
+    for at_two_percent, expected in ((10, 20), (9, 10), (0, 10)):
+        new = np.repeat([0.9, 0.8, 0.6], [10, at_two_percent, 40 - at_two_percent])
+        chosen = select(cal, np.column_stack([new, 1 - new]), max_error=0.051)
+        assert chosen.selected.tolist() == [True] * expected + [False] * (50 - expected)
+
+
+def test_select_refuses_a_small_batch(cal):
+    with pytest.raises(InputError, match="Use certify"):
+        select(cal, [SURE] * 49)
+
+
+@pytest.mark.parametrize("rows", [0, 60])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"per_class": False},
+        {"per_class": False, "max_error": 0.0001},
+        {"max_error": {"repaid": 0.02, "late": 0.1}, "simultaneous": True},
+        {"eligible": np.zeros(1500, bool)},
+    ],
+)
+def test_every_result_prints_and_converts(cal, options, rows):
+    policy, (proba, y) = certify(cal, **options), draw(rows, 1)
+    decisions = policy.decide(proba, eligible=np.ones(rows, bool))
+    unlabelled = decision_summary(DecisionCounts.of(decisions), policy)
+    chosen = select(cal, draw(60, 1)[0])
+    labelled = policy.evaluate(decisions, y)
+    for result in (policy, policy.curve, decisions, unlabelled, labelled, chosen):
+        assert "nan" not in words(result)
+        assert "<table>" in result._repr_html_() or not policy.error.rows
+        assert json.dumps(result.to_dict(), allow_nan=False)
+        assert len(result.to_frame().columns) > 1
+    assert "calibration" not in policy.to_dict()
