@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,15 +14,11 @@ from sureset.errors import require
 from sureset.inputs.arrays import Array, Floats, Ints
 from sureset.inputs.labels import Label
 from sureset.inputs.probabilities import checked, class_columns
-from sureset.parallel import kernel
+from sureset.reliability.cells import Cells
 from sureset.reliability.rates import Counts, Rate
 from sureset.reliability.verdict import FALSE_ALARM_RATE
 from sureset.scores.base import comparable
 
-# Finer among the least confident rows, which is where the other classes hide.
-_QUANTILES = np.array([1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4])
-BANDS = len(_QUANTILES) + 1
-_FEWEST_IN_BAND = 25
 _UNEXPLAINED = (
     "The batch's predictions have changed in a way that no class mix explains, so its rows are "
     "unlike the calibration rows and the estimates may be far off. Label some to find out."
@@ -31,75 +26,11 @@ _UNEXPLAINED = (
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
-    """Sorts rows by their top class and a band of its probability. No label is used."""
-
-    edges: Floats
-    of_calibration: Ints
-
-    @classmethod
-    def of(cls, calibration: Calibration) -> "Cells":
-        if calibration not in _CELLS:
-            rows = preference_of(calibration)
-            edges = np.full((rows.shape[1], BANDS - 1), np.inf)
-            # Out of fold or bag, confidence is spread unlike the final model's.
-            if calibration.method == "split":
-                _place_edges(edges, rows.argmax(axis=1), rows.max(axis=1))
-            _CELLS[calibration] = cls(edges, _cells(rows, edges))
-        return _CELLS[calibration]
-
-    def place(self, preference: Array) -> Ints:
-        return _cells(preference, self.edges)
-
-    def count(self, cells: Ints) -> Ints:
-        return np.bincount(cells, minlength=len(self.edges) * BANDS).reshape(-1, BANDS)
-
-
-_CELLS: WeakKeyDictionary[Calibration, Cells] = WeakKeyDictionary()
-
-
-def preference_of(calibration: Calibration) -> Array:
-    """What orders the labels of each calibration row, as in `PredictionSets.preference`."""
-    if calibration.proba is not None:
-        return calibration.proba
-    assert calibration.all_scores is not None
-    return -calibration.all_scores
-
-
-def _place_edges(edges: Floats, top: Ints, confidence: Array) -> None:
-    ends = np.cumsum(np.bincount(top, minlength=len(edges)))
-    by_top = np.split(confidence[np.lexsort((confidence, top))], ends[:-1])
-    for column, ordered in enumerate(by_top):
-        if len(ordered) < 2 * _FEWEST_IN_BAND:
-            continue
-        below = band = 0
-        for edge in ordered[(_QUANTILES * len(ordered)).astype(np.int64)]:
-            at = int(np.searchsorted(ordered, edge))
-            if min(at - below, len(ordered) - at) >= _FEWEST_IN_BAND:
-                edges[column, band], below, band = edge, at, band + 1
-
-
-@kernel
-def _cells(preference: Array, edges: Floats) -> Ints:
-    cells = np.empty(len(preference), np.int64)
-    for row in range(len(preference)):
-        top, best = 0, preference[row, 0]
-        for column in range(1, preference.shape[1]):
-            value = preference[row, column]
-            top, best = (column if value > best else top), max(value, best)
-        cell = top * BANDS
-        for edge in range(BANDS - 1):
-            cell += best >= edges[top, edge]
-        cells[row] = cell
-    return cells
-
-
-@dataclass(frozen=True, eq=False)
 class BatchCounts(Counts):
     """All that the class-mix adjustment needs from a batch. Chunks add with `+`."""
 
     cells: Ints
-    """Rows by top class and band of confidence."""
+    """Rows by top class, band of confidence and runner-up."""
 
     @classmethod
     def of(cls, batch: Any, calibration: Calibration | CrossCalibration) -> Self:
@@ -137,9 +68,10 @@ def movement(before: Ints, after: Ints) -> Floats:
     """
     from scipy.special import chdtri
 
+    before, after = before.sum(axis=2), after.sum(axis=2)
     totals = before.sum(), after.sum()
     at_least = [cells[:, ::-1].cumsum(axis=1)[:, ::-1] for cells in (before, after)]
-    evidence = _deviance(*at_least, *totals)
+    evidence = _deviance(at_least[0], at_least[1], *totals)
     is_used = before + after > 0
     alone = evidence.max(axis=1) / chdtri(1, FALSE_ALARM_RATE / 2 / is_used.sum())
     # Without its own share, a class's term is that of Pearson's statistic for the whole table.

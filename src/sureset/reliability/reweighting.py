@@ -15,7 +15,8 @@ import numpy as np
 from sureset.conformal.calibration import Calibration
 from sureset.errors import require
 from sureset.inputs.arrays import Bools, Floats, Ints
-from sureset.reliability.class_mix import BANDS, BatchCounts, Cells, ClassMix, movement
+from sureset.reliability.cells import CELLS_PER_CLASS, Cells
+from sureset.reliability.class_mix import BatchCounts, ClassMix, movement
 from sureset.reliability.mixture import Moments, likeliest_mix, weighted_tally
 from sureset.reliability.rates import Rate, upper_bound
 
@@ -64,7 +65,7 @@ def reweight(
     """The mix of a batch of at least one row, and the answers under that mix."""
     names, cells = calibration.class_names, Cells.of(calibration)
     require(
-        counts.cells.shape == (len(names), BANDS),
+        counts.cells.size == len(cells.merged),
         "The batch was counted for a calibration with other classes.",
     )
     kinds = _Kinds(calibration, counts, questions)
@@ -128,7 +129,7 @@ class _Kinds:
         batch, classes = counts.cells.ravel(), len(calibration.class_names)
         # A top class that calibration never gave is taken at its word.
         unseen = np.setdiff1d(np.flatnonzero(batch), cells)
-        labels, cells = np.append(labels, unseen // BANDS), np.append(cells, unseen)
+        labels, cells = np.append(labels, unseen // CELLS_PER_CLASS), np.append(cells, unseen)
         codes = [
             np.append(2 * (question.groups + 1) + question.is_hit, np.zeros_like(unseen))
             for question in questions
@@ -151,7 +152,8 @@ class _Kinds:
         self.tolerance = 3e-4 / np.sqrt(min(counts.rows, len(labels)))
 
     def fit(self, rows: Floats, batch: Floats, prior: Floats, start: Floats) -> Floats:
-        pairs = (self.pair_cells, self.pair_labels, np.bincount(self.pair_of, rows))
+        pair_rows = np.asarray(np.bincount(self.pair_of, rows), np.float64)
+        pairs = (self.pair_cells, self.pair_labels, pair_rows)
         return likeliest_mix(*pairs, batch, prior, start, self.steps, self.tolerance)
 
     def misfit(self, rows: Floats, batch: Floats, mix: Floats) -> Floats:

@@ -61,7 +61,7 @@ class Detectors:
         hits = np.arange(rows_per_round + 1)[:, None]
         stakes = (1 + limits[:, None, None] * (_ODDS_RATIOS - 1)) ** rows_per_round
         self._factors = _ODDS_RATIOS**hits / stakes
-        self._goal = max(np.count_nonzero(limits < 1), 1) * len(_ODDS_RATIOS) / risk
+        self._goal = max(int((limits < 1).sum()), 1) * len(_ODDS_RATIOS) / risk
         self._first_era = _FIRST_ERA_ROWS // rows_per_round
 
     def restore(self, evidence: Evidence) -> None:
@@ -70,8 +70,16 @@ class Detectors:
 
     def play(self, detectors: Array, hits: Array, rows_seen: Ints) -> None:
         """Play rounds in order: each one's detector (-1 for none), hits and place in the stream."""
-        rounds = (np.ascontiguousarray(part, np.int64) for part in (detectors, hits, rows_seen))
-        _play(*rounds, self._factors, self._goal, self._first_era, *self.evidence.arrays)
+        detectors, hits = (np.ascontiguousarray(part, np.int64) for part in (detectors, hits))
+        _play(
+            detectors,
+            hits,
+            rows_seen,
+            self._factors,
+            self._goal,
+            self._first_era,
+            *self.evidence.arrays,
+        )
 
 
 @kernel

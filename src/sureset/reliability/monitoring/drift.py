@@ -6,7 +6,7 @@ from sureset.conformal.calibration import Calibration
 from sureset.errors import listing, require
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.parallel import kernel
-from sureset.reliability.class_mix import preference_of
+from sureset.reliability.cells import preference_of
 from sureset.reliability.monitoring.betting import Detectors, Evidence
 from sureset.reliability.rates import upper_bound
 

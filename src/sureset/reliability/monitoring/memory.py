@@ -8,7 +8,7 @@ import numpy as np
 from sureset.errors import require
 from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_array, require_indices
 from sureset.parallel import inlined, kernel
-from sureset.reliability.class_mix import BANDS
+from sureset.reliability.cells import CELLS_PER_CLASS
 from sureset.reliability.monitoring.betting import COUNTS
 
 # The columns of a row's facts. LONE and ACCEPTED_AS are columns or -1; MISSED is -1 until known.
@@ -42,7 +42,7 @@ class Remembered:
 
     def check(self, classes: int, strata: int) -> None:
         """Refuse facts that would index outside this model."""
-        least, beyond = (0, 0, -1, -1, -1), (classes * BANDS, strata, classes, classes, 2)
+        least, beyond = (0, 0, -1, -1, -1), (classes * CELLS_PER_CLASS, strata, classes, classes, 2)
         is_sound = (self.facts >= least) & (self.facts < beyond)
         require(is_sound.all(), "facts holds an index that is out of range.")
 
@@ -68,7 +68,7 @@ class Memory:
     def __init__(self, window: int, classes: int, level: float) -> None:
         self.rows, self.labelled, self.level = 0, 0, level
         self._window = window
-        self._ring = (
+        self._ring: tuple[Array, ...] = (
             np.zeros(window, np.uint64),
             np.zeros((window, FACTS), np.int32),
             np.zeros((window, (classes + 7) // 8), np.uint8),
@@ -165,7 +165,7 @@ def _take(
             for byte in range(kept_sets.shape[1]):
                 bits = 0
                 for column in range(8 * byte, min(8 * byte + 8, mask.shape[1])):
-                    is_in = np.int64(mask[row, column])
+                    is_in = int(mask[row, column])
                     bits |= is_in << (column & 7)
                     size, column_sum = size + is_in, column_sum + is_in * column
                 kept_sets[slot, byte] = bits

@@ -12,7 +12,8 @@ from sureset.errors import require, warn
 from sureset.inputs.arrays import Array, Bools, require_same_length
 from sureset.inputs.options import check_count
 from sureset.inputs.probabilities import class_columns
-from sureset.reliability.class_mix import BANDS, BatchCounts, Cells
+from sureset.reliability.cells import CELLS_PER_CLASS, Cells
+from sureset.reliability.class_mix import BatchCounts
 from sureset.reliability.counts import SetCounts
 from sureset.reliability.monitoring import memory
 from sureset.reliability.monitoring.arrivals import (
@@ -70,7 +71,8 @@ class Monitor:
     ) -> None:
         if isinstance(cal, Policy):
             require(policy is None or policy is cal, "Pass one policy, not two.")
-            cal, policy = cal.calibration, cal
+            policy = cal
+            cal = policy.calibration
         self.calibration, self.policy, self._rows = cal, policy, pooled(cal)
         names = self._rows.class_names
         require(
@@ -144,8 +146,8 @@ class Monitor:
         else:
             ids = np.full(rows, memory.NO_ID, np.uint64)
         known = 0 if key is None else self._batches.advance(key, start, rows)
-        before, top = self._totals.rows, facts[:, memory.CELL] // BANDS
-        mask = np.require(sets.mask, requirements="CW")
+        before, top = self._totals.rows, facts[:, memory.CELL] // CELLS_PER_CLASS
+        mask = np.require(sets.mask, requirements=["C", "W"])
         is_new = self._take(Arrivals(ids, labels, facts, mask, p_values, known))
         self._drift.observe(sets.preference, top, is_new, before)
         return replace(sets, mask=mask)

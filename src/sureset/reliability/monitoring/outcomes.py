@@ -41,7 +41,7 @@ class ErrorWatch:
             self.detectors.play(np.where(given < 0, -1, everyone), given != labels, rows_seen)
 
     def by_predicted(self) -> dict[Label, AcceptedError]:
-        return {self._names[at]: self._error(at) for at in self._accepted}
+        return {self._names[at]: self._error(at) for at in self._accepted.tolist()}
 
     def together(self) -> AcceptedError | None:
         return self._error(-1) if self.detectors.limits[-1] < 1 else None
