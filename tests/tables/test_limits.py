@@ -77,6 +77,9 @@ def test_each_limit_is_a_refusal_under_a_memory_cap(saved, monkeypatch):
 
     text = pa.DictionaryArray.from_arrays([0] * 5_000, ["x" * (limits.LONGEST_CELL + 1)])
     pq.write_table(pa.table({"a": text}), "cell.parquet", store_schema=False)
+    wide = {str(column): pa.nulls(1) for column in range(limits.MOST_COLUMNS + 1)}
+    pq.write_table(pa.table(wide), "wide.parquet", store_schema=False)
+    pq.write_table(pa.table({name: ["x" * 900_000] for name in "abcdefghij"}), "row.parquet")
     Path("rows").mkdir()
     pq.write_table(pa.table({"a": pa.nulls(10**7)}), "rows/0.parquet")
     for copy in range(1, 60):
@@ -92,14 +95,17 @@ def test_each_limit_is_a_refusal_under_a_memory_cap(saved, monkeypatch):
         "copies.xlsx": "unpacks to more than",
         "large.xlsx": "unpacks to more than",
         "cell.parquet": "cell of 1,000,001 bytes",
+        "wide.parquet": "20,001 columns",
+        "row.parquet": "longer than the limit",
         "rows": "too large to hold in memory",
     }
     for message, cause in zip(run(READ_UNDER_A_CAP, *causes), causes.values(), strict=True):
         assert cause in message
 
 
-def test_a_table_too_large_to_hold_still_streams(saved, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_CELLS_AT_ONCE", 5)
+@pytest.mark.parametrize("limit", ["MOST_CELLS_AT_ONCE", "MOST_BYTES_AT_ONCE"])
+def test_a_table_too_large_to_hold_still_streams(limit, saved, monkeypatch):
+    monkeypatch.setattr(limits, limit, 5)
     source = open_table(saved("a,b\n1,2\n3,4\n5,6\n"))
     assert sum(len(chunk.table) for chunk in source.chunks()) == 3
     with pytest.raises(InputError, match="too large to hold"):
