@@ -1,0 +1,77 @@
+"""How close the singleton error comes to the truth when the class mix changes.
+
+A forest is trained on 40% of each set. In every draw, a random half of the classes becomes
+`factor` times as common relative to the others, and a batch of 2,000 rows is drawn at that mix.
+
+- disjoint: half of the held-out rows calibrate. The batch and the truth come from the other half,
+  so the truth is itself a noisy count.
+- population: the held-out rows are the population, from which as many calibration rows as before
+  and the batch are drawn independently. The truth is exact, so intervals can be checked.
+
+A label is scored if it is given alone to at least 30 of the rows that the truth comes from.
+"""
+
+import warnings
+
+import numpy as np
+
+from benchmarks.streams import forest_rows, large_sets
+from benchmarks.tables import print_table
+from sureset.conformal.calibrate import calibrate
+from sureset.errors import SuresetWarning
+from sureset.reliability.singletons import singleton_error
+
+DRAWS, BATCH, FEWEST_LONE = 40, 2000, 30
+
+
+def one_draw(rng, proba, y, factor, is_disjoint, by_class):
+    """For each scored label: both estimates' distance from the truth, and if each interval held."""
+    classes = proba.shape[1]
+    known, pool = np.array_split(rng.permutation(len(y)), 2)
+    if not is_disjoint:
+        known, pool = rng.choice(len(y), len(known)), np.arange(len(y))
+    cal = calibrate(proba[known], y[known], classes=range(classes), by_class=by_class)
+    weights = np.where(rng.permutation(classes) < classes // 2, factor, 1.0)[y[pool]]
+    batch = rng.choice(pool, BATCH, p=weights / weights.sum())
+    plain, adjusted = singleton_error(cal), singleton_error(cal, batch=proba[batch])
+    lone = cal.predict(proba[pool]).lone_columns
+    for label in range(classes):
+        given, rates = lone == label, (plain.by_predicted[label], adjusted.by_predicted[label])
+        if given.sum() >= FEWEST_LONE and rates[0].rows:
+            truth = np.average(y[pool][given] != label, weights=weights[given])
+            yield (
+                *(abs(rate.value - truth) for rate in rates),
+                *(rate.low <= truth <= rate.high for rate in rates),
+            )
+
+
+def measure(name, *protocol):
+    (proba, y, *_), rng = forest_rows(name), np.random.default_rng(1)
+    return np.mean([row for _ in range(DRAWS) for row in one_draw(rng, proba, y, *protocol)], 0)
+
+
+def cells(figures, is_disjoint):
+    plain, adjusted, *held = figures
+    ratio = f"{plain / adjusted:.1f}" if adjusted else "-"
+    shares = ["-" if is_disjoint else f"{share:.1%}" for share in held]
+    return [f"{plain:.4f}", f"{adjusted:.4f}", ratio, *shares]
+
+
+def main():
+    warnings.simplefilter("ignore", SuresetWarning)
+    header = ["unadjusted", "adjusted", "times as close", "unadjusted holds", "adjusted holds"]
+    summary = []
+    protocols = [(5, "auto"), (5, False), (1, "auto"), (2, "auto"), (10, "auto")]
+    for is_disjoint in (True, False):
+        for factor, by_class in protocols:
+            by_set = {name: measure(name, factor, is_disjoint, by_class) for name in large_sets()}
+            mean = cells(np.mean(list(by_set.values()), axis=0), is_disjoint)
+            summary.append(["disjoint" if is_disjoint else "population", factor, by_class, *mean])
+            if (factor, by_class) == protocols[0]:
+                rows = [[name, *cells(figures, is_disjoint)] for name, figures in by_set.items()]
+                print_table([summary[-1][0], *header], rows)
+    print_table(["truth", "factor", "by_class", *header], summary)
+
+
+if __name__ == "__main__":
+    main()
