@@ -23,7 +23,14 @@ from sureset.reliability.policy import certify
 
 LEVELS = (0.01, 0.02, 0.05)
 ASSURANCE = 0.9
-PEERS = {"MAPIE Holm": "bonferroni_holm", "MAPIE split": "split_fixed_sequence"}
+DEFAULT_GRID = np.linspace(0, 0.99, 100)
+# Holm's correction grows with the number of thresholds, so it also gets a short list.
+SHORT_GRID = np.array([0, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99])
+PEERS = {
+    "MAPIE": ("bonferroni_holm", DEFAULT_GRID),
+    "MAPIE short grid": ("bonferroni_holm", SHORT_GRID),
+    "MAPIE split": ("split_fixed_sequence", DEFAULT_GRID),
+}
 METHODS = ("sureset", "sureset guided", *PEERS)
 
 
@@ -49,7 +56,7 @@ def given(label, proba, y):
     return proba[rows, label], y[rows] == label
 
 
-def mapie_thresholds(guide, calibrations, max_error, fwer_method):
+def mapie_thresholds(guide, calibrations, max_error, fwer_method, grid):
     """One controller for each class, and of its valid thresholds the one that abstains least."""
     thresholds = np.full((len(calibrations), guide[0].shape[1]), np.inf)
     with warnings.catch_warnings():
@@ -60,6 +67,7 @@ def mapie_thresholds(guide, calibrations, max_error, fwer_method):
                 "precision",
                 1 - max_error,
                 confidence_level=ASSURANCE,
+                list_predict_params=grid,
                 fwer_method=fwer_method,
             )
             if fwer_method == "split_fixed_sequence":
@@ -81,8 +89,8 @@ def measure(name, seed, splits, remember):
     pairs, classes = list(halves(held, seed, splits)), range(guide[0].shape[1])
     for max_error in LEVELS:
         peers = {
-            peer: remember(mapie_thresholds)(guide, [pair[0] for pair in pairs], max_error, method)
-            for peer, method in PEERS.items()
+            peer: remember(mapie_thresholds)(guide, [pair[0] for pair in pairs], max_error, *setup)
+            for peer, setup in PEERS.items()
         }
         for split, (calibration, test) in enumerate(pairs):
             with warnings.catch_warnings():  # the forest is never wrong on mushroom

@@ -74,9 +74,7 @@ class Certificate:
         why = f"Its {self.rows:,} rows have too many errors, at any threshold, to certify {target}."
         if self.reason == TOO_FEW_ROWS:
             least = fewest_rows(self.max_error, self.risk)
-            why = (
-                f"Certifying {target} takes at least {least:,} rows, and it has {self.rows:,}."
-            )
+            why = f"Certifying {target} takes at least {least:,} rows, and it has {self.rows:,}."
         could = "No error rate up to 50% could be certified."
         if self.certifiable_error is not None:
             could = f"These rows could certify {level(self.certifiable_error)}."

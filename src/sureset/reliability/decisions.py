@@ -224,7 +224,7 @@ def _verdicts(wrong: Ints, accepted: Ints, policy: "Policy") -> list[str]:
     if not policy.per_class:
         wrong, accepted, limits = wrong.sum(keepdims=True), accepted.sum(keepdims=True), limits[:1]
     chance = bdtrc(wrong - 1, accepted, limits)
-    is_broken = chance < FALSE_ALARM_RATE / max(np.count_nonzero(accepted), 1)
+    is_broken = chance < FALSE_ALARM_RATE / max(int(np.count_nonzero(accepted)), 1)
     return [
         NONE_ACCEPTED if not rows else BELOW_PROMISE if broken else AS_PROMISED
         for rows, broken in zip(accepted, is_broken, strict=True)

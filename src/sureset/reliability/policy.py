@@ -189,7 +189,7 @@ def certify(
     it only for all accepted rows together. `max_error` may be a dict by label, and a class left
     out of it is never accepted. `eligible` marks the calibration rows that a rule of your own
     lets through. `tuning` is `(proba, y)` for other rows, such as out-of-bag ones; it shows
-    where the threshold is likely to lie. A poor guide costs accepted rows but never the promise.
+    where the threshold is likely to lie. A poor one costs accepted rows but never the promise.
     """
     cal = split_calibration(cal, "certify")
     limits = read_max_errors(max_error, cal.class_names, per_class)
@@ -218,9 +218,8 @@ def _guide(tuning: Any, cal: Calibration) -> Candidates:
     )
     matrix, labels, names = labelled_columns(tuning[0], tuning[1], cal.class_names, "tuning")
     guide, own = Candidates(*top_labels(matrix, names), labels, len(names)), Candidates.of(cal)
-    is_copy = len(labels) == len(own.labels) and np.array_equal(
-        *(np.sort(rows.confidence + 2.0 * rows.labels) for rows in (guide, own))
-    )
+    theirs, ours = (np.sort(rows.confidence + 2.0 * rows.labels) for rows in (guide, own))
+    is_copy = np.array_equal(theirs, ours)
     require(not is_copy, "tuning holds the calibration rows. Give other rows, or leave it out.")
     return guide
 
