@@ -17,8 +17,8 @@ from sureset.scores.runner import Formula
 class Ratio(CompiledScore):
     """0 for the top label, else p1^power / p_y. Never gives an empty plain set.
 
-    At power 0 a set is hinge's with the top label added. A higher power spends the extra labels
-    on rows with no clear leader, which leaves more rows with one label.
+    At power 0 the other labels rank as under hinge. A higher power spends the extra labels on
+    rows with no clear leader, which leaves more rows with one label.
 
     >>> Ratio()([0.125, 0.5, 0.375]).round(2)
     array([[4.  , 0.  , 1.33]])

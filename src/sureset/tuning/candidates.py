@@ -23,10 +23,16 @@ def candidates(family: str, objective: str, *, same_rows: bool, smooth: bool) ->
         # HCS is kept as published: only its weights are searched.
         temperatures = () if family == "hcs" or same_rows else _TEMPERATURES
         return [simple, *_VARIANTS.get(family, []), *(Tempered(simple, t) for t in temperatures)]
+    if same_rows:
+        # Lucky rows would both win the choice and lower the threshold. So start from the score
+        # that usually wins, and keep as rivals only those that sometimes win by a lot.
+        usual = {"size": [Ratio(0.5), Hinge()], "singletons": [SOCOP(0.2), Ratio(2.0), Hinge()]}
+    else:
+        ratios = [Ratio(power) for power in (0.5, 1.0, 2.0)]
+        socops = [SOCOP(0.1), SOCOP(0.3), *(Tempered(SOCOP(0.1), t) for t in (0.5, 2.0))]
+        usual = {
+            "size": [Hinge(), *ratios, *(Tempered(Hinge(), t) for t in _TEMPERATURES)],
+            "singletons": [Hinge(), *ratios[1:], *socops],
+        }
     # Smoothing would break the ratio's tie of all top labels by dropping some of them at random.
-    ratios = [] if smooth else [Ratio(power) for power in (0.5, 1.0, 2.0)]
-    if objective == "size":
-        tempered = [Tempered(Hinge(), t) for t in _TEMPERATURES]
-        return [Hinge(), *ratios, *(tempered if smooth or not same_rows else [])]
-    tempered = [] if same_rows else [Tempered(SOCOP(0.1), t) for t in (0.5, 2.0)]
-    return [Hinge(), *ratios[1:], SOCOP(0.1), SOCOP(0.3), *tempered]
+    return [score for score in usual[objective] if not (smooth and isinstance(score, Ratio))]

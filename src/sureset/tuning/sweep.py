@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from sureset.conformal.levels import rows_needed
 from sureset.inputs.arrays import Array, Ints
 from sureset.scores.base import Score
+from sureset.scores.lookup import as_score
 from sureset.tuning.candidates import candidates
 from sureset.tuning.trials import Outcome, Trials, resampled
 
 _FEWEST_ROWS = 50
+_MARGIN_ON_SAME_ROWS = 3.0
 
 
 def choose_score(
@@ -28,15 +30,16 @@ def choose_score(
     """The score to calibrate with, from checked out-of-bag or out-of-fold probabilities.
 
     `labels` are column numbers. `same_rows` says that these very rows will also calibrate, which
-    shortens the list of scores, and `smooth` that the calibration will be smoothed.
+    makes the search small and reluctant, and `smooth` that the calibration will be smoothed.
     """
-    scores = candidates(family, objective, same_rows=same_rows, smooth=smooth)
     if nothing_to_learn(proba, alpha) or calibration_rows < rows_needed(alpha):
-        return scores[0]
+        return as_score("hinge" if family == "auto" else family)
+    scores = candidates(family, objective, same_rows=same_rows, smooth=smooth)
     trials = resampled(
         proba, labels, alpha=alpha, by_class=by_class, rows=calibration_rows, seed=seed
     )
-    return scores[winner([trials.run(score) for score in scores], trials, objective)]
+    margin = _MARGIN_ON_SAME_ROWS if same_rows else 1.0
+    return scores[winner([trials.run(score) for score in scores], trials, objective, margin)]
 
 
 def nothing_to_learn(proba: Array, alpha: float) -> str:
@@ -51,8 +54,8 @@ def nothing_to_learn(proba: Array, alpha: float) -> str:
     return ""
 
 
-def winner(outcomes: Sequence[Outcome], trials: Trials, objective: str) -> int:
-    """The cheapest of the scores that beat the first by more than a standard error; or else 0."""
+def winner(outcomes: Sequence[Outcome], trials: Trials, objective: str, margin: float = 1.0) -> int:
+    """The cheapest of the scores that beat the first by over `margin` standard errors; or else 0."""
     costs = [outcome.cost(objective) for outcome in outcomes]
     count, rows = trials.calibrating.shape
     # A gain is uncertain because the tuning rows are a sample, and because the trials are few.
@@ -60,7 +63,7 @@ def winner(outcomes: Sequence[Outcome], trials: Trials, objective: str) -> int:
 
     def is_clear(index: int) -> bool:
         gain = costs[0] - costs[index]
-        return bool(gain.mean() > noise * gain.std(ddof=1))
+        return bool(gain.mean() > margin * noise * gain.std(ddof=1))
 
     clear = filter(is_clear, range(1, len(costs)))
     return min(clear, key=lambda index: costs[index].mean(), default=0)
