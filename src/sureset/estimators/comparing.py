@@ -1,0 +1,194 @@
+"""Trying scores against each other at many levels, over repeated splits or folds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sureset.conformal.calibrate import Plan, build, true_label_scores
+from sureset.conformal.pools import cluster_classes
+from sureset.errors import listing, require
+from sureset.estimators.comparison import Comparison
+from sureset.estimators.contenders import DISTANCES, TUNED, USUAL, Tuner, distances, read_scores
+from sureset.estimators.learners import Learner, Progress, no_progress
+from sureset.estimators.measuring import Tested, measured, profile_of
+from sureset.estimators.protocol import Protocol, Run, each_run, read_levels
+from sureset.estimators.recipe import ClassifierRecipe
+from sureset.estimators.splitting import Units, read_groups, take_strata
+from sureset.inputs.arrays import Array, Ints
+from sureset.inputs.labels import check_classes, factorize
+from sureset.inputs.probabilities import checked
+from sureset.reliability.profile import LEVELS
+from sureset.scores.base import Score
+
+_TUNING_FOLDS = 3
+
+
+def compare(
+    X: Any,
+    y: Any,
+    *,
+    estimator: Any = None,
+    scores: Any = USUAL,
+    alphas: Any = None,
+    alpha: float | None = None,
+    split: Any = None,
+    seeds: Any = None,
+    cv: int | str | None = None,
+    calibration_size: float | None = None,
+    by_class: bool | str = "auto",
+    smooth: bool = False,
+    objective: str = "size",
+    trees: int = 300,
+    groups: Any = None,
+    strata: Any = None,
+    on_progress: Progress = no_progress,
+) -> Comparison:
+    """Measure scores at several levels on rows that neither trained, tuned nor calibrated.
+
+    Each run trains `estimator` (the built-in forest if None) once, for all scores and levels.
+    `split` is the training, calibration and test shares ("60/30/10" unless given), made once for
+    each of `seeds`. Or `cv` is repeats x folds ("10x10"), and `calibration_size` (0.25) of each
+    fold's other rows calibrate. `alpha` is the level among `alphas` that is described in full.
+
+    `scores` is a list, or a dict by name, of anything that `nonconformity` takes, and of
+    "hcs_sweep" and "hcs_bayes" (HCS with tuned weights), "knn_distance" and "embedding_distance".
+    `objective` is what tuning aims for, and what the scores are judged by.
+
+    >>> from sklearn.datasets import load_iris
+    >>> result = compare(*load_iris(return_X_y=True), scores=["hinge", "aps"], trees=10)
+    >>> result.to_frame().shape[0], list(result.profiles)
+    (18, ['hinge', 'aps'])
+    """
+    protocol = Protocol.read(split=split, seeds=seeds, cv=cv, calibration_size=calibration_size)
+    levels, alpha = read_levels(alphas, alpha, LEVELS)
+    recipe = ClassifierRecipe(
+        alpha=alpha, by_class=by_class, smooth=smooth, objective=objective, trees=trees
+    )
+    named = read_scores(scores)
+    labels, classes = factorize(y, "y")
+    require(
+        len(classes) > 1,
+        f"y has {len(classes)} class ({listing(classes)}), and at least two are needed.",
+    )
+    learner = Learner(estimator, X, labels, check_classes(classes), recipe)
+    require(
+        not learner.is_frozen,
+        "compare trains a model in each run, and this one is frozen. Pass it without the "
+        "FrozenEstimator, or give its probabilities to sureset.tune.",
+    )
+    require(
+        by_class != "clustered"
+        or not any(
+            s in DISTANCES if isinstance(s, str) else s.reads_features for s in named.values()
+        ),
+        "by_class='clustered' can't use a distance score.",
+    )
+    everything = np.arange(len(labels))
+    study = _Study(
+        learner,
+        recipe,
+        named,
+        levels,
+        read_groups(groups, len(labels)),
+        take_strata(strata, everything, len(labels)),
+    )
+    runs = each_run(study.run, protocol.runs(labels, study.groups), len(protocol), on_progress)
+    tested = {key: [run[key] for run in runs] for key in runs[0]}
+    return Comparison(
+        rows=len(labels),
+        class_names=classes,
+        protocol=protocol,
+        alpha=alpha,
+        by_class=by_class,
+        smooth=bool(smooth),
+        objective=objective,
+        measurements=tuple(measured(*key, tests, objective) for key, tests in tested.items()),
+        profiles={
+            name: profile_of(classes, {level: tested[name, level] for level in levels})
+            for name in named
+        },
+    )
+
+
+@dataclass(frozen=True)
+class _Study:
+    """Everything that a run needs, so that it can be sent to another process."""
+
+    learner: Learner
+    recipe: ClassifierRecipe
+    scores: dict[str, Score | str]
+    alphas: tuple[float, ...]
+    groups: Ints | None
+    strata: Array | None
+
+    def run(self, run: Run) -> dict[tuple[str, float], Tested]:
+        learner = replace(self.learner, recipe=replace(self.recipe, random_state=run.seed))
+        model, tuner = self._trained(learner, run)
+        proba = [_asked(model, learner, rows) for rows in (run.calibration, run.test)]
+        return {
+            (name, alpha): tested
+            for name, given in self.scores.items()
+            for alpha, tested in zip(self.alphas, self._tests(given, proba, tuner), strict=True)
+        }
+
+    def _trained(self, learner: Learner, run: Run) -> tuple[Any, Tuner]:
+        assert learner.classes is not None
+        # With two classes, every score that a search tries ranks the rows alike.
+        searches = len(learner.classes) > 2 and any(s in TUNED for s in self.scores.values())
+        tunes = searches or self.recipe.by_class == "clustered"
+        # A row's near-copies are in the bag even when the row is not.
+        is_free = learner.estimator is None and self.groups is None
+        trained = learner.train(run.training, out_of_bag=tunes and is_free)
+        rows, proba = run.training, None
+        if trained.out_of_bag is not None:
+            proba = checked(trained.out_of_bag)
+        elif tunes:
+            units = Units.of(learner.target, self.groups, rows, np.random.default_rng(run.seed))
+            if len(units) >= 10 * _TUNING_FOLDS:
+                folds = list(units.folds(_TUNING_FOLDS))
+                rows = np.concatenate([fold.held_out for fold in folds])
+                proba = np.vstack(
+                    [_asked(learner.train(f.training).model, learner, f.held_out) for f in folds]
+                )
+        return trained.model, Tuner(proba, learner.target[rows], run, self.recipe)
+
+    def _tests(self, given: Score | str, inputs: Any, tuner: Tuner) -> Iterator[Tested]:
+        """One score at each level. `inputs` are the calibration and test rows' probabilities."""
+        learner, recipe, run = self.learner, self.recipe, tuner.run
+        assert learner.classes is not None
+        score = None if isinstance(given, str) else given
+        if isinstance(given, str) and given in DISTANCES:
+            inputs = distances(given, learner, run)
+        calibrating, testing = (
+            {
+                "strata": None if self.strata is None else self.strata[rows],
+                "features": learner.features(rows) if score and score.reads_features else None,
+            }
+            for rows in (run.calibration, run.test)
+        )
+        labels, is_tuned = learner.target[run.calibration], given in TUNED
+        for alpha in self.alphas:
+            if is_tuned:
+                score = tuner.score(str(given), alpha)
+            clusters = self._clusters(score, tuner, alpha)
+            plan = Plan(recipe.by_class, recipe.smooth, alpha, run.seed, clusters=clusters)
+            cal = build(inputs[0], labels, learner.classes, score, plan, **calibrating)
+            batch = {"proba": inputs[1], "row_ids": run.test, **testing}
+            yield Tested.of(cal, alpha, batch, learner.target[run.test], is_tuned=is_tuned)
+
+    def _clusters(self, score: Score | None, tuner: Tuner, alpha: float) -> Ints | None:
+        if self.recipe.by_class != "clustered":
+            return None
+        assert score is not None
+        classes = len(self.learner.classes or ())
+        if tuner.proba is None:
+            return np.zeros(classes, np.int64)
+        own = true_label_scores(score, tuner.proba, tuner.labels)
+        rows = len(tuner.run.calibration)
+        return cluster_classes(own, tuner.labels, classes, alpha=alpha, calibration_rows=rows)
+
+
+def _asked(model: Any, learner: Learner, rows: Ints) -> Array:
+    return checked(model.predict_proba(learner.features(rows)))
