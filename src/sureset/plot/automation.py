@@ -1,0 +1,83 @@
+"""The trade between how many rows are automated and how many of them are wrong."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from sureset.display import level
+from sureset.errors import require
+from sureset.plot.chart import COLOURS, GREY, INK, Chart, highest, named
+from sureset.reliability.automation import AutomationCurve, Curve
+from sureset.reliability.policy import Policy
+
+_POINT = {"linestyle": "", "markersize": 7, "markeredgecolor": "white", "zorder": 3}
+
+
+def automation(result: Any, *, by_predicted: bool = False, ax: Axes | None = None) -> Axes:
+    """Error against the share automated, as the threshold falls.
+
+    `result` is a policy, whose certified points and limits are marked; an automation curve; or a
+    dict of curves by name. Of many curves, those that end with the highest error are drawn.
+    """
+    policy = result if isinstance(result, Policy) else None
+    curves = policy.curve if policy else result
+    if isinstance(curves, AutomationCurve):
+        curves = curves.by_predicted if by_predicted else curves.overall
+    require(
+        isinstance(curves, Curve)
+        or (isinstance(curves, Mapping) and all(isinstance(c, Curve) for c in curves.values())),
+        f"Pass a policy or an automation curve, not a {type(result).__name__}.",
+    )
+    chart = Chart(ax, "Rows automated", "Automated rows wrong")
+    drawn = (
+        _one(chart, curves, policy) if isinstance(curves, Curve) else _many(chart, curves, policy)
+    )
+    # The first few rows give wild rates, which shouldn't set the scale.
+    heights = [curve.error[curve.accepted >= 0.1 * highest(curve.accepted)] for curve in drawn]
+    top = 1.2 * highest(*heights, _limits(chart, policy), [0.01])
+    chart.ax.set(xlim=(-0.02, 1.02), ylim=(-0.03 * top, min(top, 1.03)))
+    return chart.finish()
+
+
+def _one(chart: Chart, curve: Curve, policy: Policy | None) -> list[Curve]:
+    chart.line(curve.automated, curve.error, "one threshold for all", marker=_marker(curve))
+    chart.band(curve.automated, curve.error_low, curve.error_high, "95% interval", COLOURS[0])
+    if policy:
+        point = [policy.automated.value], [policy.error.value]
+        chart.line(*point, "the certified rule", color=COLOURS[1], **_POINT)
+    return [curve]
+
+
+def _many(chart: Chart, curves: Mapping[Any, Curve], policy: Policy | None) -> list[Curve]:
+    names = list(curves)
+    last = [curve.error[-1] if len(curve.accepted) else np.nan for curve in curves.values()]
+    shown = [names[at] for at in named(np.array(last))]
+    rules = policy.by_predicted if policy else {}
+    points = {k: (r.automated.value, r.error.value) for k, r in rules.items() if r.error.rows}
+    for series, name in enumerate(shown):
+        curve = curves[name]
+        chart.line(curve.automated, curve.error, str(name), series, markevery=[-1])
+        if name in points:
+            x, y = points.pop(name)
+            chart.line([x], [y], None, series, **_POINT | {"marker": "o", "markeredgecolor": INK})
+    if points:
+        x, y = np.unique(np.round(list(points.values()), 3), axis=0).T
+        label = f"rules of {len(points):,} more"
+        chart.line(x, y, label, color=GREY, linestyle="", zorder=1.8)
+    return [curves[name] for name in shown]
+
+
+def _marker(curve: Curve) -> str:
+    return "o" if len(curve.accepted) == 1 else ""
+
+
+def _limits(chart: Chart, policy: Policy | None) -> list[float]:
+    limits = np.unique(policy.max_errors[policy.max_errors > 0]).tolist() if policy else []
+    if len(limits) == 1:
+        chart.guide([0, 1], limits * 2, f"limit, {level(limits[0])}")
+    elif limits:
+        x, y = [0, 1, np.nan] * len(limits), np.repeat(limits, 3)
+        chart.guide(x, y, f"limits, {level(limits[0])} to {level(limits[-1])}")
+    return limits

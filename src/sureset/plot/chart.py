@@ -1,0 +1,123 @@
+"""What all figures share: the look, the legend, and users' labels as plain text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from sureset.display import level, printable
+from sureset.errors import require
+from sureset.inputs.arrays import Floats, Ints
+
+# Colours and markers change together, so that lines differ in grey print too.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#b5549b", "#c98a00", "#4aa3d8", "#6b4c9a")
+MARKERS = "os^Dv*"
+INK, GREY, FAINT = "#1f2933", "#7b8794", "#e4e7eb"
+MOST_NAMED, NAMED_AMONG_MANY = 6, 4
+LEVEL_MARK_WIDTH = 0.8
+_LONGEST_LABEL = 48
+
+
+class Chart:
+    """Axes, and what goes in their legend. Each artist's own label stays as the user typed it."""
+
+    def __init__(self, ax: Axes | None, x_label: str, y_label: str) -> None:
+        require(ax is None or isinstance(ax, Axes), "ax must be one matplotlib Axes, or None.")
+        if ax is None:
+            from matplotlib import pyplot
+
+            ax = pyplot.subplots(layout="constrained")[1]
+        self.ax, self._keyed, self._is_blank = ax, list[Artist](), True
+        ax.set_xlabel(x_label)
+        ax.set_ylabel(y_label)
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.spines[["left", "bottom"]].set_color(GREY)
+        ax.tick_params(length=0, pad=5)
+        ax.grid(axis="y", color=FAINT)
+        ax.set_axisbelow(True)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+            axis.set_major_formatter(FuncFormatter(lambda share, _: level(round(share, 8) + 0)))
+
+    def line(self, x: Any, y: Any, label: str | None, series: int = 0, **style: Any) -> None:
+        """A line in the colour and marker of the `series`-th, with gaps where `y` isn't finite."""
+        is_finite = np.isfinite(y)
+        if not is_finite.any():
+            return
+        self._is_blank = False
+        look = {
+            "color": COLOURS[series % len(COLOURS)],
+            "marker": MARKERS[series % len(MARKERS)],
+            "markersize": 3.5,
+            "linewidth": 1.6,
+        }
+        self.key(self.ax.plot(x, np.where(is_finite, y, np.nan), **look | style)[0], label)
+
+    def band(self, x: Any, low: Any, high: Any, label: str, colour: str = GREY) -> None:
+        if np.isfinite(low).any():
+            self.key(self.ax.fill_between(x, low, high, color=colour, alpha=0.2, lw=0), label)
+
+    def guide(self, x: Any, y: Any, label: str) -> None:
+        """What the lines are to be compared with."""
+        self.key(self.ax.plot(x, y, color=INK, linestyle="--", linewidth=1, zorder=1.5)[0], label)
+
+    def key(self, artist: Artist, label: str | None) -> None:
+        if label is not None:
+            artist.set_label(label)
+            self._keyed.append(artist)
+
+    def count_on(self, axis: Any) -> None:
+        """Show plain numbers on this axis, and not percentages."""
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value + 0:,.7g}"))
+
+    def finish(self, if_blank: str = "No rows to show") -> Axes:
+        ax = self.ax
+        if self._is_blank:
+            ax.text(0.5, 0.5, if_blank, transform=ax.transAxes, ha="center", color=GREY)
+        if self._keyed:
+            labels = [drawable(str(artist.get_label())) for artist in self._keyed]
+            legend = ax.legend(self._keyed, labels, fontsize="small", edgecolor="none")
+            for text in legend.get_texts():
+                text.set(parse_math=False, usetex=False)
+        return ax
+
+
+def drawable(label: str) -> str:
+    r"""A label of a length that fits, with escapes for what the chosen fonts can't draw.
+
+    >>> print(drawable("caf\xe9\n\U0010fffd"))
+    café\n\U0010fffd
+    """
+    families = [FontProperties(family=[name]) for name in FontProperties().get_family()]
+    fonts = [get_font(findfont(family)) for family in families]
+
+    def spelled(part: str) -> str:
+        return "".join(
+            char if any(font.get_char_index(ord(char)) for font in fonts) else ascii(char)[1:-1]
+            for char in printable(part)
+        )
+
+    # Long labels tend to differ at one end or the other.
+    text, half = spelled(label[:_LONGEST_LABEL] + label[_LONGEST_LABEL:][-_LONGEST_LABEL:]), 23
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}...{text[-half:]}"
+
+
+def named(badness: Floats) -> Ints:
+    """Which series get a name: all of a few, in their order, or else the worst."""
+    if len(badness) <= MOST_NAMED:
+        return np.arange(len(badness))
+    return np.argsort(-badness, kind="stable")[:NAMED_AMONG_MANY]
+
+
+def column_means(values: Floats) -> Floats:
+    """Over the defined values, and NaN where there are none."""
+    return np.asarray(np.ma.masked_invalid(values).mean(axis=0).filled(np.nan))
+
+
+def highest(*series: Sequence[float] | Floats) -> float:
+    values = np.concatenate([np.ravel(one) for one in series])
+    return float(values[np.isfinite(values)].max(initial=0))

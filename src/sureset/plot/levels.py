@@ -1,0 +1,170 @@
+"""How sets behave as the level changes.
+
+`alpha` marks one level. Of many classes the worst few are named, and a band spans the others.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from sureset.display import level
+from sureset.errors import listing, require, suggestion
+from sureset.inputs.arrays import Floats
+from sureset.inputs.labels import Label
+from sureset.inputs.options import check_share
+from sureset.plot.chart import GREY, LEVEL_MARK_WIDTH, Chart, column_means, highest, named
+from sureset.reliability.profile import LevelProfile
+
+_NO_SINGLETONS = "No one-label sets"
+_FROM = "the result of sureset.across_levels"
+
+
+def coverage(
+    result: Any, *, by_class: bool = False, alpha: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """The share of sets that hold the true label, against the share promised.
+
+    `result` is a profile, a dict of profiles by name, or a comparison of scores.
+    """
+    chart = against_level(result, "coverage", "Coverage", by_class, ax, worst=-1)
+    levels = np.concatenate([1 - one.alphas for one in profiles_in(result, "coverage").values()])
+    ends = [levels.min(), levels.max()]
+    chart.guide(ends, ends, "promised")
+    return finish(chart, alpha)
+
+
+def set_size(
+    result: Any, *, by_class: bool = False, alpha: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """The mean number of labels in a set. `result` is as for `coverage`."""
+    chart = against_level(result, "mean_size", "Labels in a set", by_class, ax)
+    chart.count_on(chart.ax.yaxis)
+    return finish(chart, alpha)
+
+
+def singleton_rate(
+    result: Any, *, by_class: bool = False, alpha: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """The share of rows that get exactly one label. `result` is as for `coverage`."""
+    chart = against_level(result, "singleton_rate", "Rows with one label", by_class, ax, worst=-1)
+    if isinstance(result, LevelProfile) and not by_class:
+        chart.line(1 - result.alphas, result.empty_rate, "empty sets", 1, linestyle=":")
+    return finish(chart, alpha)
+
+
+def singleton_error(
+    result: Any, *, by_predicted: bool = False, alpha: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """How often one-label sets are wrong; for a single profile, with the estimates of it."""
+    title = "One-label sets wrong"
+    if not by_predicted and not isinstance(result, LevelProfile):
+        chart = against_level(result, "singleton_error", title, False, ax)
+        return finish(chart, alpha, _NO_SINGLETONS)
+    profile = _single(result)
+    chart, x = Chart(ax, "Level", title), 1 - profile.alphas
+    if by_predicted:
+        observed = profile.label_error
+        _by_class(chart, profile, observed, worst=1)
+    else:
+        observed = profile.singleton_error
+        _with_calibration(chart, x, observed, profile.estimated)
+    for estimate, name, dashes in (
+        (profile.exact, "exact estimate", ":"),
+        (profile.smoothed, "cautious estimate", "-."),
+    ):
+        chart.line(x, _meaningful(estimate), name, color=GREY, marker="", linestyle=dashes)
+    return _finish_errors(chart, profile, observed, alpha)
+
+
+def label_error(
+    profile: LevelProfile, label: Label, *, alpha: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """How often `label` is wrong when it is given alone, with that label's own estimates."""
+    names = _single(profile).class_names
+    require(
+        label in names,
+        f"label must be one of {listing(names)}, not {label!r}.{suggestion(label, names)}",
+    )
+    at, x = names.index(label), 1 - profile.alphas
+    chart, observed = Chart(ax, "Level", "One-label sets wrong"), profile.label_error[:, at]
+    _with_calibration(chart, x, observed, profile.label_estimated[:, at])
+    upper = _meaningful(profile.label_posterior[:, at])
+    chart.line(x, upper, "upper estimate", color=GREY, marker=".", linestyle="-.")
+    return _finish_errors(chart, profile, observed, alpha)
+
+
+def profiles_in(result: Any, field: str) -> Mapping[Any, Any]:
+    """The profiles to draw, by their names in the legend."""
+    found = getattr(result, "profiles", result)
+    profiles = found if isinstance(found, Mapping) else {"all rows": found}
+    require(
+        profiles
+        and all(hasattr(one, "alphas") and hasattr(one, field) for one in profiles.values()),
+        f"This figure needs {field} at several levels, which a {type(result).__name__} doesn't "
+        f"hold. Pass a profile, such as {_FROM}, or a dict of them.",
+    )
+    return profiles
+
+
+def against_level(
+    result: Any, field: str, title: str, by_class: bool, ax: Axes | None, worst: int = 1
+) -> Chart:
+    """A line for each profile or class. `worst` is the sign of the bad direction."""
+    profiles = {None: _single(result)} if by_class else profiles_in(result, field)
+    chart = Chart(ax, "Level", title)
+    for series, (name, profile) in enumerate(profiles.items()):
+        if by_class:
+            _by_class(chart, profile, getattr(profile, f"class_{field}"), worst)
+        else:
+            chart.line(1 - profile.alphas, getattr(profile, field), str(name), series)
+    return chart
+
+
+def finish(chart: Chart, alpha: float | None, if_blank: str = "No rows to show") -> Axes:
+    if alpha is not None:
+        chosen = 1 - check_share(alpha, "alpha")
+        mark = chart.ax.axvline(chosen, color=GREY, linewidth=LEVEL_MARK_WIDTH, zorder=1)
+        chart.key(mark, f"{level(chosen)} level")
+    return chart.finish(if_blank)
+
+
+def _single(result: Any) -> LevelProfile:
+    require(
+        isinstance(result, LevelProfile),
+        f"Figures by class need one profile, not a {type(result).__name__}. Pass {_FROM}, or "
+        "one of a comparison's profiles.",
+    )
+    assert isinstance(result, LevelProfile)
+    return result
+
+
+def _by_class(chart: Chart, profile: LevelProfile, values: Floats, worst: int) -> None:
+    x, shown = 1 - profile.alphas, named(worst * column_means(values))
+    for series, at in enumerate(shown):
+        chart.line(x, values[:, at], str(profile.class_names[at]), series)
+    others = np.delete(values, shown, axis=1)
+    if others.size:
+        low, high = np.fmin.reduce(others, axis=1), np.fmax.reduce(others, axis=1)
+        chart.band(x, low, high, f"range of the other {others.shape[1]:,}")
+
+
+def _with_calibration(chart: Chart, x: Floats, observed: Floats, estimated: Floats) -> None:
+    chart.line(x, observed, "observed")
+    # On the calibration rows themselves, the two are one line.
+    if not np.array_equal(observed, estimated, equal_nan=True):
+        chart.line(x, estimated, "estimate from calibration", 1, linestyle="--")
+
+
+def _meaningful(estimate: Floats) -> Floats:
+    """An estimate at or below zero is noise, and no promise of no errors."""
+    return np.where(estimate > 0, np.minimum(estimate, 1), np.nan)
+
+
+def _finish_errors(chart: Chart, profile: LevelProfile, seen: Floats, alpha: float | None) -> Axes:
+    chart.guide(1 - profile.alphas, profile.alphas, "100% minus the level")
+    # Loose estimates run off the top, or they would flatten what was observed.
+    top = min(chart.ax.dataLim.y1, 2 * highest(seen, profile.alphas))
+    chart.ax.set_ylim(-0.02 * top, 1.05 * top)
+    return finish(chart, alpha, _NO_SINGLETONS)

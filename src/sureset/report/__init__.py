@@ -1,0 +1,1 @@
+"""A summary as one HTML page that needs no network and no scripts."""

@@ -1,0 +1,44 @@
+"""The few large numbers at the top of a report."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sureset.display import level, percent
+from sureset.reliability.rates import Rate
+from sureset.reliability.singletons import SingletonError
+
+_MOST = 4
+
+
+@dataclass(frozen=True)
+class Highlight:
+    value: str
+    meaning: str
+    basis: str
+
+
+def highlights(facts: Mapping[str, Any]) -> list[Highlight]:
+    return [
+        Highlight(
+            percent(rate.value),
+            meaning,
+            f"{percent(rate.low)} to {percent(rate.high)}, on {rate.rows:,} {rows}",
+        )
+        for rate, meaning, rows in _rates(facts)
+        if isinstance(rate, Rate) and rate.rows
+    ][:_MOST]
+
+
+def _rates(facts: Mapping[str, Any]) -> Iterator[tuple[Any, str, str]]:
+    rows = "calibration rows" if "calibration" in facts else "evaluated rows"
+    rule = facts.get("decisions") or facts.get("policy")
+    yield getattr(rule, "automated", None), "of rows are automated", rows
+    yield getattr(rule, "error", None), "of automated rows are wrong", rows
+    if "coverage" in facts and "alpha" in facts:
+        yield facts["coverage"], f"coverage, with {level(1 - facts['alpha'])} promised", rows
+    share, error = facts.get("singleton_rate"), facts.get("singleton_error")
+    if isinstance(error, SingletonError):
+        share, error = error.singleton_rate, error.overall
+    yield share, "of rows get a one-label set", rows
+    yield error, "of one-label sets are wrong", rows
