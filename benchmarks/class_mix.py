@@ -9,6 +9,7 @@ A forest is trained on 40% of each set. In every draw, a random half of the clas
   and the batch are drawn independently. The truth is exact, so intervals can be checked.
 
 A label is scored if it is given alone to at least 30 of the rows that the truth comes from.
+"True mix" reweights the same calibration rows to the real mix, which no user knows.
 """
 
 import warnings
@@ -25,7 +26,7 @@ DRAWS, BATCH, FEWEST_LONE = 40, 2000, 30
 
 
 def one_draw(rng, proba, y, factor, is_disjoint, by_class):
-    """For each scored label: both estimates' distance from the truth, and if each interval held."""
+    """For each scored label: three estimates' distances from the truth, and two intervals' hits."""
     classes = proba.shape[1]
     known, pool = np.array_split(rng.permutation(len(y)), 2)
     if not is_disjoint:
@@ -35,12 +36,17 @@ def one_draw(rng, proba, y, factor, is_disjoint, by_class):
     batch = rng.choice(pool, BATCH, p=weights / weights.sum())
     plain, adjusted = singleton_error(cal), singleton_error(cal, batch=proba[batch])
     lone = cal.predict(proba[pool]).lone_columns
+    left_out = np.concatenate([sets.lone_columns for sets, _ in cal.left_out_sets(0.1)])
+    ideal = (np.bincount(y[pool], weights, classes) / np.maximum(cal.class_rows, 1))[y[known]]
     for label in range(classes):
         given, rates = lone == label, (plain.by_predicted[label], adjusted.by_predicted[label])
         if given.sum() >= FEWEST_LONE and rates[0].rows:
             truth = np.average(y[pool][given] != label, weights=weights[given])
+            own = left_out == label
+            informed = np.average(y[known][own] != label, weights=ideal[own] + 1e-12)
             yield (
                 *(abs(rate.value - truth) for rate in rates),
+                abs(informed - truth),
                 *(rate.low <= truth <= rate.high for rate in rates),
             )
 
@@ -51,15 +57,16 @@ def measure(name, *protocol):
 
 
 def cells(figures, is_disjoint):
-    plain, adjusted, *held = figures
-    ratio = f"{plain / adjusted:.1f}" if adjusted else "-"
+    plain, adjusted, informed, *held = figures
+    ratios = [f"{plain / other:.2f}" if other else "-" for other in (adjusted, informed)]
     shares = ["-" if is_disjoint else f"{share:.1%}" for share in held]
-    return [f"{plain:.4f}", f"{adjusted:.4f}", ratio, *shares]
+    return [f"{plain:.4f}", f"{adjusted:.4f}", *ratios, *shares]
 
 
 def main():
     warnings.simplefilter("ignore", SuresetWarning)
-    header = ["unadjusted", "adjusted", "times as close", "unadjusted holds", "adjusted holds"]
+    header = ["unadjusted", "adjusted", "times as close", "with the true mix"]
+    header += ["unadjusted holds", "adjusted holds"]
     summary = []
     protocols = [(5, "auto"), (5, False), (1, "auto"), (2, "auto"), (10, "auto")]
     for is_disjoint in (True, False):

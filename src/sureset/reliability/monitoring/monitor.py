@@ -206,10 +206,12 @@ class Monitor:
     def status(self) -> MonitorStatus:
         """Whether the promise still holds, with the running estimates."""
         settings, totals, alarms = self.settings, self._totals, self.alarms
-        missed = self._memory.latest(settings.window).facts[:, memory.MISSED]
-        missed = missed[missed >= 0]
-        is_steered = settings.adapt and self.policy is None and len(missed) > 0
-        missed = missed[-settings.recent :]
+        kept = self._memory.latest(settings.window)
+        missed = kept.facts[:, memory.MISSED]
+        missed = missed[missed >= 0][-settings.recent :]
+        # Only labels that are still arriving steer the level, and they mend no certificate.
+        is_fed = (kept.labels_before[-settings.recent :] < totals.labelled).any()
+        is_steered = bool(settings.adapt and self.policy is None and is_fed)
         posterior, estimate = self._estimates() if totals.rows else (None, None)
         return MonitorStatus(
             alarm=bool(alarms),

@@ -44,7 +44,7 @@ class MonitorStatus(Result):
 
     alarm: bool
     holds: bool
-    """No alarm speaks against the promise. Drift alone doesn't where labels steer the level."""
+    """No alarm speaks against the promise. Drift doesn't while labels steer the level."""
     alarms: tuple[Alarm, ...]
     false_alarm: float
     rows: int
