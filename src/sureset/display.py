@@ -80,6 +80,15 @@ def number(value: float, digits: int = 2) -> str:
     return DASH if math.isnan(value) else f"{value:,.{digits}f}"
 
 
+def quantity(value: Any) -> str:
+    """A value in the user's own units, which may be of any size.
+
+    >>> quantity(0.012345), quantity(1234567.8), quantity(float("inf"))
+    ('0.01235', '1,234,568', 'inf')
+    """
+    return number(value, 0) if not abs(value) < 1000 and not abs(value) > 1e15 else f"{value:.4g}"
+
+
 def printable(text: object) -> str:
     r"""Users' text with anything that a terminal would obey spelled out.
 

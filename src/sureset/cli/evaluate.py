@@ -10,6 +10,7 @@ def evaluate(
     data: o.Data,
     alpha: o.OtherAlpha = None,
     report: o.Report = None,
+    control: o.Control = None,
     seed: o.DrawSeed = None,
     scheduler: o.Scheduler = None,
     as_json: o.Json = False,

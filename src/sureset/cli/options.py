@@ -32,6 +32,16 @@ Data = Annotated[
 ModelOutput = Annotated[Path, _option("MODEL", None, "The model file to write.", "--output", "-o")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Report = Annotated[Path | None, _option("FILE.html", None, "Also write a page with figures.")]
+AllowDrift = Annotated[
+    bool, typer.Option("--allow-drift", help="Go on even if the batch looks broken.")
+]
+Task = Annotated[
+    str, _option("NAME", None, "classification, regression or (to calibrate) multilabel.")
+]
+Control = Annotated[
+    str | None,
+    _option("missed_share|all_labels", None, "Multi-label: what a set keeps within alpha."),
+]
 Scheduler = Annotated[
     str | None, _option("ADDRESS", None, "Run on this Dask cluster. DATA must be Parquet.")
 ]
@@ -62,6 +72,13 @@ MaxError = Annotated[
     ),
 ]
 Assurance = Annotated[float, _option("SHARE", _PROMISES, "How sure the certificate is.")]
+Tolerance = Annotated[
+    float | None, _option("WIDTH", _PROMISES, "Regression: an interval this narrow is decisive.")
+]
+Cutoff = Annotated[
+    float | None,
+    _option("VALUE", _PROMISES, "Regression: an interval on one side of this is decisive."),
+]
 ByClass = Annotated[
     bool | None,
     _option(

@@ -26,9 +26,16 @@ def predict(
         float | None,
         typer.Option(metavar="SHARE", help="Send this share of accepted rows to review as well."),
     ] = None,
-    allow_drift: Annotated[
-        bool, typer.Option("--allow-drift", help="Go on even if the batch looks broken.")
-    ] = False,
+    allow_drift: o.AllowDrift = False,
+    quantiles: Annotated[
+        list[float] | None,
+        typer.Option("--quantile", metavar="SHARE", help="Regression: add this quantile."),
+    ] = None,
+    exceeding: Annotated[
+        list[float] | None,
+        typer.Option(metavar="VALUE", help="Regression: add the probability of exceeding this."),
+    ] = None,
+    control: o.Control = None,
     seed: o.DrawSeed = None,
     scheduler: o.Scheduler = None,
     as_json: o.Json = False,

@@ -37,7 +37,10 @@ class Ranks:
 
     def thresholds(self, alpha: float, assurance: float | None = None) -> Floats:
         """Each pool's largest allowed score: infinite where it has too few rows."""
-        rank = threshold_rank(self.sizes, alpha, assurance)
+        return self.at(threshold_rank(self.sizes, alpha, assurance))
+
+    def at(self, rank: Ints) -> Floats:
+        """Each pool's score of that rank, from 1 for the smallest, or infinity past the last."""
         is_finite = rank <= self.sizes
         limits = np.full(len(rank), np.inf)
         limits[is_finite] = self.ordered[(self.starts[:-1] + rank - 1)[is_finite]]

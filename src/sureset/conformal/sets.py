@@ -62,12 +62,7 @@ class PredictionSets(Result):
         return _sizes_and_lone_columns(self.mask.view(np.uint8))
 
     def members(self) -> tuple[Ints, Ints]:
-        """The columns of all the sets in one array, most probable first, and where each starts."""
-        rows, columns = np.divmod(np.flatnonzero(self.mask), self.mask.shape[1])
-        shared = np.flatnonzero(self.sizes[rows] > 1)
-        order = np.lexsort((-self.preference[rows[shared], columns[shared]], rows[shared]))
-        columns[shared] = columns[shared[order]]
-        return columns, np.append(0, np.cumsum(self.sizes))
+        return members(self.mask, self.preference, self.sizes)
 
     def __len__(self) -> int:
         return len(self.mask)
@@ -109,6 +104,15 @@ class PredictionSets(Result):
         if len(self) > len(head):
             title += f" (first {len(head)} shown)"
         return [Table(title, ("row", "top", "set", "size"), rows)]
+
+
+def members(mask: Bools, preference: Array, sizes: Ints) -> tuple[Ints, Ints]:
+    """The columns of all the sets in one array, most probable first, and where each starts."""
+    rows, columns = np.divmod(np.flatnonzero(mask), mask.shape[1])
+    shared = np.flatnonzero(sizes[rows] > 1)
+    order = np.lexsort((-preference[rows[shared], columns[shared]], rows[shared]))
+    columns[shared] = columns[shared[order]]
+    return columns, np.append(0, np.cumsum(sizes))
 
 
 @kernel

@@ -100,7 +100,8 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     def predict(self, X: Any) -> Array:
         """The most probable label, with no promise attached."""
         top = self.predict_proba(X).argmax(axis=1)
-        return self.classes_.take(top)
+        labels: Array = self.classes_[top]
+        return labels
 
     def predict_set(
         self,

@@ -8,12 +8,13 @@ import numpy as np
 from sureset.conformal.calibrate import Plan, announced, build, true_label_scores, warn_if_too_good
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.pools import cluster_classes
-from sureset.errors import InputError, listing, require, warn
+from sureset.errors import listing, require, warn
 from sureset.estimators.classifying import ClassPredictor
+from sureset.estimators.fitting import Fitting
 from sureset.estimators.guarding import learn_guard
 from sureset.estimators.learners import Aligned, Learner, Progress, no_progress
 from sureset.estimators.recipe import ClassifierRecipe
-from sureset.estimators.splitting import Split, Units, read_groups, take_strata
+from sureset.estimators.splitting import take_strata
 from sureset.inputs.arrays import Array, Ints
 from sureset.inputs.labels import Label, check_classes, encode, factorize
 from sureset.inputs.probabilities import checked
@@ -22,9 +23,8 @@ from sureset.scores.base import Score
 from sureset.scores.lookup import as_score
 from sureset.tuning.sweep import choose_score
 
-_TUNING_FOLDS = 3
 # A ready-made model has no training rows to spare, so tuning costs it calibration rows.
-_SPARED_SHARE, _FEWEST_TO_TUNE = 0.25, 1_000
+_FEWEST_TO_SPARE = 1_000
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def fit_classifier(
             len(names) > 1,
             f"y has {len(names)} class ({listing(names)}), and at least two are needed.",
         )
-    fitting = _Fitting(learner, recipe, groups, strata)
+    fitting = _ClassifierFitting(learner, groups, strata)
     if learner.is_frozen:
         return fitting.ready_made(Aligned(estimator, fitting.classes))
     return {"split": fitting.split, "cv": fitting.cross, "oob": fitting.out_of_bag}[recipe.method]()
@@ -72,7 +72,7 @@ def fit_to_probabilities(
 ) -> ClassPredictor:
     """Calibrate another model's checked probabilities."""
     learner = Learner(None, proba, labels, classes, recipe)
-    return _Fitting(learner, recipe, groups, strata).ready_made(None, proba)
+    return _ClassifierFitting(learner, groups, strata).ready_made(None, proba)
 
 
 def _in_models_terms(y: Any, known: Any) -> tuple[Ints, tuple[Label, ...]]:
@@ -90,91 +90,62 @@ def _in_models_terms(y: Any, known: Any) -> tuple[Ints, tuple[Label, ...]]:
     return labels, names
 
 
-class _Fitting:
-    def __init__(self, learner: Learner, recipe: ClassifierRecipe, groups: Any, strata: Any):
-        self.learner, self.recipe, self.strata = learner, recipe, strata
+class _ClassifierFitting(Fitting):
+    recipe: ClassifierRecipe
+
+    def __init__(self, learner: Learner, groups: Any, strata: Any) -> None:
+        super().__init__(learner, learner.target, groups, strata)
         self.labels, self.classes = learner.target, check_classes(learner.classes)
-        self.groups = read_groups(groups, len(self.labels))
-        self.random = np.random.default_rng(recipe.random_state)
-        self.everything = np.arange(len(self.labels))
         # With two classes, every score that the search tries ranks the rows alike.
-        self.chooses_score = recipe.nonconformity == "auto" and len(self.classes) > 2
-        self.wants_tuning = self.chooses_score or recipe.by_class == "clustered"
+        self.chooses_score = self.recipe.nonconformity == "auto" and len(self.classes) > 2
+        self.wants_tuning = self.chooses_score or self.recipe.by_class == "clustered"
 
     def split(self) -> ClassPredictor:
-        split = self._units(self.everything).hold_out(self.recipe.calibration_size)
-        # A row's near-copies are in the bag even when the row is not.
-        is_free = self.learner.estimator is None and self.groups is None
-        wants_guide = self.recipe.max_error is not None
-        trained = self.learner.train(
-            split.training, out_of_bag=is_free and (self.wants_tuning or wants_guide)
-        )
-        tuning = None
+        split = self.units(self.everything).hold_out(self.recipe.calibration_size)
+        is_useful = self.wants_tuning or self.recipe.max_error is not None
+        out_of_bag = self.has_free_tuning_rows and is_useful
+        trained, tuning = self.learner.train(split.training, out_of_bag=out_of_bag), None
         if trained.out_of_bag is not None:
             tuning = _HeldOut(split.training, checked(trained.out_of_bag))
-        elif self.wants_tuning and len(units := self._units(split.training)) >= 10 * _TUNING_FOLDS:
-            tuning = self._out_of_fold(units, _TUNING_FOLDS, "Tuning")[1]
+        elif self.wants_tuning and (splits := self.tuning_folds(split.training)):
+            tuning = self._out_of_fold(splits, "Tuning")[1]
         held_out = self._asked(trained.model, split.held_out)
         return self._certified((trained.model,), split.training, held_out, tuning)
 
     def ready_made(self, model: Aligned | None, proba: Array | None = None) -> ClassPredictor:
-        require(
-            self.recipe.method == "split",
-            f"The method {self.recipe.method!r} trains models, and this one is already trained. "
-            "Use the method 'split'.",
-        )
-        if model is not None:
-            proba = self._asked(model, self.everything).proba
-        assert proba is not None
-        warn_if_too_good(proba, self.labels)
-        units = self._units(self.everything)
         # The guard is part of the certified rule, so the calibration rows must not shape it.
         needs_guard = model is not None and self.recipe.max_error is not None
-        if needs_guard or (self.wants_tuning and len(units) >= _FEWEST_TO_TUNE):
-            split = units.hold_out(1 - _SPARED_SHARE)
-            spared = self._units(split.training).representatives
-            tuning = _HeldOut(spared, proba[spared])
-        else:
-            split, tuning = Split(self.everything[:0], np.sort(units.representatives)), None
+        can_tune = self.wants_tuning and len(self.units(self.everything)) >= _FEWEST_TO_SPARE
+        split = self.spare(needs_guard or can_tune)
+        proba = self._asked(model, self.everything).proba if proba is None else proba
+        warn_if_too_good(proba, self.labels)
+        spared = self.units(split.training).representatives
+        tuning = _HeldOut(spared, proba[spared]) if len(spared) else None
         held_out = _HeldOut(split.held_out, proba[split.held_out])
-        return self._certified(() if model is None else (model,), split.training, held_out, tuning)
+        return self._certified((model,) if model else (), split.training, held_out, tuning)
 
     def cross(self) -> ClassPredictor:
-        units = self._units(self.everything)
-        models, held_out, folds = self._out_of_fold(units, self.recipe.folds, "Training")
+        splits = self.units(self.everything).folds(self.recipe.folds)
+        models, held_out, folds = self._out_of_fold(splits, "Training")
         calibration = CrossCalibration(self._calibrated(held_out, held_out), folds)
         guard = learn_guard(self.learner, self.everything)
         return ClassPredictor(self.recipe, models, calibration, guard=guard)
 
     def out_of_bag(self) -> ClassPredictor:
-        if self.groups is not None:
-            raise InputError(
-                "The method 'oob' can't keep groups whole: a row's near-copies are in the bag "
-                "even when it is not, so coverage would fail. Use the method 'split' or 'cv'."
-            )
+        self.refuse_groups()
         trained = self.learner.train(self.everything, out_of_bag=True)
         assert trained.out_of_bag is not None
         held_out = _HeldOut(self.everything, checked(trained.out_of_bag))
-        calibration = self._calibrated(held_out, held_out)
-        guard = learn_guard(self.learner, self.everything)
-        return ClassPredictor(self.recipe, (trained.model,), calibration, guard=guard)
-
-    def _units(self, rows: Ints) -> Units:
-        return Units.of(self.labels, self.groups, rows, self.random)
+        return self._certified((trained.model,), self.everything, held_out, held_out)
 
     def _asked(self, model: Any, rows: Ints) -> _HeldOut:
         return _HeldOut(rows, checked(model.predict_proba(self.learner.features(rows))))
 
-    def _out_of_fold(
-        self, units: Units, count: int, doing: str
-    ) -> tuple[tuple[Any, ...], _HeldOut, Ints]:
-        models, parts = [], []
-        for fold, split in enumerate(units.folds(count), 1):
-            models.append(self.learner.train(split.training, doing=f"{doing}, fold {fold}").model)
-            parts.append(self._asked(models[-1], split.held_out))
-        rows, proba = [part.rows for part in parts], [part.proba for part in parts]
-        folds = np.repeat(np.arange(len(parts)), list(map(len, rows)))
-        return tuple(models), _HeldOut(np.concatenate(rows), np.vstack(proba)), folds
+    def _out_of_fold(self, splits: Any, doing: str) -> tuple[tuple[Any, ...], _HeldOut, Ints]:
+        trained, rows, folds = self.train_folds(splits, doing)
+        models = tuple(fold.model for fold in trained)
+        parts = [self._asked(model, rows[folds == at]).proba for at, model in enumerate(models)]
+        return models, _HeldOut(rows, np.vstack(parts)), folds
 
     def _certified(
         self, models: tuple[Any, ...], training: Ints, held_out: _HeldOut, tuning: _HeldOut | None
@@ -188,7 +159,7 @@ class _Fitting:
             calibration,
             recipe.max_error,
             assurance=recipe.assurance,
-            eligible=guard and guard.inspect(self.learner.features(held_out.rows)).eligible,
+            eligible=self.eligible(guard, held_out.rows),
             tuning=(tuning.proba, names[self.labels[tuning.rows]]) if tuning else None,
         )
         return ClassPredictor(recipe, models, calibration, policy, guard)

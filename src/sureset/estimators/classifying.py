@@ -8,7 +8,8 @@ import numpy as np
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.sets import PredictionSets
-from sureset.errors import InputError, require
+from sureset.errors import require
+from sureset.estimators.guarding import decide
 from sureset.estimators.learners import Aligned
 from sureset.estimators.recipe import ClassifierRecipe
 from sureset.forest.model import Forest
@@ -80,13 +81,5 @@ class ClassPredictor:
         return {**options, "features": X} if score and score.reads_features else options
 
     def decide(self, proba: Array, inspection: Inspection | None) -> Decisions:
-        """Apply the certified rule, of which the guard's verdict on each row is a part."""
-        if self.policy is None:
-            raise InputError(
-                "Only a certified rule accepts rows, and this model has none. "
-                "Fit it with max_error, such as max_error=0.05."
-            )
-        if inspection is None or self.guard is None:
-            return self.policy.decide(proba)
-        decisions = self.policy.decide(proba, eligible=inspection.eligible)
-        return decisions.sent_to_review(inspection.reason_codes, self.guard.reasons)
+        decisions: Decisions = decide(self, inspection, proba)
+        return decisions

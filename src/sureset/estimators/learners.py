@@ -26,7 +26,6 @@ class Trained:
 
     model: Any
     out_of_bag: Floats | None = None
-    out_of_bag_spread: Floats | None = None
     in_bag: Array | None = None
 
 
@@ -83,6 +82,12 @@ class Learner:
 
         return isinstance(self.estimator, FrozenEstimator)
 
+    @property
+    def is_table(self) -> bool:
+        is_rows = isinstance(self.X, list) and isinstance(self.X[0], list | tuple)
+        is_dense = len(getattr(self.X, "shape", ())) == 2 and not hasattr(self.X, "nnz")
+        return self.estimator is None or is_rows or is_dense
+
     def features(self, rows: Ints) -> Any:
         """Some rows, in the very form in which the user gave them."""
         if self.estimator is None:
@@ -126,7 +131,7 @@ class Learner:
             on_progress=lambda done: self.on_progress(doing, done, trees),
             **self.forest_options,
         )
-        return Trained(grown.forest, grown.out_of_bag, grown.out_of_bag_spread, grown.in_bag)
+        return Trained(grown.forest, grown.out_of_bag, grown.in_bag)
 
 
 def _last_step(estimator: Any) -> Any:

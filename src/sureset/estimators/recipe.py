@@ -9,8 +9,10 @@ from sureset.conformal.pools import BY_CLASS_CHOICES
 from sureset.conformal.promise import GUARANTEES
 from sureset.errors import require
 from sureset.inputs.options import check_choice, check_count, check_share
+from sureset.reliability.decisive import Decisive
 from sureset.scores.base import BY_NAME
 from sureset.scores.lookup import as_score
+from sureset.scores.residuals import as_residual
 
 MOST_TREES = 100_000
 
@@ -72,3 +74,35 @@ class ClassifierRecipe(Recipe):
             "A distance score needs reference rows apart from the calibration rows, so it needs "
             "the method 'split'.",
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressorRecipe(Recipe):
+    nonconformity: Any = "auto"
+    tolerance: float | None = None
+    cutoff: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.nonconformity != "auto":
+            as_residual(self.nonconformity)
+        if (self.max_error, self.tolerance, self.cutoff) != (None, None, None):
+            Decisive(self.tolerance, self.cutoff)
+
+    @property
+    def decisive(self) -> Decisive | None:
+        is_set = (self.tolerance, self.cutoff) != (None, None)
+        return Decisive(self.tolerance, self.cutoff) if is_set else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultilabelRecipe(Recipe):
+    nonconformity: str = "auto"
+    by_class: bool | str = "auto"
+
+
+RECIPES = {
+    "classification": ClassifierRecipe,
+    "regression": RegressorRecipe,
+    "multilabel": MultilabelRecipe,
+}

@@ -34,7 +34,7 @@ def labelled_columns(
     values: Any, y: Any, classes: Any, name: str = "proba"
 ) -> tuple[Array, Ints, tuple[Label, ...]]:
     """A rows-by-classes array, each true label's column, and the classes."""
-    table = _as_table(values)
+    table = as_table(values)
     if table is not None and classes is None:
         classes = table.columns
     if classes is not None:
@@ -52,7 +52,7 @@ def labelled_columns(
     return matrix, labels, names
 
 
-def _as_table(values: Any) -> Any:
+def as_table(values: Any) -> Any:
     try:
         table = nw.from_native(values, eager_only=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -64,7 +64,7 @@ def _match_by_name(values: Any, classes: Sequence[Label], name: str) -> Any:
     if nw.dependencies.is_pandas_series(values):
         is_named_row = (positions(classes, list(values.index)) >= 0).all()
         values = values.to_frame().T if is_named_row else values
-    table = _as_table(values)
+    table = as_table(values)
     if table is None:
         return values
     names = list(table.columns)
@@ -162,10 +162,10 @@ def explain(matrix: Array) -> InputError:
         half = np.ascontiguousarray(matrix[low:middle])
         is_sound = round_and_check(half, np.empty(half.shape, np.float32))
         low, high = (middle, high) if is_sound else (low, middle)
-    return BadProbabilities(low, _cause(matrix[low].astype(np.float64)))
+    return BadRow(low, _cause(matrix[low].astype(np.float64)))
 
 
-class BadProbabilities(InputError):
+class BadRow(InputError):
     """Carries the row, so that a command can name the line of the file instead."""
 
     def __init__(self, row: int, cause: str) -> None:

@@ -15,12 +15,10 @@ from sureset.inputs.labels import Label, encode
 from sureset.reliability.counts import OutcomeCounts
 from sureset.reliability.rates import Rate, ratio
 from sureset.reliability.verdict import (
-    AS_PROMISED,
-    BELOW_PROMISE,
     NO_PROMISE,
-    NO_ROWS,
     compliance,
     falls_short,
+    verdict,
 )
 
 NO_SINGLETONS = "no one-label sets"
@@ -183,7 +181,7 @@ def evaluation_from(counts: OutcomeCounts, promise: Promise) -> Evaluation:
             singleton_rate=Rate.of(singletons, own),
             empty_rate=Rate.of(counts.class_empty[at], own),
             singleton_error=Rate.of(counts.class_wrong_singletons[at], singletons),
-            verdict=_verdict(own, class_is_short[at]) if promise.has_own[at] else NO_PROMISE,
+            verdict=verdict(own, class_is_short[at]) if promise.has_own[at] else NO_PROMISE,
         )
 
     def by_predicted(at: int) -> LabelEvaluation:
@@ -207,9 +205,5 @@ def evaluation_from(counts: OutcomeCounts, promise: Promise) -> Evaluation:
         by_stratum={name: by_stratum(at) for at, name in enumerate(promise.stratum_names)},
         unknown_label_rows=int(counts.class_rows[-1]),
         compliance=compliance(covered, rows, promise.alpha),
-        verdict=_verdict(rows, class_is_short.any()),
+        verdict=verdict(rows, class_is_short.any()),
     )
-
-
-def _verdict(rows: Any, is_short: Any) -> str:
-    return NO_ROWS if not rows else BELOW_PROMISE if is_short else AS_PROMISED

@@ -27,6 +27,10 @@ def compliance(covered: int, rows: int, alpha: float) -> str:
     return "compliant" if margin >= 0.004 else "marginal" if margin >= 0 else "non-compliant"
 
 
+def verdict(rows: Any, is_short: Any) -> str:
+    return NO_ROWS if not rows else BELOW_PROMISE if is_short else AS_PROMISED
+
+
 def falls_short(covered: Ints, rows: Ints, rank: Ints, calibration_rows: Ints) -> Bools:
     """Which pools cover fewer rows than a sound calibration plausibly would.
 

@@ -5,6 +5,7 @@ from sureset.scores.losses import HCS, Brier, Entropy, Hinge, LogLoss, expected_
 from sureset.scores.margins import SOCOP, Gap, Margin, TopMargin
 from sureset.scores.ordered import APS, RAPS, SAPS, Rank
 from sureset.scores.ratio import Ratio
+from sureset.scores.residuals import Residual
 from sureset.scores.temperature import Tempered
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "Margin",
     "Rank",
     "Ratio",
+    "Residual",
     "Tempered",
     "TopMargin",
     "expected_calibration_error",

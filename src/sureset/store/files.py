@@ -1,6 +1,6 @@
 """Saving and loading."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 from sureset.conformal.calibrate import true_label_scores
 from sureset.conformal.calibration import Calibration
 from sureset.errors import require
+from sureset.reliability.monitoring.monitor import Monitor
 from sureset.store.archive import open_archive, write_archive
-from sureset.store.nodes import Packer, Unpacker
+from sureset.store.nodes import SAVEABLE, Packer, Unpacker
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ def save(obj: Any, path: Path | str) -> None:
         )
         predictor = obj._fitted()
         obj = replace(predictor, recipe=replace(predictor.recipe, alpha=obj.alpha))
+    elif isinstance(obj, Monitor):
+        obj = (obj.state, obj.calibration, obj.policy)
+    else:
+        require(is_dataclass(obj), f"The type {type(obj).__name__} can't be saved. {SAVEABLE}")
     write_file(path, Stored(obj))
 
 
@@ -79,6 +84,8 @@ def load(path: Path | str, *, nonconformity: Any = None) -> Any:
     import sureset
 
     content = read_file(path, nonconformity).content
+    if isinstance(content, tuple) and len(content) == 3:
+        return Monitor.resume(*content)
     if not hasattr(content, "recipe"):
         return content
     if not content.models:

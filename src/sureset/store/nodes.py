@@ -12,6 +12,8 @@ from sureset.inputs.arrays import Array
 from sureset.store.archive import WrongFile
 from sureset.store.types import type_named
 
+SAVEABLE = "Save a calibration, policy, score or monitor, or an estimator with the built-in forest."
+
 
 class Packer:
     """Turns objects into nodes, and collects their arrays. A shared object is written once."""
@@ -35,10 +37,7 @@ class Packer:
             return {"array": len(self.arrays) - 1}
         if type_named(type(value).__name__) is type(value):
             return self._object(value)
-        raise InputError(
-            f"A {type(value).__name__} can't be saved. Save a calibration, a policy, a score, a "
-            "monitor, or an estimator with the built-in forest."
-        )
+        raise InputError(f"The type {type(value).__name__} can't be saved. {SAVEABLE}")
 
     def _object(self, value: Any) -> dict[str, Any]:
         if id(value) in self._ids:

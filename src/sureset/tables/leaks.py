@@ -26,7 +26,7 @@ def giveaway_columns(columns: Columns, target: Array) -> dict[str, str]:
     for name, kind, cells in zip(columns.names or (), columns.kinds, columns.values.T, strict=True):
         order = np.argsort(cells[rows], kind="stable")
         gaps = np.diff(ranks[order]) ** 2
-        gaps = gaps if is_number else gaps > 0
+        gaps = gaps if is_number else np.sign(gaps)
         if isinstance(kind, tuple):  # categories have no order: only equal ones are neighbours
             gaps = gaps[np.diff(cells[rows][order]) == 0]
         borders = 0 if is_number or isinstance(kind, tuple) else len(counts) - 1

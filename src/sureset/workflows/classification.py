@@ -22,7 +22,7 @@ from sureset.reliability.counts import OutcomeCounts, SetCounts
 from sureset.reliability.decisions import DecisionCounts, decision_summary
 from sureset.reliability.evaluation import evaluation_from
 from sureset.reliability.posterior import posterior_from
-from sureset.reliability.profile import LEVELS, LevelProfile
+from sureset.reliability.profile import LevelProfile
 from sureset.reliability.singletons import singleton_error, singleton_error_from
 from sureset.reliability.standing import certificate_standing
 from sureset.tables.chunks import Chunk
@@ -42,15 +42,8 @@ class Classification(Task):
         super().__init__(predictor, request)
         self.calibration, self.policy = pooled(predictor.calibration), predictor.policy
         self.names, self.promise = predictor.class_names, self.calibration.promise(self.alpha)
-        self.levels = sorted({self.alpha, *(LEVELS if request.figures else ())})
-
-    @property
-    def stratum_names(self) -> tuple[Any, ...]:
-        return self.calibration.stratum_names
-
-    @property
-    def input_names(self) -> tuple[str, ...]:
-        return tuple(map(str, self.names))
+        self.stratum_names = self.calibration.stratum_names
+        self.input_names = tuple(map(str, self.names))
 
     def checked_input(self, numbers: Array) -> Array:
         return numbers if self.calibration.nonconformity is None else probabilities(numbers)
@@ -75,12 +68,8 @@ class Classification(Task):
         calibration = self.predictor.calibration
         asked, options = self.predictor.ask(rows.X), self.draws_and_strata(rows)
         sets = calibration.predict(asked, self.alpha, **options)
-        columns = {
-            "top": outputs.chosen(sets.top_columns, self.names),
-            "set": outputs.lists(*sets.members(), self.names),
-            "size": outputs.numbers(sets.sizes),
-            "error": outputs.numbers(self._lone_errors[sets.lone_columns]),
-        }
+        columns = self.set_columns(sets)
+        columns["error"] = outputs.numbers(self._lone_errors[sets.lone_columns])
         tally = {"sets": SetCounts.of(sets), "mix": BatchCounts.of(sets, calibration)}
         if self.policy:
             decisions = self.predictor.decide(asked, rows.inspection)
@@ -92,6 +81,13 @@ class Classification(Task):
             for at, name in enumerate(self.names):
                 columns[f"p_{name}"] = outputs.numbers(p_values[:, at])
         return columns, tally
+
+    def set_columns(self, sets: PredictionSets) -> dict[str, pa.Array]:
+        return {
+            "top": outputs.chosen(sets.top_columns, self.names),
+            "set": outputs.lists(*sets.members(), self.names),
+            "size": outputs.numbers(sets.sizes),
+        }
 
     def summarise(self, tally: Tally) -> Summary:
         counts, posterior = tally["sets"], posterior_from(tally["sets"], self.promise)

@@ -1,5 +1,6 @@
 """A saved model, set up to work through one table."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from sureset.conformal.calibration import Calibration
+from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.errors import InputError, require, warn
 from sureset.estimators.classifying import ClassPredictor
-from sureset.estimators.recipe import ClassifierRecipe
+from sureset.estimators.multilabel import MultilabelPredictor
+from sureset.estimators.recipe import ClassifierRecipe, MultilabelRecipe, RegressorRecipe
+from sureset.estimators.regressing import IntervalPredictor
 from sureset.inputs.labels import encode
-from sureset.inputs.probabilities import BadProbabilities
+from sureset.inputs.probabilities import BadRow
+from sureset.reliability.interval_policy import IntervalPolicy
+from sureset.reliability.multilabel import MultilabelPolicy
 from sureset.reliability.policy import Policy
 from sureset.store.files import read_file
 from sureset.tables import limits
@@ -23,22 +30,38 @@ from sureset.tables.layout import Input, Layout, as_features, find_columns
 from sureset.tables.reading import TableSource
 from sureset.tables.schema import Column, Schema
 from sureset.workflows.classification import Classification
+from sureset.workflows.multilabel import Multilabel
+from sureset.workflows.regression import Regression
 from sureset.workflows.rows import Rows, read_filled
 from sureset.workflows.summary import Summary
 from sureset.workflows.task import Request, Tally, Task
 
+_TASKS: dict[type, Callable[[Any, Request], Task]] = {
+    ClassPredictor: Classification,
+    IntervalPredictor: Regression,
+    MultilabelPredictor: Multilabel,
+}
 _CELLS_PER_CHUNK = 2_000_000
 _KINDS = {"number": NUMBER, "date": DATE, "text": CATEGORY, "empty": BLANK}
 
 
 def task_for(content: Any, request: Request) -> Task:
     """The task for whatever a file holds. A bare calibration or policy reads probabilities."""
-    if isinstance(content, Policy):
-        content = ClassPredictor(ClassifierRecipe(), (), content.calibration, content)
-    elif isinstance(content, Calibration):
-        content = ClassPredictor(ClassifierRecipe(), (), content)
-    if isinstance(content, ClassPredictor):
-        return Classification(content, request)
+    policy: Any = (
+        content if isinstance(content, Policy | IntervalPolicy | MultilabelPolicy) else None
+    )
+    calibration = policy.calibration if policy else content
+    if isinstance(calibration, Calibration):
+        content = ClassPredictor(ClassifierRecipe(), (), calibration, policy)
+    elif isinstance(calibration, RegressionCalibration):
+        recipe = RegressorRecipe(
+            **vars(policy.decisive) if isinstance(policy, IntervalPolicy) else {}
+        )
+        content = IntervalPredictor(recipe, (), calibration, policy)
+    elif isinstance(calibration, MultilabelCalibration):
+        content = MultilabelPredictor(MultilabelRecipe(), calibration, policy)
+    if type(content) in _TASKS:
+        return _TASKS[type(content)](content, request)
     raise InputError(
         f"The file holds a {type(content).__name__}, which can't answer for a table. "
         "Give a model made by sureset fit or sureset calibrate, or open it with sureset.load."
@@ -115,9 +138,11 @@ class Job:
     def answer(self, chunk: Chunk) -> tuple[pa.Table, Tally]:
         rows = self.rows(chunk)
         columns, tally = self.task.answer(rows)
+        return self.with_ids(chunk, columns), tally | self.counted(rows)
+
+    def with_ids(self, chunk: Chunk, columns: dict[str, pa.Array]) -> pa.Table:
         ids = chunk.table.select(self.layout.ids)
-        table = pa.table([*ids.columns, *columns.values()], [*self.layout.ids, *columns])
-        return table, tally | self.counted(rows)
+        return pa.table([*ids.columns, *columns.values()], [*self.layout.ids, *columns])
 
     def check(self, chunk: Chunk) -> tuple[None, Tally]:
         rows = self.rows(chunk)
@@ -176,7 +201,7 @@ def checked_in(chunk: Chunk, check: Any, numbers: Any, kept: Any = None) -> Any:
     """Check another model's numbers, naming the line of the file where they fail."""
     try:
         return check(numbers)
-    except BadProbabilities as error:
+    except BadRow as error:
         row = error.row if kept is None else kept[error.row]
         raise InputError(f"In {chunk.place(row)}, {error.cause}") from None
 

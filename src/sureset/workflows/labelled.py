@@ -18,7 +18,7 @@ from sureset.tables.numbers import looks_numeric
 from sureset.tables.schema import Schema
 from sureset.tables.slips import identifier_columns
 from sureset.workflows.applying import unlabelled
-from sureset.workflows.rows import is_filled, read_filled
+from sureset.workflows.rows import is_filled, numeric_target, read_filled
 from sureset.workflows.summary import Summary
 
 MOST_CLASSES = 10_000
@@ -140,8 +140,3 @@ class LabelledTable:
             )
 
         return {"groups": read(self.groups, "--groups"), "strata": read(self.strata, "--strata")}
-
-
-def numeric_target(chunk: Chunk, name: str, data: Input) -> tuple[Array, Bools]:
-    values = as_columns(data.typed(Schema.numbers([name]), chunk)).values[:, 0]
-    return values[~np.isnan(values)], ~np.isnan(values)

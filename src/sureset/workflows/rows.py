@@ -11,11 +11,13 @@ import pyarrow.compute as pc
 from sureset.errors import InputError
 from sureset.guard.model import Inspection
 from sureset.inputs.arrays import Array, Bools, Ints
-from sureset.inputs.columns import Columns
+from sureset.inputs.columns import Columns, as_columns
 from sureset.inputs.hashing import combined_hashes, id_hashes, row_hashes
 from sureset.tables.cells import first_true
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import read_labels
+from sureset.tables.layout import Input
+from sureset.tables.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -77,3 +79,8 @@ def read_filled(chunk: Chunk, name: str, role: str, known: Any = ()) -> pa.Array
             "as 'unknown' will do."
         )
     return values
+
+
+def numeric_target(chunk: Chunk, name: str, data: Input) -> tuple[Array, Bools]:
+    values = as_columns(data.typed(Schema.numbers([name]), chunk)).values[:, 0]
+    return values[~np.isnan(values)], ~np.isnan(values)

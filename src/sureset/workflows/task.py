@@ -9,11 +9,18 @@ import pyarrow as pa
 from sureset.errors import require
 from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.options import check_share
+from sureset.reliability.profile import LEVELS
 from sureset.tables.chunks import Chunk
 from sureset.tables.layout import Input
 from sureset.workflows.rows import Rows
 from sureset.workflows.summary import Summary
 
+_OF_SOME_TASKS = {
+    "p_values": "--p-values",
+    "quantiles": "--quantile",
+    "exceeding": "--exceeding",
+    "control": "--control",
+}
 Tally = dict[Any, Any]
 """Counts that add across chunks, key by key."""
 
@@ -45,15 +52,19 @@ class Task(ABC):
 
     options: tuple[str, ...] = ()
     """The task-specific parts of a request that this task understands."""
+    input_names: tuple[str, ...]
+    """The columns that a calibration without a model of ours reads by default."""
+    stratum_names: tuple[Any, ...] = ()
 
     def __init__(self, predictor: Any, request: Request) -> None:
         self.predictor, self.request = predictor, request
         asked = predictor.recipe.alpha if request.alpha is None else request.alpha
         self.alpha = check_share(asked, "alpha")
-        for name in ("p_values", "quantiles", "exceeding", "control"):
+        self.levels = sorted({self.alpha, *(LEVELS if request.figures else ())})
+        for name, option in _OF_SOME_TASKS.items():
             require(
                 name in self.options or not getattr(request, name),
-                f"--{name.replace('_', '-')} doesn't apply to this kind of model. Leave it out.",
+                f"{option} doesn't apply to this kind of model. Leave it out.",
             )
         if request.audit is not None:
             check_share(request.audit, "--audit")
@@ -63,18 +74,9 @@ class Task(ABC):
                 "such rule. Make it with --max-error.",
             )
 
-    @property
-    def stratum_names(self) -> tuple[Any, ...]:
-        return ()
-
-    @property
-    @abstractmethod
-    def input_names(self) -> tuple[str, ...]:
-        """The columns that a calibration without a model of ours reads by default."""
-
     @abstractmethod
     def checked_input(self, numbers: Array) -> Array:
-        """Another model's numbers, checked. May raise `BadProbabilities`."""
+        """Another model's numbers, checked. May raise `BadRow`."""
 
     @abstractmethod
     def describe(self) -> Summary:

@@ -1,14 +1,16 @@
-"""Finding each class's column in a table of another model's probabilities."""
+"""Finding which columns of a table hold another model's output."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from sureset.errors import InputError, listing, suggestion
+from sureset.errors import InputError, listing, require, suggestion
 from sureset.inputs.columns import as_columns
 from sureset.tables.names import folded
 from sureset.tables.schema import Schema
 from sureset.workflows.labelled import LabelledTable
+
+FORECAST_PARTS = ("prediction", "spread", "lower", "upper")
 
 
 def columns_by_class(columns: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
@@ -41,28 +43,56 @@ def columns_by_class(columns: Sequence[str], labels: Sequence[str]) -> dict[str,
     return max(readings, key=lambda reading: len(exact.intersection(reading.values())))
 
 
-def probability_columns(table: LabelledTable, labels: Sequence[str]) -> dict[str, str]:
-    """The columns that hold probabilities, with their classes, which no row need have as label."""
+def of_classes(table: LabelledTable, labels: Sequence[str]) -> dict[str, str]:
+    """The probability columns, each with its class. Of two classes, one column will do."""
+    found, own = _matched(table, labels, may_lack=len(labels) == 2)
+    if len(own) < len(labels):
+        return own
+    if len(found) > len(own) and not table.trusted:  # other columns count if the sums need them
+        shortfall = [np.nansum(abs(1 - _sums(table, list(names)))) for names in (own, found)]
+        return found if shortfall[1] <= shortfall[0] else own
+    return found
+
+
+def of_labels(table: LabelledTable, labels: Sequence[str]) -> dict[str, str]:
+    """The probability columns, each with its label."""
+    return _matched(table, labels, may_lack=False)[0]
+
+
+def of_forecast(table: LabelledTable) -> dict[str, str]:
+    """The columns of a regression model's output, each with the part that it is."""
+    candidates = [name for name in table.candidates if name != table.strata]
+    by_folded = {folded(name): name for name in candidates}
+    found = {by_folded[part]: part for part in FORECAST_PARTS if part in by_folded}
+    if len(candidates) == 1:
+        return {candidates[0]: "prediction"}
+    require(
+        "prediction" in found.values(),
+        f"{table.source.name} has no column 'prediction'. Name the model's columns 'prediction' "
+        "and, if it has them, 'spread', 'lower' and 'upper'; or give just one with --features.",
+    )
+    return found
+
+
+def _matched(
+    table: LabelledTable, labels: Sequence[str], may_lack: bool
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The columns that could hold probabilities, and those among them that some row is labelled."""
     candidates = [name for name in table.candidates if name != table.strata]
     found, present = columns_by_class(candidates, labels), set(labels)
     own = {column: label for column, label in found.items() if label in present}
     missing = sorted(present.difference(own.values()))
-    if missing and (len(own), len(labels)) != (1, 2):
+    if missing and not (may_lack and own):
         raise InputError(
             f"{table.source.name} has no column for the label {listing(missing)}."
             f"{suggestion(missing[0], set(candidates) - set(own))} Its columns are "
-            f"{listing(candidates)}. Name each column after its class; if the model can't predict "
-            "a label, give it a column of zeros."
+            f"{listing(candidates)}. Name each column after its label; if the model can't predict "
+            "one, give it a column of zeros."
         )
-    spare = {column: label for column, label in found.items() if column not in own}
-    others = {column: spare[column] for column in spare if holds_shares(table, column)}
-    if others and not missing and not table.trusted:
-        shortfall = [abs(1 - _sums(table, list(names))) for names in (own, own | others)]
-        others = others if np.nansum(shortfall[1]) <= np.nansum(shortfall[0]) else {}
-    return {column: found[column] for column in found if column in own or column in others}
+    return {k: label for k, label in found.items() if k in own or _holds_shares(table, k)}, own
 
 
-def holds_shares(table: LabelledTable, column: str) -> bool:
+def _holds_shares(table: LabelledTable, column: str) -> bool:
     try:
         values = _sums(table, [column])
     except InputError:

@@ -1,0 +1,33 @@
+from . import dask as dask
+from . import plot as plot
+from . import scores as scores
+from .conformal.calibrate import calibrate as calibrate
+from .conformal.calibrate import calibrate_scores as calibrate_scores
+from .conformal.calibration import Calibration as Calibration
+from .conformal.multilabel.calibration import calibrate_multilabel as calibrate_multilabel
+from .conformal.regression.calibration import calibrate_regression as calibrate_regression
+from .conformal.regression.intervals import PredictionIntervals as PredictionIntervals
+from .conformal.sets import PredictionSets as PredictionSets
+from .errors import DriftError as DriftError
+from .errors import InputError as InputError
+from .errors import SuresetWarning as SuresetWarning
+from .estimators.classifier import ConformalClassifier as ConformalClassifier
+from .estimators.comparing import compare as compare
+from .estimators.regressor import ConformalRegressor as ConformalRegressor
+from .reliability.any_task import certify as certify
+from .reliability.any_task import evaluate as evaluate
+from .reliability.any_task import singleton_error as singleton_error
+from .reliability.decisions import Decisions as Decisions
+from .reliability.decisive import decisive_error as decisive_error
+from .reliability.monitoring.monitor import Monitor as Monitor
+from .reliability.policy import Policy as Policy
+from .reliability.posterior import posterior_error as posterior_error
+from .reliability.profile import across_levels as across_levels
+from .reliability.rates import Rate as Rate
+from .reliability.selection import select as select
+from .store.files import load as load
+from .store.files import save as save
+from .tuning.blend import tune_regression as tune_regression
+from .tuning.tune import tune as tune
+
+__version__: str

@@ -1,0 +1,66 @@
+"""sureset monitor"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sureset.cli import options as o
+from sureset.cli.console import DRIFT, check_outputs, running
+
+
+def monitor(
+    model: o.Model,
+    data: o.Data,
+    state: Annotated[
+        Path, typer.Option(metavar="FILE", help="What it has seen so far. Made on first use.")
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write sets at the current level."),
+    ] = None,
+    alpha: o.OtherAlpha = None,
+    adapt: Annotated[
+        bool | None, typer.Option("--adapt", help="Move the level to hold coverage under drift.")
+    ] = None,
+    false_alarm: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="The chance of any false alarm, ever (default: 0.01)."),
+    ] = None,
+    window: Annotated[
+        int | None,
+        typer.Option(metavar="ROWS", help="How far back rows are recognised (default: 250,000)."),
+    ] = None,
+    allow_drift: o.AllowDrift = False,
+    as_json: o.Json = False,
+    target: o.KnownTarget = None,
+    ids: o.Ids = None,
+    strata: o.Strata = None,
+    encoding: o.Encoding = None,
+    delimiter: o.Delimiter = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    day_first: o.DayFirst = None,
+) -> None:
+    """Feed one more batch, with or without labels, and say whether the promise still holds.
+
+    To add labels later, feed the rows again with them. Exits with 3 if the promise has failed.
+    """
+    given = dict(locals())
+    with running(as_json) as console:
+        from sureset.workflows import monitoring, task
+
+        check_outputs([state, output], [model, data])
+        names = ("alpha", "adapt", "false_alarm", "window")
+        summary = monitoring.monitor(
+            model,
+            o.table_input(given),
+            state,
+            o.gather(task.Request, given),
+            {name: given[name] for name in names if given[name] is not None},
+            output=output,
+            on_progress=console.progress,
+        )
+        console.show(summary)
+    if not summary["holds"]:
+        raise typer.Exit(DRIFT)

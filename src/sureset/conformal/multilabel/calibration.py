@@ -1,0 +1,206 @@
+"""A multi-label calibration."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sureset.conformal.calibrate import Plan, build
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.levels import rows_needed
+from sureset.conformal.multilabel.results import CONTROLS, NO, YES, LabelAnswers, LabelSets
+from sureset.conformal.ranks import Ranks
+from sureset.display import Block, Result, Table, level, plain
+from sureset.errors import listing, require, warn
+from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_same_length
+from sureset.inputs.labels import Label, check_classes, require_labels
+from sureset.inputs.multilabel import label_names, label_probabilities, true_labels
+from sureset.inputs.options import check_choice, check_share
+from sureset.scores.lookup import as_score
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MultilabelCalibration(Result):
+    """What `calibrate_multilabel` returns. Each label has a calibration of "no" against "yes"."""
+
+    label_names: tuple[Label, ...]
+    calibrations: tuple[Calibration, ...]
+
+    def __post_init__(self) -> None:
+        require_labels(self.label_names, "label_names")
+        require(
+            isinstance(self.calibrations, tuple)
+            and len(self.calibrations) == len(check_classes(self.label_names))
+            and all(
+                isinstance(own, Calibration)
+                and (own.class_names, own.stratum_names, own.smooth) == ((NO, YES), (), False)
+                and own.proba is not None
+                for own in self.calibrations
+            )
+            and len({len(own.labels) for own in self.calibrations}) == 1,
+            "Each label needs a plain two-class calibration on the same rows.",
+        )
+
+    @property
+    def by_label(self) -> dict[Label, Calibration]:
+        return dict(zip(self.label_names, self.calibrations, strict=True))
+
+    @property
+    def rows(self) -> int:
+        return len(self.calibrations[0].labels)
+
+    @cached_property
+    def _own_rows(self) -> tuple[Array, Bools]:
+        proba = np.column_stack([np.asarray(own.proba)[:, 1] for own in self.calibrations])
+        return proba, np.column_stack([own.labels == 1 for own in self.calibrations])
+
+    def exceptions(self, alpha: float) -> str:
+        """Which labels are too rare, or too common, for a promise on both answers; or nothing."""
+        short = [
+            name
+            for name, own in self.by_label.items()
+            if (promise := own.promise(alpha)).exceptions or promise.shortage
+        ]
+        return (
+            f"The label {listing(short)} is on fewer than {rows_needed(alpha):,} calibration rows, "
+            "or off fewer: too few for a threshold of their own. "
+            + (
+                "It uses one threshold for both answers, so the rarer has no promise of its own."
+                if self.calibrations[0].by_class == "auto"
+                else "The rarer answer is never ruled out."
+            )
+        ) * bool(short)
+
+    def sentences(self, alpha: float) -> list[str]:
+        by_class = self.calibrations[0].by_class
+        scope = (
+            "both for rows that have it and for rows that don't" if by_class else "over all rows"
+        )
+        coverage = (
+            "Coverage: for each label, the true answer is ruled out with probability at most "
+            f"{level(alpha)}, {scope}. Where both answers or neither is ruled out, it is 'review'."
+        )
+        return [text for text in (coverage, self.exceptions(alpha)) if text]
+
+    def predict(self, proba: Any, alpha: float = 0.1) -> LabelAnswers:
+        """For each label, yes or no where its two-class set has one answer, and else review."""
+        matrix = label_probabilities(proba, self.label_names)
+        sets = (own.predict(both, alpha) for own, both in self.each(self.calibrations, matrix))
+        return LabelAnswers.of(self.label_names, tuple(sets))
+
+    @staticmethod
+    def each(parts: Any, matrix: Array) -> Any:
+        """Each label's part, with that label's probabilities of no and yes."""
+        pairs = zip(parts, np.ascontiguousarray(matrix.T), strict=True)
+        return ((part, np.column_stack([1 - yes, yes])) for part, yes in pairs)
+
+    def predict_set(
+        self, proba: Any, alpha: float = 0.1, *, control: str = "missed_share"
+    ) -> LabelSets:
+        """The labels whose probability reaches one threshold.
+
+        "missed_share" keeps the expected share of a row's true labels that its set misses at most
+        alpha (conformal risk control, arXiv:2208.02814). "all_labels" holds them all with
+        probability at least 1 - alpha.
+        """
+        matrix, threshold = (
+            label_probabilities(proba, self.label_names),
+            self.threshold(alpha, control),
+        )
+        if self.rows < rows_needed(alpha):
+            warn(
+                f"Every label is in every set: there are {self.rows:,} rows, and "
+                f"{rows_needed(alpha):,} are needed at alpha {alpha:g}."
+            )
+        return LabelSets(self.label_names, matrix >= threshold, matrix, float(alpha), control)
+
+    def threshold(self, alpha: float = 0.1, control: str = "missed_share") -> float:
+        """The least probability of a label in a set."""
+        alpha = check_share(alpha, "alpha")
+        check_choice(control, "control", CONTROLS)
+        if control == "all_labels":
+            return -float(self._least_probable.thresholds(alpha)[0])
+        ordered, losses = self._losses
+        # The new row may lose everything, which costs 1. The slack is for rounding in the sum.
+        allowed = alpha * (self.rows + 1) - 1 + 1e-9
+        if allowed < 0:
+            return -np.inf
+        return float(np.append(ordered, np.inf)[np.searchsorted(losses, allowed, "right")])
+
+    @cached_property
+    def _least_probable(self) -> Ranks:
+        proba, truth = self._own_rows
+        scores = -np.where(truth, proba, np.inf).min(axis=1).astype(np.float64)
+        return Ranks.of(scores, np.zeros(self.rows, np.int64), 1)
+
+    @cached_property
+    def _losses(self) -> tuple[Array, Floats]:
+        """The true labels' probabilities in order, and the loss from missing all up to each."""
+        proba, truth = self._own_rows
+        rows, columns = np.nonzero(truth)
+        order = np.argsort(proba[rows, columns])
+        return proba[rows, columns][order], np.cumsum(1 / truth.sum(axis=1)[rows[order]])
+
+    @property
+    def _positives(self) -> Ints:
+        return np.array([own.class_rows[1] for own in self.calibrations])
+
+    def _columns(self) -> Mapping[str, Any]:
+        return {"label": self.label_names, "rows": self._positives}
+
+    def to_dict(self) -> dict[str, Any]:
+        first = self.calibrations[0]
+        described = {
+            "labels": self.label_names,
+            "rows": self.rows,
+            "label_rows": dict(zip(self.label_names, self._positives, strict=True)),
+            "nonconformity": type(first.nonconformity).__name__,
+            "by_class": first.by_class,
+        }
+        return dict(plain(described))
+
+    def blocks(self) -> list[Block]:
+        rows = [(str(k), f"{n:,}") for k, n in zip(self.label_names, self._positives, strict=True)]
+        opening = f"Calibrated {len(rows):,} labels on {self.rows:,} rows."
+        return [opening, Table("", ("label", "rows with it"), rows)]
+
+
+def calibrate_multilabel(
+    proba: Any,
+    y: Any,
+    *,
+    labels: Any = None,
+    nonconformity: Any = "gap",
+    by_class: bool | str = "auto",
+    alpha: float = 0.1,
+) -> MultilabelCalibration:
+    """Calibrate on each label's probability, for rows that the model was not trained on.
+
+    `proba` is rows by labels; a table's columns name them, and else `labels` does. `y` is a
+    matrix of 0 and 1, or a list of labels for each row. `by_class` gives the rows with a label
+    and those without it each their own coverage; "auto" does so where there are enough at `alpha`.
+    Any score will do. The default never rules out the more probable answer.
+
+    >>> proba, y = [[0.9, 0.2], [0.8, 0.7]], [["a"], ["a", "b"]]
+    >>> cal = calibrate_multilabel(proba, y, labels=["a", "b"], by_class=False)
+    >>> cal.predict_set([[0.75, 0.1]], alpha=0.4)[0]
+    ('a',)
+    """
+    names = label_names(proba, labels)
+    matrix, truth = label_probabilities(proba, names), true_labels(y, names)
+    require_same_length(len(matrix), "proba", y=truth)
+    require(len(matrix), "proba has no rows. Give labelled rows that the model never saw.")
+    check_choice(by_class, "by_class", (False, True, "auto"))
+    plan, score = Plan(by_class, alpha=alpha, seed=0), as_score(nonconformity)
+    calibration = MultilabelCalibration(
+        names,
+        tuple(
+            build(both, answers.astype(np.int64), (NO, YES), score, plan)
+            for answers, both in MultilabelCalibration.each(truth.T, matrix)
+        ),
+    )
+    if by_class == "auto" and (exceptions := calibration.exceptions(alpha)):
+        warn(exceptions)
+    return calibration

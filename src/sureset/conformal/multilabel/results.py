@@ -1,0 +1,117 @@
+"""What a multi-label calibration gives for new rows: an answer to each label, or a set."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sureset.conformal.sets import PredictionSets
+from sureset.display import Block, Result, Table, level, number, percent
+from sureset.inputs.arrays import Array, Bools, Ints
+from sureset.inputs.labels import Label, label_array
+
+NO, YES, REVIEW = ANSWERS = ("no", "yes", "review")
+CONTROLS = {
+    "missed_share": "On average, a set misses at most {miss} of its row's true labels.",
+    "all_labels": "A set holds all of its row's true labels with probability at least {hold}.",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LabelAnswers(Result):
+    """Yes, no or review for every row and label. `yes`, `no` and `review` are (n, L) masks."""
+
+    label_names: tuple[Label, ...]
+    codes: Array
+    """Places in ("no", "yes", "review")."""
+    parts: tuple[Any, ...]
+    """Each label's own two-class sets or decisions."""
+
+    @property
+    def labels(self) -> Array:
+        return label_array(self.label_names)
+
+    @property
+    def no(self) -> Bools:
+        return np.asarray(self.codes == 0)
+
+    @property
+    def yes(self) -> Bools:
+        return np.asarray(self.codes == 1)
+
+    @property
+    def review(self) -> Bools:
+        return np.asarray(self.codes == 2)
+
+    @classmethod
+    def of(cls, names: tuple[Label, ...], parts: tuple[Any, ...]) -> "LabelAnswers":
+        def column(part: Any) -> Ints:
+            if isinstance(part, PredictionSets):
+                return part.lone_columns % 3
+            return np.where(part.accepted, part.top_columns, 2)
+
+        return cls(names, np.array([column(part) for part in parts], np.int8).T, parts)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def _columns(self) -> Mapping[Any, Any]:
+        return dict(zip(self.label_names, np.array(ANSWERS, object)[self.codes.T], strict=True))
+
+    def to_dict(self) -> dict[Any, Any]:
+        return {name: answers.tolist() for name, answers in self._columns().items()}
+
+    def blocks(self) -> list[Block]:
+        shares = (mask.sum(axis=0) / max(len(self), 1) for mask in (self.yes, self.no, self.review))
+        rows = [
+            (str(name), *map(percent, own))
+            for name, *own in zip(self.label_names, *shares, strict=True)
+        ]
+        return [Table(f"Answers for {len(self):,} rows", ("label", YES, NO, REVIEW), rows)]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LabelSets(Result):
+    """One set of labels for each row. `sets[i]` is a tuple, most probable first."""
+
+    label_names: tuple[Label, ...]
+    mask: Bools
+    proba: Array
+    alpha: float
+    control: str
+
+    @property
+    def labels(self) -> Array:
+        return label_array(self.label_names)
+
+    @property
+    def sizes(self) -> Ints:
+        return np.asarray(self.mask.sum(axis=1))
+
+    def __len__(self) -> int:
+        return len(self.mask)
+
+    def __getitem__(self, row: int) -> tuple[Label, ...]:
+        order = np.argsort(-self.proba[row], kind="stable")
+        return tuple(self.label_names[at] for at in order[self.mask[row, order]])
+
+    def _columns(self) -> Mapping[str, Any]:
+        return {"set": [self[row] for row in range(len(self))], "size": self.sizes}
+
+    def to_dict(self) -> dict[str, Any]:
+        sets = [list(self[row]) for row in range(len(self))]
+        return {
+            "alpha": self.alpha,
+            "control": self.control,
+            "set": sets,
+            "size": self.sizes.tolist(),
+        }
+
+    def blocks(self) -> list[Block]:
+        mean = number(self.sizes.sum() / max(len(self), 1))
+        return [f"{len(self):,} sets, of mean size {mean}. {set_promise(self.control, self.alpha)}"]
+
+
+def set_promise(control: str, alpha: float) -> str:
+    return CONTROLS[control].format(miss=level(alpha), hold=level(1 - alpha))

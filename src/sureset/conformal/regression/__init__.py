@@ -1,0 +1,1 @@
+"""Intervals and predictive distributions, on the same ranks as sets."""

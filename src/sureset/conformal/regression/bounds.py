@@ -1,0 +1,107 @@
+"""From ranked scores to a bound on each row's value, for one model or for the folds of CV+."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sureset.conformal.ranks import Ranks
+from sureset.inputs.arrays import Floats, Ints
+from sureset.parallel import kernel, over_rows
+
+_STEPS_PER_FOLD = 60
+
+
+@dataclass(frozen=True, eq=False)
+class FoldRanks:
+    """Scores, ranked within each stratum and fold. The last stratum is an unseen one."""
+
+    ranks: Ranks
+    folds: int
+
+    @classmethod
+    def of(cls, scores: Floats, strata: Ints, fold_of: Ints, shape: tuple[int, int]) -> Self:
+        count, folds = shape
+        return cls(Ranks.of(scores, strata * folds + fold_of, (count + 1) * folds), folds)
+
+    @property
+    def sizes(self) -> Ints:
+        """The rows of each stratum."""
+        return np.asarray(self.ranks.sizes.reshape(-1, self.folds).sum(axis=1))
+
+    def bounds(
+        self, start: Floats, scale: Floats, strata: Ints, rank: Ints, sign: int = 1
+    ) -> Floats:
+        """The `rank[stratum]`-th smallest of start + score x scale, over the stratum's scores.
+
+        With the sign -1, it is that many from the top of start - score x scale. A score goes
+        with its own fold's line of `start` and `scale`, as in CV+ (arXiv:1905.02928).
+        """
+        start, scale = np.atleast_2d(start), np.atleast_2d(scale)
+        out, ordered, starts = np.empty(start.shape[1]), self.ranks.ordered, self.ranks.starts
+        if self.folds == 1:
+            limits = sign * np.where(rank < 1, -np.inf, self.ranks.at(np.maximum(rank, 1)))
+
+        def work(first: int, stop: int) -> None:
+            rows = slice(first, stop)
+            if self.folds == 1:
+                _shifted(start[0, rows], scale[0, rows], strata[rows], limits, out[rows])
+            else:
+                lines = (start[:, rows], scale[:, rows], strata[rows])
+                _merged(*lines, ordered, starts, rank, sign, out[rows])
+
+        over_rows(work, len(out), 1 if self.folds == 1 else _STEPS_PER_FOLD * self.folds)
+        return out
+
+    def counts(self, scores: Floats, strata: Ints) -> tuple[Ints, Ints]:
+        """How many of its stratum's scores are above and equal to a row's, fold against fold."""
+        pools = strata * self.folds + np.arange(self.folds)[:, None]
+        greater, equal = self.ranks.counts(np.ravel(scores), pools.ravel())
+        return greater.reshape(pools.shape).sum(axis=0), equal.reshape(pools.shape).sum(axis=0)
+
+
+@kernel
+def _shifted(start: Floats, scale: Floats, strata: Ints, limits: Floats, out: Floats) -> None:
+    for row in range(len(out)):
+        out[row] = start[row] + limits[np.uint64(strata[row])] * scale[row]
+
+
+@kernel
+def _merged(
+    start: Floats,
+    scale: Floats,
+    strata: Ints,
+    ordered: Floats,
+    starts: Ints,
+    rank: Ints,
+    sign: int,
+    out: Floats,
+) -> None:
+    """Select from the folds' sorted runs without ever forming rows x calibration rows values.
+
+    Each round drops, from the top of one run, a stretch that is surely above the answer.
+    """
+    folds = len(start)
+    ends = np.empty(folds, np.int64)
+    for row in range(len(out)):
+        first = strata[row] * folds
+        size, wanted = starts[first + folds] - starts[first], rank[strata[row]]
+        if not 1 <= wanted <= size:
+            out[row] = sign * (np.inf if wanted > size else -np.inf)
+            continue
+        for fold in range(folds):
+            ends[fold] = starts[first + fold + 1]
+        above = size - wanted
+        while True:
+            step, best, best_fold, best_at = max(1, above // folds), -np.inf, -1, 0
+            for fold in range(folds):
+                if ends[fold] > starts[first + fold]:
+                    at = max(ends[fold] - step, starts[first + fold])
+                    value = sign * start[fold, row] + ordered[at] * scale[fold, row]
+                    if value >= best or best_fold < 0:
+                        best, best_fold, best_at = value, fold, at
+            if above == 0:
+                out[row] = sign * best
+                break
+            above -= ends[best_fold] - best_at
+            ends[best_fold] = best_at
