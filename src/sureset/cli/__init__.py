@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sureset import __version__
-from sureset.cli import calibrate, demo, evaluate, fit, info, monitor, predict
+from sureset.cli import calibrate, compare, demo, evaluate, fit, info, monitor, predict
 
 app = typer.Typer(
     name="sureset",
@@ -20,6 +20,7 @@ for command in (
     calibrate.calibrate,
     predict.predict,
     evaluate.evaluate,
+    compare.compare,
     monitor.monitor,
     info.info,
 ):

@@ -44,10 +44,9 @@ def advise(
     ]
     reasons = []
     if beaten:
-        reasons.append(
-            f"It gave {aim} than {_names(beaten)}, by more than the noise between runs"
-            + (" (an empty set counts as two labels)." if objective == "size" else ".")
-        )
+        reasons.append(f"It gave {aim} than {_names(beaten)}, by more than the noise between runs.")
+        if objective == "size" and any(one.empty_rate.mean for one in (chosen, *beaten)):
+            reasons.append("That counts an empty set as two labels, since both need review.")
         reasons += _at_equal_coverage(chosen, min(beaten, key=lambda one: one._costs.mean()))
     if level_with and len(protocol) == 1:
         reasons.append(

@@ -11,18 +11,17 @@ from sureset.conformal.pools import cluster_classes
 from sureset.errors import listing, require
 from sureset.estimators.comparison import Comparison
 from sureset.estimators.contenders import DISTANCES, TUNED, USUAL, Tuner, distances, read_scores
+from sureset.estimators.fitting import Fitting
 from sureset.estimators.learners import Learner, Progress, no_progress
 from sureset.estimators.measuring import Tested, measured, profile_of
 from sureset.estimators.protocol import Protocol, Run, each_run, read_levels
 from sureset.estimators.recipe import ClassifierRecipe
-from sureset.estimators.splitting import Units, read_groups, take_strata
+from sureset.estimators.splitting import read_groups, take_strata
 from sureset.inputs.arrays import Array, Ints
 from sureset.inputs.labels import check_classes, factorize
 from sureset.inputs.probabilities import checked
 from sureset.reliability.profile import LEVELS
 from sureset.scores.base import Score
-
-_TUNING_FOLDS = 3
 
 
 def compare(
@@ -138,20 +137,15 @@ class _Study:
         # With two classes, every score that a search tries ranks the rows alike.
         searches = len(learner.classes) > 2 and any(s in TUNED for s in self.scores.values())
         tunes = searches or self.recipe.by_class == "clustered"
-        # A row's near-copies are in the bag even when the row is not.
-        is_free = learner.estimator is None and self.groups is None
-        trained = learner.train(run.training, out_of_bag=tunes and is_free)
+        fitting = Fitting(learner, learner.target, self.groups, None)
+        trained = learner.train(run.training, out_of_bag=tunes and fitting.has_free_tuning_rows)
         rows, proba = run.training, None
         if trained.out_of_bag is not None:
             proba = checked(trained.out_of_bag)
-        elif tunes:
-            units = Units.of(learner.target, self.groups, rows, np.random.default_rng(run.seed))
-            if len(units) >= 10 * _TUNING_FOLDS:
-                folds = list(units.folds(_TUNING_FOLDS))
-                rows = np.concatenate([fold.held_out for fold in folds])
-                proba = np.vstack(
-                    [_asked(learner.train(f.training).model, learner, f.held_out) for f in folds]
-                )
+        elif tunes and (splits := fitting.tuning_folds(run.training)):
+            folds, rows, _ = fitting.train_folds(splits, "Tuning")
+            pairs = zip(folds, splits, strict=True)
+            proba = np.vstack([_asked(fold.model, learner, own.held_out) for fold, own in pairs])
         return trained.model, Tuner(proba, learner.target[rows], run, self.recipe)
 
     def _tests(self, given: Score | str, inputs: Any, tuner: Tuner) -> Iterator[Tested]:

@@ -98,19 +98,24 @@ def measured(score: str, alpha: float, tests: Sequence[Tested], objective: str) 
     def by_class(name: str) -> Ints:
         return np.array([getattr(test.observed, f"class_{name}")[:-1] for test in tests])
 
-    class_rows, names = by_class("rows"), ("covered", "labels", "singletons", "empty")
+    class_rows, counted = by_class("rows"), ("covered", "labels", "singletons", "empty")
     rows = class_rows.sum(axis=1)
-    coverage, size, singletons, empty = (by_class(name).sum(axis=1) / rows for name in names)
+    coverage, size, singletons, empty = (by_class(name).sum(axis=1) / rows for name in counted)
     return Measurement(
         score,
         alpha,
-        *map(Spread.of, (coverage, size, singletons, empty)),  # type: ignore[arg-type]
-        Spread.of([test.matched_size for test in tests]),
-        compliance(coverage.mean() * rows.mean(), rows.mean(), alpha),
-        *(Spread.of(_share(by_class(name), class_rows)) for name in names[:3]),
-        sum(test.is_short for test in tests),
-        dict(Counter(test.choice for test in tests if test.choice).most_common()),
-        Outcome(size, empty, 1 - singletons, coverage).cost(objective),
+        coverage=Spread.of(coverage),
+        mean_size=Spread.of(size),
+        singleton_rate=Spread.of(singletons),
+        empty_rate=Spread.of(empty),
+        matched_size=Spread.of([test.matched_size for test in tests]),
+        compliance=compliance(coverage.mean() * rows.mean(), rows.mean(), alpha),
+        class_coverage=Spread.of(_share(by_class("covered"), class_rows)),
+        class_mean_size=Spread.of(_share(by_class("labels"), class_rows)),
+        class_singleton_rate=Spread.of(_share(by_class("singletons"), class_rows)),
+        short_runs=sum(test.is_short for test in tests),
+        choices=dict(Counter(test.choice for test in tests if test.choice).most_common()),
+        _costs=Outcome(size, empty, 1 - singletons, coverage).cost(objective),
     )
 
 
