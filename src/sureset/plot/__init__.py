@@ -1,11 +1,15 @@
-"""The report's figures. Each function draws one result on `ax`, or on new axes, and returns them."""
+"""The report's figures. Each draws one result on `ax`, or on new axes, and returns the axes."""
 
 from sureset.plot.automation import automation
+from sureset.plot.intervals import coverage_by_width, interval_score, interval_width
 from sureset.plot.levels import coverage, label_error, set_size, singleton_error, singleton_rate
 
 __all__ = [
     "automation",
     "coverage",
+    "coverage_by_width",
+    "interval_score",
+    "interval_width",
     "label_error",
     "set_size",
     "singleton_error",

@@ -12,7 +12,7 @@ from sureset.plot.chart import COLOURS, GREY, INK, Chart, highest, named
 from sureset.reliability.automation import AutomationCurve, Curve
 from sureset.reliability.policy import Policy
 
-_POINT = {"linestyle": "", "markersize": 7, "markeredgecolor": "white", "zorder": 3}
+_POINT = {"linestyle": "", "markersize": 8, "markeredgecolor": INK, "zorder": 3}
 
 
 def automation(result: Any, *, by_predicted: bool = False, ax: Axes | None = None) -> Axes:
@@ -30,7 +30,7 @@ def automation(result: Any, *, by_predicted: bool = False, ax: Axes | None = Non
         or (isinstance(curves, Mapping) and all(isinstance(c, Curve) for c in curves.values())),
         f"Pass a policy or an automation curve, not a {type(result).__name__}.",
     )
-    chart = Chart(ax, "Rows automated", "Automated rows wrong")
+    chart = Chart(ax, "Answers automated", "Automated answers wrong")
     drawn = (
         _one(chart, curves, policy) if isinstance(curves, Curve) else _many(chart, curves, policy)
     )
@@ -61,7 +61,7 @@ def _many(chart: Chart, curves: Mapping[Any, Curve], policy: Policy | None) -> l
         chart.line(curve.automated, curve.error, str(name), series, markevery=[-1])
         if name in points:
             x, y = points.pop(name)
-            chart.line([x], [y], None, series, **_POINT | {"marker": "o", "markeredgecolor": INK})
+            chart.line([x], [y], None, series, **_POINT)
     if points:
         x, y = np.unique(np.round(list(points.values()), 3), axis=0).T
         label = f"rules of {len(points):,} more"

@@ -23,7 +23,7 @@ _LONGEST_LABEL = 48
 
 
 class Chart:
-    """Axes, and what goes in their legend. Each artist's own label stays as the user typed it."""
+    """Axes, and what goes in their legend. Artists and legend handles keep labels as typed."""
 
     def __init__(self, ax: Axes | None, x_label: str, y_label: str) -> None:
         require(ax is None or isinstance(ax, Axes), "ax must be one matplotlib Axes, or None.")
@@ -72,7 +72,7 @@ class Chart:
 
     def count_on(self, axis: Any) -> None:
         """Show plain numbers on this axis, and not percentages."""
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value + 0:,.7g}"))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
 
     def finish(self, if_blank: str = "No rows to show") -> Axes:
         ax = self.ax
@@ -81,6 +81,9 @@ class Chart:
         if self._keyed:
             labels = [drawable(str(artist.get_label())) for artist in self._keyed]
             legend = ax.legend(self._keyed, labels, fontsize="small", edgecolor="none")
+            for handle, artist in zip(legend.legend_handles, self._keyed, strict=True):
+                if handle is not None:
+                    handle.set_label(artist.get_label())
             for text in legend.get_texts():
                 text.set(parse_math=False, usetex=False)
         return ax
@@ -102,8 +105,20 @@ def drawable(label: str) -> str:
         )
 
     # Long labels tend to differ at one end or the other.
-    text, half = spelled(label[:_LONGEST_LABEL] + label[_LONGEST_LABEL:][-_LONGEST_LABEL:]), 23
+    text = spelled(label[:_LONGEST_LABEL] + label[_LONGEST_LABEL:][-_LONGEST_LABEL:])
+    half = _LONGEST_LABEL // 2 - 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}...{text[-half:]}"
+
+
+def _short(value: float) -> str:
+    """
+    >>> [_short(value) for value in (-0.0, 1.25, 2_500, 120_000, 3e9, 0.00002)]
+    ['0', '1.25', '2,500', '120k', '3bn', '2e-05']
+    """
+    for least, unit, name in ((1e9, 1e9, "bn"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+        if least <= abs(value) < 1e12:
+            return f"{value / unit:.5g}{name}"
+    return f"{value + 0:,.5g}"
 
 
 def named(badness: Floats) -> Ints:

@@ -70,11 +70,8 @@ def singleton_error(
     else:
         observed = profile.singleton_error
         _with_calibration(chart, x, observed, profile.estimated)
-    for estimate, name, dashes in (
-        (profile.exact, "exact estimate", ":"),
-        (profile.smoothed, "cautious estimate", "-."),
-    ):
-        chart.line(x, _meaningful(estimate), name, color=GREY, marker="", linestyle=dashes)
+    _estimate(chart, profile, observed, profile.exact, "exact estimate", ":")
+    _estimate(chart, profile, observed, profile.smoothed, "smoothed estimate", "-.")
     return _finish_errors(chart, profile, observed, alpha)
 
 
@@ -90,8 +87,8 @@ def label_error(
     at, x = names.index(label), 1 - profile.alphas
     chart, observed = Chart(ax, "Level", "One-label sets wrong"), profile.label_error[:, at]
     _with_calibration(chart, x, observed, profile.label_estimated[:, at])
-    upper = _meaningful(profile.label_posterior[:, at])
-    chart.line(x, upper, "upper estimate", color=GREY, marker=".", linestyle="-.")
+    upper = profile.label_posterior[:, at]
+    _estimate(chart, profile, observed, upper, "upper estimate", "-.")
     return _finish_errors(chart, profile, observed, alpha)
 
 
@@ -157,14 +154,24 @@ def _with_calibration(chart: Chart, x: Floats, observed: Floats, estimated: Floa
         chart.line(x, estimated, "estimate from calibration", 1, linestyle="--")
 
 
-def _meaningful(estimate: Floats) -> Floats:
-    """An estimate at or below zero is noise, and no promise of no errors."""
-    return np.where(estimate > 0, np.minimum(estimate, 1), np.nan)
+def _ceiling(profile: LevelProfile, seen: Floats) -> float:
+    """Loose estimates run off the top, or they would flatten what was observed."""
+    return 2 * highest(seen, profile.alphas)
+
+
+def _estimate(
+    chart: Chart, profile: LevelProfile, seen: Floats, raw: Floats, name: str, dashes: str
+) -> None:
+    # An estimate at or below zero is noise, and no promise of no errors.
+    shown = np.where(raw > 0, np.minimum(raw, 1), np.nan)
+    if not np.any(shown <= _ceiling(profile, seen)):
+        name += " (above the scale)"
+    chart.line(1 - profile.alphas, shown, name, color=GREY, marker=".", linestyle=dashes)
 
 
 def _finish_errors(chart: Chart, profile: LevelProfile, seen: Floats, alpha: float | None) -> Axes:
     chart.guide(1 - profile.alphas, profile.alphas, "100% minus the level")
-    # Loose estimates run off the top, or they would flatten what was observed.
-    top = min(chart.ax.dataLim.y1, 2 * highest(seen, profile.alphas))
+    heights = np.concatenate([np.ravel(line.get_ydata()) for line in chart.ax.lines])
+    top = highest(heights[heights <= _ceiling(profile, seen)], seen)
     chart.ax.set_ylim(-0.02 * top, 1.05 * top)
     return finish(chart, alpha, _NO_SINGLETONS)

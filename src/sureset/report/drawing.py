@@ -20,7 +20,7 @@ from sureset.plot.chart import INK, LEVEL_MARK_WIDTH
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "sureset",
-    "font.size": 9.5,
+    "font.size": 10,
     "text.color": INK,
     "axes.labelcolor": INK,
     "xtick.color": INK,

@@ -33,6 +33,7 @@ def highlights(facts: Mapping[str, Any]) -> list[Highlight]:
 def _rates(facts: Mapping[str, Any]) -> Iterator[tuple[Any, str, str]]:
     rows = "calibration rows" if "calibration" in facts else "evaluated rows"
     rule = facts.get("decisions") or facts.get("policy")
+    rule = getattr(rule, "rule", rule)  # A regression policy wraps an ordinary one.
     yield getattr(rule, "automated", None), "of rows are automated", rows
     yield getattr(rule, "error", None), "of automated rows are wrong", rows
     if "coverage" in facts and "alpha" in facts:
@@ -42,3 +43,4 @@ def _rates(facts: Mapping[str, Any]) -> Iterator[tuple[Any, str, str]]:
         share, error = error.singleton_rate, error.overall
     yield share, "of rows get a one-label set", rows
     yield error, "of one-label sets are wrong", rows
+    yield getattr(facts.get("sets"), "all_labels", None), "of sets hold all true labels", rows

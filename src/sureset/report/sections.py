@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from sureset import plot
 from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named
 from sureset.reliability.automation import AutomationCurve
+from sureset.reliability.interval_profile import IntervalProfile
 from sureset.reliability.policy import Policy
 from sureset.reliability.profile import LevelProfile
 from sureset.workflows.summary import Summary
@@ -18,6 +19,9 @@ from sureset.workflows.summary import Summary
 _CALIBRATION = "From the calibration rows"
 _LEFT_OUT = f"{_CALIBRATION}, each judged by the others"
 _EVALUATED = "From the evaluated rows"
+_RUNS = "From the test rows of all runs together"
+_UNTESTED = " These rows set the thresholds, so only new rows can test the promise."
+_KEPT = "On or above the dashed line, the promise is kept. Dips can be chance."
 
 
 @dataclass(frozen=True)
@@ -36,20 +40,31 @@ class Section:
     panels: Sequence[Panel]
 
 
+@dataclass(frozen=True)
+class Subject:
+    """A result to draw. Of a comparison, `single` is the best score's profile, named by `whose`."""
+
+    result: Any
+    single: Any
+    whose: str
+    source: str
+    alpha: float | None
+
+
 def sections(summary: Summary) -> Iterator[Section]:
     # Only the description of a model holds its calibration.
     source = _LEFT_OUT if "calibration" in summary.facts else _EVALUATED
     for result in summary.figures:
-        yield from _BY_TYPE[type(result)](result, source, summary.facts.get("alpha"))
+        subject = Subject(result, result, "", source, summary.facts.get("alpha"))
+        if hasattr(result, "profiles"):
+            best = result.advice.score
+            subject = Subject(result, result.profiles[best], f" ({best})", _RUNS, result.alpha)
+        yield from _BY_TYPE[type(subject.single)](subject)
 
 
-def _sets(profile: LevelProfile, source: str, alpha: float | None) -> Iterator[Section]:
-    yield from _levels(profile, profile, "", source, alpha)
+def _sets(subject: Subject) -> Iterator[Section]:
+    profile, source, alpha = subject.single, subject.source, subject.alpha
 
-
-def _levels(
-    overall: Any, profile: LevelProfile, whose: str, source: str, alpha: float | None
-) -> Iterator[Section]:
     def pair(
         draw: Callable[..., Axes], title: str, caption: str, by_class: str, worst: str
     ) -> list[Panel]:
@@ -59,9 +74,9 @@ def _levels(
         if len(profile.class_names) > MOST_NAMED:
             by_class += f" The {NAMED_AMONG_MANY} {worst} are named."
         return [
-            Panel(title, caption, partial(draw, overall, alpha=alpha)),
+            Panel(title, caption, partial(draw, subject.result, alpha=alpha)),
             Panel(
-                f"{title}, {split}{whose}",
+                f"{title}, {split}{subject.whose}",
                 by_class,
                 partial(draw, profile, alpha=alpha, **{option: True}),
             ),
@@ -71,13 +86,11 @@ def _levels(
         "Do the sets hold the true label?",
         source,
         "Each row gets a set of possible labels. The level is how often a set is promised to hold "
-        "the true one, and coverage is how often it does."
-        + " These rows set the thresholds, so only new rows can test the promise."
-        * (source == _LEFT_OUT),
+        "the true one, and coverage is how often it does." + _UNTESTED * (source == _LEFT_OUT),
         pair(
             plot.coverage,
             "Coverage",
-            "On or above the dashed line, the promise is kept. Small dips are chance.",
+            _KEPT,
             "A class well below the dashed line is missed more often than the level says.",
             "lowest",
         ),
@@ -109,13 +122,12 @@ def _levels(
         "classes.",
         pair(
             plot.singleton_error,
-            "Error",
-            "Above the black dashes, one-label answers are wrong more often than the level "
-            "suggests.",
+            "One-label error",
+            "Above the black dashes, the error is worse than the level suggests.",
             "One label can be far less reliable than the overall estimates say.",
             "highest",
         )
-        + _labels(profile, whose, alpha),
+        + _labels(profile, subject.whose, alpha),
     )
 
 
@@ -125,33 +137,68 @@ def _labels(profile: LevelProfile, whose: str, alpha: float | None) -> list[Pane
     return [
         Panel(
             f"Error of a lone {name!r}{whose}",
-            "The observed error should lie near or below this label's own upper estimate.",
+            "The observed error should lie near or below the upper estimate.",
             partial(plot.label_error, profile, name, alpha=alpha),
         )
         for name in names
     ]
 
 
-def _automation(result: Policy | AutomationCurve, *_: Any) -> Iterator[Section]:
+def _intervals(subject: Subject) -> Iterator[Section]:
+    def panel(draw: Callable[..., Axes], title: str, caption: str) -> Panel:
+        return Panel(title, caption, partial(draw, subject.result, alpha=subject.alpha))
+
+    yield Section(
+        "Do the intervals hold the true value?",
+        subject.source,
+        "Each row gets an interval. The level is how often it is promised to hold the true value, "
+        "and coverage is how often it does." + _UNTESTED * (subject.source == _LEFT_OUT),
+        [
+            panel(plot.coverage, "Coverage", _KEPT),
+            Panel(
+                "Coverage, by the width of the interval",
+                "A flat line means that narrow intervals are as reliable as wide ones.",
+                partial(plot.coverage_by_width, subject.result),
+            ),
+        ],
+    )
+    yield Section(
+        "How wide are the intervals?",
+        subject.source,
+        "A higher level needs wider intervals. Both figures are in the target's own units, with a "
+        "gap where there are too few calibration rows for a finite interval.",
+        [
+            panel(plot.interval_width, "Mean width", "Lower is better, while coverage holds."),
+            panel(
+                plot.interval_score,
+                "Interval score",
+                "The width plus a price for each miss. Lower is better.",
+            ),
+        ],
+    )
+
+
+def _automation(subject: Subject) -> Iterator[Section]:
+    result = subject.result
     is_certified = isinstance(result, Policy) and result.error.rows > 0
     curve = result.curve if isinstance(result, Policy) else result
-    by_label = "Each line is over the rows given that label."
+    by_label = "Each line is one label's answers."
     if is_certified:
-        by_label += " A large dot is its certified rule."
+        by_label += " A large mark is its certified rule."
     if len(curve.by_predicted) > MOST_NAMED:
         by_label += f" The {NAMED_AMONG_MANY} least reliable are named."
-    overall = "Further right, more rows are automated; higher up, more of them are wrong."
+    overall = "Further right, more is automated; higher up, more of that is wrong."
     yield Section(
         "How much can be automated?",
         _CALIBRATION,
-        "The most confident rows are automated first. The curves are estimates, and certify "
+        "The most confident answers are automated first. The curves are estimates, and certify "
         "nothing."
         + " A certified rule stops short of its limit, to allow for chance."
         * is_certified,
         [
             Panel("Automation against error", overall, partial(plot.automation, result)),
             Panel(
-                "Automation against error, by the label given",
+                "Automation against error, by label",
                 by_label,
                 partial(plot.automation, result, by_predicted=True),
             ),
@@ -159,8 +206,9 @@ def _automation(result: Policy | AutomationCurve, *_: Any) -> Iterator[Section]:
     )
 
 
-_BY_TYPE: dict[type, Callable[[Any, str, float | None], Iterator[Section]]] = {
+_BY_TYPE: dict[type, Callable[[Subject], Iterator[Section]]] = {
     LevelProfile: _sets,
+    IntervalProfile: _intervals,
     Policy: _automation,
     AutomationCurve: _automation,
 }

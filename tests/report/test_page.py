@@ -1,0 +1,142 @@
+import html
+import re
+import subprocess
+import sys
+
+import matplotlib as mpl
+import numpy as np
+import pytest
+from sklearn.datasets import load_iris
+from sklearn.naive_bayes import GaussianNB
+from typer.testing import CliRunner
+
+from sureset import InputError, certify
+from sureset.cli import app
+from sureset.display import percent
+from sureset.estimators.comparing import compare
+from sureset.reliability.interval_profile import IntervalProfile
+from sureset.report.page import render, write_report
+from sureset.workflows import wording
+from sureset.workflows.summary import Summary
+
+
+def titles(page):
+    return [html.unescape(title) for title in re.findall(r"<figure>\s*<h3>(.*?)</h3>", page)]
+
+
+@pytest.fixture(scope="module")
+def summary(summary_for):
+    return summary_for(("no", "yes"), 1_000)
+
+
+@pytest.fixture(scope="module")
+def page(summary):
+    return render(summary, title="loans")
+
+
+def test_the_answer_comes_first_and_then_every_figure(summary, page):
+    assert page.index(summary.headline[0]) < page.index("<figure>") < page.index("<table>")
+    assert f"<strong>{percent(summary['policy'].automated.value)}</strong> of rows are auto" in page
+    assert titles(page) == [
+        "Coverage",
+        "Coverage, by true class",
+        "Mean set size",
+        "Mean set size, by true class",
+        "One-label sets",
+        "One-label sets, by true class",
+        "One-label error",
+        "One-label error, by the label given",
+        "Error of a lone 'no'",
+        "Error of a lone 'yes'",
+        "Automation against error",
+        "Automation against error, by label",
+    ]
+    assert "<bdi>95% interval</bdi>" in page
+
+
+def test_the_opening_says_which_classes_are_automated(summary):
+    calibration = summary["calibration"]
+    assert wording.rule(certify(calibration, {"yes": 0.1}))[1] == (
+        "The rule is certified for 'yes', at an error limit of 10%. A row that the model calls "
+        "'no' always goes to review."
+    )
+    assert "all 2 labels together" in wording.rule(certify(calibration, 0.1, per_class=False))[1]
+    assert len(wording.rule(certify(calibration, 0.0001))) == 1
+
+
+def test_ids_are_unique_and_every_reference_is_within_the_page(page):
+    ids = re.findall(r' id="([^"]*)"', page)
+    assert len(ids) == len(set(ids))
+    assert set(re.findall(r'(?:href="|src="|url\()#?([^")]*)', page)) == set(ids) != set()
+
+
+def test_matplotlibs_settings_neither_change_nor_matter(summary, page):
+    with mpl.rc_context({"text.usetex": True, "font.size": 30}):
+        before = dict(mpl.rcParams.copy().items())
+        assert render(summary, title="loans") == page
+        assert dict(mpl.rcParams.copy().items()) == before
+
+
+def test_a_thousand_classes_all_get_a_row_and_no_more_figures(summary_for):
+    page = render(summary_for(tuple(f"c{at}" for at in range(1_000)), 3_000), title="many")
+    assert len(titles(page)) == 14
+    assert len(set(re.findall(r"<th>(c\d+)<", page))) == 1_000
+    assert sum(map(len, re.findall("<svg.*?</svg>", page))) < 200_000
+
+
+def test_a_comparison_has_a_line_to_a_score_and_the_best_by_class():
+    result = compare(
+        *load_iris(return_X_y=True),
+        estimator=GaussianNB(),
+        scores=("hinge", "aps"),
+        alphas=(0.1, 0.2),
+        by_class=False,
+    )
+    page = render(Summary(figures=[result]), title="iris")
+    assert page.count("<bdi>hinge</bdi>") == page.count("<bdi>aps</bdi>") == 4
+    assert f"Coverage, by true class ({result.advice.score})" in titles(page)
+    assert "From the test rows of all runs" in page
+
+
+def test_intervals_have_figures_of_their_own():
+    alphas, widths = np.array([0.1, 0.2]), np.array([4e5, 3e5])
+    profile = IntervalProfile(alphas, 1 - alphas, widths, widths, 0.1, widths, 1 - alphas)
+    page = render(Summary(figures=[profile]), title="prices")
+    assert titles(page)[2:] == ["Mean width", "Interval score"]
+    assert ">400k</text>" in page
+
+
+def test_a_failure_leaves_the_earlier_report(summary, tmp_path):
+    path, policy = tmp_path / "report.html", summary.figures[1]
+    path.write_text("earlier")
+    with pytest.raises(InputError, match="alpha"):
+        write_report(
+            path, Summary(facts={"alpha": 2}, figures=[policy, *summary.figures]), title=""
+        )
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_commands_say_which_rows_the_figures_come_from(draw_rows, tmp_path):
+    def table(name, seed):
+        rows = zip(*draw_rows("ab", 400, seed), strict=True)
+        (tmp_path / name).write_text("a,b,y\n" + "".join(f"{a},{b},{y}\n" for (a, b), y in rows))
+        return tmp_path / name
+
+    def sources(*words):
+        outcome = CliRunner().invoke(app, [*map(str, words), "--report", str(tmp_path / "r.html")])
+        assert outcome.exit_code == 0, outcome.output
+        return re.findall(r"From the (\w+) rows", (tmp_path / "r.html").read_text("utf-8"))
+
+    model = tmp_path / "m.sureset"
+    assert (
+        sources("calibrate", table("c.csv", 0), "--target", "y", "-o", model) == ["calibration"] * 4
+    )
+    assert sources("evaluate", model, table("e.csv", 1)) == ["evaluated"] * 3 + ["calibration"]
+
+
+def test_drawing_needs_no_pyplot():
+    code = (
+        "import sys; from sureset.report import drawing, page; "
+        "drawing.drawn(lambda ax: ax, 'f'); sys.exit('matplotlib.pyplot' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
