@@ -64,7 +64,7 @@ def population(kind):
         truth = np.where(top, 1 - error, error)
     elif kind == "just too wrong":
         truth = np.where(top, 1 - 0.0501, 0.0501)
-    return Population(stated, truth, {"many classes": 4000, "imbalanced": 2000}.get(kind, 1200))
+    return Population(stated, truth, {"many classes": 6000, "imbalanced": 2000}.get(kind, 1200))
 
 
 def is_plausible(events, draws, chance):

@@ -59,7 +59,7 @@ def last_passed(cuts: Cuts, max_error: float, risk: float, guide: Cuts | None) -
     return int(passed[-1]) if len(passed) else None
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=8192)
 def boundary(rows: int, max_error: float, risk: float, window: Window = ALL_ROWS) -> Ints:
     """The right rows needed with each number of wrong ones. More wrong ones never pass.
 
