@@ -28,6 +28,7 @@ def test_a_detector_at_its_very_limit_keeps_to_its_risk(rng, rows_per_round):
     assert within_rate(raised, streams, 0.5)
 
 
+@pytest.mark.filterwarnings("ignore:The class 4 has too few")
 @pytest.mark.parametrize("streams", [10, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("with_policy", [False, True])
 @pytest.mark.parametrize("source", monitoring.CLEAN)

@@ -6,6 +6,8 @@ from sureset.inputs.arrays import Floats, Ints
 from sureset.parallel import kernel
 from sureset.reliability.verdict import FALSE_ALARM_RATE
 
+_TOP_CREDIT = 0.5
+
 
 class Moments:
     """Bootstrap draws, summed up by their mean and variance."""
@@ -40,9 +42,8 @@ class Moments:
 
 
 @kernel
-def likeliest_mix(
-    cells: Ints,
-    labels: Ints,
+def fitted_mix(
+    pairs: tuple[Ints, Ints, Floats, Ints],
     rows: Floats,
     batch: Floats,
     prior: Floats,
@@ -50,28 +51,50 @@ def likeliest_mix(
     steps: int,
     tolerance: float,
 ) -> Floats:
-    """Expectation-maximisation over the (cell, class) pairs that calibration saw."""
-    classes = len(start)
-    class_rows, chance = np.zeros(classes), np.empty(len(rows))
+    """The mix at which the batch and the reweighted calibration rows credit each class alike.
+
+    A row credits the classes by their shares of its cell. Were a calibration row counted in those
+    shares, this would be expectation-maximisation, which flatters how well cells tell classes
+    apart and so understates every change. Hence each is left out of its own cell's shares.
+
+    `pairs` holds the cell, class and one row's share of each pair, then each cell's top class,
+    which gets a little credit of its own so that no cell is ever empty.
+    """
+    cells, labels, own_share, tops = pairs
+    class_rows = np.zeros(len(start))
     for pair in range(len(rows)):
         class_rows[labels[pair]] += rows[pair]
-    for pair in range(len(rows)):
-        chance[pair] = rows[pair] / class_rows[labels[pair]]
-    mix, support, expected = start.copy(), np.empty(classes), np.empty(len(batch))
-    total = batch.sum() + prior.sum()
+    mix, mass = start.copy(), np.empty(len(rows))
+    cell_mass, spread = np.empty(len(batch)), np.empty(len(batch))
+    batch_rows, prior_rows = batch.sum(), prior.sum()
     for _ in range(steps):
-        expected[:], support[:] = 1e-300, 0.0
-        for pair in range(len(rows)):
-            expected[cells[pair]] += chance[pair] * mix[labels[pair]]
+        weights = mix / np.maximum(class_rows, 1e-3)
         for cell in range(len(batch)):
-            expected[cell] = batch[cell] / expected[cell]
+            cell_mass[cell], spread[cell] = _TOP_CREDIT * weights[tops[cell]] + 1e-15, 0.0
         for pair in range(len(rows)):
-            support[labels[pair]] += chance[pair] * expected[cells[pair]]
-        change = 0.0
-        for label in range(classes):
-            share = (mix[label] * support[label] + prior[label]) / total
+            mass[pair] = rows[pair] * weights[labels[pair]]
+            cell_mass[cells[pair]] += mass[pair]
+        seen, expected = np.zeros(len(mix)), np.zeros(len(mix))
+        for pair in range(len(rows)):
+            own = mass[pair] * own_share[pair]
+            part = mass[pair] / (cell_mass[cells[pair]] - own)
+            spread[cells[pair]] += part
+            expected[labels[pair]] -= own * part
+        for pair in range(len(rows)):
+            cell = cells[pair]
+            seen[labels[pair]] += mass[pair] * batch[cell] / cell_mass[cell]
+            expected[labels[pair]] += mass[pair] * spread[cell]
+        for cell in range(len(batch)):
+            credit = _TOP_CREDIT * weights[tops[cell]]
+            seen[tops[cell]] += credit * batch[cell] / cell_mass[cell]
+            expected[tops[cell]] += credit * spread[cell]
+        change = total = 0.0
+        for label in range(len(mix)):
+            due = batch_rows * max(expected[label], 0.0) + prior_rows * mix[label] + 1e-300
+            share = mix[label] * (seen[label] + prior[label]) / due
             change = max(change, abs(share - mix[label]) / np.sqrt(share + 1e-6))
-            mix[label] = share
+            mix[label], total = share, total + share
+        mix /= total
         if change < tolerance:
             break
     return mix

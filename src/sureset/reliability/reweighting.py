@@ -1,8 +1,8 @@
 """Rates among the calibration rows, reweighted to a batch's class mix.
 
 If only the mix changes, the batch's cells are a mixture of each class's cells in calibration. The
-mixture is fitted by maximum likelihood, and each calibration row is weighted by how much commoner
-its class has become. Intervals come from a Bayesian bootstrap of both samples that refits the
+mixture is fitted, and each calibration row is weighted by how much commoner its class has
+become. Intervals come from a Bayesian bootstrap of both samples that refits the
 mixture every time, so they carry its noise and its correlation with the rates.
 """
 
@@ -17,12 +17,14 @@ from sureset.errors import require
 from sureset.inputs.arrays import Bools, Floats, Ints
 from sureset.reliability.cells import CELLS_PER_CLASS, Cells
 from sureset.reliability.class_mix import BatchCounts, ClassMix, movement
-from sureset.reliability.mixture import Moments, likeliest_mix, weighted_tally
+from sureset.reliability.mixture import Moments, fitted_mix, weighted_tally
 from sureset.reliability.rates import Rate, upper_bound
 
 _FEWEST_DRAWS, _MOST_DRAWS, _WORK_FOR_DRAWS = 60, 250, 1_000_000
 _FEWEST_STEPS, _MOST_STEPS, _WORK_FOR_STEPS = 25, 3_000, 200_000
 _PRIOR_ROWS_PER_CLASS = 0.5
+_TOO_FEW_TO_LEAVE_OUT = 4
+_UNSEEN_ROWS = 2.5
 _FEWEST_TO_JUDGE, _SLIGHT_MISFIT = 25, 0.05
 
 
@@ -72,15 +74,18 @@ def reweight(
     before = calibration.class_rows / len(calibration.labels)
     trust = movement(cells.count(cells.of_calibration), counts.cells)
     prior = _PRIOR_ROWS_PER_CLASS * len(names) * kinds.class_rows / kinds.class_rows.sum()
-    fitted = kinds.fit(kinds.rows, kinds.batch, prior, prior / prior.sum())
+    fitted = kinds.fit(kinds.pairs, kinds.rows, kinds.batch, prior, prior / prior.sum())
 
     generator = np.random.default_rng(0)
     mixes, misfits, bounds = Moments(), Moments(), [Moments() for _ in questions]
     for _ in range(np.clip(_WORK_FOR_DRAWS // len(kinds.rows), _FEWEST_DRAWS, _MOST_DRAWS)):
         rows, batch, extra = map(generator.standard_gamma, (kinds.rows, kinds.batch, prior))
-        drawn = kinds.fit(rows, batch, extra, fitted)
-        mixes.add(drawn)
+        drawn = kinds.fit(kinds.drawn_pairs, rows, batch, extra, fitted)
         misfits.add(kinds.misfit(rows, batch, drawn))
+        # No resampling puts a class in a cell where it was never seen, so allow for a few.
+        drawn *= np.exp(generator.normal(0, _UNSEEN_ROWS / (kinds.class_rows + 1)))
+        drawn /= drawn.sum()
+        mixes.add(drawn)
         for at, moments in enumerate(bounds):
             # One more row on either side, as in Clopper-Pearson, which this is at equal weights.
             tally, one_more = kinds.tally(at, rows, drawn)
@@ -127,8 +132,10 @@ class _Kinds:
     ) -> None:
         labels, cells = calibration.labels, Cells.of(calibration).of_calibration
         batch, classes = counts.cells.ravel(), len(calibration.class_names)
-        # A top class that calibration never gave is taken at its word.
-        unseen = np.setdiff1d(np.flatnonzero(batch), cells)
+        # A top class that calibration never gave, or has no rows of, is taken at its word.
+        given = np.flatnonzero(batch)
+        is_known = np.isin(given, cells) & (calibration.class_rows[given // CELLS_PER_CLASS] > 0)
+        unseen = given[~is_known]
         labels, cells = np.append(labels, unseen // CELLS_PER_CLASS), np.append(cells, unseen)
         codes = [
             np.append(2 * (question.groups + 1) + question.is_hit, np.zeros_like(unseen))
@@ -144,17 +151,22 @@ class _Kinds:
         self.rows, self.batch = np.bincount(kind).astype(np.float64), batch[used].astype(np.float64)
         self.labels, self.pair_of = labels[first], pair_of[first]
         self.class_rows = np.bincount(labels, minlength=classes)
-        self.pair_cells, self.pair_labels = np.divmod(pairs, classes)
+        pair_cells, pair_labels = np.divmod(pairs, classes)
+        # A class of very few rows would have nothing left to be known by.
+        left_out = 1 - np.minimum(_TOO_FEW_TO_LEAVE_OUT / self.class_rows[pair_labels], 1) ** 2
+        sizes, tops = np.bincount(pair_of), used // CELLS_PER_CLASS
+        self.pairs = pair_cells, pair_labels, left_out / sizes, tops
+        # Under the bootstrap's weights, a row picked by weight holds this share of its pair.
+        self.drawn_pairs = pair_cells, pair_labels, left_out * 2 / (sizes + 1), tops
         self.cells = cells[first]
         larger = np.maximum(self.batch, np.bincount(cells) * counts.rows / len(cells))
         self.judged = np.flatnonzero(np.minimum(larger, np.bincount(cells)) >= _FEWEST_TO_JUDGE)
         self.steps = int(np.clip(_WORK_FOR_STEPS // len(pairs), _FEWEST_STEPS, _MOST_STEPS))
         self.tolerance = 3e-4 / np.sqrt(min(counts.rows, len(labels)))
 
-    def fit(self, rows: Floats, batch: Floats, prior: Floats, start: Floats) -> Floats:
+    def fit(self, pairs: Any, rows: Floats, batch: Floats, prior: Floats, start: Floats) -> Floats:
         pair_rows = np.asarray(np.bincount(self.pair_of, rows), np.float64)
-        pairs = (self.pair_cells, self.pair_labels, pair_rows)
-        return likeliest_mix(*pairs, batch, prior, start, self.steps, self.tolerance)
+        return fitted_mix(pairs, pair_rows, batch, prior, start, self.steps, self.tolerance)
 
     def misfit(self, rows: Floats, batch: Floats, mix: Floats) -> Floats:
         """The log of observed over fitted shares, in the cells with enough rows to judge."""
