@@ -23,6 +23,8 @@ from sureset.errors import SuresetWarning
 from sureset.reliability.singletons import singleton_error
 
 DRAWS, BATCH, FEWEST_LONE = 40, 2000, 30
+# The factor, whether the truth's rows are disjoint from calibration's, and by_class.
+PROTOCOLS = [(5, True, "auto"), (5, False, "auto"), (1, False, "auto"), (5, False, False)]
 
 
 def one_draw(rng, proba, y, factor, is_disjoint, by_class):
@@ -68,15 +70,15 @@ def main():
     header = ["unadjusted", "adjusted", "times as close", "with the true mix"]
     header += ["unadjusted holds", "adjusted holds"]
     summary = []
-    protocols = [(5, "auto"), (5, False), (1, "auto"), (2, "auto"), (10, "auto")]
-    for is_disjoint in (True, False):
-        for factor, by_class in protocols:
-            by_set = {name: measure(name, factor, is_disjoint, by_class) for name in large_sets()}
-            mean = cells(np.mean(list(by_set.values()), axis=0), is_disjoint)
-            summary.append(["disjoint" if is_disjoint else "population", factor, by_class, *mean])
-            if (factor, by_class) == protocols[0]:
-                rows = [[name, *cells(figures, is_disjoint)] for name, figures in by_set.items()]
-                print_table([summary[-1][0], *header], rows)
+    for protocol in PROTOCOLS:
+        factor, is_disjoint, by_class = protocol
+        by_set = {name: measure(name, *protocol) for name in large_sets()}
+        by_set["mean"] = np.mean(list(by_set.values()), axis=0)
+        rows = [[name, *cells(figures, is_disjoint)] for name, figures in by_set.items()]
+        summary.append(
+            ["disjoint" if is_disjoint else "population", factor, by_class, *rows[-1][1:]]
+        )
+        print_table([", ".join(map(str, summary[-1][:3])), *header], rows)
     print_table(["truth", "factor", "by_class", *header], summary)
 
 

@@ -8,7 +8,8 @@ import pytest
 from scipy.stats import binom
 
 from benchmarks.streams import simulated
-from sureset import CrossCalibration, InputError, calibrate, calibrate_scores, singleton_error
+from sureset import InputError, calibrate, calibrate_scores, singleton_error
+from sureset.conformal.cross import CrossCalibration
 from sureset.reliability.cells import CELLS_PER_CLASS, Cells
 from sureset.reliability.class_mix import BatchCounts, movement
 from sureset.reliability.policy import certify
@@ -101,7 +102,7 @@ def test_a_class_that_calibration_never_saw(rng):
     cal = calibrate(*simulated(rng, 500, (0.5, 0.5, 0), skill=3), classes=range(3))
     found = singleton_error(cal, batch=simulated(rng, 500, (0.3, 0.3, 0.4), skill=3)[0])
     assert found.class_mix.batch[2].low < 0.4 < found.class_mix.batch[2].high
-    assert np.isnan(found.by_predicted[2].value)
+    assert found.by_predicted[2].high - found.by_predicted[2].low > 0.99
 
 
 def test_one_class_among_many_stands_out(rng):

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from benchmarks.streams import simulated
 from sureset import (
-    CrossCalibration,
     InputError,
     SuresetWarning,
     calibrate,
@@ -20,6 +19,7 @@ from sureset import (
     posterior_error,
     singleton_error,
 )
+from sureset.conformal.cross import CrossCalibration
 from sureset.reliability.monitoring.monitor import Monitor
 from sureset.reliability.policy import certify
 

@@ -111,12 +111,14 @@ def weighted_tally(
     total = squares = 0.0
     for label in range(len(mix)):
         weights[label] = max(mix[label], 1e-12) / max(weights[label], 1e-3)
-        total, squares = total + mix[label], squares + mix[label] * weights[label]
+        total += mix[label] * weights[label]
+        squares += mix[label] * weights[label] ** 2
     for kind in range(len(rows)):
         tally[codes[kind]] += rows[kind] * weights[labels[kind]]
-    # An unseen row weighs what a random row of the batch does, among the classes it could be.
+    # An unseen row weighs as the classes it could be do, in proportion to the variance they add.
     one_more = np.full((groups, 2), squares / total)
     for label in range(groups if is_by_label else 0):
-        others = max(squares - mix[label] * weights[label], 1e-24) / max(total - mix[label], 1e-12)
+        own = mix[label] * weights[label]
+        others = max(squares - own * weights[label], 1e-36) / max(total - own, 1e-24)
         one_more[label, 0], one_more[label, 1] = weights[label], others
     return tally[2:].reshape(groups, 2), one_more
