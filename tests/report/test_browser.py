@@ -57,4 +57,6 @@ def test_the_page_fits_and_is_inert(browser, summary_for, awkward, tmp_path, lab
     assert page.locator("script, img").count() == 0
     assert set(map(printable, names[labels])) <= set(page.locator("tbody th").all_text_contents())
     if labels == "awkward":
-        assert set(map(printable, awkward)) <= set(page.locator(".keys bdi").all_text_contents())
+        keys = page.locator(".keys bdi").all_text_contents()
+        assert keys[3:8] == list(awkward[:5])
+        assert keys[8].startswith('"><img src=missing.png>{{ 7')

@@ -57,8 +57,8 @@ def test_the_answer_comes_first_and_then_every_figure(summary, page):
 def test_the_opening_says_which_classes_are_automated(summary):
     calibration = summary["calibration"]
     assert wording.rule(certify(calibration, {"yes": 0.1}))[1] == (
-        "The rule is certified for 'yes', at an error limit of 10%. A row that the model calls "
-        "'no' always goes to review."
+        "The rule is certified for 'yes', at an error limit of 10% with 90% assurance. A row "
+        "that the model calls 'no' always goes to review."
     )
     assert "all 2 labels together" in wording.rule(certify(calibration, 0.1, per_class=False))[1]
     assert len(wording.rule(certify(calibration, 0.0001))) == 1
@@ -95,6 +95,7 @@ def test_a_comparison_has_a_line_to_a_score_and_the_best_by_class():
     page = render(Summary(figures=[result]), title="iris")
     assert page.count("<bdi>hinge</bdi>") == page.count("<bdi>aps</bdi>") == 4
     assert f"Coverage, by true class ({result.advice.score})" in titles(page)
+    assert f"One-label error ({result.advice.score})" in titles(page)
     assert "From the test rows of all runs" in page
 
 

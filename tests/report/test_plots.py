@@ -111,7 +111,7 @@ def test_labels_stay_text(summary_for, awkward):
     shown = legend(ax)
     assert shown[:4] == list(awkward[:4])
     assert shown[4] == r"\u732b\u3068\u72ac"
-    assert len(shown[5]) <= 48
+    assert len(shown[5]) <= 60
     ax.figure.savefig(
         io.BytesIO(), format="png"
     )  # Bad maths would raise, and a missing glyph warn.

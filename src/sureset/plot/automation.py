@@ -12,7 +12,7 @@ from sureset.plot.chart import COLOURS, GREY, INK, Chart, highest, named
 from sureset.reliability.automation import AutomationCurve, Curve
 from sureset.reliability.policy import Policy
 
-_POINT = {"linestyle": "", "markersize": 8, "markeredgecolor": INK, "zorder": 3}
+_POINT: dict[str, Any] = {"linestyle": "", "markersize": 8, "markeredgecolor": INK, "zorder": 3}
 
 
 def automation(result: Any, *, by_predicted: bool = False, ax: Axes | None = None) -> Axes:
@@ -36,7 +36,7 @@ def automation(result: Any, *, by_predicted: bool = False, ax: Axes | None = Non
     )
     # The first few rows give wild rates, which shouldn't set the scale.
     heights = [curve.error[curve.accepted >= 0.1 * highest(curve.accepted)] for curve in drawn]
-    top = 1.2 * highest(*heights, _limits(chart, policy), [0.01])
+    top = 1.2 * highest(*heights, _limits(chart, policy), [0.001])
     chart.ax.set(xlim=(-0.02, 1.02), ylim=(-0.03 * top, min(top, 1.03)))
     return chart.finish()
 

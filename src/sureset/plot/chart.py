@@ -19,7 +19,7 @@ MARKERS = "os^Dv*"
 INK, GREY, FAINT = "#1f2933", "#7b8794", "#e4e7eb"
 MOST_NAMED, NAMED_AMONG_MANY = 6, 4
 LEVEL_MARK_WIDTH = 0.8
-_LONGEST_LABEL = 48
+_LONGEST_LABEL = 60
 
 
 class Chart:
@@ -49,7 +49,7 @@ class Chart:
         if not is_finite.any():
             return
         self._is_blank = False
-        look = {
+        look: dict[str, Any] = {
             "color": COLOURS[series % len(COLOURS)],
             "marker": MARKERS[series % len(MARKERS)],
             "markersize": 3.5,
@@ -72,7 +72,7 @@ class Chart:
 
     def count_on(self, axis: Any) -> None:
         """Show plain numbers on this axis, and not percentages."""
-        axis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: _compact(value)))
 
     def finish(self, if_blank: str = "No rows to show") -> Axes:
         ax = self.ax
@@ -97,22 +97,22 @@ def drawable(label: str) -> str:
     """
     families = [FontProperties(family=[name]) for name in FontProperties().get_family()]
     fonts = [get_font(findfont(family)) for family in families]
+    spelled = (
+        char if any(font.get_char_index(ord(char)) for font in fonts) else ascii(char)[1:-1]
+        for char in printable(shortened(label))
+    )
+    return shortened("".join(spelled))
 
-    def spelled(part: str) -> str:
-        return "".join(
-            char if any(font.get_char_index(ord(char)) for font in fonts) else ascii(char)[1:-1]
-            for char in printable(part)
-        )
 
-    # Long labels tend to differ at one end or the other.
-    text = spelled(label[:_LONGEST_LABEL] + label[_LONGEST_LABEL:][-_LONGEST_LABEL:])
+def shortened(label: str) -> str:
+    """A long label loses its middle, since labels tend to differ at one end or the other."""
     half = _LONGEST_LABEL // 2 - 2
-    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}...{text[-half:]}"
+    return label if len(label) <= _LONGEST_LABEL else f"{label[:half]}...{label[-half:]}"
 
 
-def _short(value: float) -> str:
+def _compact(value: float) -> str:
     """
-    >>> [_short(value) for value in (-0.0, 1.25, 2_500, 120_000, 3e9, 0.00002)]
+    >>> [_compact(value) for value in (-0.0, 1.25, 2_500, 120_000, 3e9, 0.00002)]
     ['0', '1.25', '2,500', '120k', '3bn', '2e-05']
     """
     for least, unit, name in ((1e9, 1e9, "bn"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
@@ -133,6 +133,6 @@ def column_means(values: Floats) -> Floats:
     return np.asarray(np.ma.masked_invalid(values).mean(axis=0).filled(np.nan))
 
 
-def highest(*series: Sequence[float] | Floats) -> float:
+def highest(*series: Sequence[float] | Floats | Ints) -> float:
     values = np.concatenate([np.ravel(one) for one in series])
     return float(values[np.isfinite(values)].max(initial=0))

@@ -15,7 +15,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sureset.plot.chart import INK, LEVEL_MARK_WIDTH
+from sureset.plot.chart import INK, LEVEL_MARK_WIDTH, shortened
 
 _STYLE = {
     "svg.fonttype": "none",
@@ -58,12 +58,13 @@ def drawn(plot: Callable[..., Axes], prefix: str) -> Drawing:
 
 
 def _key(handle: Any) -> Key:
+    label = shortened(handle.get_label())
     if not isinstance(handle, Line2D):
-        return Key(handle.get_label(), to_hex(handle.get_facecolor(), keep_alpha=True), "band")
+        return Key(label, to_hex(handle.get_facecolor(), keep_alpha=True), "band")
     is_upright = handle.get_linewidth() == LEVEL_MARK_WIDTH
     stroke = "upright" if is_upright else _STROKES[str(handle.get_linestyle())]
     mark = _MARKS.get(str(handle.get_marker()), "")
-    return Key(str(handle.get_label()), to_hex(handle.get_color()), stroke, mark)
+    return Key(label, to_hex(handle.get_color()), stroke, mark)
 
 
 def _inline(document: str, prefix: str) -> str:

@@ -35,9 +35,9 @@ def _rates(facts: Mapping[str, Any]) -> Iterator[tuple[Any, str, str]]:
     rule = facts.get("decisions") or facts.get("policy")
     rule = getattr(rule, "rule", rule)  # A regression policy wraps an ordinary one.
     yield getattr(rule, "automated", None), "of rows are automated", rows
-    yield getattr(rule, "error", None), "of automated rows are wrong", rows
+    yield getattr(rule, "error", None), "of those are wrong", rows
     if "coverage" in facts and "alpha" in facts:
-        yield facts["coverage"], f"coverage, with {level(1 - facts['alpha'])} promised", rows
+        yield facts["coverage"], f"coverage ({level(1 - facts['alpha'])} promised)", rows
     share, error = facts.get("singleton_rate"), facts.get("singleton_error")
     if isinstance(error, SingletonError):
         share, error = error.singleton_rate, error.overall

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sureset import plot
-from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named
+from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named, shortened
 from sureset.reliability.automation import AutomationCurve
 from sureset.reliability.interval_profile import IntervalProfile
 from sureset.reliability.policy import Policy
@@ -21,6 +21,7 @@ _LEFT_OUT = f"{_CALIBRATION}, each judged by the others"
 _EVALUATED = "From the evaluated rows"
 _RUNS = "From the test rows of all runs together"
 _UNTESTED = " These rows set the thresholds, so only new rows can test the promise."
+_WORST_OF_MANY = " The labels shown are the worst of many, and owe some of that to chance."
 _KEPT = "On or above the dashed line, the promise is kept. Dips can be chance."
 
 
@@ -68,13 +69,16 @@ def _sets(subject: Subject) -> Iterator[Section]:
     def pair(
         draw: Callable[..., Axes], title: str, caption: str, by_class: str, worst: str
     ) -> list[Panel]:
-        split, option = ("by true class", "by_class")
+        split, option, overall = "by true class", "by_class", subject.result
+        whose = ""
         if draw is plot.singleton_error:
-            split, option = ("by the label given", "by_predicted")
+            # The estimates are one score's.
+            split, option, overall = "by the label given", "by_predicted", profile
+            whose = subject.whose
         if len(profile.class_names) > MOST_NAMED:
             by_class += f" The {NAMED_AMONG_MANY} {worst} are named."
         return [
-            Panel(title, caption, partial(draw, subject.result, alpha=alpha)),
+            Panel(title + whose, caption, partial(draw, overall, alpha=alpha)),
             Panel(
                 f"{title}, {split}{subject.whose}",
                 by_class,
@@ -91,7 +95,7 @@ def _sets(subject: Subject) -> Iterator[Section]:
             plot.coverage,
             "Coverage",
             _KEPT,
-            "A class well below the dashed line is missed more often than the level says.",
+            "Classes with few rows stray further, by chance.",
             "lowest",
         ),
     )
@@ -103,24 +107,29 @@ def _sets(subject: Subject) -> Iterator[Section]:
             plot.set_size,
             "Mean set size",
             "Lower is better, down to one. Below one, some sets are empty.",
-            "Classes with larger sets are harder to tell from the others.",
+            "A high class is hard to tell from the others.",
             "highest",
         )
         + pair(
             plot.singleton_rate,
             "One-label sets",
             "Higher is better. The other rows get several labels, or none.",
-            "Rows of a class that lies low seldom get a clear answer.",
+            "A low class seldom gets a clear answer.",
             "lowest",
         ),
     )
+    by_score = []
+    if subject.whose:
+        draw = partial(plot.singleton_error, subject.result, alpha=alpha)
+        by_score = [Panel("One-label error, by score", "Lower is better.", draw)]
     yield Section(
         "How often is a one-label answer wrong?",
         source,
         "The level promises nothing about one-label sets: a 90% level doesn't make them 90% right. "
         "The grey estimates need no true labels. They are not guarantees, and are loose with many "
-        "classes.",
-        pair(
+        "classes." + _WORST_OF_MANY * (len(profile.class_names) > MOST_NAMED),
+        by_score
+        + pair(
             plot.singleton_error,
             "One-label error",
             "Above the black dashes, the error is worse than the level suggests.",
@@ -136,7 +145,7 @@ def _labels(profile: LevelProfile, whose: str, alpha: float | None) -> list[Pane
     names = [profile.class_names[at] for at in named(errors) if np.isfinite(errors[at])]
     return [
         Panel(
-            f"Error of a lone {name!r}{whose}",
+            f"Error of a lone {shortened(repr(name))}{whose}",
             "The observed error should lie near or below the upper estimate.",
             partial(plot.label_error, profile, name, alpha=alpha),
         )

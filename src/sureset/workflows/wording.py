@@ -38,9 +38,8 @@ def _automated_labels(policy: Any) -> list[str]:
     which = listing(others) if never else f"all {len(rules):,} labels"
     which += "" if policy.per_class else " together"
     review = f" A row that the model calls {listing(never)} always goes to review."
-    return [
-        f"The rule is certified for {which}, at an error limit of {limit}." + review * bool(never)
-    ]
+    terms = f"an error limit of {limit} with {level(policy.assurance)} assurance"
+    return [f"The rule is certified for {which}, at {terms}." + review * bool(never)]
 
 
 def estimate(error: SingletonError) -> list[str]:
