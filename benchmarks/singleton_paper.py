@@ -40,6 +40,8 @@ TABLES = {
     },
 }
 FULL, SHORT = {"cv": "10x10", "trees": 300}, {"cv": "2x10", "trees": 50}
+# The targets are for the full protocol. A fifth of its folds leaves more noise.
+SHORT_SLACK = 1.5
 
 
 def published() -> pd.DataFrame:
@@ -93,6 +95,11 @@ def differences(ours: pd.DataFrame) -> pd.DataFrame:
     return (ours - published().loc[ours.index, ours.columns]).abs()
 
 
+def missed(ours: pd.DataFrame, slack: float) -> list[str]:
+    means = differences(ours).mean(skipna=False)
+    return [column for column, target in TARGETS.items() if not means[column] <= slack * target]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--short", action="store_true", help="2 x 10 folds of 50 trees")
@@ -114,8 +121,8 @@ def main() -> None:
         for c, title in columns.items()
     ]
     print_table(["column", "mean absolute difference", "target", "largest"], rows)
-    if missed := [column for column, target in TARGETS.items() if not means[column] <= target]:
-        raise SystemExit(f"Missed the target for {', '.join(missed)}.")
+    if columns := missed(ours, SHORT_SLACK if options.short else 1):
+        raise SystemExit(f"Missed the target for {', '.join(columns)}.")
 
 
 if __name__ == "__main__":

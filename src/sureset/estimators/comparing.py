@@ -13,7 +13,7 @@ from sureset.estimators.comparison import Comparison
 from sureset.estimators.contenders import DISTANCES, TUNED, USUAL, Tuner, distances, read_scores
 from sureset.estimators.fitting import Fitting
 from sureset.estimators.learners import Learner, Progress, no_progress
-from sureset.estimators.measuring import Tested, measured, profile_of
+from sureset.estimators.measuring import Observation, measured, profile_of
 from sureset.estimators.protocol import Protocol, Run, each_run, read_levels
 from sureset.estimators.recipe import ClassifierRecipe
 from sureset.estimators.splitting import read_groups, take_strata
@@ -122,7 +122,7 @@ class _Study:
     groups: Ints | None
     strata: Array | None
 
-    def run(self, run: Run) -> dict[tuple[str, float], Tested]:
+    def run(self, run: Run) -> dict[tuple[str, float], Observation]:
         learner = replace(self.learner, recipe=replace(self.recipe, random_state=run.seed))
         model, tuner = self._trained(learner, run)
         proba = [_asked(model, learner, rows) for rows in (run.calibration, run.test)]
@@ -148,7 +148,7 @@ class _Study:
             proba = np.vstack([_asked(fold.model, learner, own.held_out) for fold, own in pairs])
         return trained.model, Tuner(proba, learner.target[rows], run, self.recipe)
 
-    def _tests(self, given: Score | str, inputs: Any, tuner: Tuner) -> Iterator[Tested]:
+    def _tests(self, given: Score | str, inputs: Any, tuner: Tuner) -> Iterator[Observation]:
         """One score at each level. `inputs` are the calibration and test rows' probabilities."""
         learner, recipe, run = self.learner, self.recipe, tuner.run
         assert learner.classes is not None
@@ -162,15 +162,16 @@ class _Study:
             }
             for rows in (run.calibration, run.test)
         )
-        labels, is_tuned = learner.target[run.calibration], given in TUNED
+        labels, choice = learner.target[run.calibration], None
         for alpha in self.alphas:
-            if is_tuned:
+            if given in TUNED:
                 score = tuner.score(str(given), alpha)
+                choice = repr(score)
             clusters = self._clusters(score, tuner, alpha)
             plan = Plan(recipe.by_class, recipe.smooth, alpha, run.seed, clusters=clusters)
             cal = build(inputs[0], labels, learner.classes, score, plan, **calibrating)
             batch = {"proba": inputs[1], "row_ids": run.test, **testing}
-            yield Tested.of(cal, alpha, batch, learner.target[run.test], is_tuned=is_tuned)
+            yield Observation.of(cal, alpha, batch, learner.target[run.test], choice)
 
     def _clusters(self, score: Score | None, tuner: Tuner, alpha: float) -> Ints | None:
         if self.recipe.by_class != "clustered":

@@ -22,7 +22,7 @@ from sureset.tuning.trials import Outcome
 
 
 @dataclass(frozen=True, eq=False)
-class Tested:
+class Observation:
     """One score at one level in one run."""
 
     observed: OutcomeCounts
@@ -35,7 +35,7 @@ class Tested:
 
     @classmethod
     def of(
-        cls, cal: Calibration, alpha: float, batch: dict[str, Any], labels: Ints, *, is_tuned: bool
+        cls, cal: Calibration, alpha: float, batch: dict[str, Any], labels: Ints, choice: str | None
     ) -> Self:
         (sets,) = cal.predict_levels(alphas=[alpha], **batch)
         return cls(
@@ -44,7 +44,7 @@ class Tested:
             sets.promise.has_own,
             size_at_coverage(cal.p_values(**batch), labels, 1 - alpha),
             bool(sets.promise.shortage),
-            repr(cal.nonconformity) if is_tuned else None,
+            choice,
         )
 
 
@@ -94,7 +94,7 @@ class Measurement:
     """What the objective charges for each run's sets."""
 
 
-def measured(score: str, alpha: float, tests: Sequence[Tested], objective: str) -> Measurement:
+def measured(score: str, alpha: float, tests: Sequence[Observation], objective: str) -> Measurement:
     def by_class(name: str) -> Ints:
         return np.array([getattr(test.observed, f"class_{name}")[:-1] for test in tests])
 
@@ -130,7 +130,7 @@ class _Shared:
 
 
 def profile_of(
-    class_names: tuple[Label, ...], tested: Mapping[float, Sequence[Tested]]
+    class_names: tuple[Label, ...], tested: Mapping[float, Sequence[Observation]]
 ) -> LevelProfile:
     """Counts are pooled before any ratio is taken: one small fold may have no singletons at all."""
     levels = []
