@@ -46,6 +46,16 @@ def listing(values: Iterable[object], most: int = 6) -> str:
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
+def subject(values: Iterable[object], one: str, several: str) -> str:
+    """The start of a sentence about some values, in the right number.
+
+    >>> subject("ab", "The class {} is", "The classes {} are")
+    "The classes 'a', 'b' are"
+    """
+    items = list(values)
+    return (one if len(items) == 1 else several).format(listing(items))
+
+
 def suggestion(typed: object, known: Iterable[object]) -> str:
     """Guess what was meant, as a sentence with a leading space, or nothing.
 

@@ -9,7 +9,7 @@ from sureset.conformal.levels import rows_needed, threshold_rank
 from sureset.conformal.pools import EVERYONE, Pools
 from sureset.conformal.ranks import Ranks
 from sureset.display import level
-from sureset.errors import listing
+from sureset.errors import listing, subject
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.labels import Label, label_array
 
@@ -78,10 +78,10 @@ class Promise:
         fewest = sizes[pool_of][is_short].min()
         if (self.pools.sharing[is_short] == EVERYONE).all():
             return f"Every label is in every set{where}: there are {fewest:,} rows, and {advice}"
-        names = listing(self.classes[is_short.any(axis=0)].tolist())
+        names = self.classes[is_short.any(axis=0)].tolist()
         return (
-            f"The class {names} is in every set{where}: calibration has as few as {fewest:,} "
-            f"rows of it, and {advice}"
+            f"{subject(names, 'The class {} is', 'The classes {} are')} in every set{where}: "
+            f"calibration has as few as {fewest:,} such rows, and {advice}"
         )
 
     @cached_property
@@ -89,10 +89,11 @@ class Promise:
         """Which classes were meant to have their own coverage but don't, or nothing."""
         if self.by_class != "auto" or self.has_own.all():
             return ""
+        names = self.classes[~self.has_own].tolist()
         return (
-            f"The class {listing(self.classes[~self.has_own].tolist())} has too few calibration "
-            f"rows{' in some stratum' * bool(self.stratum_names)} for a threshold of its own. It "
-            "uses the overall threshold, and has no coverage promise of its own."
+            f"{subject(names, 'The class {} has', 'The classes {} have')} too few calibration "
+            f"rows{' in some stratum' * bool(self.stratum_names)}. Such a class uses the overall "
+            "threshold, and has no coverage promise of its own."
         )
 
     def sentences(self) -> list[str]:

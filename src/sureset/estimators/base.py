@@ -69,6 +69,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             y is not None,
             f"{type(self).__name__} requires y to be passed, but the target y is None.",
         )
+        is_complex = getattr(getattr(y, "dtype", None), "kind", "") == "c"
+        require(not is_complex, "Complex data not supported. y must hold labels or real numbers.")
         if self.estimator is not None:
             self._check_estimator(X)
         if self.estimator is not None and len(getattr(X, "shape", ())) == 2:

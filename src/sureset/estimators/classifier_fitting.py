@@ -195,14 +195,17 @@ class _ClassifierFitting(Fitting):
             score,
             plan,
             strata=take_strata(self.strata, rows, len(self.labels)),
-            features=self.learner.features(rows) if score.reads_features else None,
+            features=self.learner.as_given(rows) if score.reads_features else None,
         )
         return announced(calibration, recipe.alpha)
 
     def _score(self, held_out: _HeldOut, tuning: _HeldOut | None) -> Score:
         recipe = self.recipe
+        if recipe.nonconformity != "auto":
+            return as_score(recipe.nonconformity)
         if not self.chooses_score or tuning is None:
-            return as_score("hinge" if recipe.nonconformity == "auto" else recipe.nonconformity)
+            # The gap turns each of hinge's empty sets into a singleton.
+            return as_score("gap" if recipe.objective == "singletons" else "hinge")
         chosen = choose_score(
             tuning.proba,
             self.labels[tuning.rows],
@@ -212,5 +215,6 @@ class _ClassifierFitting(Fitting):
             seed=recipe.random_state,
             calibration_rows=len(held_out.rows),
             same_rows=tuning is held_out,
+            smooth=recipe.smooth,
         )
         return replace(chosen, tuned_on=None)  # which rows tuned it is settled here

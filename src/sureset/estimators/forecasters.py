@@ -33,7 +33,7 @@ class ForestForecaster:
             return Forecast(*self.forest.predict_with_spread(X))
         columns = as_columns(X)
         out = np.empty((4, len(columns)))
-        for rows in row_blocks(len(columns), len(self.forest.trees) // 4):
+        for rows in row_blocks(len(columns), len(self.forest.trees) // 4 + 1):
             values = self.forest.tree_predictions(columns.take(rows))
             if in_bag is not None:
                 # A row that every tree saw keeps them all.

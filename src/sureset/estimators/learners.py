@@ -1,7 +1,7 @@
 """One way to train and ask a model, be it the built-in forest or the user's estimator."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -58,16 +58,16 @@ class Learner:
     classes: tuple[Label, ...] | None
     recipe: Recipe
     on_progress: Progress = no_progress
-    forest_options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self._given = self.X
         if self.estimator is None:
             self.X = as_columns(self.X)
         else:
             from sklearn.utils import indexable
 
             require(self.X is not None, "X must hold the features, but it is None.")
-            (self.X,) = indexable(self.X)
+            self.X = self._given = indexable(self.X)[0]
         rows = self.X.shape[0] if hasattr(self.X, "shape") else len(self.X)
         require(
             rows == len(self.target),
@@ -89,12 +89,14 @@ class Learner:
         return self.estimator is None or is_rows or is_dense
 
     def features(self, rows: Ints) -> Any:
+        """Some rows, as the model takes them."""
+        return self.X.take(rows) if self.estimator is None else self.as_given(rows)
+
+    def as_given(self, rows: Ints) -> Any:
         """Some rows, in the very form in which the user gave them."""
-        if self.estimator is None:
-            return self.X.take(rows)
         from sklearn.utils import _safe_indexing
 
-        return _safe_indexing(self.X, rows)
+        return _safe_indexing(self._given, rows)
 
     def train(self, rows: Ints, *, out_of_bag: bool = False, doing: str = "Training") -> Trained:
         if self.estimator is None:
@@ -129,7 +131,6 @@ class Learner:
             seed=self.recipe.random_state % 2**32,
             out_of_bag=out_of_bag,
             on_progress=lambda done: self.on_progress(doing, done, trees),
-            **self.forest_options,
         )
         return Trained(grown.forest, grown.out_of_bag, grown.in_bag)
 

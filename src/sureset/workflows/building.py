@@ -57,7 +57,7 @@ def fit(
     trained = predictor.guard.training.rows
     forests = "a forest" if len(predictor.models) == 1 else f"{len(predictor.models)} forests"
     opening = (
-        f"Read {len(X):,} labelled rows with {X.width:,} features from {table.source.name}, and "
+        f"Read {len(X):,} labelled rows with {X.width:,} features from {table.name}, and "
         f"trained {forests} of {recipe.trees:,} trees on {trained:,} of them."
     )
     summary = Summary([opening], {"rows": len(X), "training_rows": trained}) + about_table
@@ -77,7 +77,7 @@ def calibrate(
     predictor, columns, has_outcome = ways[type(recipe)](table, recipe)
     rows = int(has_outcome.sum())
     opening = (
-        f"Read {rows:,} labelled rows from {table.source.name}, with the model's output in "
+        f"Read {rows:,} labelled rows from {table.name}, with the model's output in "
         f"{listing(columns)}."
     )
     summary = Summary([opening], {"rows": rows}) + unlabelled(len(has_outcome) - rows)
@@ -136,4 +136,4 @@ def _saved(
 ) -> Summary:
     description = task_for(predictor, Request(figures=figures)).describe()
     write_file(output, Stored(predictor, layout))
-    return opening + description + Summary([f"Saved {output}."], {"output": str(output)})
+    return opening + description + Summary([f"Saved {Path(output).name}."], {"output": str(output)})

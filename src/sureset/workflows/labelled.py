@@ -1,6 +1,7 @@
 """Reading a whole labelled table, and catching the usual slips in it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ class LabelledTable:
     def __init__(self, data: Input, roles: Roles) -> None:
         self.data, self.source = data, data.open([roles.target])
         source = self.source
+        self.name = Path(source.name).name  # a report gets passed on, so it shows no folders
         self.target = source.find(roles.target)
         self.groups = roles.groups and source.find(roles.groups, "--groups")
         self.strata = roles.strata and source.find(roles.strata, "--strata")

@@ -13,7 +13,7 @@ from sureset.conformal.levels import rows_needed
 from sureset.conformal.multilabel.results import CONTROLS, NO, YES, LabelAnswers, LabelSets
 from sureset.conformal.ranks import Ranks
 from sureset.display import Block, Result, Table, level, plain
-from sureset.errors import listing, require, warn
+from sureset.errors import require, subject, warn
 from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_same_length
 from sureset.inputs.labels import Label, check_classes, require_labels
 from sureset.inputs.multilabel import label_names, label_probabilities, true_labels
@@ -64,12 +64,12 @@ class MultilabelCalibration(Result):
             if (promise := own.promise(alpha)).exceptions or promise.shortage
         ]
         return (
-            f"The label {listing(short)} is on fewer than {rows_needed(alpha):,} calibration rows, "
-            "or off fewer: too few for a threshold of their own. "
+            f"{subject(short, 'The label {} has', 'The labels {} have')} fewer than "
+            f"{rows_needed(alpha):,} calibration rows with one of the two answers. "
             + (
-                "It uses one threshold for both answers, so the rarer has no promise of its own."
+                "That answer uses the overall threshold, and has no promise of its own."
                 if self.calibrations[0].by_class == "auto"
-                else "The rarer answer is never ruled out."
+                else "That answer is never ruled out."
             )
         ) * bool(short)
 

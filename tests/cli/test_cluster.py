@@ -1,0 +1,82 @@
+"""On a real local cluster, with worker processes on loopback."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from distributed import Client, LocalCluster
+
+import sureset
+from sureset.tables.layout import Input
+from sureset.workflows import applying
+from sureset.workflows.task import Request
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def partition(table, folder, sizes):
+    Path(folder).mkdir()
+    for part, (start, stop) in enumerate(zip([0, *sizes], [*sizes, len(table)], strict=True)):
+        table[start:stop].to_parquet(f"{folder}/part-{part}.parquet", index=False)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--target outcome --smooth --max-error 0.2 --ignore id",
+        "--target outcome --smooth --id id --method cv --folds 2",
+        "--target income --task regression --id id",
+    ],
+)
+def test_results_equal_one_machines_for_any_partitioning(run, loans, client, options):
+    loans("loans.csv")
+    run(f"fit loans.csv --trees 10 -o model {options}")
+    table, audit = loans("new.parquet", 900, seed=1), "--audit 0.2" * ("max-error" in options)
+
+    def results(data, where=""):
+        summary = run(f"predict model {data} -o out.csv --json {audit} {where}")
+        return summary, Path("out.csv").read_text(), run(f"evaluate model {data} --json {where}")
+
+    expected = results("new.parquet")
+    for folder, sizes in (("few", [450]), ("many", [1, 1, 40, *range(100, 900, 70)])):
+        partition(table, folder, sizes)
+        assert results(folder, f"--scheduler {client.scheduler.address}") == expected
+    assert sureset.dask.evaluate("model", "many", client=client).to_dict() == expected[2]
+
+
+def test_a_worker_killed_midway(run, model, client):
+    partition(model, "parts", list(range(10, 400, 10)))
+    expected, killed = run("predict model parts -o out.csv --json"), []
+    written = Path("out.csv").read_text()
+
+    def kill_once(doing, done, total):
+        if done >= 100 and not killed:
+            killed.append(min(client.run(os.getpid).values()))
+            os.kill(killed[0], signal.SIGKILL)
+
+    with sureset.dask.cluster_runner(client) as on_cluster:
+        summary = applying.predict(
+            "model", Input("parts"), "out.csv", Request(), run=on_cluster, on_progress=kill_once
+        )
+    assert killed
+    assert (json.loads(json.dumps(summary.to_dict())), Path("out.csv").read_text()) == (
+        expected,
+        written,
+    )
+
+
+def test_bad_input_on_a_worker_is_still_bad_input(run, model, client):
+    where = f"--scheduler {client.scheduler.address}"
+    assert "Only Parquet" in run(f"evaluate model new.csv {where}", code=2).stderr
+    partition(model.astype({"income": str}).assign(income="plenty"), "parts", [200])
+    assert "row 1 of" in run(f"evaluate model parts {where}", code=2).stderr
