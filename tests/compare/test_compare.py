@@ -185,6 +185,7 @@ def test_advice_names_a_class_that_one_threshold_neglects(blobs):
         ({"groups": np.arange(400) % 2}, "at least 3 groups"),
         ({"cv": 500, "seeds": None}, "fewer folds"),
         ({"estimator": FrozenEstimator(GaussianNB())}, "frozen"),
+        ({"estimator": "forest"}, "predict_proba"),
     ],
 )
 def test_bad_input_is_refused(blobs, options, message):
@@ -203,6 +204,7 @@ def test_bad_labels_are_refused(blobs):
 @pytest.mark.slow
 def test_processes_change_no_figure(blobs, monkeypatch):
     monkeypatch.setattr(protocol, "_SECONDS_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(protocol, "_BUSY", np.inf)
     scores, results = {"auto": "auto", "aps": "aps", "own": lambda proba: -proba}, []
     for threads in "12":
         monkeypatch.setenv("SURESET_THREADS", threads)

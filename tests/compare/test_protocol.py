@@ -123,6 +123,7 @@ def test_runs_that_share_rows_do_not_make_a_difference_out_of_nothing():
 @pytest.mark.slow
 def test_long_jobs_go_to_processes_that_share_the_threads(monkeypatch):
     monkeypatch.setenv("SURESET_THREADS", "2")
+    monkeypatch.setattr(protocol, "_BUSY", np.inf)
     monkeypatch.setattr(protocol, "_SECONDS_WORTH_PROCESSES", 0)
     seen = each_run(lambda run: (run, os.getpid(), thread_count()), iter(range(5)), 5)
     assert [run for run, *_ in seen] == list(range(5))

@@ -71,6 +71,10 @@ def compare(
         len(classes) > 1,
         f"y has {len(classes)} class ({listing(classes)}), and at least two are needed.",
     )
+    require(
+        estimator is None or hasattr(estimator, "predict_proba"),
+        f"estimator must be a classifier with predict_proba, and {estimator!r} has none.",
+    )
     learner = Learner(estimator, X, labels, check_classes(classes), recipe)
     require(
         not learner.is_frozen,

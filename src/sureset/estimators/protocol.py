@@ -26,6 +26,7 @@ _CALIBRATION_SIZE = 0.25
 _MOST_RUNS, _MOST_LEVELS = 10_000, 200
 # A new process spends a few seconds on imports before it does anything.
 _SECONDS_WORTH_PROCESSES = 8.0
+_BUSY = 0.75
 
 
 @dataclass(frozen=True)
@@ -194,19 +195,23 @@ def each_run(
     """What `work` makes of each run, in order, however many cores share them.
 
     The first run is done here: it meets any bad input, compiles the kernels, and shows whether
-    the others are worth processes. Threads won't do, since growing a small tree is mostly Python.
+    the others are worth processes. A small tree's growth is mostly Python, which leaves threads
+    idle; a large table keeps them busy, and then processes would only multiply the memory.
     """
     on_progress("Comparing", 0, total)
-    started = time.perf_counter()
+    started, cpu_started = time.perf_counter(), time.process_time()
     outcomes = [work(next(runs))]
-    seconds_left = (time.perf_counter() - started) * (total - 1)
+    seconds = time.perf_counter() - started
+    has_idle_cores = time.process_time() - cpu_started < _BUSY * seconds * thread_count()
     workers = min(thread_count(), total - 1)
     others: Iterator[Outcome] = map(work, runs)
-    if workers > 1 and seconds_left >= _SECONDS_WORTH_PROCESSES:
+    if workers > 1 and has_idle_cores and seconds * (total - 1) >= _SECONDS_WORTH_PROCESSES:
         from joblib import Parallel, delayed
 
         threads = thread_count() // workers
-        pool = Parallel(workers, backend="loky", return_as="generator", batch_size=1)
+        pool = Parallel(
+            workers, backend="loky", return_as="generator", batch_size=1, max_nbytes=None
+        )
         others = pool(delayed(_in_worker)(work, run, threads, os.getpid()) for run in runs)
     on_progress("Comparing", 1, total)
     for outcome in others:
