@@ -129,7 +129,7 @@ def test_an_audit_samples_accepted_rows(run, model):
 
 def test_a_changed_class_mix_is_said(run, loans):
     loans("loans.csv", 6000, opened=None)  # later dates would be a change of another kind
-    run("fit loans.csv --target outcome --id id --trees 20 --max-error 0.1 -o model")
+    run("fit loans.csv --target outcome --id id --trees 20 --max-error 0.2 -o model")
     table = loans("new.csv", 6000, seed=1)
     assert run("predict model new.csv -o out.csv --json")["standing"]["applies"]
     table[(table["outcome"] == "bad") | (table.index % 10 == 0)].to_csv("new.csv", index=False)

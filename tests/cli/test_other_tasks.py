@@ -30,7 +30,7 @@ def test_calibrate_finds_the_probabilities(run, columns):
 
 
 def test_one_column_will_do_for_two_classes(run):
-    proba, y = probabilities("p.csv", ["p_cat"], classes=2)
+    proba, _ = probabilities("p.csv", ["p_cat"], classes=2)
     run("calibrate p.csv --target y -o model")
     top = np.array(["cat", "dog"])[proba.argmax(axis=1)]
     run("predict model p.csv -o out.csv")
