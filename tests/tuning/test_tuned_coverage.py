@@ -48,7 +48,7 @@ def simulate_sweep(forest_like, objective, *, repeats, **setting):
     return simulate(forest_like, choose, repeats=repeats, **setting)
 
 
-# On the same rows the choice seldom varies. At this alpha it does, which is the hard case.
+# On the same rows the choice seldom varies. At this alpha it is close to a coin toss.
 UNDECIDED = {"rows": 999, "alpha": 0.26, "same_rows": True}
 
 

@@ -55,7 +55,7 @@ def nothing_to_learn(proba: Array, alpha: float) -> str:
 
 
 def winner(outcomes: Sequence[Outcome], trials: Trials, objective: str, margin: float = 1.0) -> int:
-    """The cheapest of the scores that beat the first by over `margin` standard errors; or else 0."""
+    """The cheapest of the scores that beat the first by over `margin` standard errors, else 0."""
     costs = [outcome.cost(objective) for outcome in outcomes]
     count, rows = trials.calibrating.shape
     # A gain is uncertain because the tuning rows are a sample, and because the trials are few.
