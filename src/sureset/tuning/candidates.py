@@ -23,6 +23,7 @@ def candidates(family: str, objective: str, *, same_rows: bool, smooth: bool) ->
         # HCS is kept as published: only its weights are searched.
         temperatures = () if family == "hcs" or same_rows else _TEMPERATURES
         return [simple, *_VARIANTS.get(family, []), *(Tempered(simple, t) for t in temperatures)]
+    usual: dict[str, list[Score]]
     if same_rows:
         # Lucky rows would both win the choice and lower the threshold. So start from the score
         # that usually wins, and keep as rivals only those that sometimes win by a lot.
