@@ -38,7 +38,8 @@ pickle.dump(model, open("peer.pickle", "wb"))
 """
 PEER_PREDICT = """
 import pickle, pandas as pd
-top, sets = pickle.load(open("peer.pickle", "rb")).predict_set(pd.read_csv("new.csv").drop(columns="y"))
+model = pickle.load(open("peer.pickle", "rb"))
+top, sets = model.predict_set(pd.read_csv("new.csv").drop(columns="y"))
 pd.DataFrame(sets[..., 0]).assign(top=top).to_csv("peer.csv", index=False)
 """
 CV_PLUS = """

@@ -5,6 +5,7 @@ python -m benchmarks.regression [splits] [trees]
 
 import sys
 import warnings
+from types import SimpleNamespace
 
 import crepes
 import numpy as np
@@ -16,22 +17,22 @@ import sureset
 from benchmarks import datasets
 from benchmarks.peers import GivenColumn
 from benchmarks.tables import print_table
+from sureset.display import quantity
 from sureset.estimators.splitting import Units
 from sureset.scores.residuals import interval_scores
 
 ALPHA, TEST_SHARE = 0.1, 0.25
 
 
-class Tree:
-    """One of our trees, for crepes. Its features are all the trees' predictions."""
-
-    def __init__(self, column):
-        self.predict = lambda X: X[:, column]
-
-
-class Forest:
-    def __init__(self, trees):
-        self.estimators_ = [Tree(column) for column in range(trees)]
+def for_crepes(trees, seed):
+    """Our forest as crepes reads one. Its features are the trees' own predictions."""
+    seeds = np.random.RandomState(seed).randint(2**31 - 1, size=trees)
+    return SimpleNamespace(
+        estimators_=[
+            SimpleNamespace(predict=lambda X, at=at: X[:, at], random_state=seeds[at])
+            for at in range(trees)
+        ]
+    )
 
 
 def one_split(X, y, seed, trees):
@@ -64,12 +65,15 @@ def one_split(X, y, seed, trees):
     encoded = forest.encoding.encode(X).astype(float)
     encoded = np.nan_to_num(encoded - np.nanmean(encoded[training], axis=0))
     encoded /= encoded[training].std(axis=0) + 1e-12
-    by_variance = DifficultyEstimator().fit(votes["training"], learner=Forest(trees), scaler=True)
+    by_variance = DifficultyEstimator().fit(
+        votes["training"], learner=for_crepes(trees, seed), scaler=True
+    )
     by_neighbours = DifficultyEstimator().fit(encoded[training], y=y[training], scaler=True)
     sigmas = {
         "variance": [by_variance.apply(votes[part]) for part in ("own", "test")],
         "neighbours": [by_neighbours.apply(encoded[rows]) for rows in (own, test)],
     }
+    sigmas["deviation"] = np.sqrt(sigmas["variance"][0]), np.sqrt(sigmas["variance"][1])
     for name, (before, after) in sigmas.items():
         peer = crepes.ConformalRegressor().fit(residuals, sigmas=before)
         found[f"crepes {name}"] = peer.predict_int(
@@ -99,10 +103,7 @@ def main(splits=5, trees=100):
         ours, *peers = scores
         best = min(peers, key=lambda method: np.mean(scores[method]))
         ratios = np.divide(scores[ours], scores[best])
-        cells = [
-            f"{np.mean(scores[m]):,.{0 if np.mean(scores[m]) > 1e3 else 3}f} ({np.mean(covered[m]):.1%})"
-            for m in scores
-        ]
+        cells = [f"{quantity(np.mean(scores[m]))} ({np.mean(covered[m]):.1%})" for m in scores]
         lines.append(
             [name, *cells, f"{ratios.mean():.3f} ± {ratios.std(ddof=1) / len(ratios) ** 0.5:.3f}"]
         )

@@ -86,7 +86,7 @@ def p_values():
         scores = 1 - proba[np.arange(len(labels)), labels]
         ordered, peer = np.sort(scores), crepes.ConformalClassifier().fit(scores)
         variants = {
-            f"{'smoothed' if smooth else 'plain'}, {'by class' if by_class else 'overall'}": partial(
+            ("smoothed" if smooth else "plain") + ", by class" * by_class: partial(
                 sureset.calibrate(proba, labels, by_class=by_class, smooth=smooth).p_values, new
             )
             for smooth in (False, True)

@@ -17,6 +17,7 @@ from .estimators.regressor import ConformalRegressor as ConformalRegressor
 from .reliability.any_task import certify as certify
 from .reliability.any_task import evaluate as evaluate
 from .reliability.any_task import singleton_error as singleton_error
+from .reliability.automation import automation_curve as automation_curve
 from .reliability.decisions import Decisions as Decisions
 from .reliability.decisive import decisive_error as decisive_error
 from .reliability.monitoring.monitor import Monitor as Monitor

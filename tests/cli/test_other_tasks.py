@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -120,3 +121,18 @@ def test_tv_genres(run, data_folder):
     checked = run("evaluate model new.csv --json")
     assert checked["sets"]["missed_share"] == pytest.approx(0.1, abs=0.03)
     assert checked["decisions"]["by_label"]["Comedy"]["verdict"] == "as promised"
+
+
+def test_regression_is_compared_and_reported(run):
+    columns = np.transpose(measured(np.random.default_rng(0), 900))
+    pd.DataFrame(columns, columns=["a", "b", "y"]).to_csv("old.csv", index=False)
+    table = "old.csv --target y --task regression --trees 20"
+    found = run(f"compare {table} --cv 3 --alphas 0.1,0.2 --report compare.html --json")
+    measurements = pd.DataFrame(found["comparison"]["measurements"]).set_index(["score", "alpha"])
+    assert measurements["coverage"][:, 0.2].between(0.72, 0.88).all()
+    assert found["comparison"]["advice"]["score"] in measurements.index
+    run(f"fit {table} --cutoff 0 --max-error 0.1 -o model --report fit.html")
+    run("evaluate model old.csv --report evaluate.html")
+    for page in ("compare", "fit", "evaluate"):
+        assert "Interval score" in Path(f"{page}.html").read_text()
+    assert "look like training rows" in Path("evaluate.html").read_text()

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from sureset.errors import InputError
+from sureset.estimators.forecasters import ForestForecaster
 from sureset.forest.training import train_forest
 
 TREES = 25
@@ -70,7 +71,9 @@ def test_means_and_spreads_are_scikit_learns(blanks):
     each = np.array([tree.predict(batch) for tree in reference.estimators_]).T
     assert_array_equal(forest.predict(batch), reference.predict(batch))
     assert_array_equal(forest.tree_predictions(batch), each)
-    assert_allclose(forest.predict_with_spread(batch)[1], each.std(axis=1), atol=1e-12)
+    assert_allclose(
+        ForestForecaster(forest, 0.1).forecast(batch).spread, each.std(axis=1), atol=1e-12
+    )
 
 
 def test_out_of_bag_values_are_scikit_learns():
@@ -86,7 +89,11 @@ def test_out_of_bag_values_are_scikit_learns():
     trained = train_forest(X, target, classes=None, trees=40, out_of_bag=True)
     assert_allclose(trained.out_of_bag, reference.oob_prediction_, atol=1e-12)
     each = np.array([tree.predict(X) for tree in reference.estimators_])
-    assert_allclose(trained.out_of_bag_spread, each.std(axis=0, where=~trained.in_bag), atol=1e-12)
+    assert_allclose(
+        ForestForecaster(trained.forest, 0.1).forecast(X, trained.in_bag).spread,
+        each.std(axis=0, where=~trained.in_bag),
+        atol=1e-12,
+    )
 
 
 def test_a_row_that_every_tree_saw_gets_the_overall_distribution():

@@ -12,7 +12,7 @@ from sureset.errors import require
 
 _PASSED_ON = (
     *("scores", "alphas", "alpha", "split", "seeds", "cv", "calibration_size"),
-    *("smooth", "objective", "trees"),
+    *("task", "smooth", "objective", "trees"),
 )
 
 
@@ -52,6 +52,7 @@ EveryClass = Annotated[
 def compare(
     data: o.Data,
     target: o.Target,
+    task: o.Task = "classification",
     report: o.Report = None,
     as_json: o.Json = False,
     scores: Scores = None,

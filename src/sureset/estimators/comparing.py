@@ -12,24 +12,28 @@ from sureset.errors import listing, require
 from sureset.estimators.comparison import Comparison
 from sureset.estimators.contenders import DISTANCES, TUNED, USUAL, Tuner, distances, read_scores
 from sureset.estimators.fitting import Fitting
+from sureset.estimators.interval_comparing import IntervalComparison, compare_intervals
 from sureset.estimators.learners import Learner, Progress, no_progress
 from sureset.estimators.measuring import Observation, measured, profile_of
 from sureset.estimators.protocol import Protocol, Run, each_run, read_levels
-from sureset.estimators.recipe import ClassifierRecipe
+from sureset.estimators.recipe import ClassifierRecipe, RegressorRecipe
 from sureset.estimators.splitting import read_groups, take_strata
 from sureset.inputs.arrays import Array, Ints
 from sureset.inputs.labels import check_classes, factorize
+from sureset.inputs.options import check_choice
 from sureset.inputs.probabilities import checked
 from sureset.reliability.profile import LEVELS
 from sureset.scores.base import Score
+from sureset.scores.residuals import finite
 
 
 def compare(
     X: Any,
     y: Any,
     *,
+    task: str = "classification",
     estimator: Any = None,
-    scores: Any = USUAL,
+    scores: Any = None,
     alphas: Any = None,
     alpha: float | None = None,
     split: Any = None,
@@ -43,7 +47,7 @@ def compare(
     groups: Any = None,
     strata: Any = None,
     on_progress: Progress = no_progress,
-) -> Comparison:
+) -> Comparison | IntervalComparison:
     """Measure scores at several levels on rows that neither trained, tuned nor calibrated.
 
     Each run trains `estimator` (the built-in forest if None) once, for all scores and levels.
@@ -53,7 +57,8 @@ def compare(
 
     `scores` is a list, or a dict by name, of anything that `nonconformity` takes, and of
     "hcs_sweep" and "hcs_bayes" (HCS with tuned weights), "knn_distance" and "embedding_distance".
-    `objective` is what tuning aims for, and what the scores are judged by.
+    `objective` is what tuning aims for, and what the scores are judged by. With
+    `task="regression"` they are regression scores, judged by their interval score.
 
     >>> from sklearn.datasets import load_iris
     >>> result = compare(*load_iris(return_X_y=True), scores=["hinge", "aps"], trees=10)
@@ -62,10 +67,19 @@ def compare(
     """
     protocol = Protocol.read(split=split, seeds=seeds, cv=cv, calibration_size=calibration_size)
     levels, alpha = read_levels(alphas, alpha, LEVELS)
+    check_choice(task, "task", ("classification", "regression"))
+    if task == "regression":
+        require(
+            (by_class, smooth, objective) == ("auto", False, "size"),
+            "by_class, smooth and objective don't apply to regression. Leave them out.",
+        )
+        settings = RegressorRecipe(alpha=alpha, trees=trees)
+        learner = _trainable(Learner(estimator, X, finite(y, "y"), None, settings))
+        return compare_intervals(learner, scores, levels, protocol, groups, strata, on_progress)
     recipe = ClassifierRecipe(
         alpha=alpha, by_class=by_class, smooth=smooth, objective=objective, trees=trees
     )
-    named = read_scores(scores)
+    named = read_scores(USUAL if scores is None else scores)
     labels, classes = factorize(y, "y")
     require(
         len(classes) > 1,
@@ -75,12 +89,7 @@ def compare(
         estimator is None or hasattr(estimator, "predict_proba"),
         f"estimator must be a classifier with predict_proba, and {estimator!r} has none.",
     )
-    learner = Learner(estimator, X, labels, check_classes(classes), recipe)
-    require(
-        not learner.is_frozen,
-        "compare trains a model in each run, and this one is frozen. Pass it without the "
-        "FrozenEstimator, or give its probabilities to sureset.tune.",
-    )
+    learner = _trainable(Learner(estimator, X, labels, check_classes(classes), recipe))
     require(
         by_class != "clustered"
         or not any(
@@ -113,6 +122,15 @@ def compare(
             for name in named
         },
     )
+
+
+def _trainable(learner: Learner) -> Learner:
+    require(
+        not learner.is_frozen,
+        "compare trains a model in each run, and this one is frozen. Pass it without the "
+        "FrozenEstimator, or give its probabilities to sureset.tune.",
+    )
+    return learner
 
 
 @dataclass(frozen=True)

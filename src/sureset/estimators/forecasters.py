@@ -17,20 +17,18 @@ from sureset.scores.residuals import Forecast, finite
 
 @dataclass(frozen=True, eq=False)
 class ForestForecaster:
-    """The trees' mean and deviation and, unless `tail` is None, that quantile at each end."""
+    """The trees' mean and deviation, and their quantiles that leave `tail` at each end."""
 
     forest: Forest
-    tail: float | None
+    tail: float
 
     def __post_init__(self) -> None:
         is_regression = isinstance(self.forest, Forest) and self.forest.classes is None
         require(is_regression, "A forecaster needs a regression forest.")
-        check_share(2 * (self.tail or 0.25), "Twice the tail")
+        check_share(2 * self.tail, "Twice the tail")
 
     def forecast(self, X: Any, in_bag: Array | None = None) -> Forecast:
         """`in_bag`, trees by rows, leaves out the trees that saw a row."""
-        if self.tail is None and in_bag is None:
-            return Forecast(*self.forest.predict_with_spread(X))
         columns = as_columns(X)
         out = np.empty((4, len(columns)))
         for rows in row_blocks(len(columns), len(self.forest.trees) // 4 + 1):
@@ -39,12 +37,12 @@ class ForestForecaster:
                 # A row that every tree saw keeps them all.
                 values[(in_bag[:, rows] & ~in_bag[:, rows].all(axis=0)).T] = np.inf
             self._summarise(values, out[:, rows])
-        return Forecast(*out[: 2 if self.tail is None else 4])
+        return Forecast(*out)
 
     def _summarise(self, values: Floats, out: Floats) -> None:
         def work(start: int, stop: int) -> None:
             values[start:stop].sort(axis=1)
-            _summarise_sorted(values[start:stop], self.tail or 0.0, out[:, start:stop])
+            _summarise_sorted(values[start:stop], self.tail, out[:, start:stop])
 
         over_rows(work, len(values), 10 * values.shape[1])
 

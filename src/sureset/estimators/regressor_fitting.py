@@ -45,7 +45,7 @@ def fit_regressor(
 ) -> IntervalPredictor:
     """Train `estimator` (the built-in forest if None; not at all if frozen), and calibrate it."""
     learner = Learner(estimator, X, finite(y, "y"), None, recipe, on_progress)
-    fitting = _RegressorFitting(learner, recipe, groups, strata)
+    fitting = RegressorFitting(learner, recipe, groups, strata)
     if learner.is_frozen:
         return fitting.frozen()
     return {"split": fitting.split, "cv": fitting.cross, "oob": fitting.out_of_bag}[recipe.method]()
@@ -56,13 +56,13 @@ def fit_to_forecasts(
 ) -> IntervalPredictor:
     """Calibrate another model's checked forecasts."""
     learner = Learner(None, forecast.prediction[:, None], y, None, recipe)
-    fitting = _RegressorFitting(learner, recipe, groups, strata)
+    fitting = RegressorFitting(learner, recipe, groups, strata)
     rows = fitting.spare(False).held_out
     score = implied_score(forecast, None if fitting.chooses_score else recipe.nonconformity)
     return fitting.finish((), rows[:0], _HeldOut(rows, forecast.take(rows)), score)
 
 
-class _RegressorFitting(Fitting):
+class RegressorFitting(Fitting):
     recipe: RegressorRecipe
 
     def __init__(self, learner: Learner, recipe: RegressorRecipe, groups: Any, strata: Any):
@@ -71,7 +71,6 @@ class _RegressorFitting(Fitting):
         self.given = None if self.chooses_score else as_residual(recipe.nonconformity)
         self.wants_spread = self.given is None or bool(self.given.spread_weight)
         wants_quantiles = self.given is None or self.given.quantile_weight
-        self.tail = min(recipe.alpha / 2, 0.49) if wants_quantiles else None
         can_learn_spread = recipe.method == "split" and learner.is_table
         require(
             learner.estimator is None
@@ -86,42 +85,46 @@ class _RegressorFitting(Fitting):
 
     def split(self) -> IntervalPredictor:
         split = self.units(self.everything).hold_out(self.recipe.calibration_size)
-        trained, tuning = self.learner.train(split.training), None
-        model = self._forecaster(trained)
-        if self.has_free_tuning_rows and self.chooses_score:
-            tuning = self._out_of_bag(trained, split.training)
-        elif (self.learns_spread or (self.chooses_score and not self.is_own)) and (
-            splits := self.tuning_folds(split.training)
-        ):
+        return self._calibrated_split(split, *self.trained_on(split.training))
+
+    def trained_on(self, training: Ints) -> tuple[Any, _HeldOut | None]:
+        """A model, with forecasts to tune on where they are wanted and can be had."""
+        trained, tuning = self.learner.train(training), None
+        wants_tuning = self.learns_spread if self.is_own else self.chooses_score
+        if wants_tuning and self.has_free_tuning_rows:
+            tuning = self._out_of_bag(trained, training)
+        elif wants_tuning and (splits := self.tuning_folds(training)):
             tuning = self._out_of_fold(splits, "Tuning")[1]
-        return self._calibrated_split(model, split, tuning)
+        return self._with_difficulty(self._forecaster(trained), tuning)
 
     def frozen(self) -> IntervalPredictor:
         model = OwnForecaster(self.learner.estimator)
         is_worthwhile = len(self.y) >= _FEWEST_TO_SPARE or not self.chooses_score
-        split = self.spare(
-            self.recipe.max_error is not None or (self.learns_spread and is_worthwhile)
-        )
+        needs_guard = self.recipe.max_error is not None
+        split = self.spare(needs_guard or (self.learns_spread and is_worthwhile))
         spared = self.units(split.training).representatives
-        return self._calibrated_split(
-            model, split, self._asked(model, spared) if len(spared) else None
-        )
+        tuning = self._asked(model, spared) if len(spared) else None
+        return self._calibrated_split(split, *self._with_difficulty(model, tuning))
 
     def cross(self) -> IntervalPredictor:
         splits = self.units(self.everything).folds(self.recipe.folds)
         models, held_out, folds = self._out_of_fold(splits, "Training")
-        return self.finish(models, self.everything, held_out, self._score(held_out), folds)
+        return self.finish(
+            models, self.everything, held_out, self._score_on_own_rows(held_out), folds
+        )
 
     def out_of_bag(self) -> IntervalPredictor:
         self.refuse_groups()
         trained = self.learner.train(self.everything, out_of_bag=self.is_own)
         held_out = self._out_of_bag(trained, self.everything)
         models = (self._forecaster(trained),)
-        return self.finish(models, self.everything, held_out, self._score(held_out))
+        return self.finish(models, self.everything, held_out, self._score_on_own_rows(held_out))
 
     def _forecaster(self, trained: Trained) -> Any:
         model = trained.model
-        return OwnForecaster(model) if self.is_own else ForestForecaster(model, self.tail)
+        return (
+            OwnForecaster(model) if self.is_own else ForestForecaster(model, self.recipe.alpha / 2)
+        )
 
     def _asked(self, model: Any, rows: Ints) -> _HeldOut:
         return _HeldOut(rows, model.forecast(self.learner.features(rows)))
@@ -139,15 +142,16 @@ class _RegressorFitting(Fitting):
         return models, _HeldOut(rows, Forecast.joined(parts, np.concatenate)), folds
 
     def _calibrated_split(
-        self, model: Any, split: Split, tuning: _HeldOut | None
+        self, split: Split, model: Any, tuning: _HeldOut | None
     ) -> IntervalPredictor:
-        if self.learns_spread and tuning is not None:
-            model, tuning = self._with_difficulty(model, tuning)
         held_out = self._asked(model, split.held_out)
-        score = self._score(tuning, split.training, has_spread=held_out.forecast.spread is not None)
+        score = self.score(self.given, self.recipe.alpha, tuning, held_out.forecast, split.training)
         return self.finish((model,), split.training, held_out, score)
 
-    def _with_difficulty(self, model: OwnForecaster, tuning: _HeldOut) -> tuple[Any, _HeldOut]:
+    def _with_difficulty(self, model: Any, tuning: _HeldOut | None) -> tuple[Any, _HeldOut | None]:
+        """The user's regressor has no spread, so a forest learns one from its held-out errors."""
+        if not self.learns_spread or tuning is None:
+            return model, tuning
         from sureset.forest.training import train_forest
 
         grown = train_forest(
@@ -163,17 +167,27 @@ class _RegressorFitting(Fitting):
         forecast = replace(tuning.forecast, spread=grown.out_of_bag)
         return replace(model, difficulty=grown.forest), _HeldOut(tuning.rows, forecast)
 
-    def _score(
-        self, tuning: _HeldOut | None, training: Any = None, has_spread: bool = True
+    def _score_on_own_rows(self, held_out: _HeldOut) -> Residual:
+        return self.score(self.given, self.recipe.alpha, held_out, held_out.forecast, held_out.rows)
+
+    def score(
+        self,
+        given: Residual | None,
+        alpha: float,
+        tuning: _HeldOut | None,
+        like: Forecast,
+        training: Ints,
     ) -> Residual:
-        if self.given is None and tuning is not None:
-            return choose_blend(tuning.forecast, self.y[tuning.rows], self.recipe.alpha)
-        score = self.given or as_residual("normalised" if has_spread else "absolute")
+        """The score to calibrate forecasts `like` these with. None chooses one."""
+        if given is None and tuning is not None:
+            return choose_blend(tuning.forecast, self.y[tuning.rows], alpha)
+        score = given or as_residual("absolute" if like.spread is None else "normalised")
         if score.constant:
             return score
-        require(has_spread, "There are too few rows to learn a spread from. Use 'absolute'.")
-        deviation = float(self.y[self.everything if training is None else training].std())
-        return replace(score, constant=_SPREAD_FLOOR * deviation or 1.0)
+        require(
+            like.spread is not None, "There are too few rows to learn a spread. Use 'absolute'."
+        )
+        return replace(score, constant=_SPREAD_FLOOR * float(self.y[training].std()) or 1.0)
 
     def finish(
         self,
@@ -184,9 +198,6 @@ class _RegressorFitting(Fitting):
         folds: Ints | None = None,
     ) -> IntervalPredictor:
         recipe, rows, forecast = self.recipe, held_out.rows, held_out.forecast
-        if models and not self.is_own and not score.quantile_weight:  # spare the trees' sorting
-            models = tuple(replace(model, tail=None) for model in models)
-            forecast = replace(forecast, lower=None, upper=None)
         strata = take_strata(self.strata, rows, len(self.y))
         calibration = build_regression(
             forecast, self.y[rows], score, strata=strata, folds=folds, method=recipe.method

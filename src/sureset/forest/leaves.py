@@ -69,11 +69,11 @@ class ValueLeaves:
 
     @property
     def width(self) -> int:
-        return 2
+        return 1
 
     def average(self, outcomes: NDArray[np.int32], out: Floats) -> None:
-        """Fill `out`, which starts as zeros, with each row's mean and standard deviation."""
-        _mean_and_spread(outcomes, self.values, np.zeros(len(out)), out)
+        """Fill `out`, which starts as zeros, with each row's mean."""
+        _average_values(outcomes, self.values, np.zeros(len(out)), out)
 
 
 # Both kernels add in tree order, as scikit-learn does, so a row gets the same bits in any batch.
@@ -108,11 +108,8 @@ def _average_shares(
 
 
 @kernel
-def _mean_and_spread(
-    outcomes: NDArray[np.int32],
-    values: Floats,
-    voters: Floats,
-    out: Floats,
+def _average_values(
+    outcomes: NDArray[np.int32], values: Floats, voters: Floats, out: Floats
 ) -> None:
     trees, rows = outcomes.shape
     for tree in range(trees):
@@ -122,10 +119,3 @@ def _mean_and_spread(
                 voters[row] += 1
     for row in range(rows):
         out[row, 0] /= voters[row]
-    for tree in range(trees):
-        for row in range(rows):
-            if outcomes[tree, row] != SKIPPED:
-                gap = values[np.uint32(outcomes[tree, row])] - out[row, 0]
-                out[row, 1] += gap * gap
-    for row in range(rows):
-        out[row, 1] = np.sqrt(out[row, 1] / voters[row])

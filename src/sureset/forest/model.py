@@ -51,13 +51,8 @@ class Forest:
 
     def predict(self, X: Any) -> Floats:
         """The mean of a regression forest's trees."""
-        return self.predict_with_spread(X)[0]
-
-    def predict_with_spread(self, X: Any) -> tuple[Floats, Floats]:
-        """The mean and the standard deviation of a regression forest's trees."""
         self._leaf_values()
-        mean, spread = self.average(X).T.copy()
-        return mean, spread
+        return self.average(X)[:, 0]
 
     def tree_predictions(self, X: Any) -> Floats:
         """What each tree of a regression forest predicts, rows by trees."""
@@ -69,7 +64,7 @@ class Forest:
         return self._over_blocks(X, len(self.trees), look_up)
 
     def average(self, X: Any, *, skip: Bools | None = None) -> Floats:
-        """Each row's class probabilities, or its mean and spread.
+        """Each row's class probabilities, or its mean.
 
         `skip`, trees by rows, leaves trees out of a row's average.
         """

@@ -30,14 +30,13 @@ class TrainedForest:
     """A forest, and what only its training can tell.
 
     `in_bag`, trees by rows, says which rows each tree was grown on. `out_of_bag`, if asked for,
-    is each training row's prediction by the trees that never saw it: probabilities, or means with
-    their `out_of_bag_spread`. A row that every tree saw gets the target's overall distribution.
+    is each training row's prediction by the trees that never saw it. A row that every tree saw
+    gets the target's overall distribution.
     """
 
     forest: Forest
     in_bag: Bools
     out_of_bag: Floats | None = None
-    out_of_bag_spread: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -113,8 +112,8 @@ def train_forest(
     if classes is not None:
         averages[always_in_bag] = np.bincount(y, minlength=classes) / rows
         return TrainedForest(forest, in_bag, averages)
-    averages[always_in_bag] = y.mean(), y.std()
-    return TrainedForest(forest, in_bag, *averages.T.copy())
+    averages[always_in_bag] = y.mean()
+    return TrainedForest(forest, in_bag, averages[:, 0])
 
 
 def _checked_target(target: ArrayLike, rows: int, classes: int | None) -> Array:

@@ -13,7 +13,7 @@ from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.display import Block, Result, Table, columns_of, level, plain, quantity
 from sureset.inputs.arrays import Floats, Ints, require_same_length
 from sureset.inputs.labels import Label
-from sureset.reliability.rates import Counts, Rate
+from sureset.reliability.rates import Counts, Rate, ratio
 from sureset.reliability.verdict import falls_short, verdict
 from sureset.scores.residuals import finite, interval_scores
 
@@ -36,8 +36,13 @@ def width_edges(calibration: RegressionCalibration, alpha: float) -> Floats:
     score = calibration.nonconformity
     if not (score.spread_weight or score.quantile_weight):
         return np.empty(0)
-    widths = np.sort(calibration.left_out_intervals(alpha).width)
-    return np.unique(widths[np.arange(1, WIDTH_GROUPS) * len(widths) // WIDTH_GROUPS])
+    return np.unique(even_width_edges(calibration.left_out_intervals(alpha).width))
+
+
+def even_width_edges(widths: Floats) -> Floats:
+    # Raised a little, so that widths that differ only in their last bits are one group.
+    edges = np.sort(widths)[np.arange(1, WIDTH_GROUPS) * len(widths) // WIDTH_GROUPS]
+    return np.asarray(edges * (1 + 1e-9))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +77,16 @@ class IntervalCounts(Counts):
             np.bincount(intervals.strata, minlength=strata),
             np.bincount(intervals.strata[covered], minlength=strata),
         )
+
+    def means(self, groups: Any = slice(None)) -> tuple[float, float, float]:
+        """Coverage, mean width and mean interval score, over all or some groups of widths."""
+        # Empty intervals are among the narrowest, and have no score.
+        scored = self.rows - self.empty * (np.arange(len(self.rows)) == 0)
+        pairs = ((self.covered, self.rows), (self.widths, self.rows), (self.scores, scored))
+        coverage, width, score = (
+            ratio(np.sum(a[groups]), int(np.sum(b[groups]))) for a, b in pairs
+        )
+        return coverage, width, score
 
 
 @dataclass(frozen=True)
@@ -150,18 +165,13 @@ def interval_evaluation_from(
         rank = 2 * rank - sizes - 1
     is_short = falls_short(counts.stratum_covered, counts.stratum_rows, rank, sizes)
     rows, limits = int(counts.rows.sum()), [*width_edges(calibration, alpha).tolist(), math.inf]
-    scored = counts.rows - counts.empty * (np.arange(len(limits)) == 0)
-
-    def mean(total: Any, count: Any) -> float:
-        return float(total / int(count)) if count else math.nan
-
+    _, mean_width, interval_score = counts.means()
     by_width = tuple(
         WidthEvaluation(
             limit,
             int(counts.rows[at]),
             Rate.of(counts.covered[at], counts.rows[at]),
-            mean(counts.widths[at], counts.rows[at]),
-            mean(counts.scores[at], scored[at]),
+            *counts.means(at)[1:],
         )
         for at, limit in enumerate(limits)
     )
@@ -170,8 +180,8 @@ def interval_evaluation_from(
         alpha=alpha,
         rows=rows,
         coverage=Rate.of(counts.covered.sum(), rows),
-        mean_width=mean(counts.widths.sum(), rows),
-        interval_score=mean(counts.scores.sum(), scored.sum()),
+        mean_width=mean_width,
+        interval_score=interval_score,
         empty_rate=Rate.of(counts.empty, rows),
         by_width=by_width,
         by_stratum=dict(zip(calibration.stratum_names, by_stratum, strict=False)),

@@ -1,6 +1,6 @@
 """How intervals behave as the level changes: the numbers behind the figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from sureset.display import Block, Result, Table, level, percent, quantity
 from sureset.inputs.arrays import Floats
-from sureset.reliability.interval_evaluation import IntervalEvaluation
+from sureset.reliability.interval_evaluation import IntervalCounts
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -24,14 +24,11 @@ class IntervalProfile(Result):
     width_coverage: Floats
 
     @classmethod
-    def of(cls, evaluations: Sequence[IntervalEvaluation], alpha: float) -> Self:
-        levels = [(e.alpha, e.coverage.value, e.mean_width, e.interval_score) for e in evaluations]
-        alphas, coverage, width, score = np.array(sorted(levels)).T
-        groups = next(
-            evaluation for evaluation in evaluations if evaluation.alpha == alpha
-        ).by_width
-        bins, covered = np.array([(group.mean_width, group.coverage.value) for group in groups]).T
-        return cls(alphas, coverage, width, score, alpha, bins, covered)
+    def of(cls, counts: Mapping[float, IntervalCounts], alpha: float) -> Self:
+        alphas, main = sorted(counts), counts[alpha]
+        coverage, width, score = np.array([counts[one].means() for one in alphas]).T
+        covered, bins, _ = np.array([main.means(at) for at in np.flatnonzero(main.rows)]).T
+        return cls(np.array(alphas), coverage, width, score, alpha, bins, covered)
 
     def _columns(self) -> Mapping[str, Any]:
         names = ("coverage", "mean_width", "interval_score")

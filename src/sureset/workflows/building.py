@@ -49,7 +49,7 @@ def fit(
         "probabilities to: sureset calibrate --task multilabel",
     )
     table, is_regression = LabelledTable(data, roles), isinstance(recipe, RegressorRecipe)
-    outcomes, has_outcome = table.numbers() if is_regression else table.class_labels()
+    outcomes, has_outcome = table.outcomes(is_regression)
     X, layout, about_table = table.features(outcomes, has_outcome)
     by_row = table.groups_and_strata(has_outcome)
     train: Any = fit_regressor if is_regression else fit_classifier

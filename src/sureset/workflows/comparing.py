@@ -11,10 +11,10 @@ from sureset.workflows.summary import Summary
 def compare(data: Input, roles: Roles, **options: Any) -> Summary:
     """Read the table as `fit` does, and pass `options` to `sureset.compare`."""
     table = LabelledTable(data, roles)
-    outcomes, has_outcome = table.class_labels()
+    outcomes, has_outcome = table.outcomes(options.get("task") == "regression")
     X, _, about_table = table.features(outcomes, has_outcome)
     comparison = comparing.compare(X, outcomes, **table.groups_and_strata(has_outcome), **options)
-    opening = f"Read {len(X):,} labelled rows with {X.width:,} features from {table.source.name}."
+    opening = f"Read {len(X):,} labelled rows with {X.width:,} features from {table.name}."
     return (
         Summary([opening], {"rows": len(X), "alpha": comparison.alpha})
         + about_table

@@ -64,6 +64,9 @@ class LabelledTable:
         self.chunk: Chunk = source.read()
         require(len(self.chunk.table), f"{source.name} has a header but no rows.")
 
+    def outcomes(self, are_numbers: bool) -> tuple[Any, Bools]:
+        return self.numbers() if are_numbers else self.class_labels()
+
     def class_labels(self) -> tuple[pa.Array, Bools]:
         """The labels of the rows that have one, and which rows those are."""
         cells = read_labels(self.chunk, self.target)

@@ -15,7 +15,6 @@ from sureset.reliability.decisions import DecisionCounts, decision_summary
 from sureset.reliability.decisive import DecisiveCounts, DecisiveError, decisive_error
 from sureset.reliability.interval_evaluation import (
     IntervalCounts,
-    IntervalEvaluation,
     exact_sum,
     interval_evaluation_from,
     width_edges,
@@ -52,8 +51,7 @@ class Regression(Task):
             alpha: IntervalCounts.of(calibration.left_out_intervals(alpha), calibration.y, edges)
             for alpha, edges in self._edges.items()
         }
-        evaluations = self._evaluations(own)
-        expected = evaluations[self.alpha]
+        expected = interval_evaluation_from(own[self.alpha], calibration, self.alpha)
         width = (
             f"Estimate: {level(1 - self.alpha)} intervals are {quantity(expected.mean_width)} wide "
             "on average."
@@ -67,7 +65,7 @@ class Regression(Task):
         return (
             summary
             + Summary.of(decisive_error=self._estimate, policy=self.policy)
-            + self._figures(evaluations)
+            + self._figures(own)
         )
 
     def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
@@ -134,8 +132,8 @@ class Regression(Task):
         return tally
 
     def judge(self, tally: Tally) -> Summary:
-        evaluations = self._evaluations(tally)
-        evaluation, decisions = evaluations[self.alpha], self._decided(tally)
+        evaluation = interval_evaluation_from(tally[self.alpha], self.calibration, self.alpha)
+        decisions = self._decided(tally)
         own_far = int(np.count_nonzero(self._own_errors > self._large_error))
         own_rows = len(self.calibration.y)
         summary = wording.flattery("is far off", tally["far"], evaluation.rows, own_far, own_rows)
@@ -150,16 +148,13 @@ class Regression(Task):
         rule = self.decisive
         decisive = DecisiveError.of(tally["decisive"], rule, self.alpha) if rule else None
         summary += Summary.of(decisive_error=decisive, decisions=decisions)
-        return summary + self._figures(evaluations)
+        return summary + self._figures(tally)
 
     def _decided(self, tally: Tally) -> Any:
         return self.policy and decision_summary(tally["decisions"], self.policy.rule)
 
-    def _evaluations(self, tally: Tally) -> dict[float, IntervalEvaluation]:
-        return {a: interval_evaluation_from(tally[a], self.calibration, a) for a in self.levels}
-
-    def _figures(self, evaluations: dict[float, IntervalEvaluation]) -> Summary:
-        profile = IntervalProfile.of(list(evaluations.values()), self.alpha)
+    def _figures(self, tally: Tally) -> Summary:
+        profile = IntervalProfile.of({alpha: tally[alpha] for alpha in self.levels}, self.alpha)
         return Summary(figures=[profile, *([self.policy.rule] if self.policy else [])])
 
     @cached_property
