@@ -33,6 +33,8 @@ class Distances:
     posterior: float
     noise: float
     """What sampling alone would leave if the calibration and test rows had the very same error."""
+    floor: float
+    """What the test rows' own noise would leave to an estimate that was exactly right."""
     by_rows: float
     """As `estimate`, with each label weighted by how often it is given."""
     unestimated: int
@@ -69,10 +71,10 @@ def errors_seen(sets, labels):
     return {label: one.singleton_error for label, one in by_predicted.items()}
 
 
-def sampling_noise(own, seen, random) -> float:
+def sampling_noise(own, seen, random) -> tuple[float, float]:
     rate = (own.value * own.rows + seen.value * seen.rows) / (own.rows + seen.rows)
     first, second = (random.binomial(one.rows, rate, 1000) / one.rows for one in (own, seen))
-    return np.abs(first - second).mean()
+    return np.abs(first - second).mean(), np.abs(rate - second).mean()
 
 
 def intervals_held(proba, labels, rows, random) -> list[bool]:
@@ -108,7 +110,7 @@ def measure(name: str, *, fits: int = FITS, trees: int = TREES) -> Distances:
             unestimated += bool(seen.rows and not own.rows)
             if seen.rows and own.rows:
                 guesses = np.array([own.value, ALPHA, min(posterior[label], 1)])
-                gaps.append([*np.abs(guesses - seen.value), sampling_noise(own, seen, random)])
+                gaps.append([*np.abs(guesses - seen.value), *sampling_noise(own, seen, random)])
                 weights.append(seen.rows)
         unseen = np.concatenate([run.calibration, run.test])
         held += intervals_held(proba[unseen], labels[unseen], len(run.calibration), random)
@@ -132,15 +134,15 @@ def main() -> None:
         (
             name,
             one.classes,
-            *(f"{gap:.4f}" for gap in (one.estimate, one.noise, one.by_rows)),
-            f"{one.alpha:.4f} ({one.alpha / one.estimate:.1f}x)" if one.estimate else one.alpha,
+            *(f"{gap:.4f}" for gap in (one.estimate, one.noise, one.floor, one.by_rows)),
+            f"{one.alpha:.4f}" + (f" ({one.alpha / one.estimate:.1f}x)" if one.estimate else ""),
             f"{one.posterior:.4f}",
             f"{one.held / one.intervals:.1%}",
             ", ".join(one.misses),
         )
         for name, one in found.items()
     ]
-    header = ("set", "classes", "singleton_error", "noise alone", "by rows", "alpha", "Eq. 13")
+    header = ("set", "classes", "singleton_error", "noise", "floor", "by rows", "alpha", "Eq. 13")
     print_table((*header, "intervals held", "missed"), rows)
     means = {
         name: np.mean([getattr(one, name) for one in found.values()])

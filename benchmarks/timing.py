@@ -23,9 +23,7 @@ def race(seconds=1.5, **rivals):
 def duration(seconds):
     if seconds is None:
         return "-"
-    unit, scale = next(
-        pair for pair in (("s", 1), ("ms", 1e3), ("µs", 1e6)) if seconds * pair[1] >= 1
-    )
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
     return f"{seconds * scale:.3g} {unit}"
 
 
