@@ -11,7 +11,7 @@ from benchmarks.streams import simulated
 from sureset import InputError, calibrate, calibrate_scores, singleton_error
 from sureset.conformal.cross import CrossCalibration
 from sureset.reliability.cells import CELLS_PER_CLASS, Cells
-from sureset.reliability.class_mix import BatchCounts, movement
+from sureset.reliability.class_mix import BatchCounts, cells_differ
 from sureset.reliability.policy import certify
 from sureset.reliability.singletons import singleton_error_from
 from sureset.reliability.standing import certificate_standing
@@ -146,7 +146,7 @@ def test_an_unmoved_mix_is_seldom_called_moved(rng, mix, rows):
         cal = calibrate(*simulated(rng, 600, mix, skill=3), classes=range(len(mix)))
         before = BatchCounts.of(cal.proba, cal).cells
         after = BatchCounts.of(simulated(rng, rows, mix, skill=3)[0], cal).cells
-        moved += movement(before, after).any()
+        moved += cells_differ(before, after)
     assert within_rate(moved, draws, 0.01)
 
 

@@ -60,8 +60,8 @@ def _preference(values: Any, calibration: Calibration) -> Array:
     return checked(matrix) if calibration.nonconformity else -comparable(matrix, "A score")
 
 
-def movement(before: Ints, after: Ints) -> Floats:
-    """How far to trust each class's estimated change: 0 within noise, and towards 1 beyond it.
+def cells_differ(before: Ints, after: Ints) -> bool:
+    """Whether two samples' rows are spread over the cells differently, beyond noise.
 
     Two tests share the false alarm rate. One adds up the evidence of all the top classes. The
     other takes each class alone, at each band's edge, so that one class among many can stand out.
@@ -73,14 +73,12 @@ def movement(before: Ints, after: Ints) -> Floats:
     at_least = [cells[:, ::-1].cumsum(axis=1)[:, ::-1] for cells in (before, after)]
     evidence = _deviance(at_least[0], at_least[1], *totals)
     is_used = before + after > 0
-    alone = evidence.max(axis=1) / chdtri(1, FALSE_ALARM_RATE / 2 / is_used.sum())
+    alone = evidence.max() / chdtri(1, FALSE_ALARM_RATE / 2 / is_used.sum())
     # Without its own share, a class's term is that of Pearson's statistic for the whole table.
     others = 1 - (at_least[0] + at_least[1])[:, 0] / sum(totals)
     freedom = max(is_used.any(axis=1).sum() - 1, 1)
     together = evidence[:, 0] @ others / chdtri(freedom, FALSE_ALARM_RATE / 2)
-    # Of two classes, neither can move alone.
-    strength = np.maximum(alone.max() if len(alone) == 2 else alone, np.full(len(alone), together))
-    return np.asarray(1 - np.maximum(strength, 1.0) ** -2)
+    return bool(max(alone, together) > 1)
 
 
 def _deviance(first: Ints, second: Ints, first_rows: int, second_rows: int) -> Floats:

@@ -53,11 +53,11 @@ def fitted_mix(
 ) -> Floats:
     """The mix at which the batch and the reweighted calibration rows credit each class alike.
 
-    A row credits the classes by their shares of its cell. Were a calibration row counted in those
-    shares, this would be expectation-maximisation, which flatters how well cells tell classes
-    apart and so understates every change. Hence each is left out of its own cell's shares.
+    A row credits the classes by their shares of its cell. With calibration rows counted in their
+    own cells' shares, this is expectation-maximisation: closest on average, so right for the
+    estimate, but it understates every change. Intervals need each row left out.
 
-    `pairs` holds the cell, class and one row's share of each pair, then each cell's top class,
+    `pairs` holds the cell, class and share to leave out of each pair, then each cell's top class,
     which gets a little credit of its own so that no cell is ever empty.
     """
     cells, labels, own_share, tops = pairs

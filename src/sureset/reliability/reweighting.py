@@ -16,7 +16,7 @@ from sureset.conformal.calibration import Calibration
 from sureset.errors import require
 from sureset.inputs.arrays import Bools, Floats, Ints
 from sureset.reliability.cells import CELLS_PER_CLASS, Cells
-from sureset.reliability.class_mix import BatchCounts, ClassMix, movement
+from sureset.reliability.class_mix import BatchCounts, ClassMix, cells_differ
 from sureset.reliability.mixture import Moments, fitted_mix, weighted_tally
 from sureset.reliability.rates import Rate, upper_bound
 
@@ -72,7 +72,7 @@ def reweight(
     )
     kinds = _Kinds(calibration, counts, questions)
     before = calibration.class_rows / len(calibration.labels)
-    trust = movement(cells.count(cells.of_calibration), counts.cells)
+    looks_moved = cells_differ(cells.count(cells.of_calibration), counts.cells)
     prior = _PRIOR_ROWS_PER_CLASS * len(names) * kinds.class_rows / kinds.class_rows.sum()
     fitted = kinds.fit(kinds.pairs, kinds.rows, kinds.batch, prior, prior / prior.sum())
 
@@ -96,9 +96,8 @@ def reweight(
 
     low, high = mixes.quantile(0.025), mixes.quantile(0.975)
     # Predictions can change for other reasons than the mix, so the fitted mix must agree.
-    has_moved = bool(trust.any() and ((before < low) | (before > high)).any())
-    mix = before + has_moved * trust * (fitted - before)
-    mix /= mix.sum()
+    has_moved = looks_moved and bool(((before < low) | (before > high)).any())
+    mix = fitted if has_moved else before
     seen = fitted * counts.rows  # no estimate can be surer than a count of the true labels
     low = np.minimum(low, 1 - upper_bound(counts.rows - seen, counts.rows, 0.025))
     high = np.maximum(high, upper_bound(seen, counts.rows, 0.025))
@@ -106,7 +105,7 @@ def reweight(
     class_mix = ClassMix(
         rows=counts.rows,
         has_moved=has_moved,
-        explains_batch=not (trust.any() and misfits.any_beyond(_SLIGHT_MISFIT)),
+        explains_batch=not (looks_moved and misfits.any_beyond(_SLIGHT_MISFIT)),
         calibration=dict(zip(names, before.tolist(), strict=True)),
         batch=dict(zip(names, batch_mix, strict=True)),
     )
@@ -155,7 +154,7 @@ class _Kinds:
         # A class of very few rows would have nothing left to be known by.
         left_out = 1 - np.minimum(_TOO_FEW_TO_LEAVE_OUT / self.class_rows[pair_labels], 1) ** 2
         sizes, tops = np.bincount(pair_of), used // CELLS_PER_CLASS
-        self.pairs = pair_cells, pair_labels, left_out / sizes, tops
+        self.pairs = pair_cells, pair_labels, np.zeros(len(pairs)), tops
         # Under the bootstrap's weights, a row picked by weight holds this share of its pair.
         self.drawn_pairs = pair_cells, pair_labels, left_out * 2 / (sizes + 1), tops
         self.cells = cells[first]
