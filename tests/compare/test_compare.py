@@ -9,7 +9,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import sureset
 from sureset import InputError
-from sureset.estimators import contenders, learners, protocol
+from sureset.estimators import contenders, learners, running
 from sureset.estimators.comparing import compare
 from sureset.estimators.measuring import size_at_coverage
 from sureset.estimators.protocol import Protocol
@@ -203,8 +203,8 @@ def test_bad_labels_are_refused(blobs):
 
 @pytest.mark.slow
 def test_processes_change_no_figure(blobs, monkeypatch):
-    monkeypatch.setattr(protocol, "_SECONDS_WORTH_PROCESSES", 0)
-    monkeypatch.setattr(protocol, "_BUSY", np.inf)
+    monkeypatch.setattr(running, "_SECONDS_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(running, "_BUSY", np.inf)
     scores, results = {"auto": "auto", "aps": "aps", "own": lambda proba: -proba}, []
     for threads in "12":
         monkeypatch.setenv("SURESET_THREADS", threads)

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from sureset import InputError
-from sureset.estimators import protocol
-from sureset.estimators.protocol import Protocol, Spread, each_run, read_levels
+from sureset.estimators import running
+from sureset.estimators.protocol import Protocol, read_levels
+from sureset.estimators.running import each_run
+from sureset.estimators.spread import Spread
 from sureset.parallel import thread_count
 
 
@@ -123,8 +125,8 @@ def test_runs_that_share_rows_do_not_make_a_difference_out_of_nothing():
 @pytest.mark.slow
 def test_long_jobs_go_to_processes_that_share_the_threads(monkeypatch):
     monkeypatch.setenv("SURESET_THREADS", "2")
-    monkeypatch.setattr(protocol, "_BUSY", np.inf)
-    monkeypatch.setattr(protocol, "_SECONDS_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(running, "_BUSY", np.inf)
+    monkeypatch.setattr(running, "_SECONDS_WORTH_PROCESSES", 0)
     seen = each_run(lambda run: (run, os.getpid(), thread_count()), iter(range(5)), 5)
     assert [run for run, *_ in seen] == list(range(5))
     assert seen[0][1:] == (os.getpid(), 2)
@@ -133,7 +135,7 @@ def test_long_jobs_go_to_processes_that_share_the_threads(monkeypatch):
 
 def test_one_thread_starts_no_process(monkeypatch):
     monkeypatch.setenv("SURESET_THREADS", "1")
-    monkeypatch.setattr(protocol, "_SECONDS_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(running, "_SECONDS_WORTH_PROCESSES", 0)
     told = []
     seen = each_run(lambda _: os.getpid(), iter(range(3)), 3, lambda *now: told.append(now[1:]))
     assert seen == [os.getpid()] * 3

@@ -92,10 +92,10 @@ TABLE = "name,age,debt,outcome\n" + ROWS
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (TABLE + "x,1,2\n" + ROWS, "3 cells in line 22 of loans.csv.*4 columns"),
-        (TABLE + "x,1,2,3,good\n", "5 cells in line 22 of"),
-        ("a,b\n1,2\n3,4,5\n", "3 cells in line 3 of"),
-        ("a,b,c\n1,2,3\n3,4\n", "2 cells in line 3 of"),
+        (TABLE + "x,1,2\n" + ROWS, "4 columns, but line 22 of loans.csv has 3"),
+        (TABLE + "x,1,2,3,good\n", "line 22 of loans.csv has 5"),
+        ("a,b\n1,2\n3,4,5\n", "line 3 of loans.csv has 3"),
+        ("a,b,c\n1,2,3\n3,4\n", "line 3 of loans.csv has 2"),
         ("name,age,age,outcome\n" + ROWS, "Columns 2 and 3 are both called 'age' in line 1"),
         (TABLE + "Total,,,\n", "totals row in line 22 of"),
         (TABLE + ",390,570,\n\n", "totals row in line 22 of"),

@@ -8,7 +8,7 @@ import numpy as np
 from sureset.conformal.calibrate import Plan, announced, build, true_label_scores, warn_if_too_good
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.pools import cluster_classes
-from sureset.errors import listing, require, warn
+from sureset.errors import InputError, listing, require, warn
 from sureset.estimators.classifying import ClassPredictor
 from sureset.estimators.fitting import Fitting
 from sureset.estimators.guarding import learn_guard
@@ -28,11 +28,12 @@ _FEWEST_TO_SPARE = 1_000
 
 
 @dataclass(frozen=True)
-class _HeldOut:
+class HeldOut:
     """Checked probabilities for rows, from models that never saw them."""
 
     rows: Ints
     proba: Array
+    labels: Ints
 
 
 def fit_classifier(
@@ -55,7 +56,7 @@ def fit_classifier(
             len(names) > 1,
             f"y has {len(names)} class ({listing(names)}), and at least two are needed.",
         )
-    fitting = _ClassifierFitting(learner, groups, strata)
+    fitting = ClassifierFitting(learner, groups, strata)
     if learner.is_frozen:
         return fitting.ready_made(Aligned(estimator, fitting.classes))
     return {"split": fitting.split, "cv": fitting.cross, "oob": fitting.out_of_bag}[recipe.method]()
@@ -72,7 +73,7 @@ def fit_to_probabilities(
 ) -> ClassPredictor:
     """Calibrate another model's checked probabilities."""
     learner = Learner(None, proba, labels, classes, recipe)
-    return _ClassifierFitting(learner, groups, strata).ready_made(None, proba)
+    return ClassifierFitting(learner, groups, strata).ready_made(None, proba)
 
 
 def _in_models_terms(y: Any, known: Any) -> tuple[Ints, tuple[Label, ...]]:
@@ -90,7 +91,7 @@ def _in_models_terms(y: Any, known: Any) -> tuple[Ints, tuple[Label, ...]]:
     return labels, names
 
 
-class _ClassifierFitting(Fitting):
+class ClassifierFitting(Fitting):
     recipe: ClassifierRecipe
 
     def __init__(self, learner: Learner, groups: Any, strata: Any) -> None:
@@ -102,26 +103,28 @@ class _ClassifierFitting(Fitting):
 
     def split(self) -> ClassPredictor:
         split = self.units(self.everything).hold_out(self.recipe.calibration_size)
-        is_useful = self.wants_tuning or self.recipe.max_error is not None
-        out_of_bag = self.has_free_tuning_rows and is_useful
-        trained, tuning = self.learner.train(split.training, out_of_bag=out_of_bag), None
+        model, tuning = self.trained_on(split.training, self.wants_tuning)
+        return self._certified((model,), split.training, self.asked(model, split.held_out), tuning)
+
+    def trained_on(self, training: Ints, wants_tuning: bool) -> tuple[Any, HeldOut | None]:
+        """A model, with probabilities to tune on where they are wanted and can be had."""
+        is_useful = wants_tuning or self.recipe.max_error is not None
+        trained = self.learner.train(training, out_of_bag=self.has_free_tuning_rows and is_useful)
         if trained.out_of_bag is not None:
-            tuning = _HeldOut(split.training, checked(trained.out_of_bag))
-        elif self.wants_tuning and (splits := self.tuning_folds(split.training)):
-            tuning = self._out_of_fold(splits, "Tuning")[1]
-        held_out = self._asked(trained.model, split.held_out)
-        return self._certified((trained.model,), split.training, held_out, tuning)
+            return trained.model, self._held_out(training, trained.out_of_bag)
+        splits = self.tuning_folds(training) if wants_tuning else []
+        return trained.model, self._out_of_fold(splits, "Tuning")[1] if splits else None
 
     def ready_made(self, model: Aligned | None, proba: Array | None = None) -> ClassPredictor:
         # The guard is part of the certified rule, so the calibration rows must not shape it.
         needs_guard = model is not None and self.recipe.max_error is not None
         can_tune = self.wants_tuning and len(self.units(self.everything)) >= _FEWEST_TO_SPARE
         split = self.spare(needs_guard or can_tune)
-        proba = self._asked(model, self.everything).proba if proba is None else proba
+        proba = self.asked(model, self.everything).proba if proba is None else proba
         warn_if_too_good(proba, self.labels)
         spared = self.units(split.training).representatives
-        tuning = _HeldOut(spared, proba[spared]) if len(spared) else None
-        held_out = _HeldOut(split.held_out, proba[split.held_out])
+        tuning = self._held_out(spared, proba[spared]) if len(spared) else None
+        held_out = self._held_out(split.held_out, proba[split.held_out])
         return self._certified((model,) if model else (), split.training, held_out, tuning)
 
     def cross(self) -> ClassPredictor:
@@ -135,20 +138,23 @@ class _ClassifierFitting(Fitting):
         self.refuse_groups()
         trained = self.learner.train(self.everything, out_of_bag=True)
         assert trained.out_of_bag is not None
-        held_out = _HeldOut(self.everything, checked(trained.out_of_bag))
+        held_out = self._held_out(self.everything, trained.out_of_bag)
         return self._certified((trained.model,), self.everything, held_out, held_out)
 
-    def _asked(self, model: Any, rows: Ints) -> _HeldOut:
-        return _HeldOut(rows, checked(model.predict_proba(self.learner.features(rows))))
+    def asked(self, model: Any, rows: Ints) -> HeldOut:
+        return self._held_out(rows, model.predict_proba(self.learner.features(rows)))
 
-    def _out_of_fold(self, splits: Any, doing: str) -> tuple[tuple[Any, ...], _HeldOut, Ints]:
+    def _held_out(self, rows: Ints, proba: Array) -> HeldOut:
+        return HeldOut(rows, checked(proba), self.labels[rows])
+
+    def _out_of_fold(self, splits: Any, doing: str) -> tuple[tuple[Any, ...], HeldOut, Ints]:
         trained, rows, folds = self.train_folds(splits, doing)
         models = tuple(fold.model for fold in trained)
-        parts = [self._asked(model, rows[folds == at]).proba for at, model in enumerate(models)]
-        return models, _HeldOut(rows, np.vstack(parts)), folds
+        parts = [self.asked(model, rows[folds == at]).proba for at, model in enumerate(models)]
+        return models, self._held_out(rows, np.vstack(parts)), folds
 
     def _certified(
-        self, models: tuple[Any, ...], training: Ints, held_out: _HeldOut, tuning: _HeldOut | None
+        self, models: tuple[Any, ...], training: Ints, held_out: HeldOut, tuning: HeldOut | None
     ) -> ClassPredictor:
         recipe, calibration = self.recipe, self._calibrated(held_out, tuning)
         guard = learn_guard(self.learner, training) if models else None
@@ -160,37 +166,24 @@ class _ClassifierFitting(Fitting):
             recipe.max_error,
             assurance=recipe.assurance,
             eligible=self.eligible(guard, held_out.rows),
-            tuning=(tuning.proba, names[self.labels[tuning.rows]]) if tuning else None,
+            tuning=(tuning.proba, names[tuning.labels]) if tuning else None,
         )
         return ClassPredictor(recipe, models, calibration, policy, guard)
 
-    def _calibrated(self, held_out: _HeldOut, tuning: _HeldOut | None) -> Any:
+    def _calibrated(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
         recipe, rows = self.recipe, held_out.rows
-        score, clusters = self._score(held_out, tuning), None
-        if recipe.by_class == "clustered":
-            require(not score.reads_features, "by_class='clustered' can't use a distance score.")
-            # Without rows to tell the classes apart, they are all one cluster.
-            clusters = np.zeros(len(self.classes), np.int64)
-            if tuning is not None:
-                labels = self.labels[tuning.rows]
-                clusters = cluster_classes(
-                    true_label_scores(score, tuning.proba, labels),
-                    labels,
-                    len(self.classes),
-                    alpha=recipe.alpha,
-                    calibration_rows=len(rows),
-                )
+        score = self._score(held_out, tuning)
         plan = Plan(
             recipe.by_class,
             recipe.smooth,
             recipe.alpha,
             recipe.random_state,
             recipe.method,
-            clusters,
+            self.clusters(score, tuning, recipe.alpha, len(rows)),
         )
         calibration = build(
             held_out.proba,
-            self.labels[rows],
+            held_out.labels,
             self.classes,
             score,
             plan,
@@ -199,7 +192,22 @@ class _ClassifierFitting(Fitting):
         )
         return announced(calibration, recipe.alpha)
 
-    def _score(self, held_out: _HeldOut, tuning: _HeldOut | None) -> Score:
+    def clusters(
+        self, score: Score | None, tuning: HeldOut | None, alpha: float, calibration_rows: int
+    ) -> Ints | None:
+        """Each class's cluster, if the recipe asks for clusters. No `score` is a distance."""
+        if self.recipe.by_class != "clustered":
+            return None
+        if score is None or score.reads_features:
+            raise InputError("by_class='clustered' can't use a distance score.")
+        if tuning is None:  # no rows tell the classes apart
+            return np.zeros(len(self.classes), np.int64)
+        own, classes = true_label_scores(score, tuning.proba, tuning.labels), len(self.classes)
+        return cluster_classes(
+            own, tuning.labels, classes, alpha=alpha, calibration_rows=calibration_rows
+        )
+
+    def _score(self, held_out: HeldOut, tuning: HeldOut | None) -> Score:
         recipe = self.recipe
         if recipe.nonconformity != "auto":
             return as_score(recipe.nonconformity)
@@ -208,7 +216,7 @@ class _ClassifierFitting(Fitting):
             return as_score("gap" if recipe.objective == "singletons" else "hinge")
         chosen = choose_score(
             tuning.proba,
-            self.labels[tuning.rows],
+            tuning.labels,
             alpha=recipe.alpha,
             by_class=recipe.by_class,
             objective=recipe.objective,

@@ -6,22 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from sureset.conformal.calibrate import Plan, build, true_label_scores
-from sureset.conformal.pools import cluster_classes
+from sureset.conformal.calibrate import Plan, build
 from sureset.errors import listing, require
+from sureset.estimators.classifier_fitting import ClassifierFitting
 from sureset.estimators.comparison import Comparison
 from sureset.estimators.contenders import DISTANCES, TUNED, USUAL, Tuner, distances, read_scores
-from sureset.estimators.fitting import Fitting
 from sureset.estimators.interval_comparing import IntervalComparison, compare_intervals
 from sureset.estimators.learners import Learner, Progress, no_progress
 from sureset.estimators.measuring import Observation, measured, profile_of
-from sureset.estimators.protocol import Protocol, Run, each_run, read_levels
+from sureset.estimators.protocol import Protocol, Run, read_levels
 from sureset.estimators.recipe import ClassifierRecipe, RegressorRecipe
+from sureset.estimators.running import each_run
 from sureset.estimators.splitting import read_groups, take_strata
 from sureset.inputs.arrays import Array, Ints
 from sureset.inputs.labels import check_classes, factorize
 from sureset.inputs.options import check_choice
-from sureset.inputs.probabilities import checked
 from sureset.reliability.profile import LEVELS
 from sureset.scores.base import Score
 from sureset.scores.residuals import finite
@@ -90,13 +89,6 @@ def compare(
         f"estimator must be a classifier with predict_proba, and {estimator!r} has none.",
     )
     learner = _trainable(Learner(estimator, X, labels, check_classes(classes), recipe))
-    require(
-        by_class != "clustered"
-        or not any(
-            s in DISTANCES if isinstance(s, str) else s.reads_features for s in named.values()
-        ),
-        "by_class='clustered' can't use a distance score.",
-    )
     everything = np.arange(len(labels))
     study = _Study(
         learner,
@@ -146,34 +138,26 @@ class _Study:
 
     def run(self, run: Run) -> dict[tuple[str, float], Observation]:
         learner = replace(self.learner, recipe=replace(self.recipe, random_state=run.seed))
-        model, tuner = self._trained(learner, run)
-        proba = [_asked(model, learner, rows) for rows in (run.calibration, run.test)]
+        fitting = ClassifierFitting(learner, self.groups, None)
+        # With two classes, every score that a search tries ranks the rows alike.
+        searches = len(fitting.classes) > 2 and any(s in TUNED for s in self.scores.values())
+        wants_tuning = searches or self.recipe.by_class == "clustered"
+        model, tuning = fitting.trained_on(run.training, wants_tuning)
+        proba = [fitting.asked(model, rows).proba for rows in (run.calibration, run.test)]
+        tuner = Tuner(tuning, run, self.recipe)
         return {
             (name, alpha): tested
             for name, given in self.scores.items()
-            for alpha, tested in zip(self.alphas, self._tests(given, proba, tuner), strict=True)
+            for alpha, tested in zip(
+                self.alphas, self._tests(given, proba, fitting, tuner), strict=True
+            )
         }
 
-    def _trained(self, learner: Learner, run: Run) -> tuple[Any, Tuner]:
-        assert learner.classes is not None
-        # With two classes, every score that a search tries ranks the rows alike.
-        searches = len(learner.classes) > 2 and any(s in TUNED for s in self.scores.values())
-        tunes = searches or self.recipe.by_class == "clustered"
-        fitting = Fitting(learner, learner.target, self.groups, None)
-        trained = learner.train(run.training, out_of_bag=tunes and fitting.has_free_tuning_rows)
-        rows, proba = run.training, None
-        if trained.out_of_bag is not None:
-            proba = checked(trained.out_of_bag)
-        elif tunes and (splits := fitting.tuning_folds(run.training)):
-            folds, rows, _ = fitting.train_folds(splits, "Tuning")
-            pairs = zip(folds, splits, strict=True)
-            proba = np.vstack([_asked(fold.model, learner, own.held_out) for fold, own in pairs])
-        return trained.model, Tuner(proba, learner.target[rows], run, self.recipe)
-
-    def _tests(self, given: Score | str, inputs: Any, tuner: Tuner) -> Iterator[Observation]:
+    def _tests(
+        self, given: Score | str, inputs: Any, fitting: ClassifierFitting, tuner: Tuner
+    ) -> Iterator[Observation]:
         """One score at each level. `inputs` are the calibration and test rows' probabilities."""
         learner, recipe, run = self.learner, self.recipe, tuner.run
-        assert learner.classes is not None
         score = None if isinstance(given, str) else given
         if isinstance(given, str) and given in DISTANCES:
             inputs = distances(given, learner, run)
@@ -189,23 +173,8 @@ class _Study:
             if given in TUNED:
                 score = tuner.score(str(given), alpha)
                 choice = repr(score)
-            clusters = self._clusters(score, tuner, alpha)
+            clusters = fitting.clusters(score, tuner.tuning, alpha, len(labels))
             plan = Plan(recipe.by_class, recipe.smooth, alpha, run.seed, clusters=clusters)
-            cal = build(inputs[0], labels, learner.classes, score, plan, **calibrating)
+            cal = build(inputs[0], labels, fitting.classes, score, plan, **calibrating)
             batch = {"proba": inputs[1], "row_ids": run.test, **testing}
             yield Observation.of(cal, alpha, batch, learner.target[run.test], choice)
-
-    def _clusters(self, score: Score | None, tuner: Tuner, alpha: float) -> Ints | None:
-        if self.recipe.by_class != "clustered":
-            return None
-        assert score is not None
-        classes = len(self.learner.classes or ())
-        if tuner.proba is None:
-            return np.zeros(classes, np.int64)
-        own = true_label_scores(score, tuner.proba, tuner.labels)
-        rows = len(tuner.run.calibration)
-        return cluster_classes(own, tuner.labels, classes, alpha=alpha, calibration_rows=rows)
-
-
-def _asked(model: Any, learner: Learner, rows: Ints) -> Array:
-    return checked(model.predict_proba(learner.features(rows)))

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from sureset.errors import require
+from sureset.estimators.classifier_fitting import HeldOut
 from sureset.estimators.learners import Learner
 from sureset.estimators.protocol import Run
 from sureset.estimators.recipe import ClassifierRecipe
 from sureset.forest.encoding import Encoding
-from sureset.inputs.arrays import Array, Floats, Ints
+from sureset.inputs.arrays import Array, Floats
 from sureset.inputs.columns import as_columns
 from sureset.inputs.options import check_choice
 from sureset.scores import EmbeddingDistance, KnnDistance
@@ -57,20 +58,19 @@ def _read_score(score: Any) -> Score | str:
 class Tuner:
     """Chooses scores from training rows' out-of-bag or out-of-fold probabilities, if any."""
 
-    proba: Array | None
-    labels: Ints
+    tuning: HeldOut | None
     run: Run
     recipe: ClassifierRecipe
 
     def score(self, name: str, alpha: float) -> Score:
         recipe = self.recipe
-        if self.proba is None:
+        if self.tuning is None:
             return as_score("hinge" if name == "auto" else "hcs")
         if name == "hcs_bayes":
             return self._searched
         return choose_score(
-            self.proba,
-            self.labels,
+            self.tuning.proba,
+            self.tuning.labels,
             alpha=alpha,
             by_class=recipe.by_class,
             objective=recipe.objective,
@@ -84,11 +84,11 @@ class Tuner:
     @cached_property
     def _searched(self) -> Score:
         """The search is slow, so the weights that it finds at the main level serve every level."""
-        assert self.proba is not None
+        assert self.tuning is not None
         found = tune(
-            self.proba,
-            self.labels,
-            classes=range(self.proba.shape[1]),
+            self.tuning.proba,
+            self.tuning.labels,
+            classes=range(self.tuning.proba.shape[1]),
             alpha=self.recipe.alpha,
             by_class=self.recipe.by_class,
             objective=self.recipe.objective,

@@ -13,10 +13,12 @@ from sureset.display import Block, Result, Table, columns_of, level, percent, pl
 from sureset.errors import require
 from sureset.estimators.advice import Advice
 from sureset.estimators.learners import Learner, Progress
-from sureset.estimators.protocol import Protocol, Run, Spread, each_run
+from sureset.estimators.protocol import Protocol, Run
 from sureset.estimators.recipe import RegressorRecipe
 from sureset.estimators.regressor_fitting import RegressorFitting
+from sureset.estimators.running import each_run
 from sureset.estimators.splitting import read_groups, take_strata
+from sureset.estimators.spread import Spread
 from sureset.inputs.arrays import Floats
 from sureset.reliability.interval_evaluation import IntervalCounts, even_width_edges
 from sureset.reliability.interval_profile import IntervalProfile

@@ -11,11 +11,12 @@ import numpy as np
 
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.promise import Promise
-from sureset.estimators.protocol import Spread
+from sureset.estimators.spread import Spread
 from sureset.inputs.arrays import Bools, Floats, Ints
 from sureset.inputs.labels import Label
 from sureset.reliability.counts import OutcomeCounts
-from sureset.reliability.profile import LevelProfile, _at_level, _share
+from sureset.reliability.profile import LevelProfile
+from sureset.reliability.rates import ratios
 from sureset.reliability.singletons import left_out_counts
 from sureset.reliability.verdict import compliance
 from sureset.tuning.trials import Outcome
@@ -110,9 +111,9 @@ def measured(score: str, alpha: float, tests: Sequence[Observation], objective: 
         empty_rate=Spread.of(empty),
         matched_size=Spread.of([test.matched_size for test in tests]),
         compliance=compliance(coverage.mean() * rows.mean(), rows.mean(), alpha),
-        class_coverage=Spread.of(_share(by_class("covered"), class_rows)),
-        class_mean_size=Spread.of(_share(by_class("labels"), class_rows)),
-        class_singleton_rate=Spread.of(_share(by_class("singletons"), class_rows)),
+        class_coverage=Spread.of(ratios(by_class("covered"), class_rows)),
+        class_mean_size=Spread.of(ratios(by_class("labels"), class_rows)),
+        class_singleton_rate=Spread.of(ratios(by_class("singletons"), class_rows)),
         short_runs=sum(test.is_short for test in tests),
         choices=dict(Counter(test.choice for test in tests if test.choice).most_common()),
         _costs=Outcome(size, empty, 1 - singletons, coverage).cost(objective),
@@ -139,6 +140,5 @@ def profile_of(
         left_out = reduce(operator.add, (test.left_out for test in tests))
         has_own = np.all([test.has_own for test in tests], axis=0)
         shared = _Shared(alpha, class_names, left_out.class_rows[:-1], has_own)
-        levels.append(_at_level(observed, left_out, cast(Promise, shared)))
-    arrays = {name: np.array([row[name] for row in levels]) for name in levels[0]}
-    return LevelProfile(class_names=class_names, **arrays)
+        levels.append((observed, left_out, cast(Promise, shared)))
+    return LevelProfile.of_counts(levels)

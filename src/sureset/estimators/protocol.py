@@ -1,32 +1,23 @@
 """The plan of an experiment: which rows train, calibrate and test in each run, for any task."""
 
 import math
-import os
 import re
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
-from sureset.display import DASH, level
+from sureset.display import level
 from sureset.errors import InputError, require
-from sureset.estimators.learners import Progress, no_progress
 from sureset.estimators.splitting import Units
 from sureset.inputs.arrays import Ints
 from sureset.inputs.options import check_count, check_share
-from sureset.parallel import THREADS_VARIABLE, thread_count
-
-Outcome = TypeVar("Outcome")
 
 SPLIT, SEEDS = "60/30/10", (13, 25, 45, 50, 56)
 _CALIBRATION_SIZE = 0.25
 _MOST_RUNS, _MOST_LEVELS = 10_000, 200
-# A new process spends a few seconds on imports before it does anything.
-_SECONDS_WORTH_PROCESSES = 8.0
-_BUSY = 0.75
 
 
 @dataclass(frozen=True)
@@ -184,83 +175,3 @@ def read_levels(alphas: Any, alpha: Any, usual: Sequence[float]) -> tuple[tuple[
     require(len(levels) <= _MOST_LEVELS, f"alphas may hold at most {_MOST_LEVELS} levels.")
     chosen = (0.1 if 0.1 in levels else levels[0]) if alpha is None else check_share(alpha, "alpha")
     return tuple(sorted({*levels, chosen})), chosen
-
-
-def each_run(
-    work: Callable[[Run], Outcome],
-    runs: Iterator[Run],
-    total: int,
-    on_progress: Progress = no_progress,
-) -> list[Outcome]:
-    """What `work` makes of each run, in order, however many cores share them.
-
-    The first run is done here: it meets any bad input, compiles the kernels, and shows whether
-    the others are worth processes. A small tree's growth is mostly Python, which leaves threads
-    idle; a large table keeps them busy, and then processes would only multiply the memory.
-    """
-    on_progress("Comparing", 0, total)
-    started, cpu_started = time.perf_counter(), time.process_time()
-    outcomes = [work(next(runs))]
-    seconds = time.perf_counter() - started
-    has_idle_cores = time.process_time() - cpu_started < _BUSY * seconds * thread_count()
-    workers = min(thread_count(), total - 1)
-    others: Iterator[Outcome] = map(work, runs)
-    if workers > 1 and has_idle_cores and seconds * (total - 1) >= _SECONDS_WORTH_PROCESSES:
-        from joblib import Parallel, delayed
-
-        threads = thread_count() // workers
-        pool = Parallel(
-            workers, backend="loky", return_as="generator", batch_size=1, max_nbytes=None
-        )
-        others = pool(delayed(_in_worker)(work, run, threads, os.getpid()) for run in runs)
-    on_progress("Comparing", 1, total)
-    for outcome in others:
-        outcomes.append(outcome)
-        on_progress("Comparing", len(outcomes), total)
-    return outcomes
-
-
-def _in_worker(work: Callable[[Run], Outcome], run: Run, threads: int, parent: int) -> Outcome:
-    if os.getpid() == parent:  # joblib stays in this process where it may not start others
-        return work(run)
-    before = os.environ.get(THREADS_VARIABLE, "")
-    os.environ[THREADS_VARIABLE] = str(threads)
-    try:
-        return work(run)
-    finally:  # joblib lends its workers to the user's next job too
-        os.environ[THREADS_VARIABLE] = before
-
-
-@dataclass(frozen=True, eq=False)
-class Spread:
-    """The mean and the standard deviation over runs: floats, or arrays with one for each class."""
-
-    mean: Any
-    deviation: Any
-
-    @classmethod
-    def of(cls, values: Any) -> Self:
-        """`values` has one entry for each run, which is NaN where the run has nothing to say.
-
-        >>> Spread.of([0.25, np.nan, 0.75]).shown(".1%")
-        '50.0% (35.4%)'
-        """
-        values = np.asarray(values, np.float64)
-        count = np.count_nonzero(~np.isnan(values), axis=0)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            mean = np.nansum(values, axis=0) / count
-            squares = np.nansum((values - mean) ** 2, axis=0)
-            deviation = np.sqrt(squares / np.maximum(count - 1, 0))
-        return cls(*(part if part.ndim else float(part) for part in (mean, deviation)))
-
-    def at(self, index: int) -> Self:
-        return type(self)(float(self.mean[index]), float(self.deviation[index]))
-
-    def shown(self, form: str) -> str:
-        if math.isnan(self.mean):
-            return DASH
-        beside = "" if math.isnan(self.deviation) else f" ({self.deviation:{form}})"
-        return f"{self.mean:{form}}{beside}"
-
-    def columns(self, name: str) -> dict[str, Any]:
-        return {name: self.mean, f"{name}_deviation": self.deviation}

@@ -37,7 +37,7 @@ def filled_column(values: Any, name: str) -> Any:
     import pyarrow.compute as pc
 
     try:
-        column = _as_arrow(values, name)
+        column = as_arrow(values, name)
         if pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
         if pa.types.is_nested(column.type):
@@ -55,7 +55,7 @@ def filled_column(values: Any, name: str) -> Any:
     return column
 
 
-def _as_arrow(values: Any, name: str) -> Any:
+def as_arrow(values: Any, name: str) -> Any:
     import pyarrow as pa
 
     if isinstance(values, pa.Array):

@@ -17,6 +17,7 @@ from sureset.inputs.options import check_share
 from sureset.reliability.counts import OutcomeCounts
 from sureset.reliability.evaluation import read_outcomes
 from sureset.reliability.posterior import posterior_from
+from sureset.reliability.rates import ratios
 from sureset.reliability.singletons import left_out_counts
 
 LEVELS = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25)
@@ -55,9 +56,15 @@ class LevelProfile(Result):
         levels = []
         for alpha, counts in sorted(observed.items()):
             own = left_out_counts(calibration, alpha)
-            levels.append(_at_level(counts or own, own, calibration.promise(alpha)))
-        arrays = {name: np.array([row[name] for row in levels]) for name in levels[0]}
-        return cls(class_names=calibration.class_names, **arrays)
+            levels.append((counts or own, own, calibration.promise(alpha)))
+        return cls.of_counts(levels)
+
+    @classmethod
+    def of_counts(cls, levels: Sequence[tuple[OutcomeCounts, OutcomeCounts, Promise]]) -> Self:
+        """For each level: the observed outcomes, the calibration rows' own, and the promise."""
+        rows = [_at_level(*counted) for counted in levels]
+        arrays = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        return cls(class_names=levels[0][2].class_names, **arrays)
 
     def _columns(self) -> Mapping[str, Any]:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
@@ -75,30 +82,26 @@ class LevelProfile(Result):
         return [Table("Sets at each level", header, rows)]
 
 
-def _share(part: Any, whole: Any) -> Any:
-    return np.where(whole > 0, part / np.maximum(whole, 1), np.nan)
-
-
 def _at_level(counts: OutcomeCounts, own: OutcomeCounts, promise: Promise) -> dict[str, Any]:
     sets, rows, class_rows = counts.sets, counts.sets.rows, counts.class_rows[:-1]
     posterior = posterior_from(sets, promise)
     return {
         "alphas": promise.alpha,
-        "coverage": _share(counts.class_covered.sum(), rows),
-        "mean_size": _share(sets.labels, rows),
+        "coverage": ratios(counts.class_covered.sum(), rows),
+        "mean_size": ratios(sets.labels, rows),
         "singleton_rate": posterior.singleton_rate,
         "empty_rate": posterior.empty_rate,
-        "singleton_error": _share(counts.wrong_by_size[1], sets.by_size[1]),
+        "singleton_error": ratios(counts.wrong_by_size[1], sets.by_size[1]),
         "exact": posterior.exact,
         "smoothed": posterior.smoothed,
-        "estimated": _share(own.wrong_by_size[1], own.sets.by_size[1]),
-        "class_coverage": _share(counts.class_covered[:-1], class_rows),
-        "class_mean_size": _share(counts.class_labels[:-1], class_rows),
-        "class_singleton_rate": _share(counts.class_singletons[:-1], class_rows),
-        "label_rate": _share(sets.lone, rows),
-        "label_error": _share(counts.wrong_lone, sets.lone),
+        "estimated": ratios(own.wrong_by_size[1], own.sets.by_size[1]),
+        "class_coverage": ratios(counts.class_covered[:-1], class_rows),
+        "class_mean_size": ratios(counts.class_labels[:-1], class_rows),
+        "class_singleton_rate": ratios(counts.class_singletons[:-1], class_rows),
+        "label_rate": ratios(sets.lone, rows),
+        "label_error": ratios(counts.wrong_lone, sets.lone),
         "label_posterior": list(posterior.by_predicted.values()),
-        "label_estimated": _share(own.wrong_lone, own.sets.lone),
+        "label_estimated": ratios(own.wrong_lone, own.sets.lone),
     }
 
 

@@ -56,6 +56,11 @@ def ratio(part: Any, whole: Any) -> float:
     return float(part / whole) if whole else math.nan
 
 
+def ratios(parts: Any, wholes: Any) -> Any:
+    """As `ratio`, for arrays of counts."""
+    return np.where(wholes > 0, parts / np.maximum(wholes, 1), np.nan)
+
+
 @dataclass(frozen=True, eq=False)
 class Counts:
     """Counts and sums that add across chunks, field by field. None adds to None."""

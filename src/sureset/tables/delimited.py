@@ -226,9 +226,9 @@ class DelimitedFile:
         for row in misfits:
             if row.text.strip(PADDING + self._delimiter):
                 raise InputError(
-                    f"There are {row.actual_columns} cells in {self._place(lines[row.number - 1])}"
-                    f" ({quoted(row.text)}), but the table has {len(keys)} columns. Mend or remove "
-                    f"that line; a cell with {self._delimiter!r} in it needs quotation marks."
+                    f"The table has {len(keys)} columns, but {self._place(lines[row.number - 1])} "
+                    f"has {row.actual_columns} ({quoted(row.text)}). Mend or remove that line; a "
+                    f"cell with {self._delimiter!r} in it needs quotation marks."
                 )
         return data_rows(columns, self._names, lines[fits], self._place)
 

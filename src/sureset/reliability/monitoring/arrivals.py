@@ -8,7 +8,7 @@ import numpy as np
 from sureset.errors import listing, require, suggestion, warn
 from sureset.inputs.arrays import Array, Ints
 from sureset.inputs.hashing import id_hashes, mix, row_hashes
-from sureset.inputs.labels import Label, _as_arrow, encode
+from sureset.inputs.labels import Label, as_arrow, encode
 from sureset.parallel import kernel
 from sureset.reliability.monitoring.memory import NO_LABEL
 from sureset.reliability.monitoring.state import BATCHES_REMEMBERED
@@ -29,7 +29,7 @@ def read_labels(y: Any, names: tuple[Label, ...]) -> Ints:
     import pyarrow.compute as pc
 
     try:
-        column = _as_arrow(listed(y), "y")
+        column = as_arrow(listed(y), "y")
     except (pa.ArrowException, OverflowError):
         encode(listed(y), names, "y")  # fails likewise, and explains
         raise
