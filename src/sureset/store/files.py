@@ -32,7 +32,7 @@ def read_file(path: Path | str, function: Any = None) -> Stored:
     with open_archive(path) as (manifest, read_array):
         unpacker = Unpacker(read_array, function)
         stored = Stored(unpacker.value(manifest["content"]), unpacker.value(manifest["layout"]))
-        require(unpacker.objects, "it holds no model")
+        require(is_dataclass(stored.content) or _is_monitor(stored.content), "it holds no model")
     require(
         unpacker.used_function or function is None,
         f"{path} holds its own score, so leave out nonconformity=.",
@@ -41,6 +41,10 @@ def read_file(path: Path | str, function: Any = None) -> Stored:
         if function is not None and isinstance(part, Calibration):
             _require_same_scores(part)
     return stored
+
+
+def _is_monitor(content: Any) -> bool:
+    return isinstance(content, tuple) and len(content) == 3
 
 
 def _require_same_scores(calibration: Calibration) -> None:
@@ -84,7 +88,7 @@ def load(path: Path | str, *, nonconformity: Any = None) -> Any:
     import sureset
 
     content = read_file(path, nonconformity).content
-    if isinstance(content, tuple) and len(content) == 3:
+    if _is_monitor(content):
         return Monitor.resume(*content)
     if not hasattr(content, "recipe"):
         return content
