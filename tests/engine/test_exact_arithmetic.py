@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import sureset
 from sureset import scores
 from sureset.conformal.draws import Stream, uniforms
+from sureset.conformal.ranks import Ranks
 from sureset.scores.base import BY_NAME
 from tests.simulation import classified, votes
 
@@ -118,6 +119,29 @@ def test_left_out_sets_are_those_of_the_other_rows(seed, by_class, alpha):
     for row in range(12):
         others = sureset.calibrate(np.delete(proba, row, 0), np.delete(labels, row), **options)
         assert sets[row] == others.predict(proba[row], alpha)[0]
+
+
+SHAPES = {
+    "crowded at both ends": lambda x: 1 / (1 + np.exp(-12 * x)),
+    "crowded in the middle": lambda x: x**9,
+    "tied": lambda x: x.round(1),
+    "with the widest range": lambda x: np.finfo(float).max * np.clip(x / 2, -1, 1),
+    "with the narrowest range": lambda x: 5e-324 * (3 * x).round(),
+    "with infinite ends": lambda x: np.where(abs(x) > 2, np.copysign(np.inf, x), x),
+}
+
+
+@given(seeds, st.sampled_from(sorted(SHAPES)), st.integers(0, 3_000))
+def test_the_index_counts_as_a_plain_search_does(seed, shape, rows):
+    random = np.random.default_rng(seed)
+    own, pools = SHAPES[shape](random.normal(size=rows)), random.geometric(0.7, rows) % 6
+    new = np.append(own, SHAPES[shape](random.normal(size=500) * 1.5))
+    ranks = Ranks.of(own, pools, 6)
+    for pool in range(6):
+        ordered = np.sort(own[pools == pool])
+        below, up_to = (np.searchsorted(ordered, new, side) for side in ("left", "right"))
+        counted = ranks.counts(new, np.full(len(new), pool))
+        assert np.array_equal(counted, (len(ordered) - up_to, up_to - below))
 
 
 @pytest.mark.parametrize("name", ["hinge", "aps"])

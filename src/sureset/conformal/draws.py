@@ -10,7 +10,7 @@ from sureset.errors import require
 from sureset.inputs.arrays import Array, Floats, require_same_length
 from sureset.inputs.hashing import id_hashes, mix
 from sureset.inputs.options import check_count
-from sureset.parallel import kernel
+from sureset.parallel import kernel, over_rows
 
 
 class Stream(IntEnum):
@@ -29,7 +29,13 @@ def seed_or_fresh(seed: Any) -> int:
 
 def uniforms(seed: int, ids: Array, stream: Stream) -> Floats:
     """One number in (0, 1) for each id. Chunks, threads and workers can't change it."""
-    return _uniforms(np.uint64(seed % 2**64), np.uint64(stream), ids.astype(np.uint64, copy=False))
+    draws, ids = np.empty(len(ids)), ids.astype(np.uint64, copy=False)
+
+    def work(start: int, stop: int) -> None:
+        _uniforms(np.uint64(seed % 2**64), np.uint64(stream), ids[start:stop], draws[start:stop])
+
+    over_rows(work, len(ids), 2)
+    return draws
 
 
 def seed_and_ids(rows: int, seed: Any, row_ids: Any, default_seed: int) -> tuple[int, Array]:
@@ -47,10 +53,8 @@ def seed_and_ids(rows: int, seed: Any, row_ids: Any, default_seed: int) -> tuple
 
 
 @kernel
-def _uniforms(seed: Any, stream: Any, ids: Array) -> Floats:
+def _uniforms(seed: Any, stream: Any, ids: Array, draws: Floats) -> None:
     key = mix(mix(np.uint64(0), seed), stream)
-    draws = np.empty(len(ids))
     for row in range(len(ids)):
         bits = mix(mix(key, ids[row]), key) >> np.uint64(12)
         draws[row] = (np.int64(bits) + 0.5) * 2.0**-52
-    return draws

@@ -8,9 +8,10 @@ import numpy as np
 
 from sureset.conformal.levels import p_value, threshold_rank
 from sureset.inputs.arrays import Array, Floats, Ints
+from sureset.inputs.tiles import spread, tile_rows
 from sureset.parallel import inlined, kernel, over_rows
 
-_BUCKETS_PER_SCORE = 4
+_BUCKETS_PER_SCORE = 8
 _LOOKUP_COST = 8
 
 
@@ -82,29 +83,35 @@ class Ranks:
             np.empty(distinct + 1),
             np.empty(distinct + 2, np.int64),
             np.empty(_BUCKETS_PER_SCORE * (distinct + 1), np.uint32),
-            np.empty((len(self.sizes), 3)),
-            np.empty((len(self.sizes), 2), np.int64),
+            np.empty((len(self.sizes), 4)),
+            np.empty((len(self.sizes), 3), np.int64),
         )
         _build_index(self.ordered, self.starts, index)
         return index
 
 
 @inlined
-def _bucket(score: float, grids: Floats, pool: Any) -> Any:
-    position = (score - grids[pool, 0]) * grids[pool, 1]
-    return np.uint64(np.int64(min(max(position, 0.0), grids[pool, 2])))
+def _odds_bits(score: float, ends: Floats, pool: Any) -> Any:
+    """Rises with the score, as the log odds of its place between its pool's ends do.
+
+    Scores crowd at either end of their range, over many orders of magnitude, and this spreads them.
+    """
+    low, high = ends[pool, 1], ends[pool, 2]
+    inside = score if score > low else low  # so that even a NaN gets a bucket
+    inside = inside if inside < high else high
+    return np.float64((inside - ends[pool, 0]) / (ends[pool, 3] - inside)).view(np.int64)
 
 
 @kernel
 def _build_index(ordered: Floats, starts: Ints, index: tuple[Array, ...]) -> None:
-    """List each pool's distinct scores, and lay an even grid of buckets over them.
+    """List each pool's distinct scores, and lay buckets over them.
 
     `values` are the distinct scores, each pool's ending in a NaN that stops any search, and
     `at_least` counts the pool's scores from there up. `first` is the first value in or past each
-    bucket. Per pool, `grids` holds origin, scale and last bucket, and `pools` its first bucket
-    and its rows.
+    bucket. Per pool, `ends` holds the two lowest and the two highest finite values, and `pools`
+    the shift and the offset that turn odds into a bucket, and its rows.
     """
-    values, at_least, first, grids, pools = index
+    values, at_least, first, ends, pools = index
     value = bucket = 0
     for pool in range(len(starts) - 1):
         begin, stop = value, starts[pool + 1]
@@ -113,57 +120,74 @@ def _build_index(ordered: Floats, starts: Ints, index: tuple[Array, ...]) -> Non
                 values[value], at_least[value] = ordered[at], stop - at
                 value += 1
         values[value], at_least[value], at_least[value + 1] = np.nan, 0, 0
-        count = value - begin
-        buckets = _BUCKETS_PER_SCORE * count + 1
-        # A few wild scores must not squeeze all the others into one bucket.
-        low, high = values[begin + count // 200], values[max(begin, value - 1 - count // 200)]
-        scale = buckets / (high - low)
-        is_usable = 0 < scale < np.inf
-        grids[pool, 0], grids[pool, 1] = (low, scale) if is_usable else (0.0, 1.0)
-        grids[pool, 2] = buckets - 1
-        pools[pool, 0], pools[pool, 1] = bucket, stop - starts[pool]
-        at = begin
-        for own in range(buckets + 1):
-            while at < value and np.int64(_bucket(values[at], grids, pool)) < own:
-                at += 1
-            first[bucket + own] = at
-        value, bucket = value + 1, bucket + buckets + 1
+        low = begin + (values[begin] == -np.inf)
+        high = value - 1 - (values[max(value - 1, begin)] == np.inf)
+        ends[pool, 0], ends[pool, 1], ends[pool, 2], ends[pool, 3] = -1.0, 0.0, 0.0, 1.0
+        if high - low > 1:
+            ends[pool, 0], ends[pool, 1] = values[low], values[low + 1]
+            ends[pool, 2], ends[pool, 3] = values[high - 1], values[high]
+        least, most, shift = _odds_bits(-np.inf, ends, pool), _odds_bits(np.inf, ends, pool), 0
+        while (most >> shift) - (least >> shift) > _BUCKETS_PER_SCORE * (value - begin):
+            shift += 1
+        offset = bucket - (least >> shift)
+        pools[pool, 0], pools[pool, 1], pools[pool, 2] = shift, offset, stop - starts[pool]
+        for at in range(begin, value + 1):
+            own = _odds_bits(values[at], ends, pool) >> shift if at < value else (most >> shift) + 1
+            while bucket <= own + offset:
+                first[bucket] = at
+                bucket += 1
+        value += 1
 
 
-@inlined
-def _above_and_equal(score: float, pool: Any, index: tuple[Array, ...]) -> tuple[int, int]:
-    values, at_least, first, grids, pools = index
+@kernel
+def _counts(
+    scores: Floats, pool_of: Ints, greater: Ints, equal: Ints, index: tuple[Array, ...]
+) -> None:
+    values, at_least, first, ends, pools = index
     one = np.uint64(1)  # unsigned indices spare Numba's check for negative ones
-    bucket = np.uint64(pools[pool, 0]) + _bucket(score, grids, pool)
-    at, stop = np.uint64(first[bucket]), np.uint64(first[bucket + one])
-    while stop - at > np.uint64(2):
-        middle = (at + stop) >> one
-        is_below = values[middle] < score
-        at, stop = (middle + one if is_below else at), (stop if is_below else middle)
-    # Most buckets hold at most two values, so the usual lookup has no branch to mispredict.
-    at += np.uint64(values[at] < score)
-    at += np.uint64(values[at] < score)
-    greater = at_least[at + np.uint64(values[at] == score)]
-    return greater, at_least[at] - greater
+    # Short loops, each with one look-up in memory, let the processor overlap many of them.
+    for cell in range(len(scores)):
+        pool = np.uint64(pool_of[cell])
+        shift, offset = pools[pool, 0], pools[pool, 1]
+        bucket = np.uint64((_odds_bits(scores[cell], ends, pool) >> shift) + offset)
+        greater[cell], equal[cell] = first[bucket], first[bucket + one]  # for now, where to search
+    for cell in range(len(scores)):
+        score, at, stop = scores[cell], np.uint64(greater[cell]), np.uint64(equal[cell])
+        while stop - at > np.uint64(2):
+            middle = (at + stop) >> one
+            is_below = values[middle] < score
+            at, stop = (middle + one if is_below else at), (stop if is_below else middle)
+        # Most buckets hold at most two values, so the usual lookup has no branch to mispredict.
+        at += np.uint64(values[at] < score)
+        at += np.uint64(values[at] < score)
+        above = at_least[at + np.uint64(values[at] == score)]
+        greater[cell], equal[cell] = above, at_least[at] - above
 
 
 @kernel
 def _p_values(
     scores: Floats, pool_of: Ints, strata: Ints, draws: Floats, index: tuple[Array, ...]
 ) -> None:
-    pools = index[4]
-    for row in range(len(scores)):
-        draw, stratum = draws[row] if len(draws) else 1.0, np.uint64(strata[row])
-        for label in range(scores.shape[1]):
-            pool = np.uint64(pool_of[stratum, label])
-            greater, equal = _above_and_equal(scores[row, label], pool, index)
-            rows = pools[pool, 1]
-            scores[row, label] = p_value(greater, equal, rows, draw if rows else 1.0)
-
-
-@kernel
-def _counts(
-    scores: Floats, pools: Ints, greater: Ints, equal: Ints, index: tuple[Array, ...]
-) -> None:
-    for cell in range(len(scores)):
-        greater[cell], equal[cell] = _above_and_equal(scores[cell], np.uint64(pools[cell]), index)
+    pools, classes = index[4], scores.shape[1]
+    step = max(1, min(tile_rows(classes), len(scores)))
+    tile_pools, sizes = np.empty((step, classes), np.int64), np.empty((step, classes))
+    greater, equal = np.empty(sizes.size, np.int64), np.empty(sizes.size, np.int64)
+    tile_draws, laid_out = np.ones((step, classes)), np.full(step, -1)
+    size_cells, draw_cells = sizes.ravel(), tile_draws.ravel()
+    for start in range(0, len(scores), step):
+        tile = scores[start : start + step]
+        for row in range(len(tile)):
+            if laid_out[row] != strata[start + row]:
+                laid_out[row] = strata[start + row]
+                for label in range(classes):
+                    tile_pools[row, label] = pool_of[laid_out[row], label]
+                    sizes[row, label] = pools[tile_pools[row, label], 2]
+        if len(draws):
+            spread(draws[start : start + step], tile_draws[: len(tile)])
+        cells = tile.ravel()
+        _counts(cells, tile_pools.ravel(), greater, equal, index)
+        for cell in range(len(cells)):
+            draw = draw_cells[cell] if size_cells[cell] else 1.0
+            # By way of 32 bits, because only that conversion vectorises on every processor.
+            above, same = np.float64(np.int32(greater[cell])), np.float64(np.int32(equal[cell]))
+            cells[cell] = p_value(above, same, size_cells[cell], draw)
