@@ -30,8 +30,10 @@ def _log_loss(probability: Any) -> Any:
     mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
     z = (1.0 - mantissa) / (1.0 + mantissa)
     s = z * z
-    atanh = 1 + s * (1 / 3 + s * (1 / 5 + s * (1 / 7 + s * (1 / 9 + s * (1 / 11 + s * (1 / 13))))))
-    return 2.0 * z * atanh - np.int32(exponent) * _LOG_TWO
+    q = s * s
+    # The series for 2 atanh(z) / z, in pairs of terms that needn't wait for each other.
+    low, high = (2 + s * (2 / 3)) + q * (2 / 5 + s * (2 / 7)), (2 / 9 + s * (2 / 11)) + q * (2 / 13)
+    return z * (low + q * q * high) - np.int32(exponent) * _LOG_TWO
 
 
 @inlined
