@@ -12,11 +12,14 @@ from sureset.parallel import inlined
 
 _TILE_CELLS = 1536
 _FEW_CLASSES = 12
+_VECTOR_ROWS = 32
 
 
 @inlined
 def tile_rows(classes: int) -> int:
-    return max(1, _TILE_CELLS // classes)
+    rows = max(1, _TILE_CELLS // classes)
+    # A loop down a column does what is left over from whole vectors one row at a time.
+    return rows if rows < _VECTOR_ROWS else rows - rows % _VECTOR_ROWS
 
 
 @numba.njit(fastmath={"reassoc", "nsz"})  # type: ignore[untyped-decorator]

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from sureset.conformal.ranks import Ranks
-from sureset.inputs.arrays import Floats, Ints
+from sureset.inputs.arrays import Array, Floats, Ints
 from sureset.parallel import kernel, over_rows
 
 _STEPS_PER_FOLD = 60
@@ -38,19 +38,17 @@ class FoldRanks:
         with its own fold's line of `start` and `scale`, as in CV+ (arXiv:1905.02928).
         """
         start, scale = np.atleast_2d(start), np.atleast_2d(scale)
-        out, ordered, starts = np.empty(start.shape[1]), self.ranks.ordered, self.ranks.starts
         if self.folds == 1:
             limits = sign * np.where(rank < 1, -np.inf, self.ranks.at(np.maximum(rank, 1)))
+            with np.errstate(over="ignore"):
+                return np.asarray(start[0] + limits[_once(strata)] * _once(scale[0]))
+        out, ordered, starts = np.empty(start.shape[1]), self.ranks.ordered, self.ranks.starts
 
         def work(first: int, stop: int) -> None:
-            rows = slice(first, stop)
-            if self.folds == 1:
-                _shifted(start[0, rows], scale[0, rows], strata[rows], limits, out[rows])
-            else:
-                lines = (start[:, rows], scale[:, rows], strata[rows])
-                _merged(*lines, ordered, starts, rank, sign, out[rows])
+            lines = (start[:, first:stop], scale[:, first:stop], strata[first:stop])
+            _merged(*lines, ordered, starts, rank, sign, out[first:stop])
 
-        over_rows(work, len(out), 1 if self.folds == 1 else _STEPS_PER_FOLD * self.folds)
+        over_rows(work, len(out), _STEPS_PER_FOLD * self.folds)
         return out
 
     def counts(self, scores: Floats, strata: Ints) -> tuple[Ints, Ints]:
@@ -60,10 +58,9 @@ class FoldRanks:
         return greater.reshape(pools.shape).sum(axis=0), equal.reshape(pools.shape).sum(axis=0)
 
 
-@kernel
-def _shifted(start: Floats, scale: Floats, strata: Ints, limits: Floats, out: Floats) -> None:
-    for row in range(len(out)):
-        out[row] = start[row] + limits[np.uint64(strata[row])] * scale[row]
+def _once(values: Array) -> Array:
+    """One value that is broadcast over all the rows need be worked on only once."""
+    return values[:1] if values.strides == (0,) else values
 
 
 @kernel
