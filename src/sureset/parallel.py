@@ -1,7 +1,7 @@
 """Compiling kernels, and splitting rows over threads."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, TypeVar, cast
@@ -11,7 +11,6 @@ import numba
 from sureset.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 THREADS_VARIABLE = "SURESET_THREADS"
@@ -49,13 +48,6 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
 
 
-def map_threads(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-    """Apply `work` to each item on threads, keeping the order."""
-    # A pool per call: one kept at module level would hang after a fork.
-    with ThreadPoolExecutor(thread_count()) as pool:
-        return list(pool.map(work, items))
-
-
 def over_rows(work: Callable[[int, int], Outcome], rows: int, row_cost: int) -> list[Outcome]:
     """Call `work(start, stop)` on consecutive shares of the rows, one share to a thread.
 
@@ -66,6 +58,7 @@ def over_rows(work: Callable[[int, int], Outcome], rows: int, row_cost: int) -> 
     if shares == 1:
         return [work(0, rows)]
     first, *others = pairwise(rows * share // shares for share in range(shares + 1))
+    # A pool per call: one kept at module level would hang after a fork.
     with ThreadPoolExecutor(shares - 1) as pool:
         pending = [pool.submit(work, *bounds) for bounds in others]
         return [work(*first), *(future.result() for future in pending)]
