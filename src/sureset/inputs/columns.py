@@ -148,6 +148,8 @@ def _arrow_column(cells: Any) -> _Column:
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         cells = cells.cast(pa.large_string()).dictionary_encode()
     if types.is_dictionary(cells.type):
+        if not len(cells):  # some versions of Arrow can't join no chunks of this type
+            return _text_column([], np.empty(0, np.int32))
         coded = cells.cast(pa.dictionary(pa.int32(), cells.type.value_type)).combine_chunks()
         return _text_column(coded.dictionary.to_pylist(), _filled(coded.indices, np.int32, -1))
     if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
