@@ -83,6 +83,17 @@ def test_chunks_and_formats_change_nothing(run, loans, monkeypatch, options):
     assert results("new.csv") == results("new.parquet") == whole
 
 
+@pytest.mark.parametrize("options", ["--target outcome", "--target income --task regression"])
+def test_the_order_and_case_of_columns_change_no_model(run, loans, options):
+    table = loans("clean.csv")
+    table.iloc[:, ::-1].rename(columns={"region": "REGION"}).to_csv("other.csv", index=False)
+    loans("new.csv", 100, seed=1)
+    for name in ("clean", "other"):
+        run(f"fit {name}.csv {options} --id id --trees 10 -o model")
+        run(f"predict model new.csv -o {name}-sets.csv")
+    assert Path("clean-sets.csv").read_text() == Path("other-sets.csv").read_text()
+
+
 def test_pipes_one_row_and_no_rows(run, model):
     run("predict model new.csv -o out.csv")
     lines, expected = (Path(name).read_text().splitlines() for name in ("new.csv", "out.csv"))

@@ -1,5 +1,6 @@
 """Mixed columns as the matrix of numbers that trees split on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -40,6 +41,10 @@ class Encoding:
     @property
     def width(self) -> int:
         return int(self._starts[-1])
+
+    def columns_of(self, features: Iterable[int]) -> Ints:
+        """The matrix's columns for these features, in that order."""
+        return np.concatenate([np.arange(*self._starts[at : at + 2]) for at in features])
 
     def encode(self, X: Any) -> NDArray[np.float32]:
         return self.expand(self.read(X))

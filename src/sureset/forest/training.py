@@ -16,7 +16,7 @@ from sureset.forest.encoding import Encoding
 from sureset.forest.leaves import ClassLeaves, ValueLeaves
 from sureset.forest.model import Forest
 from sureset.forest.trees import LEAF, Trees
-from sureset.inputs.arrays import Array, Bools, Floats
+from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.columns import as_columns
 from sureset.inputs.options import check_count
 from sureset.parallel import thread_count
@@ -76,7 +76,9 @@ def train_forest(
     min_samples_leaf = check_count(min_samples_leaf, "min_samples_leaf")
     columns = as_columns(X)
     encoding = Encoding.learn(columns)
-    matrix = np.asfortranarray(encoding.encode(columns))  # a split search reads down a column
+    order = encoding.columns_of(columns.training_order or range(columns.width))
+    # A split search reads down a column.
+    matrix = np.asfortranarray(encoding.encode(columns)[:, order])
     rows = len(matrix)
     y = _checked_target(target, rows, classes)
     has_blanks = bool(np.isnan(matrix).any())
@@ -94,7 +96,7 @@ def train_forest(
             max_features=max_features, min_samples_leaf=min_samples_leaf, random_state=seeds[index]
         )
         # It is scikit-learn's input check that finds the blanks.
-        return _packed(tree.fit(matrix, y, sample_weight=weights, check_input=has_blanks))
+        return _packed(tree.fit(matrix, y, sample_weight=weights, check_input=has_blanks), order)
 
     grown = []
     # scikit-learn swaps the warning filters as it works, and on threads may not swap them back.
@@ -132,7 +134,7 @@ def _checked_target(target: ArrayLike, rows: int, classes: int | None) -> Array:
     return y.astype(np.intp)
 
 
-def _packed(estimator: Any) -> _Tree:
+def _packed(estimator: Any, columns: Ints) -> _Tree:
     tree = estimator.tree_
     # scikit-learn numbers nodes depth first, so within a level they already run left to right.
     order = np.argsort(tree.compute_node_depths(), kind="stable")
@@ -144,7 +146,7 @@ def _packed(estimator: Any) -> _Tree:
     else:
         leaves, mixtures = _labels_and_mixtures(values, estimator.classes_)
     return _Tree(
-        np.where(is_split, tree.feature[order], LEAF).astype(np.int32),
+        np.where(is_split, columns[np.maximum(tree.feature[order], 0)], LEAF).astype(np.int32),
         _rounded_down(tree.threshold[splits]),
         tree.missing_go_to_left[splits].astype(np.bool_),
         leaves,

@@ -38,6 +38,8 @@ class Columns:
     names: tuple[str, ...] | None
     kinds: tuple[Kind, ...]
     values: NDArray[np.float64]
+    training_order: tuple[int, ...] | None = None
+    """The order in which to train on the columns, if their own should have no say in the model."""
 
     def __len__(self) -> int:
         return len(self.values)

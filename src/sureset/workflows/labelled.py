@@ -1,6 +1,6 @@
 """Reading a whole labelled table, and catching the usual slips in it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from sureset.tables.chunks import Chunk
 from sureset.tables.labels import check_spellings, read_labels
 from sureset.tables.layout import Input, Layout, as_features, find_columns
 from sureset.tables.leaks import giveaway_columns
+from sureset.tables.names import folded
 from sureset.tables.numbers import looks_numeric
 from sureset.tables.schema import Schema
 from sureset.tables.slips import identifier_columns
@@ -133,7 +134,10 @@ class LabelledTable:
             warn(note)
         summary = Summary(notes, {"features": schema.names, "left_out": left_out})
         summary += unlabelled(int(np.count_nonzero(~has_outcome)))
-        return as_features(typed.select(schema.names), schema), self.layout(schema), summary
+        X = as_features(typed.select(schema.names), schema)
+        # A tree draws its columns by position, and an export's order must not change the model.
+        by_name = sorted(range(X.width), key=[(folded(n), n) for n in schema.names].__getitem__)
+        return replace(X, training_order=tuple(by_name)), self.layout(schema), summary
 
     def layout(self, schema: Schema) -> Layout:
         return Layout(schema, self.target, self.ids, self.strata or None)
