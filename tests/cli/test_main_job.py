@@ -121,6 +121,16 @@ def test_odd_rows_go_to_review(run, model):
     ]
 
 
+def test_odd_rows_are_told_of_without_a_rule(run, loans):
+    loans("loans.csv")
+    run("fit loans.csv --target outcome --id id --trees 10 -o model")
+    loans("new.csv", 3, region=["north", "NORTH", "South"], income=[np.nan, 50, 50])
+    odd = run("predict model new.csv -o out.csv --json")["odd_rows"]
+    assert odd == {"unseen category in region": 2, "blank in income": 1}
+    assert "unseen category in region" in run("predict model new.csv -o out.csv").stdout
+    assert "unlike any" not in run("predict model loans.csv -o out.csv").stdout
+
+
 def test_a_bad_last_row_leaves_the_earlier_file(run, model, monkeypatch):
     monkeypatch.setattr(limits, "CHUNK_ROWS", 50)
     Path("new.csv").write_text(Path("new.csv").read_text() + "9,plenty,north,2021-01-01,good\n")

@@ -29,6 +29,7 @@ from sureset.tables.labels import read_labels
 from sureset.tables.layout import Input, Layout, as_features, find_columns
 from sureset.tables.reading import TableSource
 from sureset.tables.schema import Column, Schema
+from sureset.workflows import wording
 from sureset.workflows.classification import Classification
 from sureset.workflows.multilabel import Multilabel
 from sureset.workflows.regression import Regression
@@ -153,7 +154,9 @@ class Job:
     def counted(self, rows: Rows) -> Tally:
         tally: Tally = {"rows": len(rows)}
         if rows.inspection:
+            faults = rows.inspection.reason_codes[~rows.inspection.eligible]
             tally["guard"] = rows.inspection.tally
+            tally["odd"] = np.bincount(faults, minlength=len(self.guard.reasons))
         if rows.strata is not None:
             codes, _ = encode(rows.strata, self.task.stratum_names, "strata")
             tally["unseen_strata"] = int(np.count_nonzero(codes < 0))
@@ -171,6 +174,7 @@ class Job:
         if stop_if_broken:
             report.raise_if_broken()
         shown = report.blocks() if report.broken or report.drifted else []
+        summary += wording.odd_rows(self.guard.reasons, tally["odd"], self.task.predictor.policy)
         return summary + Summary(shown, {"drift": report}, headline=shown[:1] * bool(report.broken))
 
     def _implied_schema(self) -> Schema:

@@ -1,11 +1,14 @@
 """Results in plain words, for the top of a report and for warnings."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sureset.display import level, percent
+import numpy as np
+
+from sureset.display import Table, level, percent
 from sureset.errors import listing, warn
+from sureset.inputs.arrays import Ints
 from sureset.reliability.decisions import DecisionSummary
 from sureset.reliability.evaluation import Evaluation
 from sureset.reliability.policy import Policy
@@ -82,6 +85,15 @@ def _lone_errors(verb: str, overall: Rate, by_label: Mapping[Any, Rate]) -> str:
         return f"{text}."
     (least, best), (most, worst) = given[0], given[-1]
     return f"{text}: from {percent(least)} for a lone {best!r} to {percent(most)} for {worst!r}."
+
+
+def odd_rows(reasons: Sequence[str], rows: Ints, policy: Any) -> Summary:
+    """The rows that the guard flags. A certified rule's own summary already lists them."""
+    found = {reasons[at]: int(rows[at]) for at in np.argsort(-rows, kind="stable") if rows[at]}
+    lines = [(reason, f"{count:,}") for reason, count in found.items()]
+    title = "Rows unlike any in training, whose answers are less sure. Check their spelling."
+    shown = [Table(title, ("cause", "rows"), lines)] if found and not policy else []
+    return Summary(shown, {"odd_rows": found})
 
 
 def flattery(fails: str, wrong: int, rows: int, own_wrong: int, own_rows: int) -> Summary:
