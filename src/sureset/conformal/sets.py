@@ -68,9 +68,7 @@ class PredictionSets(Result):
         return len(self.mask)
 
     def __iter__(self) -> Iterator[tuple[Label, ...]]:
-        columns, starts = self.members()
-        labels = self.classes[columns].tolist()
-        return (tuple(labels[start:stop]) for start, stop in pairwise(starts.tolist()))
+        return as_tuples(self.classes, *self.members())
 
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, int | np.integer):
@@ -113,6 +111,11 @@ def members(mask: Bools, preference: Array, sizes: Ints) -> tuple[Ints, Ints]:
     order = np.lexsort((-preference[rows[shared], columns[shared]], rows[shared]))
     columns[shared] = columns[shared[order]]
     return columns, np.append(0, np.cumsum(sizes))
+
+
+def as_tuples(classes: Array, columns: Ints, starts: Ints) -> Iterator[tuple[Label, ...]]:
+    labels = classes[columns].tolist()
+    return (tuple(labels[start:stop]) for start, stop in pairwise(starts.tolist()))
 
 
 @kernel

@@ -1,12 +1,12 @@
 """What a multi-label calibration gives for new rows: an answer to each label, or a set."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sureset.conformal.sets import PredictionSets
+from sureset.conformal.sets import PredictionSets, as_tuples, members
 from sureset.display import Block, Result, Table, level, number, percent
 from sureset.inputs.arrays import Array, Bools, Ints
 from sureset.inputs.labels import Label, label_array
@@ -92,19 +92,21 @@ class LabelSets(Result):
     def __len__(self) -> int:
         return len(self.mask)
 
+    def __iter__(self) -> Iterator[tuple[Label, ...]]:
+        return as_tuples(self.labels, *members(self.mask, self.proba, self.sizes))
+
     def __getitem__(self, row: int) -> tuple[Label, ...]:
         order = np.argsort(-self.proba[row], kind="stable")
         return tuple(self.label_names[at] for at in order[self.mask[row, order]])
 
     def _columns(self) -> Mapping[str, Any]:
-        return {"set": [self[row] for row in range(len(self))], "size": self.sizes}
+        return {"set": list(self), "size": self.sizes}
 
     def to_dict(self) -> dict[str, Any]:
-        sets = [list(self[row]) for row in range(len(self))]
         return {
             "alpha": self.alpha,
             "control": self.control,
-            "set": sets,
+            "set": [list(labels) for labels in self],
             "size": self.sizes.tolist(),
         }
 
