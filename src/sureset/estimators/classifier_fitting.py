@@ -8,7 +8,7 @@ import numpy as np
 from sureset.conformal.calibrate import Plan, announced, build, true_label_scores, warn_if_too_good
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.pools import cluster_classes
-from sureset.errors import InputError, listing, require, warn
+from sureset.errors import listing, require, warn
 from sureset.estimators.classifying import ClassPredictor
 from sureset.estimators.fitting import Fitting
 from sureset.estimators.guarding import learn_guard
@@ -111,7 +111,7 @@ class ClassifierFitting(Fitting):
         is_useful = wants_tuning or self.recipe.max_error is not None
         trained = self.learner.train(training, out_of_bag=self.has_free_tuning_rows and is_useful)
         if trained.out_of_bag is not None:
-            return trained.model, self._held_out(training, trained.out_of_bag)
+            return trained.model, self._held_out(training, checked(trained.out_of_bag))
         splits = self.tuning_folds(training) if wants_tuning else []
         return trained.model, self._out_of_fold(splits, "Tuning")[1] if splits else None
 
@@ -138,14 +138,14 @@ class ClassifierFitting(Fitting):
         self.refuse_groups()
         trained = self.learner.train(self.everything, out_of_bag=True)
         assert trained.out_of_bag is not None
-        held_out = self._held_out(self.everything, trained.out_of_bag)
+        held_out = self._held_out(self.everything, checked(trained.out_of_bag))
         return self._certified((trained.model,), self.everything, held_out, held_out)
 
     def asked(self, model: Any, rows: Ints) -> HeldOut:
-        return self._held_out(rows, model.predict_proba(self.learner.features(rows)))
+        return self._held_out(rows, checked(model.predict_proba(self.learner.features(rows))))
 
     def _held_out(self, rows: Ints, proba: Array) -> HeldOut:
-        return HeldOut(rows, checked(proba), self.labels[rows])
+        return HeldOut(rows, proba, self.labels[rows])
 
     def _out_of_fold(self, splits: Any, doing: str) -> tuple[tuple[Any, ...], HeldOut, Ints]:
         trained, rows, folds = self.train_folds(splits, doing)
@@ -195,11 +195,10 @@ class ClassifierFitting(Fitting):
     def clusters(
         self, score: Score | None, tuning: HeldOut | None, alpha: float, calibration_rows: int
     ) -> Ints | None:
-        """Each class's cluster, if the recipe asks for clusters. No `score` is a distance."""
+        """Each class's cluster, if the recipe asks for clusters."""
         if self.recipe.by_class != "clustered":
             return None
-        if score is None or score.reads_features:
-            raise InputError("by_class='clustered' can't use a distance score.")
+        assert score is not None  # only a distance comes without one, and the recipe refuses those
         if tuning is None:  # no rows tell the classes apart
             return np.zeros(len(self.classes), np.int64)
         own, classes = true_label_scores(score, tuning.proba, tuning.labels), len(self.classes)

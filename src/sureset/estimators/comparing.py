@@ -79,6 +79,9 @@ def compare(
         alpha=alpha, by_class=by_class, smooth=smooth, objective=objective, trees=trees
     )
     named = read_scores(USUAL if scores is None else scores)
+    for score in named.values():
+        is_distance = score in DISTANCES if isinstance(score, str) else score.reads_features
+        recipe.require_clusterable(is_distance=is_distance)
     labels, classes = factorize(y, "y")
     require(
         len(classes) > 1,

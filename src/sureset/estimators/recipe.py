@@ -74,6 +74,13 @@ class ClassifierRecipe(Recipe):
             "A distance score needs reference rows apart from the calibration rows, so it needs "
             "the method 'split'.",
         )
+        self.require_clusterable(is_distance=self.nonconformity.reads_features)
+
+    def require_clusterable(self, *, is_distance: bool) -> None:
+        require(
+            self.by_class != "clustered" or not is_distance,
+            "by_class='clustered' can't use a distance score.",
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
