@@ -16,10 +16,10 @@ from mapie.risk_control import BinaryClassificationController
 import sureset
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from sureset.forest.training import train_forest
-from sureset.reliability.boundary import fewest_rows
-from sureset.reliability.cuts import Cuts
-from sureset.reliability.policy import certify
+from sureset.certification.boundary import fewest_rows
+from sureset.certification.cuts import Cuts
+from sureset.certification.policy import certify
+from sureset.models.forest_training import train_forest
 
 LEVELS = (0.01, 0.02, 0.05)
 ASSURANCE = 0.9

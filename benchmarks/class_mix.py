@@ -20,7 +20,7 @@ from benchmarks.streams import forest_rows, large_sets
 from benchmarks.tables import print_table
 from sureset.conformal.calibrate import calibrate
 from sureset.errors import SuresetWarning
-from sureset.reliability.singletons import singleton_error
+from sureset.evaluation.singletons import singleton_error
 
 DRAWS, BATCH, FEWEST_LONE = 40, 2000, 30
 # The factor, whether the truth's rows are disjoint from calibration's, and by_class.

@@ -12,12 +12,12 @@ import numpy as np
 
 from benchmarks.streams import forest_rows, large_sets, simulated
 from benchmarks.tables import print_table
+from sureset.certification.policy import certify
 from sureset.conformal.calibrate import calibrate
 from sureset.errors import SuresetWarning
-from sureset.reliability.class_mix import BatchCounts
-from sureset.reliability.monitoring.monitor import Monitor
-from sureset.reliability.policy import certify
-from sureset.reliability.singletons import singleton_error
+from sureset.evaluation.singletons import singleton_error
+from sureset.monitoring.monitor import Monitor
+from sureset.shift.class_mix import BatchCounts
 
 EVEN = (0.5, 0.5)
 CLEAN = {

@@ -13,8 +13,8 @@ import numpy as np
 from benchmarks import datasets
 from benchmarks.tables import print_table
 from sureset.conformal.calibrate import calibrate
-from sureset.forest.training import train_forest
 from sureset.inputs.probabilities import checked
+from sureset.models.forest_training import train_forest
 from sureset.tuning import bayes
 from sureset.tuning.tune import tune
 

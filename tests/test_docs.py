@@ -17,7 +17,7 @@ from tests.simulation import classified
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These need a cluster and the synthetic study, which tests/cli and tests/compare set up.
+# These need a cluster and the synthetic study, which tests/cli and tests/comparison set up.
 RUN_ELSEWHERE = ("--scheduler", "tv_viewer", "client=")
 
 

@@ -22,7 +22,7 @@ from sureset.tables.reading import TableSource, parquet_pieces
 from sureset.workflows import applying
 from sureset.workflows.job import Job
 from sureset.workflows.summary import Summary
-from sureset.workflows.task import Request, Tally, add_tallies
+from sureset.workflows.tasks.task import Request, Tally, add_tallies
 
 _CONNECT_SECONDS = 10
 

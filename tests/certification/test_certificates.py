@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from sureset import InputError
-from sureset.reliability.boundary import WINDOWS, boundary
-from sureset.reliability.certificates import Certificate, certify_threshold
+from sureset.certification.boundary import WINDOWS, boundary
+from sureset.certification.certificates import Certificate, certify_threshold
 
 
 def certified(confidence, wrong, **options):

@@ -8,9 +8,9 @@ import pytest
 from scipy.stats import binom
 
 from sureset import calibrate
-from sureset.reliability.certificates import certify_threshold
-from sureset.reliability.policy import certify
-from sureset.reliability.selection import select
+from sureset.certification.certificates import certify_threshold
+from sureset.certification.policy import certify
+from sureset.certification.selection import select
 
 MAX_ERROR, RISK = 0.05, 0.1
 SIGNIFICANCE = 0.001

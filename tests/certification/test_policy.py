@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sureset import InputError, SuresetWarning, calibrate, calibrate_scores
-from sureset.reliability.automation import MOST_POINTS, automation_curve
-from sureset.reliability.candidates import top_labels
-from sureset.reliability.decisions import DecisionCounts, decision_summary
-from sureset.reliability.policy import certify
-from sureset.reliability.selection import select
+from sureset.certification.automation import MOST_POINTS, automation_curve
+from sureset.certification.candidates import top_labels
+from sureset.certification.decisions import DecisionCounts, decision_summary
+from sureset.certification.policy import certify
+from sureset.certification.selection import select
 
 CLASSES = ["repaid", "late", "fraud"]
 SURE, UNSURE, RARE = [1, 0, 0], [0.4, 0.35, 0.25], [0, 0, 1]

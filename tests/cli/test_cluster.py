@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 import sureset
 from sureset.tables.layout import Input
 from sureset.workflows import applying
-from sureset.workflows.task import Request
+from sureset.workflows.tasks.task import Request
 
 
 @pytest.fixture(scope="module")

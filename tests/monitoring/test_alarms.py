@@ -4,7 +4,7 @@ from scipy.stats import binom
 
 from benchmarks import monitoring
 from benchmarks.streams import large_sets
-from sureset.reliability.monitoring.betting import Detectors
+from sureset.monitoring.betting import Detectors
 
 
 def within_rate(count, trials, rate):

@@ -19,9 +19,9 @@ from sureset import (
     posterior_error,
     singleton_error,
 )
+from sureset.certification.policy import certify
 from sureset.conformal.cross import CrossCalibration
-from sureset.reliability.monitoring.monitor import Monitor
-from sureset.reliability.policy import certify
+from sureset.monitoring.monitor import Monitor
 
 MIX = (0.5, 0.3, 0.2)
 KNOWN = simulated(np.random.default_rng(0), 1500, MIX, skill=2.5)

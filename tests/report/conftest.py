@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from sureset.certification.policy import certify
 from sureset.conformal.calibrate import calibrate
-from sureset.reliability.policy import certify
-from sureset.reliability.profile import across_levels
-from sureset.reliability.singletons import singleton_error
+from sureset.evaluation.profile import across_levels
+from sureset.evaluation.singletons import singleton_error
 from sureset.workflows import wording
 from sureset.workflows.summary import Summary
 

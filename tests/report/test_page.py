@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 from sureset import InputError, certify
 from sureset.cli import app
+from sureset.comparison.comparing import compare
 from sureset.display import percent
-from sureset.estimators.comparing import compare
-from sureset.reliability.interval_profile import IntervalProfile
+from sureset.evaluation.interval_profile import IntervalProfile
 from sureset.report.page import render, write_report
 from sureset.workflows import wording
 from sureset.workflows.summary import Summary

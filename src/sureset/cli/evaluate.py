@@ -26,7 +26,8 @@ def evaluate(
     """Check a model's promises against rows with known labels."""
     given = dict(locals())
     with running(as_json) as console, runner(scheduler) as run:
-        from sureset.workflows import applying, task
+        from sureset.workflows import applying
+        from sureset.workflows.tasks import task
 
         check_outputs([report], [model, data])
         request = o.gather(task.Request, given, figures=report is not None)

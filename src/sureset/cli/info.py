@@ -7,6 +7,7 @@ from sureset.cli.console import running
 def info(model: o.Model, alpha: o.OtherAlpha = None, as_json: o.Json = False) -> None:
     """Show what a model file holds and what it promises."""
     with running(as_json) as console:
-        from sureset.workflows import applying, task
+        from sureset.workflows import applying
+        from sureset.workflows.tasks import task
 
         console.show(applying.info(model, task.Request(alpha=alpha)))

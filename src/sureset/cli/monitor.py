@@ -48,7 +48,8 @@ def monitor(
     """
     given = dict(locals())
     with running(as_json) as console:
-        from sureset.workflows import monitoring, task
+        from sureset.workflows import monitoring
+        from sureset.workflows.tasks import task
 
         check_outputs([state, output], [model, data])
         names = ("alpha", "adapt", "false_alarm", "window")

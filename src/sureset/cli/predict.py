@@ -50,7 +50,8 @@ def predict(
     """Write a set, and a decision if the model is certified, for every row."""
     given = dict(locals())
     with running(as_json) as console, runner(scheduler) as run:
-        from sureset.workflows import applying, task
+        from sureset.workflows import applying
+        from sureset.workflows.tasks import task
 
         is_printed = str(output) == "-"
         require(not (is_printed and as_json), "--json needs standard output. Give -o a file name.")

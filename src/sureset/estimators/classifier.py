@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from sklearn.base import ClassifierMixin
 
+from sureset.certification.decisions import Decisions
 from sureset.conformal.sets import PredictionSets
 from sureset.errors import require
 from sureset.estimators.base import ConformalEstimator
@@ -13,7 +14,6 @@ from sureset.estimators.guarding import inspect_batch
 from sureset.estimators.recipe import ClassifierRecipe
 from sureset.inputs.arrays import Array, Floats
 from sureset.inputs.labels import factorize
-from sureset.reliability.decisions import Decisions
 
 
 class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[misc]

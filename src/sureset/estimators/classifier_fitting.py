@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sureset.certification.policy import certify
 from sureset.conformal.calibrate import Plan, announced, build, true_label_scores, warn_if_too_good
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.pools import cluster_classes
@@ -18,7 +19,6 @@ from sureset.estimators.splitting import take_strata
 from sureset.inputs.arrays import Array, Ints
 from sureset.inputs.labels import Label, check_classes, encode, factorize
 from sureset.inputs.probabilities import checked
-from sureset.reliability.policy import certify
 from sureset.scores.base import Score
 from sureset.scores.lookup import as_score
 from sureset.tuning.sweep import choose_score

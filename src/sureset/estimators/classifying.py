@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from sureset.certification.decisions import Decisions
+from sureset.certification.policy import Policy
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.sets import PredictionSets
@@ -12,13 +14,11 @@ from sureset.errors import require
 from sureset.estimators.guarding import decide
 from sureset.estimators.learners import Aligned
 from sureset.estimators.recipe import ClassifierRecipe
-from sureset.forest.model import Forest
 from sureset.guard.model import Guard, Inspection
 from sureset.inputs.arrays import Array, Floats
 from sureset.inputs.columns import as_columns
 from sureset.inputs.labels import Label
-from sureset.reliability.decisions import Decisions
-from sureset.reliability.policy import Policy
+from sureset.models.forest import Forest
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ import numpy as np
 
 from sureset.conformal.calibration import row_blocks
 from sureset.errors import require
-from sureset.forest.model import Forest
 from sureset.inputs.arrays import Array, Floats
 from sureset.inputs.columns import as_columns
 from sureset.inputs.options import check_share
+from sureset.models.forest import Forest
 from sureset.parallel import kernel, over_rows
 from sureset.scores.residuals import Forecast, finite
 

@@ -120,7 +120,7 @@ class Learner:
         return Trained(model, proba)
 
     def _train_forest(self, rows: Ints, out_of_bag: bool, doing: str) -> Trained:
-        from sureset.forest.training import train_forest
+        from sureset.models.forest_training import train_forest
 
         trees = self.recipe.trees
         grown = train_forest(

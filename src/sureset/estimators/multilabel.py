@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from sureset.certification.multilabel import MultilabelPolicy, certify_labels
 from sureset.conformal.multilabel.calibration import MultilabelCalibration, calibrate_multilabel
 from sureset.errors import require
 from sureset.estimators.recipe import MultilabelRecipe
 from sureset.inputs.arrays import Array, Bools
-from sureset.reliability.multilabel import MultilabelPolicy, certify_labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from sureset.conformal.cross import MOST_FOLDS
 from sureset.conformal.pools import BY_CLASS_CHOICES
 from sureset.conformal.promise import GUARANTEES
 from sureset.errors import require
+from sureset.evaluation.decisive import Decisive
 from sureset.inputs.options import check_choice, check_count, check_share
-from sureset.reliability.decisive import Decisive
 from sureset.scores.base import BY_NAME
 from sureset.scores.lookup import as_score
 from sureset.scores.residuals import as_residual

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from sureset.certification.interval_policy import IntervalDecisions, IntervalPolicy
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.errors import require
 from sureset.estimators.forecasters import ForestForecaster, OwnForecaster
@@ -13,7 +14,6 @@ from sureset.estimators.recipe import RegressorRecipe
 from sureset.guard.model import Guard, Inspection
 from sureset.inputs.arrays import Floats
 from sureset.inputs.columns import as_columns
-from sureset.reliability.interval_policy import IntervalDecisions, IntervalPolicy
 from sureset.scores.residuals import Forecast
 
 

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
+from sureset.certification.interval_policy import IntervalDecisions
 from sureset.conformal.regression.distributions import PredictiveDistributions
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.estimators.base import ConformalEstimator
@@ -12,7 +13,6 @@ from sureset.estimators.recipe import RegressorRecipe
 from sureset.estimators.regressing import IntervalPredictor, mean_prediction
 from sureset.estimators.regressor_fitting import fit_regressor
 from sureset.inputs.arrays import Floats
-from sureset.reliability.interval_policy import IntervalDecisions
 
 
 class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[misc]

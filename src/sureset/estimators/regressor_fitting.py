@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sureset.certification.interval_policy import certify_intervals
 from sureset.conformal.regression.calibration import build_regression, implied_score
 from sureset.errors import require
 from sureset.estimators.fitting import Fitting
@@ -15,7 +16,6 @@ from sureset.estimators.recipe import RegressorRecipe
 from sureset.estimators.regressing import IntervalPredictor
 from sureset.estimators.splitting import Split, take_strata
 from sureset.inputs.arrays import Ints
-from sureset.reliability.interval_policy import certify_intervals
 from sureset.scores.residuals import Forecast, Residual, as_residual, finite
 from sureset.tuning.blend import choose_blend
 
@@ -152,7 +152,7 @@ class RegressorFitting(Fitting):
         """The user's regressor has no spread, so a forest learns one from its held-out errors."""
         if not self.learns_spread or tuning is None:
             return model, tuning
-        from sureset.forest.training import train_forest
+        from sureset.models.forest_training import train_forest
 
         grown = train_forest(
             self.learner.features(tuning.rows),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset.errors import require
-from sureset.forest.schema import LARGEST_VALUE, FeatureSet
+from sureset.features.schema import LARGEST_VALUE, FeatureSet
 from sureset.guard.report import FEWEST_ROWS, DriftReport
 from sureset.guard.rules import Comparison, Counts
 from sureset.guard.tally import ANY, CUTS, ELIGIBLE, SHAPE, Tally, count_rows, place_cuts

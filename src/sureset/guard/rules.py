@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset.display import percent
-from sureset.forest.schema import Feature
+from sureset.features.schema import Feature
 from sureset.guard import tally as cut
 from sureset.guard.report import Finding
 from sureset.guard.shares import Share, chance_of_rise

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset.errors import require
-from sureset.forest.schema import UNSEEN, Feature
+from sureset.features.schema import UNSEEN, Feature
 from sureset.inputs.arrays import Bools, Floats, Ints, require_array, require_within
 from sureset.parallel import kernel
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from sureset.certification.automation import AutomationCurve, Curve
+from sureset.certification.policy import Policy
 from sureset.display import level
 from sureset.errors import require
 from sureset.plot.chart import COLOURS, GREY, INK, Chart, highest, named
-from sureset.reliability.automation import AutomationCurve, Curve
-from sureset.reliability.policy import Policy
 
 _POINT: dict[str, Any] = {"linestyle": "", "markersize": 8, "markeredgecolor": INK, "zorder": 3}
 

@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 
 from sureset.display import level
 from sureset.errors import listing, require, suggestion
+from sureset.evaluation.profile import LevelProfile
 from sureset.inputs.arrays import Floats
 from sureset.inputs.labels import Label
 from sureset.inputs.options import check_share
 from sureset.plot.chart import GREY, LEVEL_MARK_WIDTH, Chart, column_means, highest, named
-from sureset.reliability.profile import LevelProfile
 
 _NO_SINGLETONS = "No one-label sets"
 _FROM = "the result of sureset.across_levels"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sureset.display import level, percent
-from sureset.reliability.rates import Rate
-from sureset.reliability.singletons import SingletonError
+from sureset.evaluation.singletons import SingletonError
+from sureset.stats import Rate
 
 _MOST = 4
 

@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sureset import plot
+from sureset.certification.automation import AutomationCurve
+from sureset.certification.policy import Policy
+from sureset.evaluation.interval_profile import IntervalProfile
+from sureset.evaluation.profile import LevelProfile
 from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named, shortened
-from sureset.reliability.automation import AutomationCurve
-from sureset.reliability.interval_profile import IntervalProfile
-from sureset.reliability.policy import Policy
-from sureset.reliability.profile import LevelProfile
 from sureset.workflows.summary import Summary
 
 _CALIBRATION = "From the calibration rows"

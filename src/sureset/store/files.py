@@ -9,7 +9,7 @@ import numpy as np
 from sureset.conformal.calibrate import true_label_scores
 from sureset.conformal.calibration import Calibration
 from sureset.errors import require
-from sureset.reliability.monitoring.monitor import Monitor
+from sureset.monitoring.monitor import Monitor
 from sureset.store.archive import open_archive, write_archive
 from sureset.store.nodes import SAVEABLE, Packer, Unpacker
 

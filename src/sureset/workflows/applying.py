@@ -13,7 +13,7 @@ from sureset.tables.reading import TableSource
 from sureset.tables.writing import table_writer
 from sureset.workflows.job import Job, task_for
 from sureset.workflows.summary import Summary
-from sureset.workflows.task import Request, Tally, add_tallies
+from sureset.workflows.tasks.task import Request, Tally, add_tallies
 
 Runner = Callable[[Job, str, TableSource], Iterator[tuple[Any, Tally]]]
 """Applies the job's method of that name to every chunk, and yields the results in order."""

@@ -23,11 +23,11 @@ from sureset.tables.layout import Input, Layout
 from sureset.tables.schema import Schema
 from sureset.workflows import model_columns
 from sureset.workflows.applying import unlabelled
-from sureset.workflows.classification import probabilities
 from sureset.workflows.job import checked_in, task_for
 from sureset.workflows.labelled import LabelledTable, Roles
 from sureset.workflows.summary import Summary
-from sureset.workflows.task import Request
+from sureset.workflows.tasks.classification import probabilities
+from sureset.workflows.tasks.task import Request
 
 _Calibrated = tuple[Any, Sequence[str], Bools]
 """A predictor, the columns that it reads, and the rows that it was made from."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sureset.estimators import comparing
+from sureset.comparison import comparing
 from sureset.tables.layout import Input
 from sureset.workflows.labelled import LabelledTable, Roles
 from sureset.workflows.summary import Summary

@@ -14,7 +14,7 @@ from sureset.workflows.applying import evaluate
 from sureset.workflows.building import fit
 from sureset.workflows.labelled import Roles
 from sureset.workflows.summary import Summary
-from sureset.workflows.task import Request
+from sureset.workflows.tasks.task import Request
 
 LABELLED, LATER, MODEL = "biopsies.csv", "later-biopsies.csv", "biopsies.sureset"
 _RECIPE = ClassifierRecipe(max_error=0.05, calibration_size=0.5)

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sureset.certification.interval_policy import IntervalPolicy
+from sureset.certification.multilabel import MultilabelPolicy
+from sureset.certification.policy import Policy
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.regression.calibration import RegressionCalibration
@@ -18,9 +21,6 @@ from sureset.estimators.recipe import ClassifierRecipe, MultilabelRecipe, Regres
 from sureset.estimators.regressing import IntervalPredictor
 from sureset.inputs.labels import encode
 from sureset.inputs.probabilities import BadRow
-from sureset.reliability.interval_policy import IntervalPolicy
-from sureset.reliability.multilabel import MultilabelPolicy
-from sureset.reliability.policy import Policy
 from sureset.store.files import read_file
 from sureset.tables import limits
 from sureset.tables.chunks import Chunk
@@ -30,12 +30,12 @@ from sureset.tables.layout import Input, Layout, as_features, find_columns
 from sureset.tables.reading import TableSource
 from sureset.tables.schema import Column, Schema
 from sureset.workflows import wording
-from sureset.workflows.classification import Classification
-from sureset.workflows.multilabel import Multilabel
-from sureset.workflows.regression import Regression
 from sureset.workflows.rows import Rows, read_filled
 from sureset.workflows.summary import Summary
-from sureset.workflows.task import Request, Tally, Task
+from sureset.workflows.tasks.classification import Classification
+from sureset.workflows.tasks.multilabel import Multilabel
+from sureset.workflows.tasks.regression import Regression
+from sureset.workflows.tasks.task import Request, Tally, Task
 
 _TASKS: dict[type, Callable[[Any, Request], Task]] = {
     ClassPredictor: Classification,

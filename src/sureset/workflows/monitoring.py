@@ -9,17 +9,17 @@ import numpy as np
 
 from sureset.errors import InputError, require
 from sureset.estimators.learners import Progress, no_progress
-from sureset.reliability.monitoring.monitor import Monitor
-from sureset.reliability.monitoring.state import MonitorState
+from sureset.monitoring.monitor import Monitor
+from sureset.monitoring.state import MonitorState
 from sureset.store.files import Stored, read_file, write_file
 from sureset.tables.layout import Input
 from sureset.tables.reading import TableSource
 from sureset.tables.writing import table_writer
-from sureset.workflows.classification import Classification
 from sureset.workflows.job import Job
 from sureset.workflows.rows import Rows
 from sureset.workflows.summary import Summary
-from sureset.workflows.task import Request, Tally, add_tallies
+from sureset.workflows.tasks.classification import Classification
+from sureset.workflows.tasks.task import Request, Tally, add_tallies
 
 
 def monitor(

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sureset.certification.decisions import Decisions
 from sureset.conformal.draws import Stream, uniforms
 from sureset.inputs.arrays import Array, Ints
-from sureset.reliability.decisions import Decisions
 from sureset.workflows.rows import Rows
-from sureset.workflows.task import Request
+from sureset.workflows.tasks.task import Request
 
 
 def numbers(values: Array) -> pa.Array:

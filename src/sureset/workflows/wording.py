@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from sureset.certification.decisions import DecisionSummary
+from sureset.certification.policy import Policy
 from sureset.display import Table, level, percent
 from sureset.errors import listing, warn
+from sureset.evaluation.sets import Evaluation
+from sureset.evaluation.singletons import SingletonError
+from sureset.evaluation.verdict import BELOW_PROMISE
 from sureset.inputs.arrays import Ints
-from sureset.reliability.decisions import DecisionSummary
-from sureset.reliability.evaluation import Evaluation
-from sureset.reliability.policy import Policy
-from sureset.reliability.rates import Rate, ratio, upper_bound
-from sureset.reliability.singletons import SingletonError
-from sureset.reliability.verdict import BELOW_PROMISE
+from sureset.stats import Rate, ratio, upper_bound
 from sureset.workflows.summary import Summary
 
 MOST_NAMED = 20

@@ -1,0 +1,1 @@
+"""Rules that accept rows at a certified risk, and their proofs."""

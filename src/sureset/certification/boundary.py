@@ -1,0 +1,153 @@
+"""One exact binomial test for all thresholds at once.
+
+A boundary says how many right rows it takes to outweigh 0, 1, 2 ... wrong ones. It is drawn so
+that a run of rows, each wrong with probability `max_error`, ever reaches it with probability at
+most `risk`. Then no threshold whose true error is higher reaches it either, except with that
+probability, whatever the ties and however the error varies with confidence. The proof is in
+docs/certification.md. It needs the boundary to follow from the number of rows and from other
+rows, and from nothing else.
+"""
+
+import math
+from functools import lru_cache
+from itertools import combinations
+
+import numpy as np
+
+from sureset.certification.cuts import Cuts
+from sureset.inputs.arrays import Floats, Ints, frozen
+from sureset.parallel import inlined, kernel
+
+Window = tuple[float, float]
+"""The part of the rows, most confident first, over which the risk is spent evenly."""
+
+ALL_ROWS = (0.0, 1.0)
+WINDOWS = (ALL_ROWS, *combinations((0.0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1.0), 2))
+_CHECKPOINTS = 512
+_FEW_STEPS = 50
+_AMPLE_ERRORS = 2000  # with room for this many, a guide gains too little to be worth its time
+_REHEARSALS, _REHEARSAL_POINTS, _GUIDE_BINS = 200, 160, 20
+
+
+def fewest_rows(max_error: float, risk: float) -> int:
+    """The rows that any exact test needs, even if none is wrong.
+
+    >>> fewest_rows(0.05, 0.1)
+    45
+    """
+    return math.ceil(math.log(risk) / math.log1p(-max_error))
+
+
+def last_passed(cuts: Cuts, max_error: float, risk: float, guide: Cuts | None) -> int | None:
+    """The place of the last cut that reaches the boundary."""
+    from scipy.special import bdtr
+
+    if cuts.size < fewest_rows(max_error, risk):
+        return None
+    # Only to save time: a cut that fails a test of its own can't reach any boundary.
+    hopeful = np.flatnonzero(np.diff(cuts.wrong, append=cuts.size + 1))
+    if bdtr(cuts.wrong[hopeful], cuts.rows[hopeful], max_error).min() > risk:
+        return None
+    window = ALL_ROWS
+    has_choice = bdtr(1, cuts.size, max_error) <= risk
+    if guide is not None and guide.size and has_choice and cuts.size * max_error < _AMPLE_ERRORS:
+        window = _best_window(cuts.size, max_error, risk, guide)
+    needed = boundary(cuts.size, max_error, risk, window)
+    within = np.searchsorted(cuts.wrong, len(needed))
+    wrong = cuts.wrong[:within]
+    passed = np.flatnonzero(cuts.rows[:within] - wrong >= needed[wrong])
+    return int(passed[-1]) if len(passed) else None
+
+
+@lru_cache(maxsize=8192)
+def boundary(rows: int, max_error: float, risk: float, window: Window = ALL_ROWS) -> Ints:
+    """The right rows needed with each number of wrong ones. More wrong ones never pass.
+
+    >>> boundary(60, 0.05, 0.1).tolist(), boundary(150, 0.05, 0.1).tolist()
+    ([45], [63, 95, 123, 147])
+    """
+    start, stop = window[0] * rows, window[1] * rows
+    least = fewest_rows(max_error, risk)
+    first = min(max(math.ceil(start), least), rows)
+    checkpoints = np.unique(np.linspace(first, rows, _CHECKPOINTS).round().astype(np.int64))
+    share = np.clip((checkpoints - start) / (stop - start), 0, 1)
+
+    def spent_at(pace: float) -> Ints:
+        return _spend(checkpoints, risk * np.minimum(pace * share, 1), max_error)
+
+    needed = spent_at(1)
+    if len(needed) < _FEW_STEPS:
+        # A boundary of few steps leaves much risk unspent. Spend as early as costs no step.
+        slow, fast = 1.0, 8.0
+        for _ in range(7):
+            pace = math.sqrt(slow * fast)
+            if len(earlier := spent_at(pace)) >= len(needed):
+                needed, slow = earlier, pace
+            else:
+                fast = pace
+    if len(needed) == 1:
+        needed[0] = least
+    return frozen(np.minimum.accumulate(needed[::-1])[::-1].copy())
+
+
+@kernel
+def _spend(checkpoints: Ints, budget: Floats, max_error: float) -> Ints:
+    """Follow the chance of each error count among the runs that have not yet passed.
+
+    At each checkpoint, the lowest counts pass for as long as the budget so far covers them.
+    """
+    needed = np.empty(_ceiling(checkpoints[-1], max_error) + 1, np.int64)
+    chances, lowest, spent, done = np.ones(1), 0, 0.0, 0
+    for at, rows in enumerate(checkpoints):
+        step = _binomial(rows - done, max_error)
+        # Counts too high to matter are lumped with the highest kept, which errs on the safe side.
+        top = _ceiling(rows, max_error) - lowest
+        after = np.zeros(top + 1)
+        for old in range(len(chances)):
+            for more in range(len(step)):
+                after[min(old + more, top)] += chances[old] * step[more]
+        passing = 0
+        while passing < top and budget[at] > 0 and spent + after[passing] <= budget[at]:
+            spent += after[passing]
+            needed[lowest + passing] = rows - lowest - passing
+            passing += 1
+        chances, lowest, done = after[passing:], lowest + passing, rows
+    return needed[:lowest]
+
+
+@inlined
+def _ceiling(rows: int, max_error: float) -> int:
+    return min(rows, int(rows * max_error + 4 * math.sqrt(rows * max_error)) + 4)
+
+
+@inlined
+def _binomial(rows: int, max_error: float) -> Floats:
+    """The chance of each number of errors. The last entry holds the whole upper tail."""
+    chances = np.empty(_ceiling(rows, max_error) + 1)
+    log_chance, log_odds = rows * math.log1p(-max_error), math.log(max_error / (1 - max_error))
+    rest = 1.0
+    for errors in range(len(chances) - 1):
+        chances[errors] = math.exp(log_chance)
+        rest -= chances[errors]
+        log_chance += log_odds + math.log((rows - errors) / (errors + 1))
+    chances[-1] = max(rest, 0.0)
+    return chances
+
+
+def _best_window(rows: int, max_error: float, risk: float, guide: Cuts) -> Window:
+    """The window that accepts the most rows in rehearsals drawn from the guide."""
+    points = np.linspace(0, rows, _REHEARSAL_POINTS + 1).round().astype(np.int64)
+    edges = np.linspace(0, guide.size, _GUIDE_BINS + 1)
+    seen = np.diff(np.interp(edges, np.append(0, guide.rows), np.append(0, guide.wrong)))
+    # The guide is a sample too, so each rehearsal draws its own error rates.
+    random, prior = np.random.default_rng(0), 1 / _GUIDE_BINS
+    rates = random.beta(seen + prior, np.diff(edges) - seen + prior, (_REHEARSALS, _GUIDE_BINS))
+    rates = rates.repeat(_REHEARSAL_POINTS // _GUIDE_BINS, axis=1)
+    wrong, reached = random.binomial(np.diff(points), rates).cumsum(axis=1), points[1:]
+
+    def accepted(window: Window) -> int:
+        needed = boundary(rows, max_error, risk, window)
+        too_many = np.searchsorted(needed + np.arange(len(needed)), reached, side="right")
+        return int(((wrong < too_many) * reached).max(axis=1).sum())
+
+    return max(WINDOWS, key=accepted)

@@ -1,0 +1,1 @@
+"""`compare`: scores tried against each other, over repeated splits or folds."""

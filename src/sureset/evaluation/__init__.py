@@ -1,0 +1,1 @@
+"""Measured and estimated rates: coverage, size and the error of one-label answers."""

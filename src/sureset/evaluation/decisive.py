@@ -1,0 +1,130 @@
+"""Decisive intervals, the counterpart of singletons: narrow enough, or on one side of a cut-off."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from sureset.conformal.regression.calibration import RegressionCalibration
+from sureset.conformal.regression.intervals import PredictionIntervals
+from sureset.display import Block, Result, Table, columns_of, level, percent, quantity
+from sureset.errors import require
+from sureset.inputs.arrays import Floats, Ints
+from sureset.inputs.options import check_number
+from sureset.stats import Counts, Rate, ratio
+
+_LARGEST = 1e150
+
+
+@dataclass(frozen=True)
+class Decisive:
+    """What makes an interval good enough to act on. A value on the cut-off counts as below."""
+
+    tolerance: float | None = None
+    cutoff: float | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            (self.tolerance is None) != (self.cutoff is None),
+            "Say what makes an interval decisive, with one of tolerance (the most that it may be "
+            "wide) and cutoff (a value that it must lie wholly to one side of).",
+        )
+        if self.cutoff is None:
+            check_number(self.tolerance, "tolerance", most=_LARGEST)
+        else:
+            check_number(self.cutoff, "cutoff", least=-_LARGEST, most=_LARGEST)
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        return ("within",) if self.cutoff is None else ("below", "above")
+
+    def __str__(self) -> str:
+        if self.cutoff is None:
+            return f"at most {quantity(self.tolerance)} wide"
+        return f"wholly below or above {quantity(self.cutoff)}"
+
+    def answer(self, intervals: PredictionIntervals) -> Ints:
+        """Each row's place in `answers`, or -1 where its interval is not decisive."""
+        if self.tolerance is not None:
+            return np.where(intervals.high - intervals.low <= self.tolerance, 0, -1)
+        assert self.cutoff is not None
+        return np.select([intervals.high <= self.cutoff, intervals.low > self.cutoff], [0, 1], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class DecisiveCounts(Counts):
+    rows: int
+    given: Ints
+    wrong: Ints | None
+
+    @classmethod
+    def of(cls, rule: Decisive, intervals: PredictionIntervals, y: Floats | None = None) -> Self:
+        """A narrow interval is wrong if it misses the value; a one-sided one, if its side is."""
+        answers, count = rule.answer(intervals), len(rule.answers) + 1
+        given = np.bincount(answers + 1, minlength=count)[1:]
+        if y is None:
+            return cls(len(answers), given, None)
+        is_wrong = ~intervals.contains(y) if rule.cutoff is None else (y > rule.cutoff) != answers
+        return cls(len(answers), given, np.bincount(answers[is_wrong] + 1, minlength=count)[1:])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class DecisiveError(Result):
+    """How often decisive intervals are wrong. Neither alpha nor a guarantee."""
+
+    alpha: float
+    rule: Decisive
+    decisive_rate: Rate
+    overall: Rate
+    by_predicted: dict[str, Rate]
+    share_by_predicted: dict[str, float]
+
+    @classmethod
+    def of(cls, counts: DecisiveCounts, rule: Decisive, alpha: float) -> Self:
+        assert counts.wrong is not None
+        given, shares = counts.given.sum(), (ratio(n, counts.rows) for n in counts.given)
+        return cls(
+            alpha,
+            rule,
+            Rate.of(given, counts.rows),
+            Rate.of(counts.wrong.sum(), given),
+            dict(zip(rule.answers, map(Rate.of, counts.wrong, counts.given), strict=True)),
+            dict(zip(rule.answers, shares, strict=True)),
+        )
+
+    def _columns(self) -> Mapping[str, Any]:
+        pairs = zip(self.by_predicted.items(), self.share_by_predicted.values(), strict=True)
+        return columns_of([{"answer": k, "share": share, "error": e} for (k, e), share in pairs])
+
+    def blocks(self) -> list[Block]:
+        rows = [
+            (name, percent(self.share_by_predicted[name]), rate.described("never given"))
+            for name, rate in self.by_predicted.items()
+        ]
+        share = self.decisive_rate.value
+        return [
+            f"Of the {level(1 - self.alpha)} intervals, {percent(share, 0)} are decisive: "
+            f"{self.rule}. How often those are wrong is measured, not guaranteed:",
+            Table("", ("answer", "of all rows", "wrong (95% interval)"), rows),
+        ]
+
+
+def decisive_error(
+    cal: RegressionCalibration,
+    alpha: float = 0.1,
+    *,
+    tolerance: float | None = None,
+    cutoff: float | None = None,
+) -> DecisiveError:
+    """Estimate how often decisive intervals are wrong, with 95% intervals.
+
+    Each calibration row gets the interval that the other rows give it.
+    """
+    require(
+        isinstance(cal, RegressionCalibration),
+        f"Pass a regression calibration, not a {type(cal).__name__}.",
+    )
+    rule = Decisive(tolerance, cutoff)
+    counts = DecisiveCounts.of(rule, cal.left_out_intervals(alpha), cal.y)
+    return DecisiveError.of(counts, rule, float(alpha))

@@ -1,0 +1,130 @@
+"""How sets behave as the level changes: the numbers behind the figures."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.cross import CrossCalibration, pooled
+from sureset.conformal.promise import Promise
+from sureset.display import Block, Result, Table, level, number, percent
+from sureset.errors import require
+from sureset.evaluation.counts import OutcomeCounts
+from sureset.evaluation.posterior import posterior_from
+from sureset.evaluation.sets import read_outcomes
+from sureset.evaluation.singletons import left_out_counts
+from sureset.inputs.arrays import Floats, require_same_length
+from sureset.inputs.labels import Label
+from sureset.inputs.options import check_share
+from sureset.stats import ratios
+
+LEVELS = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LevelProfile(Result):
+    """Each array has one row for each alpha, and NaN where a rate is undefined.
+
+    The `class_` arrays have a column for each true class, and the `label_` arrays for each label
+    given alone. `exact`, `smoothed` and `label_posterior` are `posterior_error`'s estimates, and
+    `estimated` and `label_estimated` are `singleton_error`'s.
+    """
+
+    alphas: Floats
+    class_names: tuple[Label, ...]
+    coverage: Floats
+    mean_size: Floats
+    singleton_rate: Floats
+    empty_rate: Floats
+    singleton_error: Floats
+    exact: Floats
+    smoothed: Floats
+    estimated: Floats
+    class_coverage: Floats
+    class_mean_size: Floats
+    class_singleton_rate: Floats
+    label_rate: Floats
+    label_error: Floats
+    label_posterior: Floats
+    label_estimated: Floats
+
+    @classmethod
+    def of(cls, calibration: Calibration, observed: Mapping[float, OutcomeCounts | None]) -> Self:
+        """From the outcomes at each alpha. None stands for the calibration rows' own."""
+        levels = []
+        for alpha, counts in sorted(observed.items()):
+            own = left_out_counts(calibration, alpha)
+            levels.append((counts or own, own, calibration.promise(alpha)))
+        return cls.of_counts(levels)
+
+    @classmethod
+    def of_counts(cls, levels: Sequence[tuple[OutcomeCounts, OutcomeCounts, Promise]]) -> Self:
+        """For each level: the observed outcomes, the calibration rows' own, and the promise."""
+        rows = [_at_level(*counted) for counted in levels]
+        arrays = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        return cls(class_names=levels[0][2].class_names, **arrays)
+
+    def _columns(self) -> Mapping[str, Any]:
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
+        return {"alpha": self.alphas} | {k: v for k, v in arrays.items() if v.ndim == 1}
+
+    def blocks(self) -> list[Block]:
+        rates = (self.singleton_rate, self.singleton_error, self.empty_rate)
+        rows = [
+            (level(1 - alpha), percent(coverage), number(size), *map(percent, others))
+            for alpha, coverage, size, *others in zip(
+                self.alphas, self.coverage, self.mean_size, *rates, strict=True
+            )
+        ]
+        header = ("level", "coverage", "mean size", "one label", "of those, wrong", "empty")
+        return [Table("Sets at each level", header, rows)]
+
+
+def _at_level(counts: OutcomeCounts, own: OutcomeCounts, promise: Promise) -> dict[str, Any]:
+    sets, rows, class_rows = counts.sets, counts.sets.rows, counts.class_rows[:-1]
+    posterior = posterior_from(sets, promise)
+    return {
+        "alphas": promise.alpha,
+        "coverage": ratios(counts.class_covered.sum(), rows),
+        "mean_size": ratios(sets.labels, rows),
+        "singleton_rate": posterior.singleton_rate,
+        "empty_rate": posterior.empty_rate,
+        "singleton_error": ratios(counts.wrong_by_size[1], sets.by_size[1]),
+        "exact": posterior.exact,
+        "smoothed": posterior.smoothed,
+        "estimated": ratios(own.wrong_by_size[1], own.sets.by_size[1]),
+        "class_coverage": ratios(counts.class_covered[:-1], class_rows),
+        "class_mean_size": ratios(counts.class_labels[:-1], class_rows),
+        "class_singleton_rate": ratios(counts.class_singletons[:-1], class_rows),
+        "label_rate": ratios(sets.lone, rows),
+        "label_error": ratios(counts.wrong_lone, sets.lone),
+        "label_posterior": list(posterior.by_predicted.values()),
+        "label_estimated": ratios(own.wrong_lone, own.sets.lone),
+    }
+
+
+def across_levels(
+    cal: Calibration | CrossCalibration,
+    proba: Any = None,
+    y: Any = None,
+    *,
+    alphas: Sequence[float] = LEVELS,
+    **options: Any,
+) -> LevelProfile:
+    """Coverage, size and singleton error at each alpha, for `sureset.plot`.
+
+    They are measured on `proba` and `y`, or else on the calibration rows, each judged by the
+    others. `options` are those of `predict`.
+    """
+    calibration, levels = pooled(cal), [check_share(alpha, "alpha") for alpha in alphas]
+    require(levels, "alphas must hold at least one level.")
+    require((proba is None) == (y is None), "Give both proba and y, or neither.")
+    if proba is None:
+        return LevelProfile.of(calibration, dict.fromkeys(levels))
+    labels, observed = read_outcomes(y, calibration.class_names), {}
+    for sets in cal.predict_levels(proba, levels, **options):
+        require_same_length(len(sets), "proba", y=labels)
+        observed[sets.alpha] = OutcomeCounts.of(sets, labels)
+    return LevelProfile.of(calibration, observed)

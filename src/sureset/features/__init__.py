@@ -1,0 +1,1 @@
+"""The schema: how columns are read, screened and encoded."""

@@ -1,1 +1,0 @@
-"""The built-in model: a random forest that scikit-learn trains and plain arrays run."""

@@ -1,0 +1,1 @@
+"""Learners, and trained models as plain arrays."""

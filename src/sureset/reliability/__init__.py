@@ -1,1 +1,0 @@
-"""How often answers are wrong: evaluation, estimates, certification and monitoring."""

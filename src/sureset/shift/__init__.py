@@ -1,0 +1,1 @@
+"""A batch whose class mix or features differ from the calibration rows."""

@@ -1,0 +1,216 @@
+"""The classification task: sets and decisions for a chunk, and what they come to."""
+
+from collections import Counter
+from dataclasses import fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sureset.certification.automation import automation_curve
+from sureset.certification.decisions import DecisionCounts, decision_summary
+from sureset.certification.standing import certificate_standing
+from sureset.conformal.cross import pooled
+from sureset.conformal.sets import PredictionSets
+from sureset.display import Block, Table, level, number, percent
+from sureset.errors import InputError, listing, warn
+from sureset.estimators.classifying import ClassPredictor
+from sureset.evaluation.counts import OutcomeCounts, SetCounts
+from sureset.evaluation.posterior import posterior_from
+from sureset.evaluation.profile import LevelProfile
+from sureset.evaluation.sets import evaluation_from
+from sureset.evaluation.singletons import singleton_error, singleton_error_from
+from sureset.inputs.arrays import Array, Bools, Floats, Ints
+from sureset.inputs.labels import encode
+from sureset.inputs.probabilities import checked
+from sureset.shift.class_mix import BatchCounts
+from sureset.tables.chunks import Chunk
+from sureset.tables.labels import check_spellings, read_labels
+from sureset.tables.layout import Input
+from sureset.workflows import outputs, wording
+from sureset.workflows.rows import Rows, is_filled
+from sureset.workflows.summary import Summary
+from sureset.workflows.tasks.task import Request, Tally, Task
+
+
+class Classification(Task):
+    options = ("p_values",)
+    predictor: ClassPredictor
+
+    def __init__(self, predictor: ClassPredictor, request: Request) -> None:
+        super().__init__(predictor, request)
+        self.calibration, self.policy = pooled(predictor.calibration), predictor.policy
+        self.names, self.promise = predictor.class_names, self.calibration.promise(self.alpha)
+        self.stratum_names = self.calibration.stratum_names
+        self.input_names = tuple(map(str, self.names))
+
+    def checked_input(self, numbers: Array) -> Array:
+        return numbers if self.calibration.nonconformity is None else probabilities(numbers)
+
+    def describe(self) -> Summary:
+        calibration, policy = self.predictor.calibration, self.policy
+        estimate = singleton_error(calibration, self.alpha)
+        facts = {"alpha": self.alpha, "calibration": calibration, "guarantee": self._guarantee}
+        summary = Summary([*calibration.blocks(), *self.promise.sentences()], facts)
+        summary += Summary.of(singleton_error=estimate, policy=policy)
+        if self.calibration.proba is None:
+            return summary
+        curve = policy.curve if policy else automation_curve(calibration)
+        summary += Summary(curve.blocks() if policy else [], {"curve": curve})
+        if not self.request.figures:
+            return summary
+        profile = LevelProfile.of(self.calibration, dict.fromkeys(self.levels))
+        headline = wording.rule(policy) + wording.estimate(estimate)
+        return summary + Summary(figures=[profile, policy or curve], headline=headline)
+
+    def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
+        calibration = self.predictor.calibration
+        asked, options = self.predictor.ask(rows.X), self.draws_and_strata(rows)
+        sets = calibration.predict(asked, self.alpha, **options)
+        columns = self.set_columns(sets)
+        columns["error"] = outputs.numbers(self._lone_errors[sets.lone_columns])
+        tally = {"sets": SetCounts.of(sets), "mix": BatchCounts.of(sets, calibration)}
+        if self.policy:
+            decisions = self.predictor.decide(asked, rows.inspection)
+            decisions = outputs.audited(decisions, rows, self.request, self.calibration.seed)
+            columns |= outputs.decision_columns(decisions)
+            tally["decisions"] = DecisionCounts.of(decisions)
+        if self.request.p_values:
+            p_values = calibration.p_values(asked, **options)
+            for at, name in enumerate(self.names):
+                columns[f"p_{name}"] = outputs.numbers(p_values[:, at])
+        return columns, tally
+
+    def set_columns(self, sets: PredictionSets) -> dict[str, pa.Array]:
+        return {
+            "top": outputs.chosen(sets.top_columns, self.names),
+            "set": outputs.lists(*sets.members(), self.names),
+            "size": outputs.numbers(sets.sizes),
+        }
+
+    def summarise(self, tally: Tally) -> Summary:
+        counts, posterior = tally["sets"], posterior_from(tally["sets"], self.promise)
+        estimate = singleton_error_from(self.calibration, self.alpha, tally["mix"])
+        facts = {
+            "alpha": self.alpha,
+            "guarantee": self._guarantee,
+            "mean_size": counts.labels / counts.rows if counts.rows else None,
+            "singleton_rate": posterior.singleton_rate,
+            "empty_rate": posterior.empty_rate,
+            "singleton_error": estimate,
+            "posterior_error": posterior,
+        }
+        if not counts.rows:
+            return Summary(facts=facts)
+        shown: list[Block] = [
+            *self.promise.sentences(),
+            f"Of these {level(1 - self.alpha)} sets, {percent(posterior.singleton_rate)} have one "
+            f"label and {percent(posterior.empty_rate)} are empty. Their mean size is "
+            f"{number(counts.labels / counts.rows)}.",
+            Table(
+                "One-label sets, and how often they are wrong (an estimate, not a guarantee)",
+                ("lone label", "rows", "wrong (95% interval)"),
+                [
+                    (name, f"{rows:,}", rate.described("never given alone in calibration"))
+                    for name, rows, rate in zip(
+                        [*map(str, self.names), "any label"],
+                        [*counts.lone, counts.by_size[1]],
+                        [*estimate.by_predicted.values(), estimate.overall],
+                        strict=True,
+                    )
+                ],
+            ),
+        ]
+        if estimate.class_mix and estimate.class_mix.has_moved:
+            shown += estimate.class_mix.blocks()
+        summary = Summary(shown, facts)
+        if self.policy:
+            summary += Summary.of(decisions=decision_summary(tally["decisions"], self.policy))
+            standing = certificate_standing(self.policy, tally["mix"])
+            summary += Summary(
+                [] if standing.applies else standing.blocks(), {"standing": standing}
+            )
+        return summary
+
+    def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
+        labels = read_labels(chunk, target, self.input_names)
+        check_spellings(labels, chunk, target, self.input_names)
+        return labels.drop_null(), is_filled(labels)
+
+    def check(self, rows: Rows, outcomes: pa.Array) -> Tally:
+        labels, unknown = encode(outcomes, self.names, "y")
+        calibration, asked = self.predictor.calibration, self.predictor.ask(rows.X)
+        options = self.draws_and_strata(rows)
+        if len(self.levels) == 1:
+            all_sets: Any = [calibration.predict(asked, self.alpha, **options)]
+        else:
+            all_sets = calibration.predict_levels(asked, self.levels, **options)
+        tally: Tally = {"unknown": Counter(unknown[: wording.MOST_NAMED])}
+        for sets in all_sets:
+            tally[sets.alpha] = OutcomeCounts.of(sets, labels)
+        tally["top_wrong"] = _top_wrong(sets, labels)
+        if self.policy:
+            decisions = self.predictor.decide(asked, rows.inspection)
+            tally["decisions"] = DecisionCounts.of(decisions, labels)
+        return tally
+
+    def judge(self, tally: Tally) -> Summary:
+        counts = tally[self.alpha]
+        self._mind_the_labels(tally, counts)
+        evaluation = evaluation_from(counts, self.promise)
+        facts = {field.name: getattr(evaluation, field.name) for field in fields(evaluation)}
+        facts["posterior_error"] = posterior_from(counts.sets, self.promise)
+        summary = self._flattery(tally, evaluation.rows)
+        summary += Summary([*evaluation.blocks(), *self.promise.sentences()[1:]], facts)
+        decisions = decision_summary(tally["decisions"], self.policy) if self.policy else None
+        summary += Summary.of(decisions=decisions)
+        if not self.request.figures:
+            return summary
+        figures: list[Any] = [LevelProfile.of(self.calibration, {a: tally[a] for a in self.levels})]
+        if self.calibration.proba is not None:
+            figures.append(self.policy or automation_curve(self.calibration))
+        headline = wording.decided(decisions, self.policy) + wording.evaluated(evaluation)
+        return summary + Summary(figures=figures, headline=headline)
+
+    def draws_and_strata(self, rows: Rows) -> dict[str, Any]:
+        options: dict[str, Any] = {"strata": rows.strata}
+        if self.calibration.smooth:
+            options |= {"row_ids": rows.ids, "seed": self.request.seed}
+        return self.predictor.with_features(rows.X, options)
+
+    def _mind_the_labels(self, tally: Tally, counts: OutcomeCounts) -> None:
+        unknown, rows = sorted(tally["unknown"]), counts.sets.rows
+        if len(unknown) > 1 and counts.class_rows[-1] == rows:
+            raise InputError(
+                f"None of the labels ({listing(unknown)}) is a class ({listing(self.names)}). "
+                "Spell them as in calibration, or name another column with --target."
+            )
+        if unknown:
+            warn(f"The model can't predict the label {listing(unknown)}.")
+
+    def _flattery(self, tally: Tally, rows: int) -> Summary:
+        proba, labels = self.calibration.proba, self.calibration.labels
+        if proba is None:
+            return Summary()
+        own_wrong = int(np.count_nonzero(proba.argmax(axis=1) != labels))
+        return wording.flattery("is wrong", tally["top_wrong"], rows, own_wrong, len(labels))
+
+    @property
+    def _guarantee(self) -> str:
+        return " ".join(self.promise.sentences())
+
+    @cached_property
+    def _lone_errors(self) -> Floats:
+        """By column, and then NaN for the rows that have no lone label."""
+        rates = singleton_error(self.calibration, self.alpha).by_predicted.values()
+        return np.array([*(rate.value for rate in rates), np.nan]).round(4)
+
+
+def probabilities(numbers: Array) -> Array:
+    """Checked probabilities. A single column is the first of two classes."""
+    return checked(np.hstack([numbers, 1 - numbers]) if numbers.shape[1] == 1 else numbers)
+
+
+def _top_wrong(sets: PredictionSets, labels: Ints) -> int:
+    return int(np.count_nonzero(sets.top_columns != labels))

@@ -1,0 +1,159 @@
+"""The multi-label task: each label's answer and a set for a chunk, and what they come to."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sureset.certification.automation import AutomationCurve, Curve
+from sureset.certification.candidates import Candidates
+from sureset.certification.decisions import DecisionCounts
+from sureset.certification.multilabel import answer_evaluations, label_errors, outcome_counts
+from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers, set_promise
+from sureset.conformal.sets import members
+from sureset.display import Table, number, percent
+from sureset.estimators.multilabel import MultilabelPredictor
+from sureset.evaluation.label_sets import LabelSetCounts, LabelSetEvaluation
+from sureset.evaluation.verdict import BELOW_PROMISE
+from sureset.inputs.arrays import Array, Bools
+from sureset.inputs.multilabel import label_probabilities
+from sureset.tables.chunks import Chunk
+from sureset.tables.label_lists import LabelLists
+from sureset.tables.layout import Input
+from sureset.workflows import outputs, wording
+from sureset.workflows.rows import Rows
+from sureset.workflows.summary import Summary
+from sureset.workflows.tasks.task import Request, Tally, Task
+
+
+class Multilabel(Task):
+    options = ("control",)
+    predictor: MultilabelPredictor
+
+    def __init__(self, predictor: MultilabelPredictor, request: Request) -> None:
+        super().__init__(predictor, request)
+        self.calibration, self.policy = predictor.calibration, predictor.policy
+        self.names, self.control = self.calibration.label_names, request.control or "missed_share"
+        self.input_names = tuple(map(str, self.names))
+        self.threshold = self.calibration.threshold(self.alpha, self.control)
+        self.sentences = self.calibration.sentences(self.alpha)
+        self.sentences.append(set_promise(self.control, self.alpha))
+
+    def checked_input(self, numbers: Array) -> Array:
+        return label_probabilities(numbers, self.names)
+
+    def describe(self) -> Summary:
+        facts = {"calibration": self.calibration, **self._promises}
+        summary = Summary(
+            [self.calibration.blocks()[0], *self.sentences],
+            facts,
+            headline=[*wording.rule(self.policy), *self.sentences],
+        )
+        errors = label_errors(self.calibration, self.alpha)
+        return summary + Summary.of(singleton_error=errors, policy=self.policy) + self._figures()
+
+    def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
+        sets = self.calibration.predict_set(rows.X, self.alpha, control=self.control)
+        answers, sizes = self.calibration.predict(rows.X, self.alpha), sets.sizes
+        columns = {
+            "set": outputs.lists(*members(sets.mask, sets.proba, sizes), self.names),
+            "size": outputs.numbers(sizes),
+            **_columns("answer", answers),
+        }
+        given = np.array([mask.sum(axis=0) for mask in (answers.yes, answers.no, answers.review)])
+        tally: Tally = {"labels": int(sizes.sum()), "given": given}
+        if self.policy:
+            seed = self.predictor.recipe.random_state
+            made = [
+                outputs.audited(d, rows, self.request, seed)
+                for d in self.policy.decide(rows.X).parts
+            ]
+            columns |= _columns("decision", LabelAnswers.of(self.policy.label_names, tuple(made)))
+            tally["decisions"] = _addable(map(DecisionCounts.of, made))
+        return columns, tally
+
+    def summarise(self, tally: Tally) -> Summary:
+        rows, given = tally["rows"], tally["given"].T.tolist()
+        mean_size = tally["labels"] / rows if rows else np.nan
+        answers = {
+            k: dict(zip(("yes", "no", "review"), n, strict=True))
+            for k, n in zip(self.names, given, strict=True)
+        }
+        lines = [(str(name), *(f"{n:,}" for n in own.values())) for name, own in answers.items()]
+        summary = Summary(
+            [
+                *self.sentences,
+                f"The sets' mean size is {number(mean_size)}.",
+                Table("Answers in this batch", ("label", "yes", "no", "review"), lines),
+            ],
+            {**self._promises, "mean_size": mean_size, "answers": answers},
+        )
+        errors = label_errors(self.calibration, self.alpha)
+        return summary + Summary.of(singleton_error=errors, decisions=self._decided(tally))
+
+    def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
+        return LabelLists(chunk, target).matrix(self.input_names)
+
+    def check(self, rows: Rows, outcomes: Bools) -> Tally:
+        sets = self.calibration.predict_set(rows.X, self.alpha, control=self.control)
+        answers = self.calibration.predict(rows.X, self.alpha)
+        tally = {
+            "sets": LabelSetCounts.of(sets, outcomes),
+            "answers": _addable(outcome_counts(answers, outcomes)),
+        }
+        if self.policy:
+            truth = outcomes[:, self.policy.columns]
+            tally["decisions"] = _addable(outcome_counts(self.policy.decide(rows.X), truth))
+        return tally
+
+    def judge(self, tally: Tally) -> Summary:
+        promises = [own.promise(self.alpha) for own in self.calibration.calibrations]
+        answers = answer_evaluations(self.names, tally["answers"], promises)
+        sets, decisions = (
+            LabelSetEvaluation.of(tally["sets"], self.alpha, self.control),
+            self._decided(tally),
+        )
+        results = [*answers.by_label.items(), *(decisions.by_label.items() if decisions else ())]
+        short = {name for name, result in results if result.verdict == BELOW_PROMISE}
+        opening = (
+            f"On {sets.rows:,} labelled rows, {len(self.names) - len(short):,} of the "
+            f"{len(self.names):,} labels are as promised, and the sets miss "
+            f"{percent(sets.missed_share)} of a row's true labels on average."
+        )
+        summary = Summary([opening], {"alpha": self.alpha, "rows": sets.rows}, headline=[opening])
+        return (
+            summary + Summary.of(sets=sets, answers=answers, decisions=decisions) + self._figures()
+        )
+
+    def _decided(self, tally: Tally) -> Any:
+        return self.policy and self.policy.summaries(tally["decisions"], "Certified decisions")
+
+    @property
+    def _promises(self) -> dict[str, Any]:
+        return {"alpha": self.alpha, "control": self.control, "guarantee": " ".join(self.sentences)}
+
+    def _figures(self) -> Summary:
+        if not self.request.figures:
+            return Summary()
+        own, rows = (
+            [Candidates.of(one) for one in self.calibration.calibrations],
+            self.calibration.rows,
+        )
+        curves = {
+            k: Curve.of(c.confidence, c.wrong, rows) for k, c in zip(self.names, own, strict=True)
+        }
+        together = (
+            np.concatenate([c.confidence for c in own]),
+            np.concatenate([c.wrong for c in own]),
+        )
+        return Summary(figures=[AutomationCurve(Curve.of(*together, rows * len(own)), curves)])
+
+
+def _columns(prefix: str, answers: LabelAnswers) -> dict[str, pa.Array]:
+    pairs = zip(answers.label_names, answers.codes.T, strict=True)
+    return {f"{prefix}_{name}": outputs.chosen(codes, ANSWERS) for name, codes in pairs}
+
+
+def _addable(counts: Any) -> Array:
+    """Each label's counts, in an array that adds label by label."""
+    return np.array(list(counts), object)

@@ -1,0 +1,175 @@
+"""The regression task: intervals and decisions for a chunk, and what they come to."""
+
+from dataclasses import fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sureset.certification.decisions import DecisionCounts, decision_summary
+from sureset.conformal.regression.intervals import PredictionIntervals
+from sureset.display import level, percent, quantity
+from sureset.estimators.regressing import IntervalPredictor, mean_prediction
+from sureset.evaluation.decisive import DecisiveCounts, DecisiveError, decisive_error
+from sureset.evaluation.interval_profile import IntervalProfile
+from sureset.evaluation.intervals import (
+    IntervalCounts,
+    exact_sum,
+    interval_evaluation_from,
+    width_edges,
+)
+from sureset.inputs.arrays import Array, Bools, Floats
+from sureset.scores.residuals import Forecast
+from sureset.tables.chunks import Chunk
+from sureset.tables.layout import Input
+from sureset.workflows import outputs, wording
+from sureset.workflows.rows import Rows, numeric_target
+from sureset.workflows.summary import Summary
+from sureset.workflows.tasks.task import Request, Tally, Task
+
+
+class Regression(Task):
+    options = ("quantiles", "exceeding")
+    predictor: IntervalPredictor
+
+    def __init__(self, predictor: IntervalPredictor, request: Request) -> None:
+        super().__init__(predictor, request)
+        self.calibration, self.policy = predictor.calibration, predictor.policy
+        self.decisive = predictor.recipe.decisive
+        self.stratum_names, self.input_names = self.calibration.stratum_names, predictor.input_names
+        self.sentences = self.calibration.sentences(self.alpha)
+
+    def checked_input(self, numbers: Array) -> Array:
+        forecast = Forecast.read(*self.predictor.ask(numbers).parts().values())
+        self.calibration.nonconformity.band(forecast)
+        return numbers
+
+    def describe(self) -> Summary:
+        calibration = self.calibration
+        own = {
+            alpha: IntervalCounts.of(calibration.left_out_intervals(alpha), calibration.y, edges)
+            for alpha, edges in self._edges.items()
+        }
+        expected = interval_evaluation_from(own[self.alpha], calibration, self.alpha)
+        width = (
+            f"Estimate: {level(1 - self.alpha)} intervals are {quantity(expected.mean_width)} wide "
+            "on average."
+        )
+        facts = {"alpha": self.alpha, "calibration": calibration, "estimate": expected}
+        summary = Summary(
+            [*calibration.blocks(), *self.sentences, width, *expected.blocks()[2:]],
+            facts | {"guarantee": " ".join(self.sentences)},
+            headline=[*wording.rule(self.policy), self.sentences[0], width],
+        )
+        return (
+            summary
+            + Summary.of(decisive_error=self._estimate, policy=self.policy)
+            + self._figures(own)
+        )
+
+    def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
+        forecast, calibration = self.predictor.ask(rows.X), self.calibration
+        strata = calibration.read_strata(rows.strata, forecast)
+        intervals = calibration.intervals(forecast, strata, self.alpha)
+        values = {"prediction": mean_prediction(forecast), "low": intervals.low}
+        values |= {"high": intervals.high, "width": intervals.width}
+        if self.request.quantiles or self.request.exceeding:
+            distributions = calibration.distributions(forecast, strata)
+            for share in self.request.quantiles:
+                values[f"quantile_{share:.15g}"] = distributions.quantile(share)
+            for value in self.request.exceeding:
+                values[f"p_above_{value:.15g}"] = distributions.probability_above(value)
+        columns = {name: outputs.numbers(column) for name, column in values.items()}
+        columns["empty"] = pa.array(intervals.empty)
+        tally = {"widths": exact_sum(intervals.width), "empty": int(intervals.empty.sum())}
+        if self.decisive and self._estimate:
+            answers = self.decisive.answer(intervals)
+            errors = [rate.value for rate in self._estimate.by_predicted.values()]
+            columns["decisive"] = outputs.chosen(answers, self.decisive.answers)
+            columns["error"] = outputs.numbers(np.round([*errors, np.nan], 4)[answers])
+            tally["decisive"] = DecisiveCounts.of(self.decisive, intervals)
+        if self.policy:
+            made = self.predictor.decide(forecast, rows.inspection)
+            seed = self.predictor.recipe.random_state
+            decisions = outputs.audited(made, rows, self.request, seed)
+            columns |= outputs.decision_columns(decisions)
+            if self.policy.decisive.cutoff is None:
+                accepted = np.where(decisions.accepted, made.centre, np.nan)
+                columns["decision"] = outputs.numbers(accepted)
+            tally["decisions"] = DecisionCounts.of(decisions)
+        return columns, tally
+
+    def summarise(self, tally: Tally) -> Summary:
+        rows = tally["rows"]
+        width = float(tally["widths"] / rows) if rows else np.nan
+        line = f"These {level(1 - self.alpha)} intervals are {quantity(width)} wide on average."
+        facts = {"alpha": self.alpha, "guarantee": " ".join(self.sentences), "mean_width": width}
+        if tally["empty"]:
+            line += f" {tally['empty']:,} are empty: the model's own quantiles nearly meet there."
+        if self.decisive and rows:
+            facts["decisive_rate"] = share = tally["decisive"].given.sum() / rows
+            line += f" {percent(share)} are decisive. In calibration:"
+        summary = Summary([*self.sentences, line] if rows else [], facts)
+        return summary + Summary.of(decisive_error=self._estimate, decisions=self._decided(tally))
+
+    def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
+        return numeric_target(chunk, target, data)
+
+    def check(self, rows: Rows, outcomes: Floats) -> Tally:
+        forecast, calibration = self.predictor.ask(rows.X), self.calibration
+        strata = calibration.read_strata(rows.strata, forecast)
+        errors = np.abs(outcomes - mean_prediction(forecast))
+        tally: Tally = {"far": int(np.count_nonzero(errors > self._large_error))}
+        for alpha, edges in self._edges.items():
+            intervals: PredictionIntervals = calibration.intervals(forecast, strata, alpha)
+            tally[alpha] = IntervalCounts.of(intervals, outcomes, edges)
+            if self.decisive and alpha == self.alpha:
+                tally["decisive"] = DecisiveCounts.of(self.decisive, intervals, outcomes)
+        if self.policy:
+            made = self.predictor.decide(forecast, rows.inspection)
+            tally["decisions"] = DecisionCounts.of(made, self.policy.outcomes(made, outcomes))
+        return tally
+
+    def judge(self, tally: Tally) -> Summary:
+        evaluation = interval_evaluation_from(tally[self.alpha], self.calibration, self.alpha)
+        decisions = self._decided(tally)
+        own_far = int(np.count_nonzero(self._own_errors > self._large_error))
+        own_rows = len(self.calibration.y)
+        summary = wording.flattery("is far off", tally["far"], evaluation.rows, own_far, own_rows)
+        facts = {field.name: getattr(evaluation, field.name) for field in fields(evaluation)}
+        held = (
+            f"The intervals held the true value on {percent(evaluation.coverage.value)} of "
+            f"{evaluation.rows:,} rows, against a promised {level(1 - self.alpha)}: "
+            f"{evaluation.verdict}. They were {quantity(evaluation.mean_width)} wide on average."
+        )
+        headline = [*wording.decided(decisions, self.policy), held]
+        summary += Summary([*evaluation.blocks(), *self.sentences[1:]], facts, headline=headline)
+        rule = self.decisive
+        decisive = DecisiveError.of(tally["decisive"], rule, self.alpha) if rule else None
+        summary += Summary.of(decisive_error=decisive, decisions=decisions)
+        return summary + self._figures(tally)
+
+    def _decided(self, tally: Tally) -> Any:
+        return self.policy and decision_summary(tally["decisions"], self.policy.rule)
+
+    def _figures(self, tally: Tally) -> Summary:
+        profile = IntervalProfile.of({alpha: tally[alpha] for alpha in self.levels}, self.alpha)
+        return Summary(figures=[profile, *([self.policy.rule] if self.policy else [])])
+
+    @cached_property
+    def _edges(self) -> dict[float, Floats]:
+        return {alpha: width_edges(self.calibration, alpha) for alpha in self.levels}
+
+    @cached_property
+    def _estimate(self) -> DecisiveError | None:
+        rule = self.decisive
+        return decisive_error(self.calibration, self.alpha, **vars(rule)) if rule else None
+
+    @cached_property
+    def _own_errors(self) -> Floats:
+        return np.abs(self.calibration.y - self.calibration.forecast.prediction)
+
+    @cached_property
+    def _large_error(self) -> float:
+        return float(np.quantile(self._own_errors, 0.8))
