@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 import random
@@ -14,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 import sureset
 from sureset import InputError
-from sureset.store import types
+from sureset.store.records import RECORDS
 from tests.simulation import classified
 from tests.store import kinds
 
@@ -45,11 +46,25 @@ def test_saving_again_loses_nothing(tmp_path):
     assert kinds.all_answers(tmp_path) == kinds.all_answers(FIRST)
 
 
-def test_every_type_is_in_some_kept_file():
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fresh")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", sureset.SuresetWarning)
+        kinds.save_all(folder)
+    return folder
+
+
+def test_every_record_is_in_some_example(fresh):
     manifests = "".join(
-        json.dumps(parts(path)["manifest.json"]) for path in kinds.SAVED.glob("*/*.sureset")
+        json.dumps(parts(path)["manifest.json"]) for path in fresh.glob("*.sureset")
     )
-    assert [name for name in types._MODULE_OF if f'"type": "{name}"' not in manifests] == []
+    assert [name for name in RECORDS if f'"type": "{name}"' not in manifests] == []
+
+
+@pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
+def test_a_record_holds_all_that_its_class_is_built_from(record):
+    assert set(record.fields) == {f.name for f in dataclasses.fields(record.type) if f.init}
 
 
 labels = st.one_of(

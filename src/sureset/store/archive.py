@@ -16,7 +16,7 @@ from sureset.errors import InputError, require
 from sureset.inputs.arrays import Array
 from sureset.tables.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_MANIFEST_BYTES = 200_000_000
 _MANIFEST = "manifest.json"
 _ZIP_START = b"PK\x03\x04"

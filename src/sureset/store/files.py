@@ -11,7 +11,8 @@ from sureset.conformal.calibration import Calibration
 from sureset.errors import require
 from sureset.monitoring.monitor import Monitor
 from sureset.store.archive import open_archive, write_archive
-from sureset.store.nodes import SAVEABLE, Packer, Unpacker
+from sureset.store.nodes import SAVEABLE, Builder, Packer, Unpacker
+from sureset.store.upgrade import upgraded
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,15 @@ def write_file(path: Path | str, stored: Stored) -> None:
 
 def read_file(path: Path | str, function: Any = None) -> Stored:
     with open_archive(path) as (manifest, read_array):
-        unpacker = Unpacker(read_array, function)
-        stored = Stored(unpacker.value(manifest["content"]), unpacker.value(manifest["layout"]))
+        unpacker, builder = Unpacker(read_array), Builder(function)
+        parts = unpacker.value(manifest["content"]), unpacker.value(manifest["layout"])
+        stored = Stored(*builder.built(upgraded(*parts) if manifest["version"] == 1 else parts))
         require(is_dataclass(stored.content) or _is_monitor(stored.content), "it holds no model")
     require(
-        unpacker.used_function or function is None,
+        builder.used_function or function is None,
         f"{path} holds its own score, so leave out nonconformity=.",
     )
-    for part in unpacker.objects.values():
+    for part in builder.objects.values():
         if function is not None and isinstance(part, Calibration):
             _require_same_scores(part)
     return stored

@@ -1,8 +1,8 @@
-"""Between objects and the manifest's JSON nodes."""
+"""Between objects and the manifest's JSON nodes, by way of saved records."""
 
-import dataclasses
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,22 @@ import numpy as np
 from sureset.errors import InputError, require
 from sureset.inputs.arrays import Array
 from sureset.store.archive import WrongFile
-from sureset.store.types import type_named
+from sureset.store.records import RECORDS, Record, record_of
 
-SAVEABLE = "Save a calibration, policy, score or monitor, or an estimator with the built-in forest."
+SAVEABLE = "Save a calibration, policy, score or monitor, or an estimator with a built-in model."
+
+
+@dataclass(eq=False)
+class Saved:
+    """A record as a file holds it: plain data, which an upgrade may change in place."""
+
+    name: str
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _FunctionName:
+    name: str
 
 
 class Packer:
@@ -35,31 +48,29 @@ class Packer:
         if isinstance(value, np.ndarray):
             self.arrays.append(value)
             return {"array": len(self.arrays) - 1}
-        if type_named(type(value).__name__) is type(value):
-            return self._object(value)
+        if record := record_of(value):
+            return self._record(record, value)
         raise InputError(f"The type {type(value).__name__} can't be saved. {SAVEABLE}")
 
-    def _object(self, value: Any) -> dict[str, Any]:
+    def _record(self, record: Record, value: Any) -> dict[str, Any]:
         if id(value) in self._ids:
             return {"same": self._ids[id(value)]}
         own_id = self._ids[id(value)] = len(self._ids)
         fields = {
-            field.name: {"function": repr(value)}
-            if field.name == "function"
-            else self.node(getattr(value, field.name))
-            for field in dataclasses.fields(value)
-            if field.init
+            name: {"function": repr(value)}
+            if name == "function"
+            else self.node(getattr(value, name))
+            for name in record.fields
         }
-        return {"type": type(value).__name__, "id": own_id, "fields": fields}
+        return {"type": record.name, "id": own_id, "fields": fields}
 
 
 class Unpacker:
-    """Rebuilds objects through their constructors, which check what they are given."""
+    """Turns nodes of any format version into plain data. It builds no object."""
 
-    def __init__(self, read_array: Callable[[int], Array], function: Any) -> None:
-        self._read_array, self._function = read_array, function
-        self.objects: dict[int, Any] = {}
-        self.used_function = False
+    def __init__(self, read_array: Callable[[int], Array]) -> None:
+        self._read_array = read_array
+        self._records: dict[int, Saved] = {}
 
     def value(self, node: Any) -> Any:
         match node:
@@ -72,16 +83,38 @@ class Unpacker:
             case {"array": int(number)}:
                 return self._read_array(number)
             case {"same": int(number)}:
-                return self.objects[number]
+                return self._records[number]
             case {"function": str(name)}:
-                return self._own_function(name)
+                return _FunctionName(name)
             case {"type": str(name), "id": int(number), "fields": dict(fields)}:
-                require(type_named(name), f"it holds the unknown type {name!r}")
-                built = type_named(name)(**{key: self.value(item) for key, item in fields.items()})
-                self.objects[number] = built
-                return built
+                saved = Saved(name, {key: self.value(item) for key, item in fields.items()})
+                self._records[number] = saved
+                return saved
         require(not isinstance(node, dict), "it holds an unknown kind of entry")
         return node
+
+
+class Builder:
+    """Builds today's records through their constructors, which check what they are given."""
+
+    def __init__(self, function: Any = None) -> None:
+        self._function = function
+        self.objects: dict[Saved, Any] = {}
+        self.used_function = False
+
+    def built(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(self.built, value))
+        if isinstance(value, dict):
+            return {key: self.built(item) for key, item in value.items()}
+        if isinstance(value, _FunctionName):
+            return self._own_function(value.name)
+        if not isinstance(value, Saved):
+            return value
+        if value not in self.objects:
+            require(value.name in RECORDS, f"it holds the unknown record {value.name!r}")
+            self.objects[value] = RECORDS[value.name].type(**self.built(value.fields))
+        return self.objects[value]
 
     def _own_function(self, name: str) -> Any:
         if not callable(self._function):

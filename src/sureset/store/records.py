@@ -1,0 +1,157 @@
+"""The saved format: every record that a file may hold, its fields, and the class that it builds.
+
+A record's name and fields are fixed by the format version. Its class may be renamed or moved.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+_FIELDS = {
+    # Fitted models
+    "class_predictor": (
+        "estimators.classifying.ClassPredictor",
+        "recipe models calibration policy guard",
+    ),
+    "interval_predictor": (
+        "estimators.regressing.IntervalPredictor",
+        "recipe models calibration policy guard",
+    ),
+    "multilabel_predictor": (
+        "estimators.multilabel.MultilabelPredictor",
+        "recipe calibration policy",
+    ),
+    "classifier_recipe": (
+        "estimators.recipe.ClassifierRecipe",
+        "alpha method calibration_size folds trees max_error assurance random_state "
+        "nonconformity objective by_class smooth",
+    ),
+    "regressor_recipe": (
+        "estimators.recipe.RegressorRecipe",
+        "alpha method calibration_size folds trees max_error assurance random_state "
+        "nonconformity tolerance cutoff",
+    ),
+    "multilabel_recipe": (
+        "estimators.recipe.MultilabelRecipe",
+        "alpha method calibration_size folds trees max_error assurance random_state "
+        "nonconformity by_class",
+    ),
+    "forest_forecaster": ("estimators.forecasters.ForestForecaster", "forest tail"),
+    "layout": ("tables.layout.Layout", "schema target ids strata"),
+    # Columns, and the guard
+    "schema": ("features.schema.FeatureSet", "features named"),
+    "feature": ("features.schema.Feature", "name kind categories"),
+    "table_schema": ("tables.schema.Schema", "columns"),
+    "table_column": ("tables.schema.Column", "name kind decimal day_first percent"),
+    "encoding": ("features.encoding.Encoding", "schema"),
+    "guard": ("guard.model.Guard", "schema cuts training rare_categories"),
+    "tally": ("guard.tally.Tally", "rows above"),
+    # Trained models
+    "forest": ("models.forest.Forest", "encoding trees leaves"),
+    "trees": ("models.trees.Trees", "node_columns thresholds missing_left leaf_outcomes"),
+    "class_leaves": ("models.leaves.ClassLeaves", "classes starts labels shares"),
+    "value_leaves": ("models.leaves.ValueLeaves", "values"),
+    # Calibrations
+    "calibration": (
+        "conformal.calibration.Calibration",
+        "class_names nonconformity labels scores proba all_scores strata stratum_names by_class "
+        "sharing smooth seed method",
+    ),
+    "cross_calibration": ("conformal.cross.CrossCalibration", "pooled folds"),
+    "multilabel_calibration": (
+        "conformal.multilabel.calibration.MultilabelCalibration",
+        "label_names calibrations",
+    ),
+    "regression_calibration": (
+        "conformal.regression.calibration.RegressionCalibration",
+        "nonconformity forecast y strata stratum_names folds method",
+    ),
+    "forecast": ("scores.residuals.Forecast", "prediction spread lower upper"),
+    # Rules
+    "policy": (
+        "certification.policy.Policy",
+        "calibration certificates assurance simultaneous eligible",
+    ),
+    "certificate": (
+        "certification.certificates.Certificate",
+        "max_error risk rows threshold accepted wrong error_bound reason certifiable_error "
+        "more_rows",
+    ),
+    "interval_policy": (
+        "certification.interval_policy.IntervalPolicy",
+        "calibration decisive unit rule",
+    ),
+    "multilabel_policy": (
+        "certification.multilabel.MultilabelPolicy",
+        "calibration label_names policies",
+    ),
+    "decisive": ("evaluation.decisive.Decisive", "tolerance cutoff"),
+    # Monitors
+    "monitor_state": (
+        "monitoring.state.MonitorState",
+        "fingerprint settings totals level remembered batch_keys batch_rows drift drift_pending "
+        "errors misses",
+    ),
+    "monitor_settings": (
+        "monitoring.state.Settings",
+        "alpha false_alarm adapt step window recent seed",
+    ),
+    "monitor_totals": (
+        "monitoring.state.Totals",
+        "rows repeats labelled lost_labels missed labelled_singletons wrong_singletons",
+    ),
+    "evidence": ("monitoring.betting.Evidence", "wealth rounds hits raised_at"),
+    "remembered": ("monitoring.memory.Remembered", "ids facts sets labels_before"),
+    # Scores
+    "aps": ("scores.APS", "tuned_on"),
+    "brier": ("scores.Brier", "tuned_on"),
+    "embedding_distance": (
+        "scores.EmbeddingDistance",
+        "tuned_on points point_labels class_names feature_names",
+    ),
+    "entropy": ("scores.Entropy", "tuned_on"),
+    "gap": ("scores.Gap", "tuned_on"),
+    "hcs": ("scores.HCS", "tuned_on w_brier w_log w_ece ece"),
+    "hinge": ("scores.Hinge", "tuned_on"),
+    "knn_distance": (
+        "scores.KnnDistance",
+        "tuned_on points point_labels class_names feature_names k",
+    ),
+    "log_loss": ("scores.LogLoss", "tuned_on"),
+    "margin": ("scores.Margin", "tuned_on"),
+    "own_function": ("scores.base.OwnFunction", "tuned_on function"),
+    "rank": ("scores.Rank", "tuned_on"),
+    "raps": ("scores.RAPS", "tuned_on lam k_reg"),
+    "ratio": ("scores.Ratio", "tuned_on power"),
+    "residual": ("scores.Residual", "tuned_on quantile_weight spread_weight constant signed"),
+    "saps": ("scores.SAPS", "tuned_on lam"),
+    "socop": ("scores.SOCOP", "tuned_on lam"),
+    "tempered": ("scores.Tempered", "tuned_on score temperature"),
+    "top_margin": ("scores.TopMargin", "tuned_on"),
+}
+
+
+@dataclass(frozen=True)
+class Record:
+    """One kind of saved object. `place` is its class, which is imported only when it is needed."""
+
+    name: str
+    place: str
+    fields: tuple[str, ...]
+
+    @property
+    def type(self) -> Any:
+        module, _, name = self.place.rpartition(".")
+        return getattr(import_module(f"sureset.{module}"), name)
+
+
+RECORDS = {
+    name: Record(name, place, tuple(fields.split())) for name, (place, fields) in _FIELDS.items()
+}
+
+
+def record_of(value: object) -> Record | None:
+    """The record that saves this object, if there is one. A subclass has none."""
+    kind = type(value)
+    named_alike = (one for one in RECORDS.values() if one.place.endswith(f".{kind.__name__}"))
+    return next((record for record in named_alike if record.type is kind), None)

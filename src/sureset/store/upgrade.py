@@ -1,0 +1,44 @@
+"""Turning the records of format version 1 into today's.
+
+Each step changes one version-1 record in place, after the records inside it. A field that a step
+leaves out takes its default.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sureset.store.nodes import Saved
+
+# Version 1 named each record after its class. All others only turn from CamelCase to snake_case.
+_RENAMED = {
+    "FeatureSet": "schema",
+    "Schema": "table_schema",
+    "Column": "table_column",
+    "Settings": "monitor_settings",
+    "Totals": "monitor_totals",
+}
+
+_STEPS: dict[str, Callable[[Saved], None]] = {}
+"""By the record's name in version 1."""
+
+
+def upgraded(content: Any, layout: Any) -> tuple[Any, Any]:
+    """A version-1 file's content and the layout of its table, as today's records."""
+    for record in list(records_in((content, layout), set())):
+        old = record.name
+        record.name = _RENAMED.get(old) or re.sub("(?<=[a-z])(?=[A-Z])", "_", old).lower()
+        if old in _STEPS:
+            _STEPS[old](record)
+    return content, layout
+
+
+def records_in(value: Any, seen: set[Saved]) -> Iterator[Saved]:
+    """Each record once, the inner ones first."""
+    if isinstance(value, tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from records_in(item, seen)
+    elif isinstance(value, Saved) and value not in seen:
+        seen.add(value)
+        yield from records_in(value.fields, seen)
+        yield value
