@@ -2,8 +2,6 @@ from . import dask as dask
 from . import plot as plot
 from . import scores as scores
 from .certification.any_task import certify as certify
-from .certification.any_task import evaluate as evaluate
-from .certification.any_task import singleton_error as singleton_error
 from .certification.automation import automation_curve as automation_curve
 from .certification.decisions import Decisions as Decisions
 from .certification.policy import Policy as Policy
@@ -22,13 +20,15 @@ from .errors import SuresetWarning as SuresetWarning
 from .estimators.classifier import ConformalClassifier as ConformalClassifier
 from .estimators.regressor import ConformalRegressor as ConformalRegressor
 from .evaluation.decisive import decisive_error as decisive_error
-from .evaluation.posterior import posterior_error as posterior_error
+from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.profile import across_levels as across_levels
+from .evaluation.singletons import posterior_error as posterior_error
+from .evaluation.singletons import singleton_error as singleton_error
 from .monitoring.monitor import Monitor as Monitor
 from .stats import Rate as Rate
 from .store.files import load as load
 from .store.files import save as save
-from .tuning.blend import tune_regression as tune_regression
+from .tuning.residuals import tune_regression as tune_regression
 from .tuning.tune import tune as tune
 
 __version__: str

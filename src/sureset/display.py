@@ -47,10 +47,10 @@ class Result:
         return _plain_fields(self)
 
     def to_frame(self) -> Any:
-        """The result as a pandas DataFrame."""
+        """The result as a pandas DataFrame. One with a line for each row has its input's index."""
         import pandas as pd
 
-        return pd.DataFrame(self._columns())
+        return pd.DataFrame(self._columns(), index=getattr(self, "index", None))
 
     def __repr__(self) -> str:
         return "\n\n".join(_as_text(block) for block in self.blocks())

@@ -5,8 +5,7 @@ import pytest
 from scipy import stats
 
 import sureset
-from sureset.evaluation.counts import OutcomeCounts
-from sureset.evaluation.sets import evaluation_from
+from sureset.evaluation.sets import OutcomeCounts, evaluation_from
 from sureset.evaluation.verdict import _at_most
 from tests.simulation import classified
 

@@ -14,7 +14,7 @@ from sureset import InputError, certify
 from sureset.cli import app
 from sureset.comparison.comparing import compare
 from sureset.display import percent
-from sureset.evaluation.interval_profile import IntervalProfile
+from sureset.evaluation.profile import IntervalProfile
 from sureset.report.page import render, write_report
 from sureset.workflows import wording
 from sureset.workflows.summary import Summary

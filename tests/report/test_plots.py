@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from sureset import InputError, across_levels, calibrate, certify, plot
-from sureset.evaluation.interval_profile import IntervalProfile
+from sureset.evaluation.profile import IntervalProfile
 
 ALPHAS = np.array([0.01, 0.1, 0.2])
 

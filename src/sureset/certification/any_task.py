@@ -8,13 +8,7 @@ from typing import Any
 from sureset.certification import multilabel, policy
 from sureset.certification.interval_policy import certify_intervals
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
-from sureset.conformal.multilabel.results import LabelAnswers, LabelSets
 from sureset.conformal.regression.calibration import RegressionCalibration
-from sureset.conformal.regression.intervals import PredictionIntervals
-from sureset.evaluation import sets as evaluation
-from sureset.evaluation import singletons
-from sureset.evaluation.intervals import evaluate_intervals
-from sureset.evaluation.label_sets import evaluate_label_sets
 
 
 def _serving(general: Callable[..., Any], special: dict[type, Callable[..., Any]]) -> Any:
@@ -29,18 +23,7 @@ def _serving(general: Callable[..., Any], special: dict[type, Callable[..., Any]
     return serve
 
 
-evaluate = _serving(
-    evaluation.evaluate,
-    {
-        PredictionIntervals: evaluate_intervals,
-        LabelAnswers: multilabel.evaluate_answers,
-        LabelSets: evaluate_label_sets,
-    },
-)
 certify = _serving(
     policy.certify,
     {RegressionCalibration: certify_intervals, MultilabelCalibration: multilabel.certify_labels},
-)
-singleton_error = _serving(
-    singletons.singleton_error, {MultilabelCalibration: multilabel.label_errors}
 )

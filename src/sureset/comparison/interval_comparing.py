@@ -19,8 +19,8 @@ from sureset.estimators.learners import Learner, Progress
 from sureset.estimators.recipe import RegressorRecipe
 from sureset.estimators.regressor_fitting import RegressorFitting
 from sureset.estimators.splitting import read_groups, take_strata
-from sureset.evaluation.interval_profile import IntervalProfile
 from sureset.evaluation.intervals import IntervalCounts, even_width_edges
+from sureset.evaluation.profile import IntervalProfile
 from sureset.inputs.arrays import Floats
 from sureset.scores.residuals import RESIDUALS, Residual, as_residual
 

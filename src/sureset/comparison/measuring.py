@@ -12,8 +12,8 @@ import numpy as np
 from sureset.comparison.spread import Spread
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.promise import Promise
-from sureset.evaluation.counts import OutcomeCounts
 from sureset.evaluation.profile import LevelProfile
+from sureset.evaluation.sets import OutcomeCounts
 from sureset.evaluation.singletons import left_out_counts
 from sureset.evaluation.verdict import compliance
 from sureset.inputs.arrays import Bools, Floats, Ints

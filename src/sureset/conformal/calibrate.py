@@ -7,8 +7,7 @@ import numpy as np
 
 from sureset.conformal.calibration import Calibration, own_draws, row_blocks
 from sureset.conformal.draws import Stream, seed_or_fresh
-from sureset.conformal.pools import BY_CLASS_CHOICES, choose_sharing, cluster_classes
-from sureset.conformal.strata import learn_strata
+from sureset.conformal.pools import BY_CLASS_CHOICES, choose_sharing, cluster_classes, learn_strata
 from sureset.errors import require, warn
 from sureset.inputs.arrays import Array, Floats, Ints
 from sureset.inputs.hashing import refuse_reuse

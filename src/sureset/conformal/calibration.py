@@ -9,11 +9,10 @@ import numpy as np
 
 from sureset.conformal.draws import Stream, seed_and_ids, uniforms
 from sureset.conformal.levels import p_value
-from sureset.conformal.pools import BY_CLASS_CHOICES, EVERYONE, Pools
+from sureset.conformal.pools import BY_CLASS_CHOICES, EVERYONE, Pools, read_strata
 from sureset.conformal.promise import GUARANTEES, Promise
 from sureset.conformal.ranks import Ranks
 from sureset.conformal.sets import PredictionSets
-from sureset.conformal.strata import read_strata
 from sureset.display import Block, Result, Table, plain
 from sureset.errors import require, warn
 from sureset.inputs.arrays import Array, Floats, Ints, frozen, require_array, require_indices

@@ -17,7 +17,7 @@ from sureset.estimators.regressing import IntervalPredictor
 from sureset.estimators.splitting import Split, take_strata
 from sureset.inputs.arrays import Ints
 from sureset.scores.residuals import Forecast, Residual, as_residual, finite
-from sureset.tuning.blend import choose_blend
+from sureset.tuning.residuals import choose_blend
 
 _DIFFICULTY_TREES, _DIFFICULTY_LEAF = 100, 10
 _FEWEST_TO_SPARE = 400

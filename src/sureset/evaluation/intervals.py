@@ -12,9 +12,9 @@ from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.display import Block, Result, Table, columns_of, level, plain, quantity
 from sureset.evaluation.verdict import falls_short, verdict
-from sureset.inputs.arrays import Floats, Ints, require_same_length
+from sureset.inputs.arrays import Floats, Ints
 from sureset.inputs.labels import Label
-from sureset.scores.residuals import finite, interval_scores
+from sureset.scores.residuals import interval_scores
 from sureset.stats import Counts, Rate, ratio
 
 WIDTH_GROUPS = 5
@@ -145,13 +145,6 @@ class IntervalEvaluation(Result):
             rows = [(str(name), f"{c.rows:,}", str(c)) for name, c in self.by_stratum.items()]
             blocks.append(Table("By stratum", ("stratum", "rows", "coverage"), rows))
         return blocks
-
-
-def evaluate_intervals(intervals: PredictionIntervals, y: Any) -> IntervalEvaluation:
-    values, calibration = finite(y, "y"), intervals.calibration
-    require_same_length(len(intervals), "intervals", y=values)
-    counts = IntervalCounts.of(intervals, values, width_edges(calibration, intervals.alpha))
-    return interval_evaluation_from(counts, calibration, intervals.alpha, intervals.assurance)
 
 
 def interval_evaluation_from(

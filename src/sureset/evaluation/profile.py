@@ -1,4 +1,4 @@
-"""How sets behave as the level changes: the numbers behind the figures."""
+"""How sets and intervals behave as the level changes: the numbers behind the figures."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -9,12 +9,11 @@ import numpy as np
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.promise import Promise
-from sureset.display import Block, Result, Table, level, number, percent
+from sureset.display import Block, Result, Table, level, number, percent, quantity
 from sureset.errors import require
-from sureset.evaluation.counts import OutcomeCounts
-from sureset.evaluation.posterior import posterior_from
-from sureset.evaluation.sets import read_outcomes
-from sureset.evaluation.singletons import left_out_counts
+from sureset.evaluation.intervals import IntervalCounts
+from sureset.evaluation.sets import OutcomeCounts, read_outcomes
+from sureset.evaluation.singletons import left_out_counts, posterior_from
 from sureset.inputs.arrays import Floats, require_same_length
 from sureset.inputs.labels import Label
 from sureset.inputs.options import check_share
@@ -128,3 +127,35 @@ def across_levels(
         require_same_length(len(sets), "proba", y=labels)
         observed[sets.alpha] = OutcomeCounts.of(sets, labels)
     return LevelProfile.of(calibration, observed)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class IntervalProfile(Result):
+    """The first four arrays go by alpha. The last two go by group of widths, at `alpha`."""
+
+    alphas: Floats
+    coverage: Floats
+    mean_width: Floats
+    interval_score: Floats
+    alpha: float
+    width_bins: Floats
+    width_coverage: Floats
+
+    @classmethod
+    def of(cls, counts: Mapping[float, IntervalCounts], alpha: float) -> Self:
+        alphas, main = sorted(counts), counts[alpha]
+        coverage, width, score = np.array([counts[one].means() for one in alphas]).T
+        covered, bins, _ = np.array([main.means(at) for at in np.flatnonzero(main.rows)]).T
+        return cls(np.array(alphas), coverage, width, score, alpha, bins, covered)
+
+    def _columns(self) -> Mapping[str, Any]:
+        names = ("coverage", "mean_width", "interval_score")
+        return {"alpha": self.alphas} | {name: getattr(self, name) for name in names}
+
+    def blocks(self) -> list[Block]:
+        rows = [
+            (level(1 - alpha), percent(coverage), quantity(width), quantity(score))
+            for alpha, coverage, width, score in zip(*self._columns().values(), strict=True)
+        ]
+        header = ("level", "coverage", "mean width", "interval score")
+        return [Table("Intervals at each level", header, rows)]

@@ -1,23 +1,39 @@
-"""The error of singletons, estimated from the calibration rows."""
+"""The error of one-label sets, estimated from the calibration rows or from an unlabelled batch.
 
+The second estimate is from Linusson, Johansson, Boström and Löfström, "Reliable Confidence
+Predictions Using Conformal Prediction".
+"""
+
+import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
-from sureset.display import Block, Result, Table, columns_of, level, percent
-from sureset.evaluation.counts import OutcomeCounts
-from sureset.evaluation.sets import NO_SINGLETONS
+from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.promise import Promise
+from sureset.conformal.sets import PredictionSets
+from sureset.display import DASH, Block, Result, Table, columns_of, level, percent
+from sureset.errors import require
+from sureset.evaluation.multilabel import (
+    SHARES_AND_ERRORS,
+    YES_AND_NO,
+    ByLabel,
+    by_label_table,
+    shares_and_errors,
+)
+from sureset.evaluation.sets import NO_SINGLETONS, OutcomeCounts, SetCounts, require_sets
 from sureset.inputs.arrays import Array
 from sureset.inputs.labels import Label
 from sureset.shift.class_mix import BatchCounts, ClassMix
 from sureset.shift.reweighting import Question, reweight
-from sureset.stats import Rate
+from sureset.stats import Rate, ratio
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,15 +81,30 @@ class SingletonError(Result):
         ]
 
 
+@overload
 def singleton_error(
-    cal: Calibration | CrossCalibration, alpha: float = 0.1, *, batch: Any = None
-) -> SingletonError:
+    cal: Calibration | CrossCalibration,
+    alpha: float = 0.1,
+    *,
+    batch: ArrayLike | PredictionSets | None = None,
+) -> SingletonError: ...
+@overload
+def singleton_error(cal: MultilabelCalibration, alpha: float = 0.1) -> ByLabel: ...
+def singleton_error(
+    cal: Calibration | CrossCalibration | MultilabelCalibration,
+    alpha: float = 0.1,
+    *,
+    batch: ArrayLike | PredictionSets | None = None,
+) -> SingletonError | ByLabel:
     """Estimate how often one-label sets are wrong, by label and by set size, with 95% intervals.
 
     Each calibration row gets the set that the other rows give it, and the wrong ones are counted.
     `batch` is new rows' probabilities or sets. If their class mix has moved beyond noise, the
     counts are reweighted to it; either way, the intervals allow for how little is known of it.
     """
+    if isinstance(cal, MultilabelCalibration):
+        require(batch is None, "batch= is for classes. Pass cal.by_label[label] to use it.")
+        return _label_errors(cal, alpha)
     return singleton_error_from(cal, alpha, None if batch is None else BatchCounts.of(batch, cal))
 
 
@@ -107,6 +138,16 @@ def singleton_error_from(
     )
 
 
+def _label_errors(cal: MultilabelCalibration, alpha: float) -> ByLabel:
+    def cells(error: SingletonError) -> list[str]:
+        shares = [error.share_by_predicted[answer] for answer in YES_AND_NO]
+        return shares_and_errors(shares, [error.by_predicted[answer] for answer in YES_AND_NO])
+
+    title = f"Answers at {level(1 - alpha)}, and how often they are wrong (estimates)"
+    errors = (singleton_error(own, alpha) for own in cal.calibrations)
+    return by_label_table(cal.label_names, errors, title, SHARES_AND_ERRORS, cells)
+
+
 def _left_out_outcomes(calibration: Calibration, alpha: float) -> tuple[Array, ...]:
     """Each calibration row's set size, lone label and miss, under the set that the others give."""
     blocks = [
@@ -120,3 +161,67 @@ def left_out_counts(calibration: Calibration, alpha: float) -> OutcomeCounts:
     """The outcomes of the calibration rows, each judged by the set that the others give it."""
     blocks = (OutcomeCounts.of(sets, labels) for sets, labels in calibration.left_out_sets(alpha))
     return reduce(operator.add, blocks)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PosteriorError(Result):
+    """The paper's estimates as they come out, which can be outside [0, 1]. They print clipped."""
+
+    alpha: float
+    rows: int
+    singleton_rate: float
+    empty_rate: float
+    exact: float
+    """Eq. 7, (alpha - e) / s: an identity for two smoothed classes, else an upper estimate."""
+    smoothed: float
+    """Eq. 8, alpha / (s + e): a cautious version."""
+    by_predicted: dict[Label, float]
+    """Eq. 13, alpha (1 - pi_j) / s_j: an upper estimate. Without `by_class`, alpha / s_j."""
+
+    def _columns(self) -> Mapping[str, Any]:
+        return {
+            "estimate": ["exact", "smoothed", *["by_predicted"] * len(self.by_predicted)],
+            "label": [None, None, *self.by_predicted],
+            "value": [self.exact, self.smoothed, *self.by_predicted.values()],
+        }
+
+    def blocks(self) -> list[Block]:
+        rows = [("exact", _shown(self.exact)), ("smoothed", _shown(self.smoothed))]
+        rows += [(f"a lone {name}", _shown(value)) for name, value in self.by_predicted.items()]
+        title = f"Upper estimates from the set sizes of {self.rows:,} rows (not a guarantee)"
+        return [Table(title, ("estimate", "one-label sets wrong"), rows)]
+
+
+def _shown(estimate: float) -> str:
+    if math.isnan(estimate):
+        return f"{DASH} ({NO_SINGLETONS})"
+    return f"{DASH} (too small to tell from noise)" if estimate <= 0 else percent(min(estimate, 1))
+
+
+def posterior_error(sets: PredictionSets) -> PosteriorError:
+    """Estimate how often one-label sets are wrong from the sizes of a batch's sets alone.
+
+    About alpha of all the sets miss, and every empty set is a miss. With two classes the other
+    misses can only be singletons.
+    """
+    require_sets(sets)
+    return posterior_from(SetCounts.of(sets), sets.promise)
+
+
+def posterior_from(counts: SetCounts, promise: Promise) -> PosteriorError:
+    alpha, rows = promise.alpha, counts.rows
+    empty, singletons = counts.by_size[:2]
+    # Only where a class has its own coverage do its rows take just their share of the misses.
+    others = 1 - promise.class_rows / promise.class_rows.sum() * promise.has_own
+    return PosteriorError(
+        alpha=alpha,
+        rows=rows,
+        singleton_rate=ratio(singletons, rows),
+        empty_rate=ratio(empty, rows),
+        exact=ratio(alpha * rows - empty, singletons),
+        smoothed=ratio(alpha * rows, singletons + empty),
+        by_predicted={
+            name: ratio(alpha * others[at] * rows, counts.lone[at])
+            for at, name in enumerate(promise.class_names)
+        },
+    )

@@ -52,6 +52,16 @@ def labelled_columns(
     return matrix, labels, names
 
 
+def row_index(values: Any, rows: int) -> Any:
+    """The pandas index of an input with this many rows, for `to_frame`, or else None."""
+    if type(values) is np.ndarray:
+        return None
+    is_pandas = nw.dependencies.is_pandas_dataframe(values) or nw.dependencies.is_pandas_series(
+        values
+    )
+    return values.index if is_pandas and len(values) == rows else None
+
+
 def as_table(values: Any) -> Any:
     try:
         table = nw.from_native(values, eager_only=True, pass_through=True)

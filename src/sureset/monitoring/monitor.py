@@ -10,9 +10,13 @@ from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.sets import PredictionSets
 from sureset.errors import require, warn
-from sureset.evaluation.counts import SetCounts
-from sureset.evaluation.posterior import PosteriorError, posterior_from
-from sureset.evaluation.singletons import SingletonError, singleton_error_from
+from sureset.evaluation.sets import SetCounts
+from sureset.evaluation.singletons import (
+    PosteriorError,
+    SingletonError,
+    posterior_from,
+    singleton_error_from,
+)
 from sureset.inputs.arrays import Array, Bools, require_same_length
 from sureset.inputs.options import check_count
 from sureset.inputs.probabilities import class_columns

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sureset.display import DASH, Block, Result, Table, columns_of, level, percent
-from sureset.evaluation.posterior import PosteriorError
-from sureset.evaluation.singletons import SingletonError
+from sureset.evaluation.singletons import PosteriorError, SingletonError
 from sureset.inputs.labels import Label
 from sureset.stats import Rate
 

@@ -11,8 +11,7 @@ from matplotlib.axes import Axes
 from sureset import plot
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.policy import Policy
-from sureset.evaluation.interval_profile import IntervalProfile
-from sureset.evaluation.profile import LevelProfile
+from sureset.evaluation.profile import IntervalProfile, LevelProfile
 from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named, shortened
 from sureset.workflows.summary import Summary
 

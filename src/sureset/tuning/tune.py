@@ -15,8 +15,7 @@ from sureset.inputs.probabilities import checked, labelled_columns
 from sureset.scores import Hinge
 from sureset.scores.base import Score
 from sureset.tuning.bayes import WEIGHTS, Search, hcs_with, search_splits
-from sureset.tuning.candidates import FAMILIES, candidates
-from sureset.tuning.sweep import nothing_to_learn, winner
+from sureset.tuning.sweep import FAMILIES, candidates, nothing_to_learn, winner
 from sureset.tuning.trials import OBJECTIVES, Outcome, resampled
 
 _AIMS = {"size": "the fewest labels", "singletons": "the most one-label sets"}

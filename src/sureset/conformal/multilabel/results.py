@@ -1,6 +1,6 @@
 """What a multi-label calibration gives for new rows: an answer to each label, or a set."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from sureset.conformal.sets import PredictionSets, as_tuples, members
 from sureset.display import Block, Result, Table, level, number, percent
-from sureset.inputs.arrays import Array, Bools, Ints
+from sureset.inputs.arrays import Array, Bools, Ints, require_same_length
 from sureset.inputs.labels import Label, label_array
 
 NO, YES, REVIEW = ANSWERS = ("no", "yes", "review")
@@ -52,6 +52,12 @@ class LabelAnswers(Result):
             return np.where(part.accepted, part.top_columns, 2)
 
         return cls(names, np.array([column(part) for part in parts], np.int8).T, parts)
+
+    def counted(self, count: Callable[[Any, Ints], Any], truth: Bools) -> list[Any]:
+        """What `count` makes of each label's sets or decisions and its true answers."""
+        require_same_length(len(self), "the answers", y=truth)
+        pairs = zip(self.parts, truth.T, strict=True)
+        return [count(part, y.astype(np.int64)) for part, y in pairs]
 
     def __len__(self) -> int:
         return len(self.codes)

@@ -9,11 +9,11 @@ import numpy as np
 
 from sureset.conformal.cross import MOST_FOLDS
 from sureset.conformal.levels import rows_needed, threshold_rank
+from sureset.conformal.pools import learn_strata, read_strata
 from sureset.conformal.promise import GUARANTEES
-from sureset.conformal.regression.bounds import FoldRanks
 from sureset.conformal.regression.distributions import PredictiveDistributions
 from sureset.conformal.regression.intervals import PredictionIntervals
-from sureset.conformal.strata import learn_strata, read_strata
+from sureset.conformal.regression.ranks import FoldRanks
 from sureset.display import Block, Result, level, plain
 from sureset.errors import listing, require, warn
 from sureset.inputs.arrays import Floats, Ints, frozen, require_array, require_indices

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sureset.conformal.levels import p_value, threshold_rank
-from sureset.conformal.regression.bounds import FoldRanks
+from sureset.conformal.regression.ranks import FoldRanks
 from sureset.display import Block, Result, Table, level, plain, quantity
 from sureset.errors import require
 from sureset.inputs.arrays import Floats, Ints

@@ -16,11 +16,9 @@ from sureset.conformal.sets import PredictionSets
 from sureset.display import Block, Table, level, number, percent
 from sureset.errors import InputError, listing, warn
 from sureset.estimators.classifying import ClassPredictor
-from sureset.evaluation.counts import OutcomeCounts, SetCounts
-from sureset.evaluation.posterior import posterior_from
 from sureset.evaluation.profile import LevelProfile
-from sureset.evaluation.sets import evaluation_from
-from sureset.evaluation.singletons import singleton_error, singleton_error_from
+from sureset.evaluation.sets import OutcomeCounts, SetCounts, evaluation_from
+from sureset.evaluation.singletons import posterior_from, singleton_error, singleton_error_from
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.labels import encode
 from sureset.inputs.probabilities import checked

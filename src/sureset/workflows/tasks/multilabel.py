@@ -8,12 +8,13 @@ import pyarrow as pa
 from sureset.certification.automation import AutomationCurve, Curve
 from sureset.certification.candidates import Candidates
 from sureset.certification.decisions import DecisionCounts
-from sureset.certification.multilabel import answer_evaluations, label_errors, outcome_counts
 from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers, set_promise
 from sureset.conformal.sets import members
 from sureset.display import Table, number, percent
 from sureset.estimators.multilabel import MultilabelPredictor
-from sureset.evaluation.label_sets import LabelSetCounts, LabelSetEvaluation
+from sureset.evaluation.multilabel import LabelSetCounts, LabelSetEvaluation, answer_evaluations
+from sureset.evaluation.sets import OutcomeCounts
+from sureset.evaluation.singletons import singleton_error
 from sureset.evaluation.verdict import BELOW_PROMISE
 from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.multilabel import label_probabilities
@@ -49,7 +50,7 @@ class Multilabel(Task):
             facts,
             headline=[*wording.rule(self.policy), *self.sentences],
         )
-        errors = label_errors(self.calibration, self.alpha)
+        errors = singleton_error(self.calibration, self.alpha)
         return summary + Summary.of(singleton_error=errors, policy=self.policy) + self._figures()
 
     def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
@@ -88,7 +89,7 @@ class Multilabel(Task):
             ],
             {**self._promises, "mean_size": mean_size, "answers": answers},
         )
-        errors = label_errors(self.calibration, self.alpha)
+        errors = singleton_error(self.calibration, self.alpha)
         return summary + Summary.of(singleton_error=errors, decisions=self._decided(tally))
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
@@ -99,11 +100,13 @@ class Multilabel(Task):
         answers = self.calibration.predict(rows.X, self.alpha)
         tally = {
             "sets": LabelSetCounts.of(sets, outcomes),
-            "answers": _addable(outcome_counts(answers, outcomes)),
+            "answers": _addable(answers.counted(OutcomeCounts.of, outcomes)),
         }
         if self.policy:
             truth = outcomes[:, self.policy.columns]
-            tally["decisions"] = _addable(outcome_counts(self.policy.decide(rows.X), truth))
+            tally["decisions"] = _addable(
+                self.policy.decide(rows.X).counted(DecisionCounts.of, truth)
+            )
         return tally
 
     def judge(self, tally: Tally) -> Summary:

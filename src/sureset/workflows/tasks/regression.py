@@ -12,13 +12,13 @@ from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.display import level, percent, quantity
 from sureset.estimators.regressing import IntervalPredictor, mean_prediction
 from sureset.evaluation.decisive import DecisiveCounts, DecisiveError, decisive_error
-from sureset.evaluation.interval_profile import IntervalProfile
 from sureset.evaluation.intervals import (
     IntervalCounts,
     exact_sum,
     interval_evaluation_from,
     width_edges,
 )
+from sureset.evaluation.profile import IntervalProfile
 from sureset.inputs.arrays import Array, Bools, Floats
 from sureset.scores.residuals import Forecast
 from sureset.tables.chunks import Chunk
