@@ -1,10 +1,12 @@
-"""From several threads, after a fork, and where nothing can be written."""
+"""From several threads, after a fork, and the cache of compiled kernels."""
 
+import importlib
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 
@@ -46,15 +48,84 @@ def test_a_forked_child_can_work():
     assert before == after
 
 
-def test_it_works_where_no_cache_can_be_written():
+KERNEL = """
+from sureset.parallel import kernel
+from shop.helpers import taxed
+
+@kernel
+def price(net):
+    return taxed(net)
+"""
+HELPERS = """
+from sureset.parallel import inlined
+RATE = 2
+
+@inlined
+def taxed(net):
+    return net * RATE
+"""
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    """A package whose kernel inlines a helper from another file."""
+    folder = tmp_path / "shop"
+    folder.mkdir()
+    (folder / "prices.py").write_text(KERNEL)
+    (folder / "helpers.py").write_text(HELPERS)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    return folder
+
+
+def price_of_ten():
+    """The answer from a fresh import, and whether it had to be compiled."""
+    price = importlib.import_module("shop.prices").price
+    answer = price(10)
+    for name in ("shop", "shop.prices", "shop.helpers"):
+        del sys.modules[name]
+    return answer, not price.stats.cache_hits
+
+
+@pytest.mark.parametrize(("old", "new"), [("net * RATE", "net * RATE + 10"), ("= 2", "= 3")])
+def test_a_changed_helper_or_constant_is_compiled_again(shop, old, new):
+    assert price_of_ten() == (20, True)
+    (shop / "helpers.py").write_text(HELPERS.replace(old, new))
+    assert price_of_ten() == (30, True)
+    assert len(list(shop.glob("__pycache__/*.nbc"))) == 1
+
+
+def test_an_unrelated_edit_compiles_nothing(shop):
+    assert price_of_ten() == (20, True)
+    (shop / "helpers.py").write_text("OTHER = 1\n" + HELPERS)
+    (shop / "prices.py").write_text("OTHER = 1\n" + KERNEL)
+    assert price_of_ten() == (20, False)
+
+
+@pytest.mark.parametrize("kept", [0, 30])
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_cache_file_that_was_cut_short_is_replaced(shop, suffix, kept):
+    price_of_ten()
+    (path,) = shop.glob(f"__pycache__/*.{suffix}")
+    path.write_bytes(path.read_bytes()[:kept])
+    assert [price_of_ten(), price_of_ten()] == [(20, True), (20, False)]
+
+
+def test_it_works_where_no_cache_can_be_written(shop, monkeypatch):
     # Limited to a kind of cache that doesn't apply, Numba finds none, as in a read-only install.
-    count, cache = run(
-        "from sureset.scores.runner import _set_tiles\n"
-        "print(work(), type(_set_tiles._cache).__name__)",
-        NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator",
+    monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "IPythonCacheLocator")
+    assert [price_of_ten(), price_of_ten()] == [(20, True), (20, True)]
+
+
+def test_a_second_run_compiles_nothing():
+    counting = (
+        "from numba.core import event\n"
+        "with event.install_recorder('numba:run_pass') as passes: work()\n"
+        "print(len(passes.buffer))"
     )
-    assert int(count) > 0
-    assert cache == "NullCache"
+    run(counting, PYTHONHASHSEED="1")
+    assert run(counting, PYTHONHASHSEED="2") == ["0"]
 
 
 def test_a_bad_thread_setting_is_explained(monkeypatch):

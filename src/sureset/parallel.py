@@ -1,12 +1,22 @@
 """Compiling kernels, and splitting rows over threads."""
 
+import hashlib
 import os
-from collections.abc import Callable
+import pickle
+import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property, partial
 from itertools import pairwise
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.core.caching import CompileResultCacheImpl, IndexDataCacheFile, NullCache
+from numba.core.ccallback import CFunc
 
 from sureset.errors import InputError
 
@@ -29,18 +39,24 @@ def thread_count() -> int:
 
 
 def compile_cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    """Apply a Numba decorator, caching on disk wherever a folder is writable."""
-    try:
-        return compiler(cache=True, error_model="numpy")(function)
-    except RuntimeError:  # Numba's way of saying that no cache folder is writable
-        return compiler(error_model="numpy")(function)
+    """Apply a Numba decorator that compiles on first use, and cache its work on disk."""
+    compiled = compiler(error_model="numpy")(function)
+    compiled._cache = _DiskCache(function, compiled)
+    return compiled
 
 
 def kernel(function: Function) -> Function:
     """Compile a hot loop on first use. It releases the GIL and checks no bounds."""
-    return cast(
-        Function, compile_cached(lambda **options: numba.njit(nogil=True, **options), function)
-    )
+    return cast(Function, compile_cached(partial(numba.njit, nogil=True), function))
+
+
+def callback(function: Callable[..., None], signature: Any) -> Any:
+    """Compile a function now, for kernels to call by its `address`."""
+    types, options = (signature.args, signature.return_type), {"error_model": "numpy"}
+    compiled = CFunc(function, types, locals={}, options=options)
+    compiled._cache = _DiskCache(function, (function, repr(options)))
+    compiled.compile()
+    return compiled
 
 
 def inlined(function: Function) -> Function:
@@ -62,3 +78,101 @@ def over_rows(work: Callable[[int, int], Outcome], rows: int, row_cost: int) -> 
     with ThreadPoolExecutor(shares - 1) as pool:
         pending = [pool.submit(work, *bounds) for bounds in others]
         return [work(*first), *(future.result() for future in pending)]
+
+
+class _DiskCache(NullCache):  # type: ignore[misc]
+    """Numba's cache, with each entry named after everything that was compiled into it.
+
+    Numba's own goes by the kernel's source file alone. It would run the old code after a change
+    to a helper or a constant in another file, and compile again after any edit to its own.
+    """
+
+    def __init__(self, function: Callable[..., Any], source: object) -> None:
+        self._function, self._source = function, source
+
+    @cached_property
+    def _format(self) -> Any:
+        with suppress(RuntimeError):  # Numba's way of saying that no cache folder is writable
+            return CompileResultCacheImpl(self._function)
+        return None
+
+    @cached_property
+    def _name(self) -> str:
+        name = f"{self._function.__module__}.{self._function.__qualname__}"
+        return f"{name.replace('<locals>.', '')}-{sys.implementation.cache_tag}-"
+
+    @cached_property
+    def _version(self) -> str:
+        # Not before the first call, because a helper may be defined below its kernel.
+        package = self._function.__module__.partition(".")[0]
+        return _digest(numba.__version__, *_ingredients(self._source, package, set()))
+
+    def _entry(self, key: tuple[Any, ...]) -> Any:
+        # An index for each signature, so that two processes never number their files alike.
+        name = f"{self._name}{self._version}-{_digest(key)}"
+        return IndexDataCacheFile(self._format.locator.get_cache_path(), name, self._version)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if self._format is None:
+            return None
+        key = (signature, context.codegen().magic_tuple())
+        try:
+            saved = self._entry(key).load(key)
+        except (OSError, EOFError, pickle.UnpicklingError):  # as after a power cut
+            return None
+        context.refresh()
+        return saved and self._format.rebuild(context, saved)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if self._format is None or not self._format.check_cachable(compiled):
+            return
+        key = (signature, compiled.codegen.magic_tuple())
+        with suppress(OSError):  # a full disk only means compiling again
+            for path in Path(self._format.locator.get_cache_path()).glob(f"{self._name}*"):
+                if self._version not in path.name:
+                    path.unlink()
+            entry = self._entry(key)
+            entry.flush()
+            entry.save(key, self._format.reduce(compiled))
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def _ingredients(value: Any, package: str, seen: set[object]) -> Iterator[object]:
+    """What compiling `value` depends on: its code, and the helpers and constants that it names."""
+    if hasattr(value, "__wrapped__"):  # a compiled function or an intrinsic
+        options = getattr(value, "targetoptions", {}).items()
+        yield sorted((name, sorted(on) if isinstance(on, set) else on) for name, on in options)
+        yield from _ingredients(value.__wrapped__, package, seen)
+    elif isinstance(value, FunctionType):
+        yield value.__qualname__
+        if value.__module__.partition(".")[0] == package and value not in seen:
+            seen.add(value)
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            used = (value.__defaults__, *cells, *_named(value.__code__, value, package))
+            yield from _ingredients(used, package, seen)
+    elif isinstance(value, tuple):
+        yield len(value)
+        for part in value:
+            yield from _ingredients(part, package, seen)
+    elif isinstance(value, np.ndarray):
+        yield value.dtype, value.shape, value.tobytes()
+    elif isinstance(value, type):  # a named tuple's fields, or an enumeration's members
+        yield value, getattr(value, "_fields", None), getattr(value, "__members__", None)
+    else:
+        yield value.__name__ if isinstance(value, ModuleType) else value
+
+
+def _named(code: CodeType, function: FunctionType, package: str) -> Iterator[object]:
+    yield code.co_code, code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _named(constant, function, package)
+        else:
+            yield None if constant is function.__doc__ else constant
+    for name in code.co_names:
+        yield (value := function.__globals__.get(name))
+        if isinstance(value, ModuleType) and value.__name__.partition(".")[0] == package:
+            yield tuple(vars(value).get(attribute) for attribute in code.co_names)

@@ -1,7 +1,7 @@
 """Running a formula over the rows, one tile at a time, on threads."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numba
@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.probabilities import contiguous, explain, round_and_check
 from sureset.inputs.tiles import tile_rows
-from sureset.parallel import compile_cached, kernel, over_rows
+from sureset.parallel import callback, kernel, over_rows
 
 _NO_DRAWS = np.empty(0)
 _NO_STRATA = np.empty(0, np.int64)
@@ -27,7 +27,7 @@ class Formula:
     need be exact: any value on the same side will do for the others.
 
     A formula is compiled on its own and called by address, so that the loops around it are
-    compiled once for all scores, and each is cached on disk with its own file.
+    compiled once for all scores, and each is cached on disk by itself.
     """
 
     def __init__(self, fill: Callable[..., None]) -> None:
@@ -35,7 +35,7 @@ class Formula:
 
     @cached_property
     def _compiled(self) -> Any:
-        return compile_cached(partial(numba.cfunc, _SIGNATURE), self._fill)
+        return callback(self._fill, _SIGNATURE)
 
     @property
     def address(self) -> int:
