@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sureset.display import DASH, percent
 
@@ -53,6 +54,17 @@ def upper_bound(count: Any, rows: Any, risk: Any) -> Any:
     return np.where(
         count >= rows, 1.0, betaincinv(count + 1, np.maximum(rows - count, 1), 1 - risk)
     )
+
+
+def benjamini_hochberg(p_values: NDArray[np.float64], limit: float) -> NDArray[np.bool_]:
+    """Which p-values to call discoveries, so that the expected share of false ones is `limit`.
+
+    >>> benjamini_hochberg(np.array([0.01, 0.5, 0.06]), 0.1).tolist()
+    [True, False, True]
+    """
+    ordered = np.sort(p_values)
+    passing = ordered[ordered * len(ordered) <= limit * np.arange(1, len(ordered) + 1)]
+    return np.asarray(p_values <= passing.max(initial=0))
 
 
 def ratio(part: Any, whole: Any) -> float:

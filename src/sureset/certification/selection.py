@@ -13,9 +13,11 @@ from sureset.certification.candidates import (
     split_calibration,
     top_labels,
 )
+from sureset.conformal.levels import p_value
 from sureset.display import DASH, Block, Result, Table, level
 from sureset.errors import require
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
+from sureset.stats import benjamini_hochberg
 
 SMALLEST_BATCH = 50
 
@@ -84,12 +86,6 @@ def select(cal: Any, proba: Any, *, max_error: Any = 0.05, per_class: bool = Tru
     for rows, (reference, wrong), limit in zip(groups, known, limits, strict=False):
         mistaken = np.sort(reference[wrong])
         as_confident = len(mistaken) - np.searchsorted(mistaken, confidence[rows])
-        selected[rows] = _benjamini_hochberg((1 + as_confident) / (len(reference) + 1), limit)
+        selected[rows] = benjamini_hochberg(p_value(as_confident, 0, len(reference), 1.0), limit)
     selected &= cal.class_rows[top] > 0
     return Selection(cal.classes, top, selected, limits, bool(per_class))
-
-
-def _benjamini_hochberg(p_values: Floats, limit: float) -> Bools:
-    ordered = np.sort(p_values)
-    passing = ordered[ordered * len(ordered) <= limit * np.arange(1, len(ordered) + 1)]
-    return np.asarray(p_values <= passing.max(initial=0))

@@ -13,12 +13,31 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 
+def on_host(values: Any) -> Any:
+    """A PyTorch tensor as a NumPy array, whatever its device. Anything else is left as it is.
+
+    A loop over batches leaves a list of tensors, and each of those is brought over too.
+    """
+    if isinstance(values, list | tuple) and values and _is_tensor(values[0]):
+        return [part.item() if _is_single(part) else on_host(part) for part in values]
+    if not _is_tensor(values):
+        return values
+    is_narrow = values.is_floating_point() and values.element_size() < 4  # NumPy has no bfloat16
+    return (values.float() if is_narrow else values).numpy(force=True)
+
+
+def _is_single(values: Any) -> bool:
+    return _is_tensor(values) and values.ndim == 0
+
+
+def _is_tensor(values: Any) -> bool:
+    return hasattr(type(values), "detach")  # of the type, since a table's columns are attributes
+
+
 def as_floats(values: Any, name: str) -> Array:
     """An array of float32 or float64, without a copy where the input already is one."""
-    if hasattr(values, "detach"):  # a tensor, which may track gradients or be half precision
-        values = values.detach().double() if values.element_size() < 4 else values.detach()
     try:
-        array = np.asarray(values)
+        array = np.asarray(on_host(values))
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         return array if array.dtype in (np.float64, np.float32) else array.astype(np.float64)
