@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sureset.errors import InputError
+from sureset.features.dates import parse_dates
+from sureset.features.numbers import parse_numbers
 from sureset.tables import delimited
-from sureset.tables.dates import parse_dates
 from sureset.tables.labels import check_spellings, read_labels
-from sureset.tables.numbers import parse_numbers
 from sureset.tables.reading import open_table
 from sureset.tables.schema import Column, Schema
 from sureset.tables.slips import identifier_columns

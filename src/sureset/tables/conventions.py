@@ -11,10 +11,10 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from sureset.tables.cells import as_text, raw_bytes
+from sureset.features.cells import as_text, raw_bytes
+from sureset.features.dates import day_orders
+from sureset.features.numbers import decimal_marks
 from sureset.tables.chunks import Origin
-from sureset.tables.dates import day_orders
-from sureset.tables.numbers import decimal_marks
 
 Habit = TypeVar("Habit")
 

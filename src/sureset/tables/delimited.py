@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from sureset.errors import InputError, require
+from sureset.features.cells import PADDING, flat, quoted, raw_bytes
 from sureset.tables import limits
-from sureset.tables.cells import PADDING, flat, quoted, raw_bytes
 from sureset.tables.chunks import OPENING_ROWS, Chunk, Lines, Origin, Span, cut
 from sureset.tables.grid import data_rows, refuse_totals
 from sureset.tables.header import SAMPLE_ROWS, find_header

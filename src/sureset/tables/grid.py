@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sureset.errors import InputError
-from sureset.tables.cells import first_true, flat, quoted, raw_bytes, trimmed
+from sureset.features.cells import first_true, flat, quoted, raw_bytes, trimmed
+from sureset.features.numbers import parse_numbers
 from sureset.tables.chunks import Lines, Origin
 from sureset.tables.limits import LONGEST_CELL, check_cell
-from sureset.tables.numbers import parse_numbers
 
 _TOTAL = re.compile(
     r"(grand |sub-?)?tota(l|ls|le|al)( général| general)?:?|sum:?|summe:?|gesamt(summe)?:?", re.I

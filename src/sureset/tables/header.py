@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sureset.errors import InputError, require
-from sureset.tables.cells import PADDING, quoted
+from sureset.features.cells import PADDING, quoted
 from sureset.tables.limits import check_columns
 from sureset.tables.names import folded, refuse_duplicates
 

@@ -4,11 +4,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sureset.errors import InputError
-from sureset.tables.cells import as_text, flat, per_distinct, quoted, without_missing
+from sureset.features.cells import as_text, flat, per_distinct, quoted, without_missing
+from sureset.features.dates import looks_like_date
+from sureset.features.numbers import looks_numeric
 from sureset.tables.chunks import Chunk
-from sureset.tables.dates import looks_like_date
 from sureset.tables.labels import neutral, spelling_clash
-from sureset.tables.numbers import looks_numeric
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
 BLANK = "blank"

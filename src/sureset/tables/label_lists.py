@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from sureset.errors import InputError, listing, suggestion
+from sureset.features.cells import flat, quoted
 from sureset.inputs.arrays import Bools
-from sureset.tables.cells import flat, quoted
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import read_labels
 from sureset.tables.names import folded

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sureset.errors import InputError
-from sureset.tables.cells import as_text, matches, per_distinct, quoted, raw_bytes
+from sureset.features.cells import as_text, matches, per_distinct, quoted, raw_bytes
 from sureset.tables.chunks import Chunk
 
 

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sureset.errors import InputError
+from sureset.features.cells import flat
 from sureset.parallel import thread_count
 from sureset.tables import limits
-from sureset.tables.cells import flat
 from sureset.tables.chunks import OPENING_ROWS, Chunk, Origin, Span
 from sureset.tables.names import refuse_duplicates
 

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sureset.errors import InputError, require
-from sureset.parallel import over_rows
-from sureset.tables.cells import (
+from sureset.features.cells import (
     as_text,
     first_true,
     flat,
@@ -18,9 +17,11 @@ from sureset.tables.cells import (
     raw_bytes,
     without_missing,
 )
+from sureset.features.dates import day_orders, days_since_1970, looks_like_date, parse_dates
+from sureset.features.numbers import finite, looks_numeric, parse_numbers
+from sureset.parallel import over_rows
 from sureset.tables.chunks import Chunk
 from sureset.tables.conventions import day_order, decimal_mark, decimal_marks_of, sole
-from sureset.tables.dates import day_orders, days_since_1970, looks_like_date, parse_dates
 from sureset.tables.kinds import (
     BLANK,
     CATEGORY,
@@ -32,7 +33,6 @@ from sureset.tables.kinds import (
     learn_kind,
 )
 from sureset.tables.labels import neutral
-from sureset.tables.numbers import finite, looks_numeric, parse_numbers
 
 _WORK_PER_CELL = 20
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sureset.tables.cells import flat, matches, quoted
+from sureset.features.cells import flat, matches, quoted
 
 _FEWEST_ROWS = 20
 _ID_NAME = re.compile(

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sureset.errors import InputError, listing, require, suggestion
+from sureset.features.cells import as_text, blanked, matches, trimmed, without_midnight
+from sureset.features.numbers import decimal_marks
 from sureset.tables import limits
-from sureset.tables.cells import as_text, blanked, matches, trimmed, without_midnight
 from sureset.tables.chunks import OPENING_ROWS, Chunk, Origin, Span, cut
 from sureset.tables.grid import data_rows, refuse_totals
 from sureset.tables.header import SAMPLE_ROWS, find_header
 from sureset.tables.names import folded
-from sureset.tables.numbers import decimal_marks
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^<>]*?\br=["\']([A-Za-z]{1,9})(\d{1,12})[^<>]*[^/<>]>')
 _SHARED_CELL = re.compile(rb't=["\']s["\'][^<>]*>\s*<(?:\w+:)?v>(\d{1,12})')

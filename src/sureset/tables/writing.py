@@ -16,8 +16,8 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
 from sureset.errors import InputError, require
+from sureset.features.cells import flat, matches
 from sureset.tables.atomic import refuse_overwriting, replacing
-from sureset.tables.cells import flat, matches
 from sureset.tables.names import refuse_duplicates
 
 _LIST_ITEMS_AT_ONCE = 2_000_000

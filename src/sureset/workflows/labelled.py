@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sureset.errors import InputError, listing, require, warn
+from sureset.features.numbers import looks_numeric
 from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.columns import Columns, as_columns
 from sureset.inputs.labels import factorize
@@ -16,7 +17,6 @@ from sureset.tables.labels import check_spellings, read_labels
 from sureset.tables.layout import Input, Layout, as_features, find_columns
 from sureset.tables.leaks import giveaway_columns
 from sureset.tables.names import folded
-from sureset.tables.numbers import looks_numeric
 from sureset.tables.schema import Schema
 from sureset.tables.slips import identifier_columns
 from sureset.workflows.applying import unlabelled

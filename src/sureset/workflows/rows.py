@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sureset.errors import InputError
+from sureset.features.cells import first_true
 from sureset.guard.model import Inspection
 from sureset.inputs.arrays import Array, Bools, Ints
 from sureset.inputs.columns import Columns, as_columns
 from sureset.inputs.hashing import combined_hashes, id_hashes, row_hashes
-from sureset.tables.cells import first_true
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import read_labels
 from sureset.tables.layout import Input

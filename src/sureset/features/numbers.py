@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sureset.tables.cells import blanked, flat, matches, per_distinct, raw_bytes, without_missing
+from sureset.features.cells import blanked, flat, matches, per_distinct, raw_bytes, without_missing
 
 _SPACES = " \u00a0\u2009\u202f"
 _CURRENCY = f"[$€£¥₹][{_SPACES}]?|[{_SPACES}]?[$€£¥₹]"

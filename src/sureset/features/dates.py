@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sureset.tables.cells import blanked, matches, per_distinct
+from sureset.features.cells import blanked, matches, per_distinct
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july", "august"),
