@@ -4,6 +4,7 @@ from . import scores as scores
 from .certification.any_task import certify as certify
 from .certification.automation import automation_curve as automation_curve
 from .certification.decisions import Decisions as Decisions
+from .certification.outliers import calibrate_outliers as calibrate_outliers
 from .certification.policy import Policy as Policy
 from .certification.selection import select as select
 from .comparison.comparing import compare as compare
@@ -14,6 +15,7 @@ from .conformal.multilabel.calibration import calibrate_multilabel as calibrate_
 from .conformal.regression.calibration import calibrate_regression as calibrate_regression
 from .conformal.regression.intervals import PredictionIntervals as PredictionIntervals
 from .conformal.sets import PredictionSets as PredictionSets
+from .conformal.venn_abers import calibrate_probabilities as calibrate_probabilities
 from .errors import DriftError as DriftError
 from .errors import InputError as InputError
 from .errors import SuresetWarning as SuresetWarning

@@ -63,6 +63,8 @@ def save_all(folder):
         "neighbours": calibrated(scores.KnnDistance.fit(points, labels, k=2), features=proba),
         "embedding": calibrated(scores.EmbeddingDistance.fit(points, labels), features=proba),
         "policy": sureset.certify(plain_cal, {0: 0.4, 2: 0.01}),
+        "probabilities": sureset.calibrate_probabilities(plain_cal),
+        "outliers": sureset.calibrate_outliers(points[:, 0]),
         "monitor": monitor,
         "classifier": classifier(max_error=0.4),
         "classifier-cv": classifier(method="cv"),
@@ -115,6 +117,10 @@ def answers(model):
     if isinstance(model, sureset.Calibration):
         options = {"strata": [True, False] * 2} if model.stratum_names else {}
         return plain(model.p_values(PROBA, features=PROBA, **options, **IDS))
+    if hasattr(model, "calibrated"):
+        return plain(model.predict(PROBA))
+    if hasattr(model, "select"):
+        return plain(model.select(PROBA[:, 0] * 3))
     if hasattr(model, "decisive"):
         given = {"predictions": PROBA[:, 0] * 3, "spread": PROBA[:, 1] + 1}
         return plain([model.decide(**given), model.calibration.predict(**given)])

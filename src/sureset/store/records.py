@@ -67,6 +67,11 @@ _FIELDS = {
         "nonconformity forecast y strata stratum_names folds method",
     ),
     "forecast": ("scores.residuals.Forecast", "prediction spread lower upper"),
+    "probability_calibration": (
+        "conformal.venn_abers.ProbabilityCalibration",
+        "class_names rows logits starts cuts bounds",
+    ),
+    "outlier_calibration": ("certification.outliers.OutlierCalibration", "scores"),
     # Rules
     "policy": (
         "certification.policy.Policy",
