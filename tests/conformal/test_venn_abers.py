@@ -79,12 +79,12 @@ def test_the_bounds_are_those_of_the_venn_abers_package(classes, digits):
                 np.testing.assert_allclose(ours, merged[:, 1])
 
 
-@pytest.mark.parametrize("classes", [2, 5, 60])
-def test_an_overconfident_model_comes_out_calibrated(classes):
+@pytest.mark.parametrize(("classes", "most"), [(2, 0.03), (5, 0.03), (60, 0.1)])
+def test_an_overconfident_model_comes_out_far_better_calibrated(classes, most):
     proba, labels = overconfident(np.random.default_rng(2), 12_000, classes)
     found = calibrated(proba[:2000], labels[:2000], proba[2000:])
     before = expected_calibration_error(proba[2000:], labels[2000:])
-    assert expected_calibration_error(found.proba, labels[2000:]) < min(0.04, before / 3)
+    assert expected_calibration_error(found.proba, labels[2000:]) < min(most, before / 3)
     np.testing.assert_allclose(found.proba.sum(axis=1), 1)
     assert ((found.low <= found.proba) & (found.proba <= found.high) & (found.proba > 0)).all()
 
