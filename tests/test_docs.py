@@ -19,6 +19,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need a cluster and the synthetic study, which tests/cli and tests/comparison set up.
 RUN_ELSEWHERE = ("--scheduler", "tv_viewer", "client=")
+SLOW = ("compare", "reproductions")
 
 
 def write_example_tables():
@@ -58,7 +59,7 @@ def examples(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "reproductions"))
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
         for page in PAGES
         if any(
             kind == "python" or re.search("^sureset ", code, re.M) for kind, code in examples(page)
@@ -87,7 +88,7 @@ def test_the_reference_is_complete():
     assert [name for name in BY_NAME if f"`{name}`" not in text("scores")] == []
     commands = typer.main.get_command(app).commands.values()
     options = {name for command in commands for one in command.params for name in one.opts}
-    documented = set(re.findall(r"--?[a-z][a-z-]*", text("commands", "reproductions")))
+    documented = set(re.findall(r"--?[a-z][a-z-]*", text("commands", "compare")))
     assert {name for name in options if name.startswith("-")} <= documented
 
 
