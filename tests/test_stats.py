@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sureset.stats import Rate, Sample, counted
+from sureset.stats import Rate, Sample, counted, estimated
 from tests.simulation import assert_at_least
 
 
@@ -26,7 +26,7 @@ def test_equal_weights_give_the_exact_interval(hits):
 @pytest.mark.parametrize(("rows", "slipping"), [(5_000, 0.002), (5_000, 0.01), (40_000, 0.01)])
 def test_an_audit_gives_an_honest_interval_for_missed_rows(rows, slipping):
     random, truth = np.random.default_rng(0), 0.9 * slipping / (0.9 * slipping + 0.1 * 0.2)
-    rates = []
+    rates, slipped = [], []
     for _ in range(300):
         accepted = random.random(rows) < 0.9
         is_fraud = random.random(rows) < np.where(accepted, slipping, 0.2)
@@ -34,8 +34,9 @@ def test_an_audit_gives_an_honest_interval_for_missed_rows(rows, slipping):
         codes = np.where(is_fraud, accepted, -1)[is_labelled]
         frauds = counted(codes, 2, Sample.of(is_labelled, accepted))
         rates.append(Rate.of(frauds[1], frauds.sum()))
+        slipped.append(estimated(frauds[1]))
     assert_at_least([holds(rate, truth) for rate in rates], 0.95)
-    assert np.mean([rate.value for rate in rates]) == pytest.approx(truth, abs=0.04)
+    assert np.mean(slipped) == pytest.approx(rows * 0.9 * slipping, rel=0.3)
 
 
 @pytest.mark.parametrize("groups", [100, 400, 3_000])

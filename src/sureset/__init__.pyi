@@ -12,7 +12,7 @@ from .conformal.calibrate import calibrate as calibrate
 from .conformal.calibrate import calibrate_scores as calibrate_scores
 from .conformal.calibration import Calibration as Calibration
 from .conformal.multilabel.calibration import calibrate_multilabel as calibrate_multilabel
-from .conformal.regression.calibration import calibrate_regression as calibrate_regression
+from .conformal.regression.calibrate import calibrate_regression as calibrate_regression
 from .conformal.regression.intervals import PredictionIntervals as PredictionIntervals
 from .conformal.sets import PredictionSets as PredictionSets
 from .conformal.venn_abers import calibrate_probabilities as calibrate_probabilities

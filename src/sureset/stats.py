@@ -148,7 +148,7 @@ class SampleCount(Counts):
         return replace(self, cells=self.cells - other.cells)
 
     def __int__(self) -> int:
-        return round(self.cells.sum())
+        return int(np.rint(self.cells.sum()))
 
     def __bool__(self) -> bool:
         return bool(self.cells.any())
@@ -176,6 +176,8 @@ class Sample:
     (20, 0.909)
     """
 
+    is_labelled: NDArray[np.bool_]
+    """Which rows of the batch these are."""
     layers: NDArray[np.int64]
     buckets: NDArray[np.int64] | None
     rows: NDArray[np.int64]
@@ -186,10 +188,19 @@ class Sample:
         """Each argument has a value for every row of the batch. `groups` are 64-bit hashes."""
         layers = np.zeros(len(is_labelled), np.int64) + (0 if accepted is None else accepted)
         buckets = None if groups is None else (groups[is_labelled] % _BUCKETS).astype(np.int64)
-        return cls(layers[is_labelled], buckets, np.bincount(layers, minlength=2))
+        return cls(is_labelled, layers[is_labelled], buckets, np.bincount(layers, minlength=2))
 
     def holding(self, cells: NDArray[Any]) -> SampleCount:
         return SampleCount(cells, self.rows, np.bincount(self.layers, minlength=len(self.rows)))
+
+
+def labelled(values: Any, sample: Sample | None) -> Any:
+    """Of a value for each row of a batch, those of the rows with a label."""
+    return (
+        values
+        if sample is None or len(sample.layers) == len(values)
+        else values[sample.is_labelled]
+    )
 
 
 def counted(codes: Any, length: int, sample: Sample | None = None, values: Any = None) -> Any:

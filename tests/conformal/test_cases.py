@@ -162,7 +162,7 @@ def test_a_certain_row_under_aps(rows):
 
 def test_an_empty_set_still_has_a_top_label():
     cal = sureset.calibrate([[0.99, 0.01], [0.01, 0.99]] * 10, ["a", "b"] * 10)
-    assert cal.predict([[0.4, 0.6]]).to_frame().iloc[0].tolist() == ["b", (), 0]
+    assert cal.predict([[0.4, 0.6]]).to_frame().iloc[0, :3].tolist() == ["b", (), 0]
 
 
 def test_rows_that_tuned_the_score_are_refused(rows):

@@ -60,7 +60,7 @@ def test_the_threshold_is_that_of_conformal_risk_control(seed, rows, alpha):
     def is_within(threshold):
         missed = (truth & (proba < threshold)).sum(axis=1).tolist()
         losses = map(Fraction, missed, np.maximum(truth.sum(axis=1), 1).tolist())
-        return sum(losses) + 1 <= Fraction(str(alpha)) * (rows + 1)
+        return sum(losses) + 1 <= Fraction(str(alpha)) * (truth.any(axis=1).sum() + 1)
 
     expected = max(filter(is_within, [*proba[truth], np.inf]), default=-np.inf)
     assert calibrate_multilabel(proba, truth).threshold(alpha) == expected
@@ -69,7 +69,8 @@ def test_the_threshold_is_that_of_conformal_risk_control(seed, rows, alpha):
 def test_both_kinds_of_set_keep_their_promise():
     random, kept, whole = np.random.default_rng(1), [], []
     for _ in range(700):
-        proba, truth = tagged(random, 20, digits=1)
+        proba, truth = tagged(random, 25, digits=1)
+        truth[:, 0] |= ~truth.any(axis=1)
         cal = calibrate_multilabel(proba[1:], truth[1:], by_class=False)
         kept.append(1 - sureset.evaluate(cal.predict_set(proba[:1], 0.2), truth[:1]).missed_share)
         sets = cal.predict_set(proba[:1], 0.2, control="all_labels")
@@ -129,3 +130,45 @@ def test_emotions(data_folder):
     assert sureset.evaluate(cal.predict_set(proba), y[420:]).missed_share < 0.17
     by_label = sureset.evaluate(cal.predict(proba), y[420:]).by_label
     assert {evaluation.verdict for evaluation in by_label.values()} == {"as promised"}
+
+
+def seldom_tagged(random, rows):
+    """Five rows in six have no label. Every other row is in a stratum that the model underrates."""
+    proba, is_hard = random.beta(0.1, 2, (rows, 4)), np.arange(rows) % 2 == 1
+    truth = random.random((rows, 4)) < proba
+    return proba * np.where(is_hard, 0.2, 1)[:, None], truth, is_hard
+
+
+@pytest.mark.parametrize("control", ["missed_share", "all_labels"])
+def test_the_promise_is_about_rows_that_have_labels_in_each_stratum(control):
+    random, held = np.random.default_rng(0), []
+    for _ in range(60):
+        proba, truth, strata = seldom_tagged(random, 3_000)
+        cal = sureset.calibrate_multilabel(
+            proba[:1_000], truth[:1_000], strata=strata[:1_000], by_class=False
+        )
+        sets = cal.predict_set(proba[1_000:], control=control, strata=strata[1_000:])
+        found = sureset.evaluate(sets, truth[1_000:])
+        held.append([rate.value for rate in found.by_stratum.values()])
+    for shares in np.transpose(held):
+        assert_mean_at_least(shares, 0.9)
+        assert shares.mean() < 0.93
+    has_labels = truth[1_000:].any(axis=1)
+    missed = (truth[1_000:] & ~sets.mask)[has_labels].sum(axis=1) / truth[1_000:][has_labels].sum(
+        axis=1
+    )
+    assert (found.missed_share, found.rows_with_labels) == (
+        pytest.approx(missed.mean()),
+        len(missed),
+    )
+    assert sureset.evaluate(sets, truth[1_000:, ::-1]).verdict == "below promise"
+
+
+def test_each_label_has_its_coverage_in_each_stratum():
+    proba, truth, strata = seldom_tagged(np.random.default_rng(1), 40_000)
+    cal = sureset.calibrate_multilabel(proba[:20_000], truth[:20_000], strata=strata[:20_000])
+    answers = cal.predict(proba[20_000:], strata=strata[20_000:])
+    hard = truth[20_000:] & strata[20_000:, None]
+    assert answers.no[hard].mean() == pytest.approx(0.1, abs=0.03)
+    with pytest.raises(sureset.InputError, match="pass strata="):
+        cal.predict(proba)

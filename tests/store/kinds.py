@@ -58,6 +58,9 @@ def save_all(folder):
         "scores": (*(make() for make in BY_NAME.values()), scores.Tempered("aps", 2)),
         "smoothed": calibrated("aps", smooth=True, seed=1, by_class="clustered"),
         "strata": calibrated("hcs", strata=[True, False] * 30, by_class="auto"),
+        "many-classes": sureset.calibrate(
+            random.dirichlet([0.01] * 257, 12), range(12), classes=range(257)
+        ),
         "own-function": calibrated(own_score),
         "ready-made": sureset.calibrate_scores(1 - proba, labels),
         "neighbours": calibrated(scores.KnnDistance.fit(points, labels, k=2), features=proba),
@@ -69,6 +72,7 @@ def save_all(folder):
         "classifier": classifier(max_error=0.4),
         "classifier-cv": classifier(method="cv"),
         "regression": sureset.certify(regression, 0.4, cutoff=0.5),
+        "several-targets": sureset.calibrate_regression(proba, proba**2, bounds=(0, 1)),
         "regressor": regressor(nonconformity="quantile", max_error=0.4, tolerance=1.5),
         "regressor-cv": regressor(method="cv"),
         "multilabel": sureset.certify(multilabel, 0.3),
@@ -114,6 +118,8 @@ def answers(model):
     if isinstance(model, sureset.ConformalRegressor):
         decisions = model.policy_ and model.decide(FRAME)
         return plain([model.predict(FRAME), model.predict_interval(FRAME), decisions])
+    if isinstance(model, sureset.Calibration) and len(model.classes) > 3:
+        return plain(model.p_values(np.eye(len(model.classes))[0])[0, :3])
     if isinstance(model, sureset.Calibration):
         options = {"strata": [True, False] * 2} if model.stratum_names else {}
         return plain(model.p_values(PROBA, features=PROBA, **options, **IDS))
@@ -121,6 +127,8 @@ def answers(model):
         return plain(model.predict(PROBA))
     if hasattr(model, "select"):
         return plain(model.select(PROBA[:, 0] * 3))
+    if hasattr(model, "by_target"):
+        return plain(model.predict(PROBA))
     if hasattr(model, "decisive"):
         given = {"predictions": PROBA[:, 0] * 3, "spread": PROBA[:, 1] + 1}
         return plain([model.decide(**given), model.calibration.predict(**given)])

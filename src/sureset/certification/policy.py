@@ -30,7 +30,7 @@ from sureset.certification.statement import ClassRule, class_rules, statement
 from sureset.conformal.calibration import Calibration
 from sureset.display import Block, Result, columns_of, plain
 from sureset.errors import require
-from sureset.evaluation.sets import read_outcomes
+from sureset.evaluation.outcomes import read_outcomes
 from sureset.inputs.arrays import Array, Bools, Floats, Ints, frozen, require_array
 from sureset.inputs.labels import Label
 from sureset.inputs.options import check_choice, check_share

@@ -7,11 +7,12 @@ import numpy as np
 
 from sureset.conformal.calibration import Calibration, own_draws, row_blocks
 from sureset.conformal.draws import Stream, seed_or_fresh
-from sureset.conformal.pools import BY_CLASS_CHOICES, choose_sharing, cluster_classes, learn_strata
-from sureset.errors import require, warn
+from sureset.conformal.pools import BY_CLASS_CHOICES, choose_pools, cluster_classes, learn_strata
+from sureset.errors import listing, require, warn
 from sureset.inputs.arrays import Array, Floats, Ints
+from sureset.inputs.column_order import require_class_order
 from sureset.inputs.hashing import refuse_reuse
-from sureset.inputs.labels import Label
+from sureset.inputs.labels import UNKNOWN_LABEL_ADVICE, Label
 from sureset.inputs.options import check_choice, check_share
 from sureset.inputs.probabilities import checked, labelled_columns
 from sureset.scores.base import Score, comparable
@@ -65,8 +66,10 @@ def calibrate(
     plan, score = Plan(by_class, smooth, alpha, seed), as_score(nonconformity)
     matrix, labels, names = labelled_columns(proba, y, classes)
     rounded = checked(matrix)
+    require_class_order(rounded, labels, names)
     calibration = build(rounded, labels, names, score, plan, strata=strata, features=features)
     warn_if_too_good(rounded, labels)
+    warn_if_never_predicted(calibration, alpha)
     return announced(calibration, alpha)
 
 
@@ -142,17 +145,19 @@ def build(
     by_class = plan.by_class if isinstance(plan.by_class, str) else bool(plan.by_class)
     shape = (max(len(stratum_names), 1), len(names))
     rule = by_class if clusters is None else clusters
+    pools = choose_pools(rule, labels[kept], codes[kept], shape, plan.alpha)
     return Calibration(
         class_names=names,
         nonconformity=score,
         labels=labels[kept],
         scores=true_scores(kept),
-        proba=None if proba is None else proba[kept],
+        probabilities=None if proba is None else proba[kept],
         all_scores=None if all_scores is None else all_scores[kept],
         strata=codes[kept],
         stratum_names=stratum_names,
         by_class=by_class,
-        sharing=choose_sharing(rule, labels[kept], codes[kept], shape, plan.alpha),
+        sharing=pools.sharing,
+        floored=pools.floored,
         smooth=smooth,
         seed=seed,
         method=plan.method,
@@ -182,4 +187,19 @@ def warn_if_too_good(proba: Array, labels: Ints) -> None:
             f"The most probable label is right on {len(labels) - wrong:,} of the {len(labels):,} "
             "calibration rows, which looks too good for held-out rows. If the model was trained "
             "on them, coverage will not hold: calibrate on rows that it never saw."
+        )
+
+
+def warn_if_never_predicted(calibration: Calibration, alpha: float) -> None:
+    """To cover a class whose column is all zeros, a set must hold labels of no probability."""
+    labels, proba = calibration.labels, np.asarray(calibration.proba)
+    is_zero = proba[np.arange(len(labels)), labels] == 0
+    blind = [at for at in np.unique(labels[is_zero]) if not proba[:, at].any()]
+    limits = calibration.promise(alpha).limits[calibration.strata, labels]
+    admitted = np.intersect1d(blind, labels[(calibration.scores <= limits) & (limits < np.inf)])
+    if len(admitted):
+        names = calibration.classes[admitted].tolist()
+        warn(
+            f"The model gives {listing(names)} no probability on any row, so the sets must hold "
+            f"labels that it rules out. {UNKNOWN_LABEL_ADVICE}"
         )

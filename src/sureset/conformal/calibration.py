@@ -1,26 +1,34 @@
 """A calibration: labelled rows' scores, and the p-values and sets that follow from them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import Any, Self
 
 import numpy as np
 
 from sureset.conformal.draws import Stream, seed_and_ids, uniforms
-from sureset.conformal.levels import p_value
+from sureset.conformal.levels import left_out_misses, p_value
 from sureset.conformal.pools import BY_CLASS_CHOICES, EVERYONE, Pools, read_strata
 from sureset.conformal.promise import GUARANTEES, Promise
 from sureset.conformal.ranks import Ranks
 from sureset.conformal.sets import PredictionSets
 from sureset.display import Block, Result, Table, plain
 from sureset.errors import require, warn
-from sureset.inputs.arrays import Array, Floats, Ints, frozen, require_array, require_indices
+from sureset.inputs.arrays import Array, Bools, Floats, Ints, frozen, require_array, require_indices
 from sureset.inputs.labels import Label, check_classes, label_array, require_labels
 from sureset.inputs.options import check_choice, check_count, check_share
-from sureset.inputs.probabilities import checked, class_columns, require_rounded
-from sureset.scores.base import CompiledScore, Score, comparable
+from sureset.inputs.probabilities import (
+    MOST_SAVED_WHOLE,
+    TopProbabilities,
+    checked,
+    class_columns,
+    require_rounded,
+    row_index,
+)
+from sureset.scores.base import CompiledScore, OwnFunction, Score, comparable
 from sureset.scores.runner import sets_within
+from sureset.stats import counted, ratios
 
 _CELLS_PER_BLOCK = 1 << 20
 _LEVELS_REMEMBERED = 64
@@ -40,6 +48,10 @@ class Batch:
     scores: Floats
     strata: Ints
     draws: Floats | None
+    index: Any
+
+    def sets(self, mask: Bools, promise: Promise) -> PredictionSets:
+        return PredictionSets(mask, promise, self.preference, self.strata, self.index)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,7 +64,7 @@ class Calibration(Result):
     labels: Ints
     scores: Floats
     """The score of each row's true label."""
-    proba: Array | None
+    probabilities: Array | TopProbabilities | None
     all_scores: Floats | None
     """Every label's score, kept only where it doesn't follow from `proba`."""
     strata: Ints
@@ -62,6 +74,7 @@ class Calibration(Result):
     smooth: bool
     seed: int
     method: str
+    floored: Bools | None = None
 
     def __post_init__(self) -> None:
         classes, strata = len(check_classes(self.class_names)), max(len(self.stratum_names), 1)
@@ -72,11 +85,16 @@ class Calibration(Result):
         require_indices(self.sharing, "sharing", (strata, classes), range(EVERYONE, classes))
         require_array(self.scores, "scores", np.float64, (rows,))
         require(not np.isnan(self.scores).any(), "scores must not be NaN.")
+        if self.floored is not None:
+            require_array(self.floored, "floored", np.bool_, (strata,))
         if self.nonconformity is not None:
             require(isinstance(self.nonconformity, Score), "nonconformity must be a score.")
-            require_rounded(self.proba, (rows, classes))
+            if isinstance(self.probabilities, TopProbabilities):
+                require(self.probabilities.shape == (rows, classes), "proba has the wrong shape.")
+            else:
+                require_rounded(self.probabilities, (rows, classes))
         else:
-            require(self.proba is None, "Ready-made scores come without probabilities.")
+            require(self.probabilities is None, "Ready-made scores come without probabilities.")
         if self.nonconformity is None or self.nonconformity.reads_features:
             require_array(self.all_scores, "all_scores", np.float64, (rows, classes))
             require(not np.isnan(np.asarray(self.all_scores)).any(), "all_scores must not be NaN.")
@@ -88,9 +106,24 @@ class Calibration(Result):
         check_choice(self.smooth, "smooth", (False, True))
         check_choice(self.method, "method", GUARANTEES)
         check_count(self.seed, "seed", least=0)
-        for array in (self.labels, self.scores, self.proba, self.all_scores, self.strata):
-            if array is not None:
+        for array in (self.labels, self.scores, self.probabilities, self.all_scores, self.strata):
+            if isinstance(array, np.ndarray):
                 frozen(array)
+
+    @cached_property
+    def proba(self) -> Array | None:
+        """The calibration rows' probabilities, or None if it was made from ready-made scores."""
+        kept = self.probabilities
+        return frozen(kept.filled()) if isinstance(kept, TopProbabilities) else kept
+
+    def _for_saving(self) -> Self:
+        # A user's own function is recognised on loading by the scores that it gives these rows.
+        is_long = len(self.class_names) > MOST_SAVED_WHOLE and isinstance(
+            self.probabilities, np.ndarray
+        )
+        if not is_long or isinstance(self.nonconformity, OwnFunction):
+            return self
+        return replace(self, probabilities=TopProbabilities.of(np.asarray(self.proba), self.labels))
 
     @cached_property
     def classes(self) -> Array:
@@ -102,7 +135,7 @@ class Calibration(Result):
 
     @cached_property
     def pools(self) -> Pools:
-        return Pools(self.sharing)
+        return Pools(self.sharing, self.floored)
 
     @cached_property
     def ranks(self) -> Ranks:
@@ -131,6 +164,7 @@ class Calibration(Result):
                 self.method,
                 self.pools,
                 self.ranks,
+                partial(self._lone_errors, alpha, assurance),
             )
         return promise
 
@@ -181,13 +215,13 @@ class Calibration(Result):
             mask, rounded = sets_within(
                 matrix, score.formula, score.parameters, promise.limits, codes
             )
-            return PredictionSets(mask, promise, rounded, codes)
+            return PredictionSets(mask, promise, rounded, codes, row_index(proba, len(mask)))
         batch = self.score(proba, strata, features, seed, row_ids)
         if self.smooth and assurance is None:
             mask = self._p_values(batch) > promise.alpha
         else:
             mask = batch.scores <= promise.limits[batch.strata if self.stratum_names else 0]
-        return PredictionSets(mask, promise, batch.preference, batch.strata)
+        return batch.sets(mask, promise)
 
     def predict_levels(
         self,
@@ -203,7 +237,7 @@ class Calibration(Result):
         batch = self.score(proba, strata, features, seed, row_ids)
         p_values = self._p_values(batch)
         for promise in map(self.promise, alphas):
-            yield PredictionSets(p_values > promise.alpha, promise, batch.preference, batch.strata)
+            yield batch.sets(p_values > promise.alpha, promise)
 
     def announced(self, alpha: float, assurance: float | None) -> Promise:
         """The promise, with a warning if it puts a label in every set."""
@@ -218,43 +252,71 @@ class Calibration(Result):
         matrix = class_columns(proba, self.class_names, name)
         codes = self._read_strata(strata, len(matrix))
         codes = np.zeros(len(matrix), np.int64) if codes is None else codes
-        tie_draws = score_draws = None
+        index, tie_draws, score_draws = row_index(proba, len(matrix)), None, None
         if self.smooth:
             seed, ids = seed_and_ids(len(matrix), seed, row_ids, self.seed)
             tie_draws, score_draws = (uniforms(seed, ids, s) for s in (Stream.TIES, Stream.SCORE))
         if self.nonconformity is None:
             scores = comparable(matrix, "A score")
-            return Batch(-scores, scores, codes, tie_draws)
+            return Batch(-scores, scores, codes, tie_draws, index)
         rounded = checked(matrix)
         scores = self.nonconformity.compute(rounded, score_draws, features)
-        return Batch(rounded, scores, codes, tie_draws)
+        return Batch(rounded, scores, codes, tie_draws, index)
 
     def _read_strata(self, strata: Any, rows: int | None) -> Ints | None:
         return read_strata(strata, self.stratum_names, rows, "every label")
 
     def _p_values(self, batch: Batch) -> Floats:
-        pool_of = self.pools.pool_of
-        return self.ranks.p_values_in_place(batch.scores, pool_of, batch.strata, batch.draws)
+        own, *floors = self.pools.rankings
+        rank = partial(self.ranks.p_values_in_place, strata=batch.strata, draws=batch.draws)
+        others = [rank(batch.scores.copy(), floor) for floor in floors]
+        return reduce(np.maximum, others, rank(batch.scores, own))
 
-    def left_out_sets(self, alpha: float) -> Iterator[tuple[PredictionSets, Ints]]:
+    def left_out_sets(
+        self, alpha: float, assurance: float | None = None
+    ) -> Iterator[tuple[PredictionSets, Ints]]:
         """The set that each calibration row gets from all the others, with its true label.
 
         Leaving a row out only takes one from the counts of its own pools. Comes in blocks.
         """
-        promise = self.promise(alpha)
+        promise, sizes = self.promise(alpha, assurance), self.ranks.sizes
+        is_smoothed = self.smooth and assurance is None
+        beyond = left_out_misses(sizes, promise.pool_ranks)
         for rows in row_blocks(len(self.labels), len(self.class_names)):
             labels, strata, own = self.labels[rows], self.strata[rows], self.scores[rows, None]
-            scores, pools = self._own_scores(rows), self.pools.pool_of[strata]
-            greater, equal = self.ranks.counts(scores, pools)
-            is_member = self.pools.holds(labels, strata)
-            greater -= is_member & (own > scores)
-            equal -= is_member & (own == scores)
-            others = self.ranks.sizes[pools] - is_member
-            draws = own_draws(self.smooth, self.seed, rows, Stream.CALIBRATION_TIES)
-            draw = 1.0 if draws is None else np.where(others > 0, draws[:, None], 1.0)
-            mask = p_value(greater, equal, others, draw) > promise.alpha
+            scores = self._own_scores(rows)
+            np.put_along_axis(scores, labels[:, None], own, axis=1)
+            draws = own_draws(is_smoothed, self.seed, rows, Stream.CALIBRATION_TIES)
+            mask = np.zeros(scores.shape, np.bool_)
+            for pools in (pool_of[strata] for pool_of in self.pools.rankings):
+                greater, equal = self.ranks.counts(scores, pools)
+                is_member = self.pools.holds(pools, labels, strata)
+                greater -= is_member & (own > scores)
+                equal -= is_member & (own == scores)
+                if draws is None:
+                    needed = np.where(
+                        is_member, beyond[pools], (sizes + 1 - promise.pool_ranks)[pools]
+                    )
+                    mask |= greater + equal >= needed
+                else:
+                    others = sizes[pools] - is_member
+                    draw = np.where(others > 0, draws[:, None], 1.0)
+                    mask |= p_value(greater, equal, others, draw) > promise.alpha
             preference = -scores if self.proba is None else self.proba[rows]
             yield PredictionSets(mask, promise, preference, strata), labels
+
+    def left_out_outcomes(self, alpha: float, assurance: float | None = None) -> tuple[Array, ...]:
+        """Each calibration row's set size, lone label and miss, under the others' set for it."""
+        blocks = [
+            (sets.sizes, sets.lone_columns, ~sets.holds(labels))
+            for sets, labels in self.left_out_sets(alpha, assurance)
+        ]
+        return tuple(map(np.concatenate, zip(*blocks, strict=True)))
+
+    def _lone_errors(self, alpha: float, assurance: float | None) -> Floats:
+        _, lone, is_wrong = self.left_out_outcomes(alpha, assurance)
+        classes = len(self.class_names)
+        return np.asarray(ratios(counted(lone[is_wrong], classes), counted(lone, classes)))
 
     def _own_scores(self, rows: slice) -> Floats:
         if self.all_scores is not None:
@@ -281,17 +343,17 @@ class Calibration(Result):
         return dict(plain(described))
 
     def blocks(self) -> list[Block]:
-        settings = [
-            f"score {self.nonconformity!r}" if self.nonconformity else "ready-made scores",
-            {False: "overall", "clustered": "by cluster"}.get(self.by_class, "by class"),
-            *[f"{len(self.stratum_names):,} strata"] * bool(self.stratum_names),
-            "smoothed" if self.smooth else "plain",
-        ]
+        scope = {False: "over all rows", "clustered": "for each cluster of similar classes"}
+        promised = scope.get(self.by_class, "for each class")
+        promised += f", in each of {len(self.stratum_names):,} strata" * bool(self.stratum_names)
+        score = f"the score {self.nonconformity!r}" if self.nonconformity else "your own scores"
+        ties = " Ties are broken at random." * self.smooth
         rows = [
             (str(name), f"{n:,}") for name, n in zip(self.class_names, self.class_rows, strict=True)
         ]
         return [
-            f"Calibrated on {len(self.labels):,} rows: {', '.join(settings)}.",
+            f"Calibrated on {len(self.labels):,} rows, for coverage {promised}. Labels are ranked "
+            f"by {score}.{ties}",
             Table("", ("class", "rows"), rows),
         ]
 

@@ -1,13 +1,13 @@
 """Cross-conformal calibration (Vovk, arXiv:1208.0806): every row trains and calibrates."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from sureset.conformal.calibration import Calibration
+from sureset.conformal.calibration import Batch, Calibration
 from sureset.conformal.draws import seed_and_ids
 from sureset.conformal.levels import p_value
 from sureset.conformal.ranks import Ranks
@@ -86,13 +86,13 @@ class CrossCalibration(Result):
         seed: int | None = None,
         row_ids: Any = None,
     ) -> Iterator[PredictionSets]:
-        p_values, mean, codes = self._rank(probas, strata, seed, row_ids)
+        p_values, batch = self._rank(probas, strata, seed, row_ids)
         for promise in map(self.pooled.promise, alphas):
-            yield PredictionSets(p_values > promise.alpha, promise, mean, codes)
+            yield batch.sets(p_values > promise.alpha, promise)
 
     def _rank(
         self, probas: Sequence[Any], strata: Any, seed: Any, row_ids: Any
-    ) -> tuple[Floats, Array, Ints]:
+    ) -> tuple[Floats, Batch]:
         whole, folds = self.pooled, self.fold_count
         require(
             len(probas) == folds and len({np.shape(proba) for proba in probas}) == 1,
@@ -100,15 +100,16 @@ class CrossCalibration(Result):
         )
         if whole.smooth:  # every fold must see the same draws
             seed, row_ids = seed_and_ids(len(np.atleast_2d(probas[0])), seed, row_ids, whole.seed)
-        greater = equal = total = np.zeros((), np.int64)
+        counts = total = np.zeros((), np.int64)
         for proba, ranks in zip(probas, self._fold_ranks, strict=True):
             batch = whole.score(proba, strata, None, seed, row_ids)
-            pools = whole.pools.pool_of[batch.strata]
-            above, same = ranks.counts(batch.scores, pools)
-            greater, equal, total = greater + above, equal + same, total + batch.preference
-        rows = whole.ranks.sizes[pools]
+            pools = np.array([pool_of[batch.strata] for pool_of in whole.pools.rankings])
+            counts = counts + np.stack([ranks.counts(batch.scores, own) for own in pools], axis=1)
+            total = total + batch.preference
+        rows, (greater, equal) = whole.ranks.sizes[pools], counts
         draw = 1.0 if batch.draws is None else np.where(rows > 0, batch.draws[:, None], 1.0)
-        return p_value(greater, equal, rows, draw), (total / folds).astype(np.float32), batch.strata
+        mean = replace(batch, preference=(total / folds).astype(np.float32))
+        return p_value(greater, equal, rows, draw).max(axis=0), mean
 
     def _columns(self) -> Mapping[str, Any]:
         return self.pooled._columns()

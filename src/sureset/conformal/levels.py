@@ -50,6 +50,21 @@ def _assured_rank(low: Ints, rows: Ints, alpha: float, assurance: float) -> Ints
     return low
 
 
+def left_out_misses(rows: Ints, rank: Ints) -> Ints:
+    """How many of its own rows each pool should miss, to stand for the new rows that it misses.
+
+    A pool of n rows misses a share (n + 1 - k) / (n + 1) of new rows. Working out k afresh for
+    n - 1 rows would round it another way, and nine rows at alpha 0.1 would never miss. The
+    fractions are carried over from pool to pool, so that many small pools add up right.
+
+    >>> left_out_misses(np.full(10, 9), np.full(10, 9)).sum()
+    np.int64(9)
+    """
+    misses = rows + 1 - rank
+    excess = np.ceil(np.cumsum(misses / (rows + 1)) - 0.5).astype(np.int64)
+    return np.asarray(misses - np.diff(excess, prepend=0))
+
+
 def rows_needed(alpha: float, assurance: float | None = None) -> int:
     """The fewest calibration rows that give a finite threshold.
 

@@ -29,6 +29,12 @@ class Pools:
     """Numbers the pools. The last stratum stands for any that calibration never saw."""
 
     sharing: Ints
+    floored: Bools | None = None
+    """The strata in which no label's threshold is below the one of all the stratum's rows.
+
+    Classes that borrow that threshold tend to be the hard ones, and take more than their share
+    of its misses. Overall coverage then holds only if the easy classes take fewer.
+    """
 
     @cached_property
     def pool_of(self) -> Ints:
@@ -39,37 +45,55 @@ class Pools:
         seen = np.where(self.sharing == EVERYONE, stratum, own)
         return np.vstack([seen, np.full(classes, strata)])
 
+    @cached_property
+    def rankings(self) -> list[Ints]:
+        """`pool_of`, and the floor's pools if there is one. A label has its largest p-value."""
+        if self.floored is None:
+            return [self.pool_of]
+        is_floored = np.append(self.floored, False)[:, None]
+        overall = np.arange(len(is_floored))[:, None]
+        return [self.pool_of, np.where(is_floored, overall, self.pool_of)]
+
+    def limits(self, thresholds: Floats) -> Floats:
+        """The largest score that each label may have, by stratum, from each pool's threshold."""
+        return np.asarray(np.max([thresholds[pool_of] for pool_of in self.rankings], axis=0))
+
     def rank(self, scores: Floats, labels: Ints, strata: Ints) -> Ranks:
         """Put each row's score in every pool that the row belongs to."""
         in_own = self.sharing[strata, labels] != EVERYONE
-        in_everyone = (self.sharing == EVERYONE).any(axis=1)[strata]
+        overall = np.arange(len(self.sharing))[:, None]
+        in_everyone = (self.rankings[-1][:-1] == overall).any(axis=1)[strata]
         return Ranks.of(
             np.concatenate([scores[in_own], scores[in_everyone]]),
             np.concatenate([self.pool_of[strata[in_own], labels[in_own]], strata[in_everyone]]),
             int(self.pool_of.max()) + 1,
         )
 
-    def holds(self, labels: Ints, strata: Ints) -> Bools:
-        """Whether each calibration row is itself in the pool of each of its candidate labels."""
-        sharing = self.sharing[strata]
-        own = self.sharing[strata, labels][:, None]
-        return np.asarray((sharing == EVERYONE) | (sharing == own))
+    def holds(self, pools: Ints, labels: Ints, strata: Ints) -> Bools:
+        """Whether each calibration row is itself in each of its candidate labels' `pools`."""
+        own = self.pool_of[strata, labels]
+        return np.asarray((pools == strata[:, None]) | (pools == own[:, None]))
 
 
-def choose_sharing(
+def choose_pools(
     by_class: Any, labels: Ints, strata: Ints, shape: tuple[int, int], alpha: float
-) -> Ints:
-    """The sharing for `by_class` False, True or "auto", or for each class's given cluster."""
+) -> Pools:
+    """The pools for `by_class` False, True or "auto", or for each class's given cluster."""
     require(
         shape[0] * shape[1] <= _MOST_CELLS,
         f"{shape[0]:,} strata by {shape[1]:,} classes is more than the limit of {_MOST_CELLS:,} "
         "pairs. Use fewer, larger strata.",
     )
     if isinstance(by_class, np.ndarray):
-        return np.tile(by_class, (shape[0], 1))
-    rows = np.bincount(strata * shape[1] + labels, minlength=shape[0] * shape[1]).reshape(shape)
-    alone = rows >= rows_needed(alpha) if by_class == "auto" else np.full(shape, by_class)
-    return np.where(alone, np.arange(shape[1]), EVERYONE)
+        sharing, floored = np.tile(by_class, (shape[0], 1)), np.full(shape[0], EVERYONE in by_class)
+    elif by_class == "auto":
+        cells = np.bincount(strata * shape[1] + labels, minlength=shape[0] * shape[1])
+        spare = cells.reshape(shape) - rows_needed(alpha)
+        # With no row to spare, the class would be short if that row were the new one.
+        sharing, floored = np.where(spare >= 0, np.arange(shape[1]), EVERYONE), spare.min(1) <= 0
+    else:
+        return Pools(np.where(np.full(shape, by_class), np.arange(shape[1]), EVERYONE))
+    return Pools(sharing, floored if floored.any() else None)
 
 
 def cluster_classes(

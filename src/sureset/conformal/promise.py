@@ -1,5 +1,6 @@
 """What a calibration promises at one level, in numbers and in words."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,6 +41,8 @@ class Promise:
     method: str
     pools: Pools
     ranks: Ranks
+    lone_errors: Callable[[], Floats]
+    """Estimates how often each lone label is wrong, which takes a pass over the calibration."""
 
     @cached_property
     def classes(self) -> Array:
@@ -52,7 +55,12 @@ class Promise:
     @cached_property
     def limits(self) -> Floats:
         """The largest score that each label may have, by stratum."""
-        return self.ranks.thresholds(self.alpha, self.assurance)[self.pools.pool_of]
+        return self.pools.limits(self.ranks.thresholds(self.alpha, self.assurance))
+
+    @cached_property
+    def errors(self) -> Floats:
+        """The estimated error of each lone label, and then NaN for rows that have none."""
+        return np.append(self.lone_errors(), np.nan).round(4)
 
     @cached_property
     def has_own(self) -> Bools:
@@ -101,6 +109,9 @@ class Promise:
             False: "over all rows, though not for each class",
             "clustered": "for each cluster of similar classes",
         }.get(self.by_class, "for each class")
+        if self.exceptions:
+            scope = "over all rows and " * (self.pools.floored is not None)
+            scope += "for each class with enough rows"
         coverage = (
             f"Coverage: a set holds the true label with probability at least "
             f"{level(1 - self.alpha)}, {scope}{', in each stratum' * bool(self.stratum_names)}. "

@@ -10,7 +10,7 @@ import numpy as np
 
 from sureset.conformal.promise import Promise
 from sureset.display import Block, Result, Table, level, number
-from sureset.inputs.arrays import Array, Bools, Ints
+from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.labels import Label
 from sureset.parallel import kernel
 
@@ -30,6 +30,7 @@ class PredictionSets(Result):
     preference: Array
     """What orders a row's labels: its probabilities, or else its negated scores."""
     strata: Ints | None = None
+    index: Any = None
 
     @property
     def classes(self) -> Array:
@@ -61,6 +62,15 @@ class PredictionSets(Result):
     def _summary(self) -> tuple[Ints, Ints]:
         return _sizes_and_lone_columns(self.mask.view(np.uint8))
 
+    @property
+    def errors(self) -> Floats:
+        """An estimate of how often each row's lone label is wrong. NaN for other rows."""
+        return self.promise.errors[self.lone_columns]
+
+    def holds(self, labels: Ints) -> Bools:
+        """Whether each set holds the label in that column. No set holds -1."""
+        return np.asarray(self.mask[np.arange(len(labels)), labels] & (labels >= 0))
+
     def members(self) -> tuple[Ints, Ints]:
         return members(self.mask, self.preference, self.sizes)
 
@@ -76,10 +86,11 @@ class PredictionSets(Result):
             order = np.argsort(-self.preference[rows, columns], kind="stable")
             return tuple(self.classes[columns[order]].tolist())
         strata = None if self.strata is None else self.strata[rows]
-        return PredictionSets(self.mask[rows], self.promise, self.preference[rows], strata)
+        index = None if self.index is None else self.index[rows]
+        return PredictionSets(self.mask[rows], self.promise, self.preference[rows], strata, index)
 
     def _columns(self) -> Mapping[str, Any]:
-        return {"top": self.top, "set": list(self), "size": self.sizes}
+        return {"top": self.top, "set": list(self), "size": self.sizes, "error": self.errors}
 
     def to_dict(self) -> dict[str, Any]:
         return {

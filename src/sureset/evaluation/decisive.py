@@ -12,7 +12,7 @@ from sureset.display import Block, Result, Table, columns_of, level, percent, qu
 from sureset.errors import require
 from sureset.inputs.arrays import Floats, Ints
 from sureset.inputs.options import check_number
-from sureset.stats import Counts, Rate, ratio
+from sureset.stats import Counts, Rate, Sample, counted, labelled, ratio
 
 _LARGEST = 1e150
 
@@ -54,19 +54,30 @@ class Decisive:
 
 @dataclass(frozen=True, eq=False)
 class DecisiveCounts(Counts):
+    """`given` counts every row. `checked` and `wrong` count those with a known value."""
+
     rows: int
     given: Ints
-    wrong: Ints | None
+    checked: Any = None
+    wrong: Any = None
 
     @classmethod
-    def of(cls, rule: Decisive, intervals: PredictionIntervals, y: Floats | None = None) -> Self:
+    def of(
+        cls,
+        rule: Decisive,
+        intervals: PredictionIntervals,
+        y: Floats | None = None,
+        sample: Sample | None = None,
+    ) -> Self:
         """A narrow interval is wrong if it misses the value; a one-sided one, if its side is."""
-        answers, count = rule.answer(intervals), len(rule.answers) + 1
-        given = np.bincount(answers + 1, minlength=count)[1:]
+        answers, length = rule.answer(intervals), len(rule.answers)
+        every = len(answers), counted(answers, length)
         if y is None:
-            return cls(len(answers), given, None)
+            return cls(*every)
+        answers, intervals = labelled(answers, sample), labelled(intervals, sample)
         is_wrong = ~intervals.contains(y) if rule.cutoff is None else (y > rule.cutoff) != answers
-        return cls(len(answers), given, np.bincount(answers[is_wrong] + 1, minlength=count)[1:])
+        wrong = counted(np.where(is_wrong, answers, -1), length, sample)
+        return cls(*every, counted(answers, length, sample), wrong)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -88,8 +99,11 @@ class DecisiveError(Result):
             alpha,
             rule,
             Rate.of(given, counts.rows),
-            Rate.of(counts.wrong.sum(), given),
-            dict(zip(rule.answers, map(Rate.of, counts.wrong, counts.given), strict=True)),
+            Rate.of(counts.wrong.sum(), counts.checked.sum()),
+            {
+                name: Rate.of(counts.wrong[at], counts.checked[at])
+                for at, name in enumerate(rule.answers)
+            },
             dict(zip(rule.answers, shares, strict=True)),
         )
 

@@ -1,21 +1,24 @@
 """Intervals against known values."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
 
-from sureset.conformal.regression.calibration import RegressionCalibration
-from sureset.conformal.regression.intervals import PredictionIntervals
-from sureset.display import Block, Result, Table, columns_of, level, plain, quantity
-from sureset.evaluation.verdict import falls_short, verdict
-from sureset.inputs.arrays import Floats, Ints
+from sureset.conformal.levels import threshold_rank
+from sureset.conformal.regression.intervals import IntervalPromise, PredictionIntervals
+from sureset.conformal.regression.joint import JointIntervals
+from sureset.display import Block, Result, Table, columns_of, plain, quantity
+from sureset.evaluation.outcomes import sampling
+from sureset.evaluation.strata import rates_by, stratum_table
+from sureset.evaluation.verdict import held, stratified_verdict
+from sureset.inputs.arrays import Array, Floats
 from sureset.inputs.labels import Label
 from sureset.scores.residuals import interval_scores
-from sureset.stats import Counts, Rate, ratio
+from sureset.stats import Counts, Rate, Sample, counted, labelled, ratio
 
 WIDTH_GROUPS = 5
 
@@ -31,12 +34,10 @@ def exact_sum(values: Floats) -> Any:
     return sum((int(sums[at]) * Fraction(2) ** (at - 1_132) for at in powers), Fraction(0))
 
 
-def width_edges(calibration: RegressionCalibration, alpha: float) -> Floats:
+def width_edges(promise: IntervalPromise) -> Floats:
     """Borders between narrow and wide, from the calibration rows, so that all chunks agree."""
-    score = calibration.nonconformity
-    if not (score.spread_weight or score.quantile_weight):
-        return np.empty(0)
-    return np.unique(even_width_edges(calibration.left_out_intervals(alpha).width))
+    widths = promise.own_widths()
+    return np.unique(even_width_edges(widths)) if len(widths) else widths
 
 
 def even_width_edges(widths: Floats) -> Floats:
@@ -47,45 +48,49 @@ def even_width_edges(widths: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class IntervalCounts(Counts):
-    """The first four go by group of widths."""
+    """`stratum_rows` and `stratum_covered` go by stratum, and the others by how wide rows are."""
 
-    rows: Ints
-    covered: Ints
+    rows: Any
+    covered: Any
+    scored: Any
+    """The intervals that aren't empty. An empty one has no ends to measure a miss from."""
     widths: Any
     scores: Any
-    empty: int
-    stratum_rows: Ints
-    stratum_covered: Ints
+    stratum_rows: Any
+    stratum_covered: Any
 
     @classmethod
-    def of(cls, intervals: PredictionIntervals, y: Floats, edges: Floats) -> Self:
+    def of(
+        cls, intervals: PredictionIntervals, y: Floats, edges: Floats, sample: Sample | None = None
+    ) -> Self:
+        intervals, length = labelled(intervals, sample), len(edges) + 1
         covered, groups = intervals.contains(y), np.searchsorted(edges, intervals.width)
-        scores = interval_scores(intervals.low, intervals.high, y, intervals.alpha)
-        strata = len(intervals.calibration.stratum_rows)
+        scored, strata = np.where(intervals.empty, -1, groups), len(intervals.promise.stratum_rows)
 
         def sums(values: Floats) -> Any:
-            # An empty interval has no ends to measure a miss from.
-            kept = np.where(intervals.empty, -1, groups)
-            return np.array([exact_sum(values[kept == at]) for at in range(len(edges) + 1)], object)
+            if sample is None:
+                return np.array([exact_sum(values[scored == at]) for at in range(length)], object)
+            places = np.ndindex(length, len(sample.rows))
+            cells = [
+                exact_sum(values[(scored == at) & (sample.layers == own)]) for at, own in places
+            ]
+            return sample.holding(np.array(cells, object).reshape(length, -1, 1))
 
         return cls(
-            np.bincount(groups, minlength=len(edges) + 1),
-            np.bincount(groups[covered], minlength=len(edges) + 1),
+            counted(groups, length, sample),
+            counted(np.where(covered, groups, -1), length, sample),
+            counted(scored, length, sample),
             sums(intervals.width),
-            sums(scores),
-            int(intervals.empty.sum()),
-            np.bincount(intervals.strata, minlength=strata),
-            np.bincount(intervals.strata[covered], minlength=strata),
+            sums(interval_scores(intervals.low, intervals.high, y, intervals.alpha)),
+            counted(intervals.strata, strata, sample),
+            counted(np.where(covered, intervals.strata, -1), strata, sample),
         )
 
-    def means(self, groups: Any = slice(None)) -> tuple[float, float, float]:
-        """Coverage, mean width and mean interval score, over all or some groups of widths."""
-        # Empty intervals are among the narrowest, and have no score.
-        scored = self.rows - self.empty * (np.arange(len(self.rows)) == 0)
-        pairs = ((self.covered, self.rows), (self.widths, self.rows), (self.scores, scored))
-        coverage, width, score = (
-            ratio(np.sum(a[groups]), int(np.sum(b[groups]))) for a, b in pairs
-        )
+    def means(self, group: int | None = None) -> tuple[float, float, float]:
+        """Coverage, mean width and mean interval score, of all rows or of one group of widths."""
+        at = slice(None) if group is None else slice(group, group + 1)
+        pairs = ((self.covered, self.rows), (self.widths, self.rows), (self.scores, self.scored))
+        coverage, width, score = (ratio(a[at].sum(), b[at].sum()) for a, b in pairs)
         return coverage, width, score
 
 
@@ -102,7 +107,32 @@ class WidthEvaluation:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class IntervalEvaluation(Result):
-    """`interval_score` is width plus a price for misses, over the intervals that aren't empty."""
+    """Intervals against the true values.
+
+    Attributes
+    ----------
+    alpha : float
+        How often the intervals were allowed to miss.
+    rows : int
+        The rows with a known value.
+    coverage : Rate
+        How often an interval held the true value.
+    mean_width : float
+        The mean distance between the ends.
+    interval_score : float
+        The mean of the width plus 2 / alpha times the distance of a miss, over the intervals that
+        aren't empty (Winkler's score). Lower is better.
+    empty_rate : Rate
+        The share of intervals that are empty.
+    by_width : tuple of WidthEvaluation
+        The same figures from the narrowest intervals to the widest.
+    by_stratum : dict of Rate
+        Coverage in each stratum.
+    verdict : str
+        "below promise" if coverage is too low to be bad luck, overall or in some stratum.
+    sampling : str
+        How rows without a value were allowed for, if there were any.
+    """
 
     alpha: float
     rows: int
@@ -113,6 +143,7 @@ class IntervalEvaluation(Result):
     by_width: tuple[WidthEvaluation, ...]
     by_stratum: dict[Label, Rate]
     verdict: str
+    sampling: str
 
     def _columns(self) -> Mapping[str, Any]:
         return columns_of([plain(group) for group in self.by_width])
@@ -125,8 +156,9 @@ class IntervalEvaluation(Result):
             *[("empty intervals", str(self.empty_rate))] * bool(self.empty_rate.value > 0),
         ]
         blocks: list[Block] = [
-            f"Intervals for {level(1 - self.alpha)} coverage, on {self.rows:,} rows with a known "
-            f"value. Verdict: {self.verdict}.",
+            held("intervals", "value", self.coverage, self.alpha, self.verdict)
+            + f" They were {quantity(self.mean_width)} wide on average." * (self.mean_width >= 0),
+            *filter(None, [self.sampling]),
             Table("", ("measure", "value (95% interval)"), overall),
         ]
         if len(self.by_width) > 1:
@@ -141,24 +173,13 @@ class IntervalEvaluation(Result):
                 for group in self.by_width
             ]
             blocks.append(Table("By width (nothing is promised for these)", header, lines))
-        if self.by_stratum:
-            rows = [(str(name), f"{c.rows:,}", str(c)) for name, c in self.by_stratum.items()]
-            blocks.append(Table("By stratum", ("stratum", "rows", "coverage"), rows))
-        return blocks
+        return blocks + stratum_table(self.by_stratum)
 
 
 def interval_evaluation_from(
-    counts: IntervalCounts,
-    calibration: RegressionCalibration,
-    alpha: float,
-    assurance: float | None = None,
+    counts: IntervalCounts, promise: IntervalPromise
 ) -> IntervalEvaluation:
-    sizes, rank = calibration.stratum_rows, calibration.end_ranks(alpha, assurance)
-    if calibration.nonconformity.signed:  # each end gives up its own share of the ranks
-        rank = 2 * rank - sizes - 1
-    is_short = falls_short(counts.stratum_covered, counts.stratum_rows, rank, sizes)
-    rows, limits = int(counts.rows.sum()), [*width_edges(calibration, alpha).tolist(), math.inf]
-    _, mean_width, interval_score = counts.means()
+    rows, (_, mean_width, interval_score) = counts.rows.sum(), counts.means()
     by_width = tuple(
         WidthEvaluation(
             limit,
@@ -166,17 +187,105 @@ def interval_evaluation_from(
             Rate.of(counts.covered[at], counts.rows[at]),
             *counts.means(at)[1:],
         )
-        for at, limit in enumerate(limits)
+        for at, limit in enumerate([*width_edges(promise).tolist(), math.inf])
     )
-    by_stratum = map(Rate.of, counts.stratum_covered, counts.stratum_rows)
+    by_stratum = counts.stratum_covered, counts.stratum_rows
     return IntervalEvaluation(
-        alpha=alpha,
-        rows=rows,
+        alpha=promise.alpha,
+        rows=int(rows),
         coverage=Rate.of(counts.covered.sum(), rows),
         mean_width=mean_width,
         interval_score=interval_score,
-        empty_rate=Rate.of(counts.empty, rows),
+        empty_rate=Rate.of(rows - counts.scored.sum(), rows),
         by_width=by_width,
-        by_stratum=dict(zip(calibration.stratum_names, by_stratum, strict=False)),
-        verdict=verdict(rows, is_short.any()),
+        by_stratum=rates_by(promise.stratum_names, *by_stratum),
+        verdict=stratified_verdict(*by_stratum, promise.ranks, promise.stratum_rows, promise.alpha),
+        sampling=sampling(rows),
     )
+
+
+@dataclass(frozen=True, eq=False)
+class JointCounts(Counts):
+    """`rows` and `covered` go by stratum. `by_target` holds each target's `IntervalCounts`."""
+
+    rows: Any
+    covered: Any
+    by_target: Array
+
+    @classmethod
+    def of(cls, intervals: JointIntervals, y: Floats, sample: Sample | None = None) -> Self:
+        parts = list(zip(intervals.by_target.values(), y.T, strict=True))
+        strata, length = (
+            labelled(intervals.first.strata, sample),
+            len(intervals.first.promise.stratum_rows),
+        )
+        covered = labelled(intervals, sample).contains(y)
+        return cls(
+            counted(strata, length, sample),
+            counted(np.where(covered, strata, -1), length, sample),
+            np.array([IntervalCounts.of(*part, np.empty(0), sample) for part in parts], object),
+        )
+
+
+@dataclass(frozen=True)
+class TargetEvaluation:
+    """One target's own intervals, which cover more than the joint promise."""
+
+    coverage: Rate
+    mean_width: float
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class JointEvaluation(Result):
+    """Intervals for several targets against the true values.
+
+    Attributes
+    ----------
+    coverage : Rate
+        How often all of a row's intervals held their values.
+    by_target : dict of TargetEvaluation
+        Each target's own coverage and mean width.
+    alpha, rows, by_stratum, verdict, sampling
+        As in `IntervalEvaluation`.
+    """
+
+    alpha: float
+    rows: int
+    coverage: Rate
+    by_target: dict[Label, TargetEvaluation]
+    by_stratum: dict[Label, Rate]
+    verdict: str
+    sampling: str
+
+    @classmethod
+    def of(cls, counts: JointCounts, names: Sequence[Label], promise: IntervalPromise) -> Self:
+        rows, sizes, alpha = counts.rows.sum(), promise.stratum_rows, promise.alpha
+        return cls(
+            alpha=alpha,
+            rows=int(rows),
+            coverage=Rate.of(counts.covered.sum(), rows),
+            by_target={
+                name: TargetEvaluation(Rate.of(own.covered.sum(), rows), own.means()[1])
+                for name, own in zip(names, counts.by_target, strict=True)
+            },
+            by_stratum=rates_by(promise.stratum_names, counts.covered, counts.rows),
+            verdict=stratified_verdict(
+                counts.covered, counts.rows, threshold_rank(sizes, alpha), sizes, alpha
+            ),
+            sampling=sampling(rows),
+        )
+
+    def _columns(self) -> Mapping[str, Any]:
+        return columns_of([{"target": name, **plain(own)} for name, own in self.by_target.items()])
+
+    def blocks(self) -> list[Block]:
+        rows = [
+            (str(k), str(own.coverage), quantity(own.mean_width))
+            for k, own in self.by_target.items()
+        ]
+        return [
+            held("intervals", "values of all targets", self.coverage, self.alpha, self.verdict),
+            *filter(None, [self.sampling]),
+            Table("Each target on its own", ("target", "coverage", "mean width"), rows),
+            *stratum_table(self.by_stratum),
+        ]

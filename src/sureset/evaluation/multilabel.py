@@ -1,17 +1,22 @@
 """Multi-label answers and sets against the true labels."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from sureset.conformal.multilabel.results import NO, YES, LabelSets, set_promise
-from sureset.display import Block, Result, Table, number, percent
+from sureset.conformal.levels import threshold_rank
+from sureset.conformal.multilabel.results import NO, YES, LabelSetPromise, LabelSets
+from sureset.display import Block, Result, Table, level, number, percent
+from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.sets import Evaluation, evaluation_from
-from sureset.inputs.arrays import Bools, Ints, require_same_length
+from sureset.evaluation.strata import addable, rates_by, stratum_table
+from sureset.evaluation.verdict import stratified_verdict
+from sureset.inputs.arrays import Bools, Floats
 from sureset.inputs.labels import Label
-from sureset.stats import Counts, Rate, ratio
+from sureset.stats import Counts, Rate, Sample, counted, labelled, ratio, ratios
 
 YES_AND_NO = (YES, NO)
 SHARES_AND_ERRORS = ("yes", "yes is wrong", "no", "no is wrong", "review")
@@ -67,38 +72,98 @@ def answer_evaluations(names: Sequence[Label], counts: Any, promises: Any) -> By
     return by_label_table(names, evaluations, title, (*SHARES_AND_ERRORS, "verdict"), cells)
 
 
+def held_shares(sets: LabelSets, truth: Bools, sample: Sample | None = None) -> Floats:
+    """The share of each labelled row's true labels that its set holds. NaN if it has none."""
+    found = (truth & labelled(sets.mask, sample)).sum(axis=1)
+    return np.asarray(ratios(found, truth.sum(axis=1)))
+
+
+def promised_shares(sets: LabelSets, truth: Bools, sample: Sample | None = None) -> Floats:
+    """As `held_shares`, but all or nothing if the promise is about all of a row's labels."""
+    shares = held_shares(sets, truth, sample)
+    return np.floor(shares) if sets.control == "all_labels" else shares
+
+
 @dataclass(frozen=True, eq=False)
 class LabelSetCounts(Counts):
-    rows: int
+    """The last three go by stratum, and are of the rows that have at least one true label."""
+
+    every_row: int
     labels: int
-    whole: int
-    missed: Ints
-    """Missed labels, by how many true labels their row has."""
+    rows: Any
+    with_labels: Any
+    whole: Any
+    held: Any
 
     @classmethod
-    def of(cls, sets: LabelSets, truth: Bools) -> Self:
-        require_same_length(len(sets), "sets", y=truth)
-        missed = (truth & ~sets.mask).sum(axis=1)
-        by_count = np.bincount(truth.sum(axis=1), missed, truth.shape[1] + 1).astype(np.int64)
-        return cls(len(sets), int(sets.mask.sum()), int((missed == 0).sum()), by_count)
+    def of(cls, sets: LabelSets, truth: Bools, sample: Sample | None = None) -> Self:
+        shares, length = held_shares(sets, truth, sample), len(sets.promise.stratum_rows)
+        strata = np.where(truth.any(axis=1), labelled(sets.strata, sample), -1)
+        return cls(
+            len(sets),
+            int(sets.mask.sum()),
+            counted(np.zeros_like(strata), 1, sample)[0],
+            counted(strata, length, sample),
+            counted(np.where(shares == 1, strata, -1), length, sample),
+            counted(strata, length, sample, addable(np.nan_to_num(shares))),
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LabelSetEvaluation(Result):
-    """`missed_share` is the mean share of a row's true labels that its set misses."""
+    """Multi-label sets against the true labels.
+
+    Attributes
+    ----------
+    alpha : float
+        How much the sets were allowed to miss.
+    control : str
+        Which promise they were made for.
+    rows, rows_with_labels : int
+        The rows whose labels are known, and those of them that have at least one. The promises,
+        and the next two figures, are about the second kind.
+    missed_share : float
+        The mean share of a row's true labels that its set misses.
+    all_labels : Rate
+        How often a set holds all of its row's true labels.
+    mean_size : float
+        The mean number of labels in a set.
+    by_stratum : dict of Rate
+        In each stratum, the share of labels held or of whole sets, whichever was promised.
+    verdict : str
+        "below promise" if too much is missed to be bad luck.
+    sampling : str
+        How rows without a label were allowed for, if there were any.
+    """
 
     alpha: float
     control: str
     rows: int
+    rows_with_labels: int
     mean_size: float
     missed_share: float
     all_labels: Rate
+    by_stratum: dict[Label, Rate]
+    verdict: str
+    sampling: str
 
     @classmethod
-    def of(cls, counts: LabelSetCounts, alpha: float, control: str) -> Self:
-        missed = (counts.missed[1:] / np.arange(1, len(counts.missed))).sum()
-        size, share = ratio(counts.labels, counts.rows), ratio(missed, counts.rows)
-        return cls(alpha, control, counts.rows, size, share, Rate.of(counts.whole, counts.rows))
+    def of(cls, counts: LabelSetCounts, promise: LabelSetPromise) -> Self:
+        rows, sizes, alpha = counts.with_labels, promise.stratum_rows, promise.alpha
+        kept = counts.whole if promise.control == "all_labels" else counts.held
+        return cls(
+            alpha=alpha,
+            control=promise.control,
+            rows=int(counts.rows),
+            rows_with_labels=int(rows.sum()),
+            mean_size=ratio(counts.labels, counts.every_row),
+            missed_share=1 - ratio(counts.held.sum(), rows.sum()),
+            all_labels=Rate.of(counts.whole.sum(), rows.sum()),
+            by_stratum=rates_by(promise.stratum_names, kept, rows),
+            # A share from 0 to 1 varies no more than a yes or no with the same mean.
+            verdict=stratified_verdict(kept, rows, threshold_rank(sizes, alpha), sizes, alpha),
+            sampling=sampling(counts.rows),
+        )
 
     def blocks(self) -> list[Block]:
         rows = [
@@ -106,5 +171,22 @@ class LabelSetEvaluation(Result):
             ("true labels missed", percent(self.missed_share)),
             ("sets with all true labels", str(self.all_labels)),
         ]
-        opening = f"Sets on {self.rows:,} labelled rows. {set_promise(self.control, self.alpha)}"
-        return [opening, Table("", ("measure", "value"), rows)]
+        if self.control == "all_labels":
+            found = f"held them all {percent(self.all_labels.value)} of the time"
+            found += f", against a promised {level(1 - self.alpha)}"
+        else:
+            found = f"missed {percent(self.missed_share)} of a row's labels on average"
+            found += f", against a promise of at most {level(self.alpha)}"
+        opening = (
+            f"On the {self.rows_with_labels:,} rows that have true labels, the sets {found}. "
+            f"That is {self.verdict}."
+        )
+        if math.isnan(self.missed_share):
+            opening = "There are too few rows with true labels to tell what the sets miss."
+        measure = "all labels held" if self.control == "all_labels" else "labels held"
+        return [
+            opening,
+            *filter(None, [self.sampling]),
+            Table("", ("measure", "value"), rows),
+            *stratum_table(self.by_stratum, measure),
+        ]

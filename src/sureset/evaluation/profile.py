@@ -12,12 +12,13 @@ from sureset.conformal.promise import Promise
 from sureset.display import Block, Result, Table, level, number, percent, quantity
 from sureset.errors import require
 from sureset.evaluation.intervals import IntervalCounts
-from sureset.evaluation.sets import OutcomeCounts, read_outcomes
+from sureset.evaluation.outcomes import read_outcomes
+from sureset.evaluation.sets import OutcomeCounts
 from sureset.evaluation.singletons import left_out_counts, posterior_from
 from sureset.inputs.arrays import Floats, require_same_length
 from sureset.inputs.labels import Label
 from sureset.inputs.options import check_share
-from sureset.stats import ratios
+from sureset.stats import ratios, seen
 
 LEVELS = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25)
 
@@ -86,19 +87,19 @@ def _at_level(counts: OutcomeCounts, own: OutcomeCounts, promise: Promise) -> di
     posterior = posterior_from(sets, promise)
     return {
         "alphas": promise.alpha,
-        "coverage": ratios(counts.class_covered.sum(), rows),
+        "coverage": ratios(counts.class_covered.sum(), counts.class_rows.sum()),
         "mean_size": ratios(sets.labels, rows),
         "singleton_rate": posterior.singleton_rate,
         "empty_rate": posterior.empty_rate,
-        "singleton_error": ratios(counts.wrong_by_size[1], sets.by_size[1]),
+        "singleton_error": ratios(counts.wrong_lone.sum(), counts.lone.sum()),
         "exact": posterior.exact,
         "smoothed": posterior.smoothed,
-        "estimated": ratios(own.wrong_by_size[1], own.sets.by_size[1]),
+        "estimated": ratios(own.wrong_lone.sum(), own.lone.sum()),
         "class_coverage": ratios(counts.class_covered[:-1], class_rows),
         "class_mean_size": ratios(counts.class_labels[:-1], class_rows),
         "class_singleton_rate": ratios(counts.class_singletons[:-1], class_rows),
         "label_rate": ratios(sets.lone, rows),
-        "label_error": ratios(counts.wrong_lone, sets.lone),
+        "label_error": ratios(counts.wrong_lone, counts.lone),
         "label_posterior": list(posterior.by_predicted.values()),
         "label_estimated": ratios(own.wrong_lone, own.sets.lone),
     }
@@ -145,7 +146,9 @@ class IntervalProfile(Result):
     def of(cls, counts: Mapping[float, IntervalCounts], alpha: float) -> Self:
         alphas, main = sorted(counts), counts[alpha]
         coverage, width, score = np.array([counts[one].means() for one in alphas]).T
-        covered, bins, _ = np.array([main.means(at) for at in np.flatnonzero(main.rows)]).T
+        covered, bins, _ = np.array(
+            [main.means(int(at)) for at in np.flatnonzero(seen(main.rows))]
+        ).T
         return cls(np.array(alphas), coverage, width, score, alpha, bins, covered)
 
     def _columns(self) -> Mapping[str, Any]:

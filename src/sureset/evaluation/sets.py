@@ -1,5 +1,6 @@
 """Sets against known labels: counts that add across chunks, and the rates that they give."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,17 +9,24 @@ import numpy as np
 
 from sureset.conformal.promise import Promise
 from sureset.conformal.sets import PredictionSets
-from sureset.display import Block, Result, Table, columns_of, level, number, percent, plain
-from sureset.errors import InputError, listing, require, warn
+from sureset.display import Block, Result, Table, columns_of, number, percent, plain
+from sureset.errors import require
+from sureset.evaluation.outcomes import sampling
+from sureset.evaluation.strata import rates_by, stratum_table
 from sureset.evaluation.verdict import (
+    BELOW_PROMISE,
     NO_PROMISE,
+    NO_ROWS,
+    Tested,
     compliance,
     falls_short,
+    held,
+    together,
     verdict,
 )
-from sureset.inputs.arrays import Ints
-from sureset.inputs.labels import Label, encode
-from sureset.stats import Counts, Rate, ratio
+from sureset.inputs.arrays import Bools, Ints
+from sureset.inputs.labels import Label
+from sureset.stats import TOO_FEW_LABELS, Counts, Rate, Sample, counted, estimated, labelled, ratio
 
 NO_SINGLETONS = "no one-label sets"
 
@@ -35,8 +43,7 @@ class SetCounts(Counts):
     @classmethod
     def of(cls, sets: PredictionSets) -> Self:
         classes = sets.mask.shape[1]
-        lone = np.bincount(sets.lone_columns + 1, minlength=classes + 1)[1:]
-        return cls(np.bincount(sets.sizes, minlength=classes + 1), lone)
+        return cls(counted(sets.sizes, classes + 1), counted(sets.lone_columns, classes))
 
     @property
     def rows(self) -> int:
@@ -52,48 +59,51 @@ class SetCounts(Counts):
 class OutcomeCounts(Counts):
     """What can be counted once the labels are known.
 
-    The `class_` arrays go by true class, with a last entry for labels that aren't a class.
+    `sets` counts every row, and the others only labelled ones, as a `SampleCount` if there is a
+    sample. The `class_` arrays go by true class, with a last entry for labels that aren't a class.
     """
 
     sets: SetCounts
-    wrong_by_size: Ints
-    wrong_lone: Ints
-    class_rows: Ints
-    class_covered: Ints
-    class_labels: Ints
-    class_empty: Ints
-    class_singletons: Ints
-    class_wrong_singletons: Ints
-    pool_rows: Ints
-    pool_covered: Ints
+    lone: Any
+    wrong_lone: Any
+    class_rows: Any
+    class_covered: Any
+    class_labels: Any
+    class_empty: Any
+    class_singletons: Any
+    class_wrong_singletons: Any
+    pool_rows: Any
+    pool_covered: Any
+    stratum_rows: Any
+    stratum_covered: Any
 
     @classmethod
-    def of(cls, sets: PredictionSets, labels: Ints) -> Self:
-        """`labels` are columns, with -1 for a label that no set can hold."""
-        classes, sizes = sets.mask.shape[1], sets.sizes
-        covered = sets.mask[np.arange(len(labels)), labels] & (labels >= 0)
-        wrong_singleton = (sizes == 1) & ~covered
-        true = labels % (classes + 1)
-        pool_of = sets.promise.pools.pool_of
-        pools = pool_of[0 if sets.strata is None else sets.strata, labels]
+    def of(cls, sets: PredictionSets, labels: Ints, sample: Sample | None = None) -> Self:
+        """`labels` are the labelled rows' columns, with -1 for a label that no set can hold."""
+        every, sets, promise = SetCounts.of(sets), labelled(sets, sample), sets.promise
+        classes, sizes, covered = sets.mask.shape[1], sets.sizes, sets.holds(labels)
+        true, pool_of = labels % (classes + 1), promise.pools.pool_of
+        strata = np.zeros_like(labels) if sets.strata is None else sets.strata
         # A foreign label is a miss for coverage overall, but belongs to no class's pool.
-        in_pool = (labels >= 0) | (not sets.promise.by_class)
+        pools = np.where((labels >= 0) | (not promise.by_class), pool_of[strata, labels], -1)
 
-        def count(codes: Ints, length: int = classes + 1) -> Ints:
-            return np.bincount(codes, minlength=length)
+        def count(codes: Ints, among: Any = True, length: int = classes + 1) -> Any:
+            return counted(np.where(among, codes, -1), length, sample)
 
         return cls(
-            sets=SetCounts.of(sets),
-            wrong_by_size=count(sizes[~covered]),
-            wrong_lone=count(sets.lone_columns[wrong_singleton], classes),
+            sets=every,
+            lone=count(sets.lone_columns, length=classes),
+            wrong_lone=count(sets.lone_columns, ~covered, classes),
             class_rows=count(true),
-            class_covered=count(true[covered]),
-            class_labels=np.bincount(true, sizes, minlength=classes + 1).astype(np.int64),
-            class_empty=count(true[sizes == 0]),
-            class_singletons=count(true[sizes == 1]),
-            class_wrong_singletons=count(true[wrong_singleton]),
-            pool_rows=count(pools[in_pool], len(sets.promise.ranks.sizes)),
-            pool_covered=count(pools[covered], len(sets.promise.ranks.sizes)),
+            class_covered=count(true, covered),
+            class_labels=counted(true, classes + 1, sample, sizes),
+            class_empty=count(true, sizes == 0),
+            class_singletons=count(true, sizes == 1),
+            class_wrong_singletons=count(true, (sizes == 1) & ~covered),
+            pool_rows=count(pools, length=len(promise.ranks.sizes)),
+            pool_covered=count(pools, covered, len(promise.ranks.sizes)),
+            stratum_rows=count(strata, length=len(pool_of)),
+            stratum_covered=count(strata, covered, len(pool_of)),
         )
 
 
@@ -136,6 +146,7 @@ class Evaluation(Result):
     unknown_label_rows: int
     compliance: str
     verdict: str
+    sampling: str
 
     def _columns(self) -> Mapping[str, Any]:
         return columns_of(
@@ -178,8 +189,8 @@ class Evaluation(Result):
             for name, row in self.by_predicted.items()
         ]
         blocks: list[Block] = [
-            f"Sets for {level(1 - self.alpha)} coverage, on {self.rows:,} labelled rows. Verdict: "
-            f"{self.verdict}. By the stricter normal-bound rule: {self.compliance}.",
+            self._answer(),
+            *filter(None, [self.sampling]),
             Table("", ("measure", "value (95% interval)"), overall),
             Table(
                 "By true class",
@@ -192,15 +203,28 @@ class Evaluation(Result):
                 by_predicted,
             ),
         ]
-        if self.by_stratum:
-            rows = [(str(name), f"{c.rows:,}", str(c)) for name, c in self.by_stratum.items()]
-            blocks.append(Table("By stratum", ("stratum", "rows", "coverage"), rows))
+        blocks += stratum_table(self.by_stratum)
         if self.unknown_label_rows:
             blocks.append(
                 f"{self.unknown_label_rows:,} rows have a label that the model doesn't know. "
                 "They count as misses."
             )
+        if self.compliance not in (NO_ROWS, TOO_FEW_LABELS):
+            blocks.append(
+                f"The simpler rule of Carreno et al. calls this coverage {self.compliance}. It "
+                "looks only at all rows together, and ignores the noise of the calibration."
+            )
         return blocks
+
+    def _answer(self) -> str:
+        short = [name for name, row in self.by_class.items() if row.verdict == BELOW_PROMISE]
+        text = held("sets", "label", self.coverage, self.alpha, self.verdict, short)
+        if math.isnan(self.singleton_error.value):
+            return text
+        return (
+            f"{text} {percent(self.singleton_rate.value, 0)} of the rows got a single label, and "
+            f"{self.singleton_error} of those were wrong."
+        )
 
 
 def require_sets(sets: Any) -> None:
@@ -210,28 +234,30 @@ def require_sets(sets: Any) -> None:
     )
 
 
-def read_outcomes(y: Any, classes: tuple[Label, ...]) -> Ints:
-    """The column of each true label, or -1 for one that the model can't predict."""
-    labels, unknown = encode(y, classes, "y")
-    if len(labels) > 1 and len(unknown) > 1 and labels.max() < 0:
-        raise InputError(
-            f"None of the labels ({listing(unknown)}) is a class ({listing(classes)}). "
-            "Spell them as in calibration."
-        )
-    if unknown:
-        warn(f"The model can't predict the label {listing(unknown)}; those rows count as misses.")
-    return labels
+def _shortfalls(counts: OutcomeCounts, promise: Promise) -> tuple[Bools, bool]:
+    """Which classes are in a pool that falls short; and whether a stratum or the whole does."""
+    pool_of, sizes = promise.pools.pool_of[:-1], promise.ranks.sizes
+    # A smoothed threshold lies between the (k - 1)-th and the k-th score.
+    rank = promise.pool_ranks - (promise.smooth and promise.assurance is None)
+    if promise.by_class:  # the overall pools then serve only classes that were promised nothing
+        rank[: len(pool_of)] = 0
+    parts = np.where(promise.pool_ranks <= sizes, estimated(counts.pool_rows), 0)
+    tests = [Tested(counts.pool_covered, counts.pool_rows, rank, sizes)]
+    if promise.by_class and len(pool_of) > 1:
+        for at, pools in enumerate(map(np.unique, pool_of)):
+            own = counts.stratum_covered[at], counts.stratum_rows[at], parts[pools], sizes[pools]
+            tests.append(together(*own, promise.alpha))
+    if promise.by_class or len(pool_of) > 1:
+        every = counts.class_covered.sum(), counts.class_rows.sum(), parts, sizes
+        tests.append(together(*every, promise.alpha))
+    is_short, *wholes = falls_short(*tests)
+    return np.asarray(is_short[pool_of].any(axis=0)), any(whole.any() for whole in wholes)
 
 
 def evaluation_from(counts: OutcomeCounts, promise: Promise) -> Evaluation:
-    sets, rows, covered = counts.sets, counts.sets.rows, int(counts.class_covered.sum())
-    # A smoothed threshold lies between the (k - 1)-th and the k-th score.
-    rank = promise.pool_ranks - (promise.smooth and promise.assurance is None)
-    is_short = falls_short(counts.pool_covered, counts.pool_rows, rank, promise.ranks.sizes)
-    pool_of = promise.pools.pool_of[:-1]
-    # Under "auto", the overall pool serves only classes that were promised nothing.
-    is_promised = (promise.pools.sharing >= 0) | (not promise.by_class)
-    class_is_short = np.asarray((is_short[pool_of] & is_promised).any(axis=0))
+    sets, rows = counts.sets, counts.class_rows.sum()
+    class_is_short, is_short_overall = _shortfalls(counts, promise)
+    coverage = Rate.of(counts.class_covered.sum(), rows)
 
     def by_class(at: int) -> ClassEvaluation:
         own, singletons = counts.class_rows[at], counts.class_singletons[at]
@@ -246,25 +272,22 @@ def evaluation_from(counts: OutcomeCounts, promise: Promise) -> Evaluation:
         )
 
     def by_predicted(at: int) -> LabelEvaluation:
-        lone = sets.lone[at]
-        return LabelEvaluation(Rate.of(lone, rows), Rate.of(counts.wrong_lone[at], lone))
-
-    def by_stratum(at: int) -> Rate:
-        pools = np.unique(pool_of[at])
-        return Rate.of(counts.pool_covered[pools].sum(), counts.pool_rows[pools].sum())
+        error = Rate.of(counts.wrong_lone[at], counts.lone[at])
+        return LabelEvaluation(Rate.of(sets.lone[at], sets.rows), error)
 
     return Evaluation(
         alpha=promise.alpha,
-        rows=rows,
-        coverage=Rate.of(covered, rows),
-        mean_size=ratio(sets.labels, rows),
-        singleton_rate=Rate.of(sets.by_size[1], rows),
-        empty_rate=Rate.of(sets.by_size[0], rows),
-        singleton_error=Rate.of(counts.wrong_by_size[1], sets.by_size[1]),
+        rows=int(rows),
+        coverage=coverage,
+        mean_size=ratio(sets.labels, sets.rows),
+        singleton_rate=Rate.of(sets.by_size[1], sets.rows),
+        empty_rate=Rate.of(sets.by_size[0], sets.rows),
+        singleton_error=Rate.of(counts.wrong_lone.sum(), counts.lone.sum()),
         by_class={name: by_class(at) for at, name in enumerate(promise.class_names)},
         by_predicted={name: by_predicted(at) for at, name in enumerate(promise.class_names)},
-        by_stratum={name: by_stratum(at) for at, name in enumerate(promise.stratum_names)},
+        by_stratum=rates_by(promise.stratum_names, counts.stratum_covered, counts.stratum_rows),
         unknown_label_rows=int(counts.class_rows[-1]),
-        compliance=compliance(covered, rows, promise.alpha),
-        verdict=verdict(rows, class_is_short.any()),
+        compliance=compliance(coverage.value * int(rows), int(rows), promise.alpha),
+        verdict=verdict(rows, class_is_short.any() or is_short_overall),
+        sampling=sampling(rows),
     )

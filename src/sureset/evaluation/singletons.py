@@ -29,7 +29,6 @@ from sureset.evaluation.multilabel import (
     shares_and_errors,
 )
 from sureset.evaluation.sets import NO_SINGLETONS, OutcomeCounts, SetCounts, require_sets
-from sureset.inputs.arrays import Array
 from sureset.inputs.labels import Label
 from sureset.shift.class_mix import BatchCounts, ClassMix
 from sureset.shift.reweighting import Question, reweight
@@ -114,7 +113,7 @@ def singleton_error_from(
     """As `singleton_error`, for a batch that was counted chunk by chunk."""
     calibration = pooled(cal)
     names, classes = calibration.class_names, len(calibration.class_names)
-    sizes, lone, is_wrong = _left_out_outcomes(calibration, alpha)
+    sizes, lone, is_wrong = calibration.left_out_outcomes(alpha)
     seen_sizes, size_codes = np.unique(np.append(sizes, 1), return_inverse=True)
     questions = [
         Question(np.zeros_like(sizes), sizes == 1, 1),
@@ -146,15 +145,6 @@ def _label_errors(cal: MultilabelCalibration, alpha: float) -> ByLabel:
     title = f"Answers at {level(1 - alpha)}, and how often they are wrong (estimates)"
     errors = (singleton_error(own, alpha) for own in cal.calibrations)
     return by_label_table(cal.label_names, errors, title, SHARES_AND_ERRORS, cells)
-
-
-def _left_out_outcomes(calibration: Calibration, alpha: float) -> tuple[Array, ...]:
-    """Each calibration row's set size, lone label and miss, under the set that the others give."""
-    blocks = [
-        (sets.sizes, sets.lone_columns, ~sets.mask[np.arange(len(labels)), labels])
-        for sets, labels in calibration.left_out_sets(alpha)
-    ]
-    return tuple(map(np.concatenate, zip(*blocks, strict=True)))
 
 
 def left_out_counts(calibration: Calibration, alpha: float) -> OutcomeCounts:

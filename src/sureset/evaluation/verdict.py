@@ -1,18 +1,21 @@
-"""Is coverage as promised?"""
+"""Is coverage as promised? The tests allow for the noise of calibration and of the test rows."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sureset.inputs.arrays import Bools, Ints
-from sureset.stats import FALSE_ALARM_RATE
+from sureset.display import level, percent
+from sureset.errors import listing
+from sureset.inputs.arrays import Bools, Floats, Ints
+from sureset.stats import FALSE_ALARM_RATE, TOO_FEW_LABELS, Rate, estimated, independent
 
 AS_PROMISED, BELOW_PROMISE = "as promised", "below promise"
 NO_PROMISE, NO_ROWS = "no promise", "no rows"
 
 
-def compliance(covered: int, rows: int, alpha: float) -> str:
+def compliance(covered: float, rows: int, alpha: float) -> str:
     """The rule of Carreno et al.: coverage against a one-sided 99.99% normal bound.
 
     It ignores the calibration sample's own noise, so on a large test set it condemns sound
@@ -21,29 +24,85 @@ def compliance(covered: int, rows: int, alpha: float) -> str:
     >>> [compliance(covered, 10_000, 0.1) for covered in (8_930, 8_900, 8_880)]
     ['compliant', 'marginal', 'non-compliant']
     """
-    if not rows:
-        return NO_ROWS
+    if not rows or math.isnan(covered):
+        return TOO_FEW_LABELS if rows else NO_ROWS
     margin = covered / rows - (1 - alpha - 3.719 * math.sqrt(alpha * (1 - alpha) / rows))
     return "compliant" if margin >= 0.004 else "marginal" if margin >= 0 else "non-compliant"
 
 
 def verdict(rows: Any, is_short: Any) -> str:
-    return NO_ROWS if not rows else BELOW_PROMISE if is_short else AS_PROMISED
+    if not rows:
+        return NO_ROWS
+    if math.isnan(estimated(rows)):
+        return TOO_FEW_LABELS
+    return BELOW_PROMISE if is_short else AS_PROMISED
 
 
-def falls_short(covered: Ints, rows: Ints, rank: Ints, calibration_rows: Ints) -> Bools:
-    """Which pools cover fewer rows than a sound calibration plausibly would.
+def held(
+    what: str, truth: str, coverage: Rate, alpha: float, outcome: str, short: Sequence[object] = ()
+) -> str:
+    """An evaluation's answer, as a sentence."""
+    if math.isnan(coverage.value):
+        return (
+            f"There are too few labelled rows to tell how often the {what} hold the true {truth}."
+        )
+    return (
+        f"On {coverage.rows:,} labelled rows, the {what} held the true {truth} "
+        f"{percent(coverage.value)} of the time, against a promised {level(1 - alpha)}. That is "
+        f"{outcome}{f' for {listing(short)}' * bool(short)}."
+    )
+
+
+class Tested(NamedTuple):
+    """Some pools' test rows, and the rank among its calibration rows that set each threshold."""
+
+    covered: Any
+    rows: Any
+    rank: Ints
+    calibration_rows: Ints
+
+
+def together(covered: Any, rows: Any, parts: Floats, sizes: Ints, alpha: float) -> Tested:
+    """Rows of several pools, as if one pool with the same noise in its threshold served them.
+
+    `parts` are the test rows in each pool, and `sizes` the pools' calibration rows. The variance
+    of a pool's coverage is about alpha (1 - alpha) / n, and the pools are independent.
+    """
+    parts = np.nan_to_num(parts)
+    noise = (parts**2 / (sizes + 1)).sum() / max(np.nan_to_num(estimated(rows)), 1) ** 2
+    size = int(min(1 / noise - 1 if noise else np.inf, sizes.sum()) + 0.5)
+    rank = np.array([int((size + 1) * (1 - alpha))])
+    return Tested(covered[None], rows[None], rank, np.array([size]))
+
+
+def stratified_verdict(covered: Any, rows: Any, rank: Ints, sizes: Ints, alpha: float) -> str:
+    """For one threshold in each stratum, and a last, unseen stratum: each, and all together."""
+    tests = [Tested(covered, rows, rank, sizes)]
+    if len(sizes) > 2:
+        parts = np.where(rank <= sizes, estimated(rows), 0)
+        tests.append(together(covered.sum(), rows.sum(), parts, sizes, alpha))
+    return verdict(rows.sum(), any(own.any() for own in falls_short(*tests)))
+
+
+def falls_short(*tests: Tested) -> list[Bools]:
+    """Which pools of each test cover fewer rows than a sound calibration plausibly would.
 
     With the k-th smallest of n scores as the threshold, the count covered is beta-binomial with
     the shapes k and n + 1 - k, or larger where scores tie. A sound calibration has some pool
     flagged with probability at most `FALSE_ALARM_RATE`.
     """
-    tested = np.flatnonzero((rows > 0) & (rank > 0))
-    is_short = np.zeros(len(rows), np.bool_)
-    for pool in tested[covered[tested] < rows[tested]]:
-        chance = _at_most(covered[pool], rows[pool], rank[pool], calibration_rows[pool])
-        is_short[pool] = chance < FALSE_ALARM_RATE / len(tested)
-    return is_short
+    chances = [_chances(*test) for test in tests]
+    tried = sum(np.count_nonzero(~np.isnan(own)) for own in chances)
+    return [own < FALSE_ALARM_RATE / max(tried, 1) for own in chances]
+
+
+def _chances(covered: Any, rows: Any, rank: Ints, calibration_rows: Ints) -> Floats:
+    missed, among = independent(rows - covered, rows)
+    missed, among = np.floor(missed + 1e-9), np.ceil(among - 1e-9)
+    chances = np.where((among > 0) & (rank > 0), 1.0, np.nan)
+    for at in np.flatnonzero((chances == 1) & (missed > 0)):
+        chances[at] = _at_most(among[at] - missed[at], among[at], rank[at], calibration_rows[at])
+    return chances
 
 
 def _at_most(covered: Any, rows: Any, rank: Any, calibration_rows: Any) -> float:

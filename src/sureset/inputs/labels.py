@@ -11,6 +11,10 @@ from sureset.inputs.arrays import Array, Ints, frozen
 
 Label = str | int | float | bool
 MOST_CLASSES = 100_000
+UNKNOWN_LABEL_ADVICE = (
+    "If the model can't predict a label, train it again with that label, or give such rows a "
+    "label that it has, such as 'other'. Leave them out only if new rows won't have that label."
+)
 
 
 def factorize(values: Any, name: str) -> tuple[Ints, tuple[Label, ...]]:
@@ -139,8 +143,7 @@ def labels_and_classes(y: Any, classes: Any, width: int) -> tuple[Ints, tuple[La
     if unknown:
         raise InputError(
             f"There is no column for the label {listing(unknown)}; the classes are "
-            f"{listing(names)}.{suggestion(unknown[0], names)} "
-            "If the model can't predict a label, give it a column of zeros."
+            f"{listing(names)}.{suggestion(unknown[0], names)} " + UNKNOWN_LABEL_ADVICE
         )
     return labels, names
 

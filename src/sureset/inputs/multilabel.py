@@ -73,8 +73,9 @@ def _from_collections(rows: list[Any], labels: Sequence[Label]) -> Bools:
         unknown = list(dict.fromkeys(named[at] for at in np.flatnonzero(columns < 0)))
         raise InputError(
             f"There is no column for the label {listing(unknown)}; the labels are "
-            f"{listing(labels)}.{suggestion(unknown[0], labels)} Name the columns with labels=; "
-            "if the model can't predict a label, give it a column of zeros."
+            f"{listing(labels)}.{suggestion(unknown[0], labels)} Name the columns with labels=. "
+            "If the model can't predict a label, take it out of the rows' labels: nothing is "
+            "then promised about it."
         )
     matrix = np.zeros((len(rows), len(labels)), np.bool_)
     matrix[np.repeat(np.arange(len(rows)), list(map(len, rows))), columns] = True

@@ -1,18 +1,28 @@
 """Reading probabilities: matching columns, rounding to float32, and saying what is wrong."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from sureset.errors import InputError, listing, require, suggestion
-from sureset.inputs.arrays import Array, Ints, as_floats, require_array, require_same_length
+from sureset.inputs.arrays import (
+    Array,
+    Ints,
+    as_floats,
+    require_array,
+    require_same_length,
+    require_within,
+)
 from sureset.inputs.labels import Label, check_classes, labels_and_classes, positions
+from sureset.inputs.options import check_count
 from sureset.inputs.tiles import row_sums, tile_rows
 from sureset.parallel import inlined, kernel, over_rows
 
 _LARGEST = np.float32(1.000001)  # leaves room for a model's own rounding
+MOST_SAVED_WHOLE, _SAVED_FOR_EACH_ROW = 256, 64
 
 
 def class_columns(values: Any, classes: Sequence[Label], name: str = "proba") -> Array:
@@ -116,6 +126,48 @@ def require_rounded(proba: Any, shape: tuple[int, int]) -> None:
     require_array(proba, "proba", np.float32, shape)
     is_sound = proba.view(np.uint32).max() <= _LARGEST.view(np.uint32) and proba.any(axis=1).all()
     require(is_sound, "proba must hold probabilities.")
+
+
+@dataclass(frozen=True, eq=False)
+class TopProbabilities:
+    """What a file keeps of very many classes: each row's largest probabilities and its true one.
+
+    The row's other classes share what is left evenly, each with `rest`.
+    """
+
+    classes: int
+    columns: Array
+    values: Array
+    rest: Array
+
+    @classmethod
+    def of(cls, proba: Array, labels: Ints) -> Self:
+        rows, classes = proba.shape
+        columns = np.empty((rows, _SAVED_FOR_EACH_ROW), np.int32)
+        for row, label in enumerate(labels):
+            ranked = -proba[row]
+            ranked[label] = -np.inf
+            columns[row] = np.argpartition(ranked, _SAVED_FOR_EACH_ROW)[:_SAVED_FOR_EACH_ROW]
+        values = np.take_along_axis(proba, columns, axis=1)
+        left = proba.sum(axis=1, dtype=np.float64) - values.sum(axis=1, dtype=np.float64)
+        rest = np.maximum(left, 0) / (classes - _SAVED_FOR_EACH_ROW)
+        return cls(classes, columns, values, rest.astype(np.float32))
+
+    def __post_init__(self) -> None:
+        require_array(self.columns, "columns", np.int32, (None, None))
+        require_within(self.columns, "columns", 0, check_count(self.classes, "classes") - 1)
+        require_array(self.rest, "rest", np.float32, (len(self.columns),))
+        require_rounded(self.values, (len(self.columns), self.columns.shape[1]))
+        require(self.rest.view(np.uint32).max() <= _LARGEST.view(np.uint32), "rest is too large.")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.columns), self.classes
+
+    def filled(self) -> Array:
+        proba = np.repeat(self.rest[:, None], self.classes, axis=1)
+        np.put_along_axis(proba, self.columns, self.values, axis=1)
+        return proba
 
 
 def contiguous(matrix: Array, room: Array) -> Array:

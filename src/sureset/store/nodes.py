@@ -56,6 +56,7 @@ class Packer:
         if id(value) in self._ids:
             return {"same": self._ids[id(value)]}
         own_id = self._ids[id(value)] = len(self._ids)
+        value = value._for_saving() if hasattr(value, "_for_saving") else value
         fields = {
             name: {"function": repr(value)}
             if name == "function"

@@ -54,17 +54,22 @@ _FIELDS = {
     # Calibrations
     "calibration": (
         "conformal.calibration.Calibration",
-        "class_names nonconformity labels scores proba all_scores strata stratum_names by_class "
-        "sharing smooth seed method",
+        "class_names nonconformity labels scores probabilities all_scores strata stratum_names "
+        "by_class sharing smooth seed method floored",
     ),
+    "top_probabilities": ("inputs.probabilities.TopProbabilities", "classes columns values rest"),
     "cross_calibration": ("conformal.cross.CrossCalibration", "pooled folds"),
     "multilabel_calibration": (
         "conformal.multilabel.calibration.MultilabelCalibration",
-        "label_names calibrations",
+        "label_names calibrations counts_empty_rows",
     ),
     "regression_calibration": (
         "conformal.regression.calibration.RegressionCalibration",
-        "nonconformity forecast y strata stratum_names folds method",
+        "nonconformity forecast y strata stratum_names folds method bounds",
+    ),
+    "joint_calibration": (
+        "conformal.regression.joint.JointCalibration",
+        "target_names calibrations",
     ),
     "forecast": ("scores.residuals.Forecast", "prediction spread lower upper"),
     "probability_calibration": (

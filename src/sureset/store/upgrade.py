@@ -19,7 +19,19 @@ _RENAMED = {
     "Totals": "monitor_totals",
 }
 
-_STEPS: dict[str, Callable[[Saved], None]] = {}
+
+def _calibration(record: Saved) -> None:
+    record.fields["probabilities"] = record.fields.pop("proba")
+
+
+def _multilabel_calibration(record: Saved) -> None:
+    record.fields["counts_empty_rows"] = True
+
+
+_STEPS: dict[str, Callable[[Saved], None]] = {
+    "Calibration": _calibration,
+    "MultilabelCalibration": _multilabel_calibration,
+}
 """By the record's name in version 1."""
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sureset.conformal.pools import Pools, choose_sharing
+from sureset.conformal.pools import Pools, choose_pools
 from sureset.inputs.arrays import Array, Floats, Ints
 from sureset.parallel import kernel
 from sureset.scores.base import Score
@@ -50,15 +50,15 @@ class Trials:
         labels, strata = self.labels[self.calibrating.ravel()], np.repeat(np.arange(trials), rows)
         # Clusters depend on the score. Pooling only the small classes is the nearest fixed rule.
         rule = "auto" if self.by_class == "clustered" else self.by_class
-        sharing = choose_sharing(rule, labels, strata, (trials, self.proba.shape[1]), self.alpha)
-        return Pools(sharing), labels, strata
+        shape = (trials, self.proba.shape[1])
+        return choose_pools(rule, labels, strata, shape, self.alpha), labels, strata
 
     def run(self, score: Score) -> Outcome:
         pools, labels, strata = self._pooling
         scores = score.compute(self.proba, None, None)
         own = scores[np.arange(len(scores)), self.labels]
         ranks = pools.rank(own[self.calibrating.ravel()], labels, strata)
-        limits = ranks.thresholds(self.alpha)[pools.pool_of[:-1]]
+        limits = pools.limits(ranks.thresholds(self.alpha))[:-1]
         counts = np.zeros((4, len(limits)))
         _count_sets(scores, self.labels, limits, self.judged, counts)
         return Outcome(*counts / self.judged.shape[1])

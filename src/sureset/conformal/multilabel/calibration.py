@@ -1,23 +1,34 @@
 """A multi-label calibration."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.conformal.calibrate import Plan, build
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.levels import rows_needed
-from sureset.conformal.multilabel.results import CONTROLS, NO, YES, LabelAnswers, LabelSets
+from sureset.conformal.multilabel.results import (
+    CONTROLS,
+    NO,
+    YES,
+    LabelAnswers,
+    LabelSetPromise,
+    LabelSets,
+)
+from sureset.conformal.pools import read_strata
 from sureset.conformal.ranks import Ranks
 from sureset.display import Block, Result, Table, level, plain
 from sureset.errors import require, subject, warn
 from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_same_length
+from sureset.inputs.column_order import require_label_order
 from sureset.inputs.labels import Label, check_classes, require_labels
 from sureset.inputs.multilabel import label_names, label_probabilities, true_labels
 from sureset.inputs.options import check_choice, check_share
+from sureset.inputs.probabilities import row_index
 from sureset.scores.lookup import as_score
 
 
@@ -27,6 +38,7 @@ class MultilabelCalibration(Result):
 
     label_names: tuple[Label, ...]
     calibrations: tuple[Calibration, ...]
+    counts_empty_rows: bool = False
 
     def __post_init__(self) -> None:
         require_labels(self.label_names, "label_names")
@@ -35,13 +47,19 @@ class MultilabelCalibration(Result):
             and len(self.calibrations) == len(check_classes(self.label_names))
             and all(
                 isinstance(own, Calibration)
-                and (own.class_names, own.stratum_names, own.smooth) == ((NO, YES), (), False)
+                and (own.class_names, own.stratum_names, own.smooth)
+                == ((NO, YES), self.stratum_names, False)
                 and own.proba is not None
+                and np.array_equal(own.strata, self.calibrations[0].strata)
                 for own in self.calibrations
-            )
-            and len({len(own.labels) for own in self.calibrations}) == 1,
+            ),
             "Each label needs a plain two-class calibration on the same rows.",
         )
+        check_choice(self.counts_empty_rows, "counts_empty_rows", (False, True))
+
+    @property
+    def stratum_names(self) -> tuple[Label, ...]:
+        return self.calibrations[0].stratum_names
 
     @property
     def by_label(self) -> dict[Label, Calibration]:
@@ -52,9 +70,12 @@ class MultilabelCalibration(Result):
         return len(self.calibrations[0].labels)
 
     @cached_property
-    def _own_rows(self) -> tuple[Array, Bools]:
+    def _own_rows(self) -> tuple[Array, Bools, Ints]:
+        """The rows that calibrate sets. One with no label can miss none, so it shows nothing."""
         proba = np.column_stack([np.asarray(own.proba)[:, 1] for own in self.calibrations])
-        return proba, np.column_stack([own.labels == 1 for own in self.calibrations])
+        truth = np.column_stack([own.labels == 1 for own in self.calibrations])
+        kept = truth.any(axis=1) | self.counts_empty_rows
+        return proba[kept], truth[kept], self.calibrations[0].strata[kept]
 
     def exceptions(self, alpha: float) -> str:
         """Which labels are too rare, or too common, for a promise on both answers; or nothing."""
@@ -78,17 +99,35 @@ class MultilabelCalibration(Result):
         scope = (
             "both for rows that have it and for rows that don't" if by_class else "over all rows"
         )
+        scope += ", in each stratum" * bool(self.stratum_names)
         coverage = (
             "Coverage: for each label, the true answer is ruled out with probability at most "
             f"{level(alpha)}, {scope}. Where both answers or neither is ruled out, it is 'review'."
         )
         return [text for text in (coverage, self.exceptions(alpha)) if text]
 
-    def predict(self, proba: Any, alpha: float = 0.1) -> LabelAnswers:
-        """For each label, yes or no where its two-class set has one answer, and else review."""
+    def predict(
+        self, proba: ArrayLike, alpha: float = 0.1, *, strata: ArrayLike | None = None
+    ) -> LabelAnswers:
+        """For each label, yes or no where its two-class set has one answer, and else review.
+
+        Parameters
+        ----------
+        proba : array or table of shape (rows, labels)
+            The model's probability of each label.
+        alpha : float, default 0.1
+            How often a label's true answer may be ruled out.
+        strata : array, optional
+            Each row's stratum, if the calibration has strata.
+
+        Returns
+        -------
+        LabelAnswers
+        """
         matrix = label_probabilities(proba, self.label_names)
-        sets = (own.predict(both, alpha) for own, both in self.each(self.calibrations, matrix))
-        return LabelAnswers.of(self.label_names, tuple(sets))
+        pairs = self.each(self.calibrations, matrix)
+        sets = tuple(own.predict(both, alpha, strata=strata) for own, both in pairs)
+        return replace(LabelAnswers.of(self.label_names, sets), index=row_index(proba, len(matrix)))
 
     @staticmethod
     def each(parts: Any, matrix: Array) -> Any:
@@ -97,51 +136,103 @@ class MultilabelCalibration(Result):
         return ((part, np.column_stack([1 - yes, yes])) for part, yes in pairs)
 
     def predict_set(
-        self, proba: Any, alpha: float = 0.1, *, control: str = "missed_share"
+        self,
+        proba: ArrayLike,
+        alpha: float = 0.1,
+        *,
+        control: str = "missed_share",
+        strata: ArrayLike | None = None,
     ) -> LabelSets:
         """The labels whose probability reaches one threshold.
 
-        "missed_share" keeps the expected share of a row's true labels that its set misses at most
-        alpha (conformal risk control, arXiv:2208.02814). "all_labels" holds them all with
-        probability at least 1 - alpha.
-        """
-        matrix, threshold = (
-            label_probabilities(proba, self.label_names),
-            self.threshold(alpha, control),
-        )
-        if self.rows < rows_needed(alpha):
-            warn(
-                f"Every label is in every set: there are {self.rows:,} rows, and "
-                f"{rows_needed(alpha):,} are needed at alpha {alpha:g}."
-            )
-        return LabelSets(self.label_names, matrix >= threshold, matrix, float(alpha), control)
+        Both promises are about the rows that have at least one true label.
 
-    def threshold(self, alpha: float = 0.1, control: str = "missed_share") -> float:
-        """The least probability of a label in a set."""
-        alpha = check_share(alpha, "alpha")
+        Parameters
+        ----------
+        proba : array or table of shape (rows, labels)
+            The model's probability of each label.
+        alpha : float, default 0.1
+            How much may be missed.
+        control : {"missed_share", "all_labels"}, default "missed_share"
+            "missed_share" keeps the expected share of a row's true labels that its set misses at
+            most alpha (conformal risk control, arXiv:2208.02814). "all_labels" holds them all
+            with probability at least 1 - alpha.
+        strata : array, optional
+            Each row's stratum, if the calibration has strata.
+
+        Returns
+        -------
+        LabelSets
+        """
+        matrix, promise = label_probabilities(proba, self.label_names), self.promise(alpha, control)
+        if promise.shortage:
+            warn(promise.shortage)
+        codes = read_strata(strata, self.stratum_names, len(matrix), "every label")
+        codes = np.zeros(len(matrix), np.int64) if codes is None else codes
+        mask = matrix >= self._thresholds(promise)[codes, None]
+        return LabelSets(
+            self.label_names, mask, matrix, promise, codes, row_index(proba, len(mask))
+        )
+
+    def promise(self, alpha: float = 0.1, control: str = "missed_share") -> LabelSetPromise:
+        """What sets at this level are promised to do."""
         check_choice(control, "control", CONTROLS)
-        if control == "all_labels":
-            return -float(self._least_probable.thresholds(alpha)[0])
-        ordered, losses = self._losses
+        return LabelSetPromise(
+            check_share(alpha, "alpha"),
+            control,
+            self.stratum_names,
+            self._least_probable.sizes,
+            self.counts_empty_rows,
+        )
+
+    def threshold(
+        self, alpha: float = 0.1, control: str = "missed_share", *, stratum: Label | None = None
+    ) -> float:
+        """The least probability of a label in a set.
+
+        Parameters
+        ----------
+        alpha, control
+            As for `predict_set`.
+        stratum : label, optional
+            Which stratum, if the calibration has strata.
+
+        Returns
+        -------
+        float
+        """
+        codes = read_strata(stratum, self.stratum_names, None, "every label")
+        return float(
+            self._thresholds(self.promise(alpha, control))[0 if codes is None else codes[0]]
+        )
+
+    def _thresholds(self, promise: LabelSetPromise) -> Floats:
+        if promise.control == "all_labels":
+            return -self._least_probable.thresholds(promise.alpha)
         # The new row may lose everything, which costs 1. The slack is for rounding in the sum.
-        allowed = alpha * (self.rows + 1) - 1 + 1e-9
-        if allowed < 0:
-            return -np.inf
-        return float(np.append(ordered, np.inf)[np.searchsorted(losses, allowed, "right")])
+        allowed = promise.alpha * (promise.stratum_rows + 1) - 1 + 1e-9
+        found = [
+            np.append(ordered, np.inf)[np.searchsorted(losses, most, "right")]
+            for (ordered, losses), most in zip(self._losses, allowed, strict=True)
+        ]
+        return np.where((allowed < 0) | (promise.stratum_rows == 0), -np.inf, found)
 
     @cached_property
     def _least_probable(self) -> Ranks:
-        proba, truth = self._own_rows
+        proba, truth, strata = self._own_rows
         scores = -np.where(truth, proba, np.inf).min(axis=1).astype(np.float64)
-        return Ranks.of(scores, np.zeros(self.rows, np.int64), 1)
+        return Ranks.of(scores, strata, max(len(self.stratum_names), 1) + 1)
 
     @cached_property
-    def _losses(self) -> tuple[Array, Floats]:
-        """The true labels' probabilities in order, and the loss from missing all up to each."""
-        proba, truth = self._own_rows
+    def _losses(self) -> list[tuple[Array, Floats]]:
+        """By stratum, the true labels' probabilities in order, and the loss up to each."""
+        proba, truth, strata = self._own_rows
         rows, columns = np.nonzero(truth)
-        order = np.argsort(proba[rows, columns])
-        return proba[rows, columns][order], np.cumsum(1 / truth.sum(axis=1)[rows[order]])
+        order = np.lexsort((proba[rows, columns], strata[rows]))
+        rows, columns = rows[order], columns[order]
+        ends = np.searchsorted(strata[rows], np.arange(1, len(self._least_probable.sizes)))
+        parts = (np.split(own, ends) for own in (proba[rows, columns], 1 / truth.sum(axis=1)[rows]))
+        return [(ordered, np.cumsum(losses)) for ordered, losses in zip(*parts, strict=True)]
 
     @property
     def _positives(self) -> Ints:
@@ -158,6 +249,7 @@ class MultilabelCalibration(Result):
             "label_rows": dict(zip(self.label_names, self._positives, strict=True)),
             "nonconformity": type(first.nonconformity).__name__,
             "by_class": first.by_class,
+            "strata": self.stratum_names,
         }
         return dict(plain(described))
 
@@ -174,6 +266,7 @@ def calibrate_multilabel(
     labels: Any = None,
     nonconformity: Any = "gap",
     by_class: bool | str = "auto",
+    strata: ArrayLike | None = None,
     alpha: float = 0.1,
 ) -> MultilabelCalibration:
     """Calibrate on each label's probability, for rows that the model was not trained on.
@@ -192,12 +285,13 @@ def calibrate_multilabel(
     matrix, truth = label_probabilities(proba, names), true_labels(y, names)
     require_same_length(len(matrix), "proba", y=truth)
     require(len(matrix), "proba has no rows. Give labelled rows that the model never saw.")
+    require_label_order(matrix, truth, names)
     check_choice(by_class, "by_class", (False, True, "auto"))
     plan, score = Plan(by_class, alpha=alpha, seed=0), as_score(nonconformity)
     calibration = MultilabelCalibration(
         names,
         tuple(
-            build(both, answers.astype(np.int64), (NO, YES), score, plan)
+            build(both, answers.astype(np.int64), (NO, YES), score, plan, strata=strata)
             for answers, both in MultilabelCalibration.each(truth.T, matrix)
         ),
     )

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from sureset.conformal.levels import rows_needed
 from sureset.conformal.sets import PredictionSets, as_tuples, members
 from sureset.display import Block, Result, Table, level, number, percent
-from sureset.inputs.arrays import Array, Bools, Ints, require_same_length
+from sureset.inputs.arrays import Array, Bools, Ints
 from sureset.inputs.labels import Label, label_array
+from sureset.stats import Sample
 
 NO, YES, REVIEW = ANSWERS = ("no", "yes", "review")
 CONTROLS = {
-    "missed_share": "On average, a set misses at most {miss} of its row's true labels.",
-    "all_labels": "A set holds all of its row's true labels with probability at least {hold}.",
+    "missed_share": "a set misses at most {miss} of its row's true labels on average",
+    "all_labels": "a set holds all of its row's true labels with probability at least {hold}",
 }
 
 
@@ -27,6 +29,7 @@ class LabelAnswers(Result):
     """Places in ("no", "yes", "review")."""
     parts: tuple[Any, ...]
     """Each label's own two-class sets or decisions."""
+    index: Any = None
 
     @property
     def labels(self) -> Array:
@@ -44,6 +47,11 @@ class LabelAnswers(Result):
     def review(self) -> Bools:
         return np.asarray(self.codes == 2)
 
+    @property
+    def passed(self) -> Bools:
+        """The rows of which a rule decides every label, including those then drawn for audit."""
+        return np.asarray(np.all([part.passed for part in self.parts], axis=0))
+
     @classmethod
     def of(cls, names: tuple[Label, ...], parts: tuple[Any, ...]) -> "LabelAnswers":
         def column(part: Any) -> Ints:
@@ -53,11 +61,10 @@ class LabelAnswers(Result):
 
         return cls(names, np.array([column(part) for part in parts], np.int8).T, parts)
 
-    def counted(self, count: Callable[[Any, Ints], Any], truth: Bools) -> list[Any]:
+    def counted(self, count: Callable[..., Any], truth: Bools, *sample: Sample | None) -> list[Any]:
         """What `count` makes of each label's sets or decisions and its true answers."""
-        require_same_length(len(self), "the answers", y=truth)
         pairs = zip(self.parts, truth.T, strict=True)
-        return [count(part, y.astype(np.int64)) for part, y in pairs]
+        return [count(part, y.astype(np.int64), *sample) for part, y in pairs]
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -77,6 +84,37 @@ class LabelAnswers(Result):
         return [Table(f"Answers for {len(self):,} rows", ("label", YES, NO, REVIEW), rows)]
 
 
+@dataclass(frozen=True, eq=False)
+class LabelSetPromise:
+    """Travels with label sets, so that they can be judged without their calibration."""
+
+    alpha: float
+    control: str
+    stratum_names: tuple[Label, ...]
+    stratum_rows: Ints
+    """The rows that set each threshold, with a last entry of 0 for an unseen stratum."""
+    counts_empty_rows: bool
+
+    @property
+    def shortage(self) -> str:
+        fewest, needed = self.stratum_rows[:-1].min(), rows_needed(self.alpha)
+        return (
+            f"Every label is in every set{' of some stratum' * bool(self.stratum_names)}: "
+            f"{fewest:,} calibration rows have a label, and {needed:,} are needed at alpha "
+            f"{self.alpha:g}."
+        ) * bool(fewest < needed)
+
+    def __str__(self) -> str:
+        promised = CONTROLS[self.control].format(miss=level(self.alpha), hold=level(1 - self.alpha))
+        if self.counts_empty_rows:
+            return (
+                f"Over all rows, {promised}. Rows with no label count as missing none; calibrate "
+                "again for a promise about the rows that have labels."
+            )
+        where = ", in each stratum" * bool(self.stratum_names)
+        return f"For rows that have labels, {promised}{where}."
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class LabelSets(Result):
     """One set of labels for each row. `sets[i]` is a tuple, most probable first."""
@@ -84,8 +122,17 @@ class LabelSets(Result):
     label_names: tuple[Label, ...]
     mask: Bools
     proba: Array
-    alpha: float
-    control: str
+    promise: LabelSetPromise
+    strata: Ints
+    index: Any = None
+
+    @property
+    def alpha(self) -> float:
+        return self.promise.alpha
+
+    @property
+    def control(self) -> str:
+        return self.promise.control
 
     @property
     def labels(self) -> Array:
@@ -118,8 +165,4 @@ class LabelSets(Result):
 
     def blocks(self) -> list[Block]:
         mean = number(self.sizes.sum() / max(len(self), 1))
-        return [f"{len(self):,} sets, of mean size {mean}. {set_promise(self.control, self.alpha)}"]
-
-
-def set_promise(control: str, alpha: float) -> str:
-    return CONTROLS[control].format(miss=level(alpha), hold=level(1 - alpha))
+        return [f"{len(self):,} sets, of mean size {mean}. {self.promise}"]

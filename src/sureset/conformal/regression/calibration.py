@@ -2,25 +2,37 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.conformal.cross import MOST_FOLDS
 from sureset.conformal.levels import rows_needed, threshold_rank
 from sureset.conformal.pools import learn_strata, read_strata
 from sureset.conformal.promise import GUARANTEES
-from sureset.conformal.regression.distributions import PredictiveDistributions
-from sureset.conformal.regression.intervals import PredictionIntervals
+from sureset.conformal.regression.distributions import PredictiveDistributions, Residuals
+from sureset.conformal.regression.intervals import (
+    UNBOUNDED,
+    Bounds,
+    IntervalPromise,
+    PredictionIntervals,
+    clipped,
+    read_bounds,
+    require_within_bounds,
+)
 from sureset.conformal.regression.ranks import FoldRanks
-from sureset.display import Block, Result, level, plain
+from sureset.display import Block, Result, level, plain, quantity
 from sureset.errors import listing, require, warn
 from sureset.inputs.arrays import Floats, Ints, frozen, require_array, require_indices
 from sureset.inputs.hashing import refuse_reuse, row_hashes
 from sureset.inputs.labels import Label, require_labels
 from sureset.inputs.options import check_choice, check_share
+from sureset.inputs.probabilities import row_index
 from sureset.scores.residuals import Band, Forecast, Residual, as_residual, finite
+
+_ROUNDING, _SINGLE_ROUNDING = 1e-12, 2.0**-23
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,6 +40,24 @@ class RegressionCalibration(Result):
     """What `calibrate_regression` returns. The level is chosen at prediction time.
 
     Under CV+, new rows come with one line of numbers from each fold's model.
+
+    Attributes
+    ----------
+    nonconformity : Residual
+        The score.
+    y : ndarray of shape (rows,)
+        The calibration rows' true values.
+    stratum_names : tuple
+        The strata that each have their own coverage, if any.
+    bounds : tuple of float
+        No interval reaches beyond these.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate_regression(np.zeros(19), np.arange(1, 20), bounds=(0, None))
+    >>> cal.predict([10])[0]
+    (0.0, 28.0)
     """
 
     nonconformity: Residual
@@ -37,6 +67,7 @@ class RegressionCalibration(Result):
     stratum_names: tuple[Label, ...]
     folds: Ints
     method: str
+    bounds: tuple[float, float] = UNBOUNDED
 
     def __post_init__(self) -> None:
         require(
@@ -52,6 +83,8 @@ class RegressionCalibration(Result):
         require_indices(self.strata, "strata", self.y.shape, range(len(self.stratum_names) or 1))
         require_indices(self.folds, "folds", self.y.shape, range(MOST_FOLDS))
         check_choice(self.method, "method", GUARANTEES)
+        require(read_bounds(self.bounds) == self.bounds, "bounds must be two numbers.")
+        require_within_bounds(self.y, self.bounds)
         self.band  # noqa: B018 (fails now, not later, if the score needs more than was given)
 
     @cached_property
@@ -73,8 +106,10 @@ class RegressionCalibration(Result):
         return [self._ranked(scores, self.folds) for scores in self._end_scores]
 
     @cached_property
-    def _residuals(self) -> FoldRanks:
-        return self._ranked((self.y - self.forecast.prediction) / _unit(self.band), self.folds)
+    def _residuals(self) -> Residuals:
+        centre, unit = self.forecast.prediction, _unit(self.band)
+        ranks = self._ranked((self.y - centre) / unit, self.folds)
+        return Residuals(ranks, centre, unit, self.y, self.strata, self.bounds)
 
     def _ranked(self, scores: Floats, folds: Ints) -> FoldRanks:
         shape = (len(self.stratum_names) or 1, int(folds.max()) + 1)
@@ -94,14 +129,37 @@ class RegressionCalibration(Result):
             return alpha, assurance
         return alpha / 2, assurance and (1 + assurance) / 2
 
-    def end_ranks(self, alpha: float, assurance: float | None = None) -> Ints:
-        """Which of a stratum's scores sets each end."""
-        return threshold_rank(self.stratum_rows, *self._end_level(alpha, assurance))
+    def promise(self, alpha: float = 0.1, assurance: float | None = None) -> IntervalPromise:
+        """What intervals at this level are promised to do."""
+        rank = threshold_rank(self.stratum_rows, *self._end_level(alpha, assurance))
+        return IntervalPromise(
+            float(alpha),
+            assurance,
+            self.stratum_names,
+            self.stratum_rows,
+            rank,
+            self.nonconformity.signed,
+            partial(self._own_widths, alpha),
+        )
+
+    def _own_widths(self, alpha: float) -> Floats:
+        varies = self.nonconformity.spread_weight or self.nonconformity.quantile_weight
+        return self.left_out_intervals(alpha).width if varies else np.empty(0)
+
+    @property
+    def own_ranks(self) -> Ints:
+        """The least rank at which both ends reach each calibration row's value."""
+        counts = (
+            ranks.counts(scores, self.strata)
+            for ranks, scores in zip(self._end_ranks, self._end_scores, strict=True)
+        )
+        as_strange = np.min([greater + equal for greater, equal in counts], axis=0)
+        return np.asarray(self.stratum_rows[self.strata] + 1 - as_strange)
 
     def shortage(self, alpha: float, assurance: float | None = None) -> str:
         """Where the intervals are infinite for want of calibration rows, or nothing."""
         rows = self.stratum_rows[:-1]
-        short = np.flatnonzero(self.end_ranks(alpha, assurance)[:-1] > rows)
+        short = np.flatnonzero(self.promise(alpha, assurance).end_ranks[:-1] > rows)
         if not len(short):
             return ""
         names = [self.stratum_names[at] for at in short] if self.stratum_names else []
@@ -122,66 +180,119 @@ class RegressionCalibration(Result):
 
     def predict(
         self,
-        predictions: Any = None,
+        predictions: ArrayLike | None = None,
         alpha: float = 0.1,
         *,
         assurance: float | None = None,
-        spread: Any = None,
-        lower: Any = None,
-        upper: Any = None,
-        strata: Any = None,
+        spread: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
     ) -> PredictionIntervals:
         """Intervals that hold the true value with probability at least 1 - alpha.
 
-        Give what calibration was given. `assurance` is as in `Calibration.predict`.
+        Parameters
+        ----------
+        predictions : array of shape (rows,)
+            The model's predictions for new rows.
+        alpha : float, default 0.1
+            How often an interval may miss, on average over calibration samples.
+        assurance : float, optional
+            Makes the promise hold for this very calibration sample, with that probability.
+        spread, lower, upper, strata : array of shape (rows,), optional
+            Give those that calibration was given.
+
+        Returns
+        -------
+        PredictionIntervals
         """
         if shortage := self.shortage(alpha, assurance):
             warn(shortage)
         forecast = Forecast.read(predictions, spread, lower, upper, folds=self.fold_count)
-        return self.intervals(forecast, self.read_strata(strata, forecast), alpha, assurance)
+        found = self.intervals(forecast, self.read_strata(strata, forecast), alpha, assurance)
+        return replace(
+            found, index=row_index(lower if predictions is None else predictions, len(found))
+        )
 
     def intervals(
         self, forecast: Forecast, strata: Ints, alpha: float, assurance: float | None = None
     ) -> PredictionIntervals:
-        band, rank = self.nonconformity.band(forecast), self.end_ranks(alpha, assurance)
-        below, above = self._end_ranks
-        low = below.bounds(band.left, band.scale, strata, rank, -1)
-        high = above.bounds(band.right, band.scale, strata, rank)
-        return self._uncrossed(low, high, alpha, assurance, strata)
+        return self.intervals_for(self.promise(alpha, assurance), forecast, strata)
+
+    def intervals_for(
+        self, promise: IntervalPromise, forecast: Forecast, strata: Ints
+    ) -> PredictionIntervals:
+        band, (below, above) = self.nonconformity.band(forecast), self._end_ranks
+        low = below.bounds(band.left, band.scale, strata, promise.end_ranks, -1)
+        high = above.bounds(band.right, band.scale, strata, promise.end_ranks)
+        return self._finished(low, high, forecast, promise, strata)
 
     def left_out_intervals(self, alpha: float) -> PredictionIntervals:
         """The interval that each calibration row gets from all the others, with folds pooled."""
-        rank = threshold_rank(np.maximum(self.stratum_rows - 1, 0), self._end_level(alpha, None)[0])
-        limits = []
+        return self.left_out_intervals_for(self.promise(alpha))
+
+    def left_out_intervals_for(self, promise: IntervalPromise) -> PredictionIntervals:
+        # As many ranks lie above the threshold as for a new row, so that small strata stay finite.
+        rank, limits = np.maximum(promise.end_ranks - 1, 1), []
         for scores in self._end_scores:
             ranks = self._ranked(scores, np.zeros_like(self.folds)).ranks
             kth, next_up = ranks.at(rank)[self.strata], ranks.at(rank + 1)[self.strata]
             limits.append(np.where(scores <= kth, next_up, kth))
         band = self.band
         low, high = band.left - limits[0] * band.scale, band.right + limits[1] * band.scale
-        return self._uncrossed(low, high, alpha, None, self.strata)
+        return self._finished(low, high, self.forecast, promise, self.strata)
 
-    def _uncrossed(
-        self, low: Floats, high: Floats, alpha: float, assurance: float | None, strata: Ints
+    def _finished(
+        self, low: Floats, high: Floats, forecast: Forecast, promise: IntervalPromise, strata: Ints
     ) -> PredictionIntervals:
+        point = forecast.prediction
+        point = point.mean(axis=0) if point.ndim > 1 else point.copy()
+        if self._rounding:
+            low, high = low - self._rounding * np.abs(point), high + self._rounding * np.abs(point)
         # A plain residual is never negative, so its ends can't cross.
         if self.nonconformity.quantile_weight or self.nonconformity.signed or self.fold_count > 1:
             crossed = low > high
             low[crossed] = high[crossed] = np.nan
-        return PredictionIntervals(low, high, float(alpha), assurance, strata, self)
+        low, high, point = (clipped(values, self.bounds) for values in (low, high, point))
+        return PredictionIntervals(low, high, point, promise, strata)
+
+    @cached_property
+    def _rounding(self) -> float:
+        """How far, as a share, the model misses values that it knows exactly, such as list prices.
+
+        Such misses are noise in the last digits, and intervals are widened to hold them all.
+        """
+        point = self.forecast.prediction
+        with np.errstate(over="ignore"):
+            slack = _SINGLE_ROUNDING if (point == point.astype(np.float32)).all() else _ROUNDING
+        errors = np.abs(self.y - point)
+        return slack * bool(((errors > 0) & (errors <= slack * np.abs(point))).any())
 
     def predict_distribution(
         self,
-        predictions: Any = None,
+        predictions: ArrayLike | None = None,
         *,
-        spread: Any = None,
-        lower: Any = None,
-        upper: Any = None,
-        strata: Any = None,
+        spread: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
     ) -> PredictiveDistributions:
-        """A calibrated distribution for each row's value."""
+        """A distribution for each row's value, for quantiles and the chance of exceeding a value.
+
+        Parameters
+        ----------
+        predictions, spread, lower, upper, strata
+            As for `predict`.
+
+        Returns
+        -------
+        PredictiveDistributions
+        """
         forecast = Forecast.read(predictions, spread, lower, upper, folds=self.fold_count)
-        return self.distributions(forecast, self.read_strata(strata, forecast))
+        found = self.distributions(forecast, self.read_strata(strata, forecast))
+        return replace(
+            found, index=row_index(lower if predictions is None else predictions, len(found))
+        )
 
     def distributions(self, forecast: Forecast, strata: Ints) -> PredictiveDistributions:
         unit = _unit(self.nonconformity.band(forecast))
@@ -202,43 +313,25 @@ class RegressionCalibration(Result):
             "strata": self.stratum_names,
             "method": self.method,
             "folds": self.fold_count,
+            "bounds": self.bounds,
         }
         return dict(plain(described))
 
     def blocks(self) -> list[Block]:
         strata = f", in {len(self.stratum_names):,} strata" * bool(self.stratum_names)
         folds = f", over {self.fold_count} folds" * (self.fold_count > 1)
-        described = self.nonconformity.described()
-        return [f"Calibrated on {len(self.y):,} rows{strata}{folds}: {described}."]
+        low, high = self.bounds
+        bounds = f" No interval goes below {quantity(low)}." * (low > -np.inf)
+        bounds += f" No interval goes above {quantity(high)}." * (high < np.inf)
+        return [
+            f"Calibrated on {len(self.y):,} rows{strata}{folds}. Intervals are made from "
+            f"{self.nonconformity.described()}.{bounds}"
+        ]
 
 
 def _unit(band: Band) -> Floats:
     """Grows with the spread and with the quantiles' range, whichever the score reads."""
     return band.scale + np.abs(band.right - band.left) / 2
-
-
-def calibrate_regression(
-    predictions: Any,
-    y: Any,
-    *,
-    nonconformity: Any = None,
-    spread: Any = None,
-    lower: Any = None,
-    upper: Any = None,
-    strata: Any = None,
-) -> RegressionCalibration:
-    """Calibrate on a model's predictions for rows that it was not trained or tuned on.
-
-    `nonconformity` is "absolute", "signed", "normalised" (which divides by `spread`), "quantile"
-    (which corrects the model's own `lower` and `upper`), or a `sureset.scores.Residual`. By
-    default it follows from what is given. With quantiles, `predictions` may be None.
-
-    >>> cal = calibrate_regression(np.zeros(19), np.arange(1, 20))
-    >>> cal.predict([100], alpha=0.1)[0]
-    (82.0, 118.0)
-    """
-    forecast = Forecast.read(predictions, spread, lower, upper)
-    return build_regression(forecast, y, implied_score(forecast, nonconformity), strata=strata)
 
 
 def implied_score(forecast: Forecast, nonconformity: Any) -> Residual:
@@ -257,6 +350,7 @@ def build_regression(
     strata: Any = None,
     folds: Ints | None = None,
     method: str = "split",
+    bounds: Bounds | None = None,
 ) -> RegressionCalibration:
     values, rows = finite(y, "y").copy(), len(forecast.prediction)
     require(
@@ -269,7 +363,7 @@ def build_regression(
     folds = np.zeros(rows, np.int64) if folds is None else folds
     own = forecast.take(np.arange(rows))  # a copy, which the user's later edits can't reach
     return RegressionCalibration(
-        replace(score, tuned_on=None), own, values, codes, names, folds, method
+        replace(score, tuned_on=None), own, values, codes, names, folds, method, read_bounds(bounds)
     )
 
 

@@ -1,54 +1,163 @@
-"""Prediction intervals."""
+"""Prediction intervals, what they promise, and the bounds that their values keep to."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from numbers import Real
+from typing import Any, Self, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.display import Block, Result, Table, level, plain, quantity
+from sureset.errors import require
 from sureset.inputs.arrays import Bools, Floats, Ints
+from sureset.inputs.labels import Label
 
-if TYPE_CHECKING:
-    from sureset.conformal.regression.calibration import RegressionCalibration
+Bounds = tuple[float | None, float | None]
+"""The least and the greatest value that the target can have. None is no bound."""
+UNBOUNDED = (-math.inf, math.inf)
+ROWS_SHOWN = 10
 
-_ROWS_SHOWN = 10
+
+def read_bounds(bounds: Any) -> tuple[float, float]:
+    """
+    >>> read_bounds((0, None))
+    (0.0, inf)
+    """
+    ends = (None, None) if bounds is None else bounds
+    require(
+        isinstance(ends, tuple | list)
+        and len(ends) == 2
+        and all(isinstance(end, Real | None) for end in ends),
+        f"bounds must be a pair of numbers or None, such as (0, None), not {bounds!r}.",
+    )
+    low, high = (
+        far if end is None else float(end) for end, far in zip(ends, UNBOUNDED, strict=True)
+    )
+    require(low < high, f"The lower bound must be below the upper one, but bounds is {bounds!r}.")
+    return low, high
+
+
+def require_within_bounds(y: Floats, bounds: tuple[float, float]) -> None:
+    outside = y[(y < bounds[0]) | (y > bounds[1])]
+    require(
+        not len(outside),
+        f"{len(outside):,} true values, such as {outside[:1].sum():g}, lie outside the bounds "
+        f"{bounds[0]:g} and {bounds[1]:g}. No interval could hold them: mend them, or the bounds.",
+    )
+
+
+def clipped(values: Floats, bounds: tuple[float, float]) -> Floats:
+    return values if bounds == UNBOUNDED else np.clip(values, *bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class IntervalPromise:
+    """Travels with intervals, so that they can be judged without their calibration.
+
+    The arrays go by stratum, with a last entry for any that calibration never saw.
+    """
+
+    alpha: float
+    assurance: float | None
+    stratum_names: tuple[Label, ...]
+    stratum_rows: Ints
+    end_ranks: Ints
+    """Which of the calibration scores sets each end."""
+    signed: bool
+    own_widths: Callable[[], Floats]
+    """The widths on the calibration rows, or none if the score gives every row the same."""
+
+    @property
+    def ranks(self) -> Ints:
+        """The rank of a single threshold that would cover as much as the two ends do."""
+        return 2 * self.end_ranks - self.stratum_rows - 1 if self.signed else self.end_ranks
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PredictionIntervals(Result):
-    """One interval for each row, ends included. An `empty` one has NaN for both ends."""
+    """One interval for each row, ends included.
+
+    `intervals[i]` is a row's `(low, high)`, or `()` if it is empty. A slice, a mask or a list of
+    rows gives the intervals of those rows. `to_frame()` has the input's index.
+
+    Attributes
+    ----------
+    low, high : ndarray of shape (rows,)
+        The ends. Both are NaN where the interval is empty.
+    prediction : ndarray of shape (rows,)
+        The model's own prediction, kept within the bounds.
+    width : ndarray of shape (rows,)
+        The distance between the ends, and 0 where the interval is empty.
+    empty : ndarray of bool
+        Where the ends have crossed, so that no value is in the interval.
+    alpha : float
+        An interval misses the true value with at most this probability.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate_regression(np.zeros(19), np.arange(1, 20))
+    >>> intervals = cal.predict([100, 0])
+    >>> intervals[0], intervals.contains([90, 50]).tolist()
+    ((82.0, 118.0), [True, False])
+    """
 
     low: Floats
     high: Floats
-    alpha: float
-    assurance: float | None
+    prediction: Floats
+    promise: IntervalPromise
     strata: Ints
-    calibration: "RegressionCalibration"
+    index: Any = None
+
+    @property
+    def alpha(self) -> float:
+        return self.promise.alpha
 
     @cached_property
     def empty(self) -> Bools:
-        """Where the ends have crossed, so that no value is in the interval."""
         return np.isnan(self.low)
 
     @cached_property
     def width(self) -> Floats:
         return np.where(self.empty, 0.0, self.high - self.low)
 
-    def contains(self, y: Any) -> Bools:
+    def contains(self, y: ArrayLike) -> Bools:
+        """Whether each interval holds its value.
+
+        Parameters
+        ----------
+        y : array of shape (rows,)
+            The values, matched by position.
+
+        Returns
+        -------
+        ndarray of bool
+        """
         values = np.asarray(y)
         return np.asarray((self.low <= values) & (values <= self.high))
 
     def __len__(self) -> int:
         return len(self.low)
 
-    def __getitem__(self, row: int) -> tuple[float, ...]:
-        """A row's (low, high), or () if it is empty."""
-        return () if self.empty[row] else (float(self.low[row]), float(self.high[row]))
+    @overload
+    def __getitem__(self, rows: int) -> tuple[float, ...]: ...
+    @overload
+    def __getitem__(self, rows: slice | Bools | Ints | list[int]) -> Self: ...
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, int | np.integer):
+            return () if self.empty[rows] else (float(self.low[rows]), float(self.high[rows]))
+        own = {
+            name: getattr(self, name) for name in ("low", "high", "prediction", "strata", "index")
+        }
+        return replace(self, **{k: values[rows] for k, values in own.items() if values is not None})
 
     def _columns(self) -> Mapping[str, Any]:
-        return {"low": self.low, "high": self.high, "width": self.width, "empty": self.empty}
+        return {
+            name: getattr(self, name) for name in ("prediction", "low", "high", "width", "empty")
+        }
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain({"alpha": self.alpha, **self._columns()}))
@@ -56,7 +165,7 @@ class PredictionIntervals(Result):
     def blocks(self) -> list[Block]:
         rows = [
             (str(row), *(map(quantity, self[row]) if self[row] else ("empty", "")))
-            for row in range(min(len(self), _ROWS_SHOWN))
+            for row in range(min(len(self), ROWS_SHOWN))
         ]
         title = f"{len(self):,} prediction intervals at {level(1 - self.alpha)} coverage"
         if len(self) > len(rows):

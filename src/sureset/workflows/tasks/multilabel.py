@@ -8,7 +8,7 @@ import pyarrow as pa
 from sureset.certification.automation import AutomationCurve, Curve
 from sureset.certification.candidates import Candidates
 from sureset.certification.decisions import DecisionCounts
-from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers, set_promise
+from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers
 from sureset.conformal.sets import members
 from sureset.display import Table, number, percent
 from sureset.estimators.multilabel import MultilabelPredictor
@@ -36,9 +36,9 @@ class Multilabel(Task):
         self.calibration, self.policy = predictor.calibration, predictor.policy
         self.names, self.control = self.calibration.label_names, request.control or "missed_share"
         self.input_names = tuple(map(str, self.names))
-        self.threshold = self.calibration.threshold(self.alpha, self.control)
+        self.promise = self.calibration.promise(self.alpha, self.control)
         self.sentences = self.calibration.sentences(self.alpha)
-        self.sentences.append(set_promise(self.control, self.alpha))
+        self.sentences.append(str(self.promise))
 
     def checked_input(self, numbers: Array) -> Array:
         return label_probabilities(numbers, self.names)
@@ -113,7 +113,7 @@ class Multilabel(Task):
         promises = [own.promise(self.alpha) for own in self.calibration.calibrations]
         answers = answer_evaluations(self.names, tally["answers"], promises)
         sets, decisions = (
-            LabelSetEvaluation.of(tally["sets"], self.alpha, self.control),
+            LabelSetEvaluation.of(tally["sets"], self.promise),
             self._decided(tally),
         )
         results = [*answers.by_label.items(), *(decisions.by_label.items() if decisions else ())]

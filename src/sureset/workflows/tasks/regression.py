@@ -51,7 +51,7 @@ class Regression(Task):
             alpha: IntervalCounts.of(calibration.left_out_intervals(alpha), calibration.y, edges)
             for alpha, edges in self._edges.items()
         }
-        expected = interval_evaluation_from(own[self.alpha], calibration, self.alpha)
+        expected = interval_evaluation_from(own[self.alpha], calibration.promise(self.alpha))
         width = (
             f"Estimate: {level(1 - self.alpha)} intervals are {quantity(expected.mean_width)} wide "
             "on average."
@@ -132,7 +132,9 @@ class Regression(Task):
         return tally
 
     def judge(self, tally: Tally) -> Summary:
-        evaluation = interval_evaluation_from(tally[self.alpha], self.calibration, self.alpha)
+        evaluation = interval_evaluation_from(
+            tally[self.alpha], self.calibration.promise(self.alpha)
+        )
         decisions = self._decided(tally)
         own_far = int(np.count_nonzero(self._own_errors > self._large_error))
         own_rows = len(self.calibration.y)
@@ -159,7 +161,7 @@ class Regression(Task):
 
     @cached_property
     def _edges(self) -> dict[float, Floats]:
-        return {alpha: width_edges(self.calibration, alpha) for alpha in self.levels}
+        return {alpha: width_edges(self.calibration.promise(alpha)) for alpha in self.levels}
 
     @cached_property
     def _estimate(self) -> DecisiveError | None:

@@ -1,0 +1,86 @@
+"""True outcomes as users have them: in groups, and often only for reviewed and audited rows."""
+
+from typing import Any
+
+import numpy as np
+
+from sureset.errors import InputError, listing, require, warn
+from sureset.inputs.arrays import Bools, Ints, on_host, require_same_length
+from sureset.inputs.hashing import id_hashes
+from sureset.inputs.labels import Label, encode
+from sureset.inputs.probabilities import as_table
+from sureset.stats import Sample, SampleCount, estimated
+
+
+def read_sample(
+    y: Any, rows: int, accepted: Bools | None, groups: Any
+) -> tuple[Any, Sample | None]:
+    """The outcomes that are known, and how their rows were sampled, unless they are just rows.
+
+    `accepted` marks the rows that a rule passed, which get a label only in an audit.
+    """
+    y, is_labelled = _without_blanks(y)
+    require_same_length(rows, "the batch", y=is_labelled, groups=groups, decisions=accepted)
+    if is_labelled.all() and groups is None:
+        return y, None
+    require(is_labelled.any() or not rows, "y is missing in every row. Give labelled rows.")
+    if not is_labelled.all() and accepted is None:
+        raise InputError(
+            f"y is missing in row {is_labelled.argmin()} (counting from 0), and in "
+            f"{np.count_nonzero(~is_labelled):,} rows in all. If only reviewed and audited rows "
+            "have labels, pass decisions= too, and they will be weighted to stand for all rows. "
+            "Leave rows out only if their labels are missing by chance."
+        )
+    return y, Sample.of(
+        is_labelled, accepted, None if groups is None else id_hashes(groups, "groups")
+    )
+
+
+def _without_blanks(y: Any) -> tuple[Any, Bools]:
+    import pandas as pd
+
+    y = y.toarray() if hasattr(y, "toarray") else on_host(y)
+    is_list = isinstance(y, list | tuple)
+    values = np.fromiter(y, object, len(y)) if is_list else np.atleast_1d(np.asarray(y))
+    is_labelled = ~pd.isna(values).all(axis=tuple(range(1, values.ndim)))
+    if is_labelled.all():
+        return y, is_labelled
+    if (table := as_table(y)) is not None:
+        return table[np.flatnonzero(is_labelled)].to_native(), is_labelled
+    kept = values[is_labelled]
+    return kept.tolist() if kept.dtype == object else kept, is_labelled
+
+
+def read_outcomes(y: Any, classes: tuple[Label, ...]) -> Ints:
+    """The column of each true label, or -1 for one that the model can't predict."""
+    labels, unknown = encode(y, classes, "y")
+    if len(labels) > 1 and len(unknown) > 1 and labels.max() < 0:
+        raise InputError(
+            f"None of the labels ({listing(unknown)}) is a class ({listing(classes)}). "
+            "Spell them as in calibration."
+        )
+    if unknown:
+        warn(f"The model can't predict the label {listing(unknown)}; those rows count as misses.")
+    return labels
+
+
+def sampling(rows: Any) -> str:
+    """What was done about accepted rows without a label, for a count of all the rows."""
+    if (
+        not isinstance(rows, SampleCount)
+        or not rows.rows.all()
+        or (rows.rows == rows.labelled).all()
+    ):
+        return ""
+    (others, accepted), (reviewed, audited) = rows.rows, rows.labelled
+    found = (
+        f"{audited:,} of the {accepted:,} accepted rows have a label, and {reviewed:,} of the "
+        f"{others:,} rows for review."
+    )
+    if np.isnan(estimated(rows)):
+        fix = "Label some of the rows for review." if audited else "Audit some accepted rows."
+        return f"{found} So there is no figure for anything that depends on both kinds. {fix}"
+    return (
+        f"{found} Each labelled row is weighted to stand for the others of its kind, of which it "
+        "must be a random sample."
+    )

@@ -1,0 +1,152 @@
+"""Coverage and decisions in each category of a column, whether or not the model knows it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from sureset.display import Block, Result, Table, columns_of, percent, plain
+from sureset.errors import require
+from sureset.inputs.arrays import Array, Bools
+from sureset.inputs.labels import Label, factorize
+from sureset.stats import Counts, Rate, Sample, counted, labelled, unweighted
+
+_MOST_STRATA = 2_000
+_WHOLE = 2.0**20
+
+
+def rates_by(names: Sequence[Label], hits: Any, rows: Any) -> dict[Label, Rate]:
+    return {name: Rate.of(hits[at], rows[at]) for at, name in enumerate(names)}
+
+
+def stratum_table(coverage: Mapping[Label, Rate], measure: str = "coverage") -> list[Block]:
+    rows = [(str(name), f"{rate.rows:,}", str(rate)) for name, rate in coverage.items()]
+    return [Table("By stratum", ("stratum", "rows", measure), rows)] if rows else []
+
+
+def addable(shares: Array) -> Array:
+    """Shares, rounded so that their sum is the same in any order and for any chunks."""
+    return np.asarray(np.rint(shares * _WHOLE) / _WHOLE)
+
+
+@dataclass(frozen=True, eq=False)
+class _ByStratum(Counts):
+    rows: Any
+    accepted: Any
+    judged: Any
+    covered: Any
+    checked: Any
+    wrong: Any
+
+
+@dataclass(frozen=True, eq=False)
+class StratumCounts:
+    """Counts by name, since each chunk meets its own strata. Each ends in an entry of zero."""
+
+    names: tuple[Label, ...]
+    counts: _ByStratum
+
+    @classmethod
+    def of(
+        cls,
+        strata: Any,
+        covered: Array,
+        sample: Sample | None = None,
+        accepted: Array | None = None,
+        wrong: Array | None = None,
+    ) -> Self:
+        """`strata` and `accepted` are for every row, and `covered` and `wrong` for labelled ones.
+
+        Where a row has several answers, these are shares of them. A row whose `covered` is NaN
+        has nothing to cover.
+        """
+        codes, names = factorize(strata, "strata")
+        _require_few(names)
+        own, length = labelled(codes, sample), len(names) + 1
+        judged: Bools = covered == covered
+
+        def count(shares: Array | None) -> Any:
+            return None if shares is None else counted(own, length, sample, addable(shares))
+
+        return cls(
+            names,
+            _ByStratum(
+                counted(codes, length),
+                None if accepted is None else counted(codes, length, None, addable(accepted)),
+                count(judged),
+                count(np.where(judged, covered, 0)),
+                count(None if accepted is None else labelled(accepted, sample)),
+                count(wrong),
+            ),
+        )
+
+    def __add__(self, other: Self) -> Self:
+        names = tuple(sorted({*self.names, *other.names}))
+        _require_few(names)
+        return type(self)(names, self._laid_out(names) + other._laid_out(names))
+
+    def _laid_out(self, names: Sequence[Label]) -> _ByStratum:
+        place = {name: at for at, name in enumerate(self.names)}
+        order = np.array([*(place.get(name, -1) for name in names), -1])
+        return _ByStratum(
+            *(own if own is None else own[order] for own in vars(self.counts).values())
+        )
+
+    @property
+    def coverage(self) -> dict[Label, Rate]:
+        return rates_by(self.names, self.counts.covered, self.counts.judged)
+
+
+def _require_few(names: Sequence[Label]) -> None:
+    require(
+        len(names) <= _MOST_STRATA,
+        f"The strata have over {_MOST_STRATA:,} different values. Name a column of categories.",
+    )
+
+
+@dataclass(frozen=True)
+class StratumEvaluation:
+    """The rows of one category. `automated` and `error` are None without a certified rule."""
+
+    rows: int
+    coverage: Rate
+    automated: Rate | None
+    error: Rate | None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Breakdown(Result):
+    """What happened in each category of `column`."""
+
+    column: str
+    by_stratum: dict[Label, StratumEvaluation]
+
+    @classmethod
+    def of(cls, counted: StratumCounts, column: str) -> Self:
+        counts, coverage = counted.counts, counted.coverage
+
+        def stratum(at: int, name: Label) -> StratumEvaluation:
+            rows = int(counts.rows[at])
+            if counts.accepted is None:
+                return StratumEvaluation(rows, coverage[name], None, None)
+            error = Rate.of(unweighted(counts.wrong[at]), unweighted(counts.checked[at]))
+            return StratumEvaluation(
+                rows, coverage[name], Rate.of(counts.accepted[at], rows), error
+            )
+
+        return cls(column, {name: stratum(at, name) for at, name in enumerate(counted.names)})
+
+    def _columns(self) -> Mapping[str, Any]:
+        return columns_of([{"stratum": k, **plain(own)} for k, own in self.by_stratum.items()])
+
+    def blocks(self) -> list[Block]:
+        def line(name: Label, own: StratumEvaluation) -> list[str]:
+            cells = [str(name), f"{own.rows:,}", str(own.coverage)]
+            if own.automated is None or own.error is None:
+                return cells
+            return [*cells, percent(own.automated.value), own.error.described("none checked")]
+
+        lines = [line(*pair) for pair in self.by_stratum.items()]
+        header = (self.column, "rows", "coverage (95% interval)", "accepted", "of those, wrong")
+        return [Table(f"By {self.column}", header[: len(lines[0])], lines)] if lines else []
