@@ -81,3 +81,17 @@ def test_a_file_keeps_only_the_largest_of_very_many_probabilities(tmp_path):
     loaded = sureset.load(tmp_path / "model").calibration
     assert np.array_equal(loaded.p_values(proba[1_000:]), cal.p_values(proba[1_000:]))
     assert sureset.singleton_error(loaded).to_dict() == sureset.singleton_error(cal).to_dict()
+
+
+def test_a_row_for_review_has_a_shortlist_even_where_its_set_is_empty():
+    proba, labels = classified(np.random.default_rng(3), 3_000, 20, sharpness=25)
+    sets = sureset.calibrate(proba[:1_000], labels[:1_000], classes=range(20)).predict(proba)
+    assert 0.05 < np.mean(sets.sizes == 0) < 0.2
+    held = []
+    for own, shortlist, top, label in zip(sets, sets.shortlists(), sets.top, labels, strict=True):
+        assert (shortlist is None) == (len(own) == 1)
+        if shortlist:
+            assert shortlist[0] == top
+            assert set(own) <= set(shortlist)
+            held.append(label in shortlist)
+    assert np.mean(held) > 0.97

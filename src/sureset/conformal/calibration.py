@@ -164,6 +164,7 @@ class Calibration(Result):
                 self.method,
                 self.pools,
                 self.ranks,
+                self.nonconformity is not None,
                 partial(self._lone_errors, alpha, assurance),
             )
         return promise

@@ -25,10 +25,16 @@ class CrossCalibration(Result):
 
     A new row is scored by every fold's model and compared with that fold's rows, so `p_values`
     and `predict` take a list with one array of probabilities for each fold.
+
+    Attributes
+    ----------
+    pooled : Calibration
+        All the out-of-fold rows as one calibration, from which errors are estimated.
+    folds : ndarray of int
+        Each row's fold.
     """
 
     pooled: Calibration
-    """All the out-of-fold rows as one calibration, from which errors are estimated."""
     folds: Ints
 
     def __post_init__(self) -> None:
@@ -59,7 +65,19 @@ class CrossCalibration(Result):
         seed: int | None = None,
         row_ids: Any = None,
     ) -> Floats:
-        """Each label's p-value, from the counts of all the folds added up."""
+        """Each label's p-value, from the counts of all the folds added up.
+
+        Parameters
+        ----------
+        probas : list of arrays of shape (rows, classes)
+            The same rows' probabilities from each fold's model.
+        strata, seed, row_ids
+            As for `Calibration.p_values`.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+        """
         return self._rank(probas, strata, seed, row_ids)[0]
 
     def predict(
@@ -72,7 +90,21 @@ class CrossCalibration(Result):
         seed: int | None = None,
         row_ids: Any = None,
     ) -> PredictionSets:
-        """The labels whose p-value is above `alpha`, ordered by the folds' mean probability."""
+        """The labels whose p-value is above `alpha`, ordered by the folds' mean probability.
+
+        Parameters
+        ----------
+        probas : list of arrays of shape (rows, classes)
+            The same rows' probabilities from each fold's model.
+        alpha, strata, seed, row_ids
+            As for `Calibration.predict`.
+        assurance : None
+            Cross-conformal calibration has none.
+
+        Returns
+        -------
+        PredictionSets
+        """
         require(assurance is None, "assurance needs method='split'; cross-conformal has none.")
         self.pooled.announced(alpha, None)
         return next(self.predict_levels(probas, [alpha], strata=strata, seed=seed, row_ids=row_ids))

@@ -41,6 +41,7 @@ class Promise:
     method: str
     pools: Pools
     ranks: Ranks
+    has_probabilities: bool
     lone_errors: Callable[[], Floats]
     """Estimates how often each lone label is wrong, which takes a pass over the calibration."""
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.conformal.promise import Promise
 from sureset.display import Block, Result, Table, level, number
@@ -14,15 +15,40 @@ from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.labels import Label
 from sureset.parallel import kernel
 
-_ROWS_SHOWN = 10
+_ROWS_SHOWN, _SHORTLISTED = 10, 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PredictionSets(Result):
-    """One set of labels for each row. `mask` is rows by classes.
+    """One set of labels for each row.
 
     `sets[i]` is a tuple of labels, most probable first. A slice, a mask or a list of rows gives
-    the sets of those rows.
+    the sets of those rows. `to_frame()` has the columns of `sureset predict` and the input's index.
+
+    Attributes
+    ----------
+    mask : ndarray of bool, of shape (rows, classes)
+        Which labels each set holds.
+    classes : ndarray
+        The label of each column of `mask`.
+    sizes : ndarray of int
+        The number of labels in each set.
+    top : ndarray
+        Each row's most probable label, whether or not it is in the set.
+    confidence : ndarray of float
+        The probability of that label. It is NaN if the sets come from ready-made scores.
+    errors : ndarray of float
+        For a set of one label, an estimate of how often that lone label is wrong. Otherwise NaN.
+    alpha : float
+        A set misses the true label with at most this probability.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate([[0.9, 0.1], [0.2, 0.8]] * 5, ["no", "yes"] * 5)
+    >>> sets = cal.predict([[0.95, 0.05], [0.45, 0.55]])
+    >>> list(sets), sets.shortlists()
+    ([('no',), ()], [None, ('yes', 'no')])
     """
 
     mask: Bools
@@ -58,6 +84,12 @@ class PredictionSets(Result):
         """Each row's most probable label, whether or not it is in the set."""
         return self.classes[self.top_columns]
 
+    @property
+    def confidence(self) -> Array:
+        if not self.promise.has_probabilities:
+            return np.full(len(self), np.nan)
+        return self.preference[np.arange(len(self)), self.top_columns]
+
     @cached_property
     def _summary(self) -> tuple[Ints, Ints]:
         return _sizes_and_lone_columns(self.mask.view(np.uint8))
@@ -74,12 +106,47 @@ class PredictionSets(Result):
     def members(self) -> tuple[Ints, Ints]:
         return members(self.mask, self.preference, self.sizes)
 
+    def shortlists(self, review: ArrayLike | None = None) -> list[tuple[Label, ...] | None]:
+        """What a person should consider for each row: its set, and its three likeliest labels.
+
+        A shortlist is never empty, and holds the true label at least as often as the set does.
+
+        Parameters
+        ----------
+        review : array of bool, optional
+            The rows that need one. By default, those whose set doesn't have exactly one label.
+
+        Returns
+        -------
+        list
+            For each row a tuple of labels, most probable first, or None if it needs none.
+        """
+        needed = self.sizes != 1 if review is None else np.asarray(review, np.bool_)
+        return [labels or None for labels in as_tuples(self.classes, *self.shortlisted(needed))]
+
+    def shortlisted(self, needed: Bools) -> tuple[Ints, Ints]:
+        """As `members`, for the shortlists of some rows. The other rows get nothing."""
+        mask, preference = self.mask[needed], self.preference[needed]
+        rows, left = np.arange(len(mask)), preference.copy()
+        for _ in range(min(_SHORTLISTED, mask.shape[1])):
+            best = left.argmax(axis=1)
+            # A label that the model rules out would only pad the list.
+            mask[rows, best] |= (left[rows, best] > 0) | (not self.promise.has_probabilities)
+            left[rows, best] = -np.inf
+        sizes = np.zeros(len(self), np.int64)
+        sizes[needed] = mask.sum(axis=1)
+        return members(mask, preference, sizes[needed])[0], np.append(0, np.cumsum(sizes))
+
     def __len__(self) -> int:
         return len(self.mask)
 
     def __iter__(self) -> Iterator[tuple[Label, ...]]:
         return as_tuples(self.classes, *self.members())
 
+    @overload
+    def __getitem__(self, rows: int) -> tuple[Label, ...]: ...
+    @overload
+    def __getitem__(self, rows: slice | Bools | Ints | list[int]) -> "PredictionSets": ...
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, int | np.integer):
             columns = np.flatnonzero(self.mask[rows])
@@ -90,7 +157,14 @@ class PredictionSets(Result):
         return PredictionSets(self.mask[rows], self.promise, self.preference[rows], strata, index)
 
     def _columns(self) -> Mapping[str, Any]:
-        return {"top": self.top, "set": list(self), "size": self.sizes, "error": self.errors}
+        return {
+            "top": self.top,
+            "set": list(self),
+            "size": self.sizes,
+            "error": self.errors,
+            "confidence": self.confidence,
+            "shortlist": self.shortlists(),
+        }
 
     def to_dict(self) -> dict[str, Any]:
         return {

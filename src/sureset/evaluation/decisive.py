@@ -82,7 +82,23 @@ class DecisiveCounts(Counts):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class DecisiveError(Result):
-    """How often decisive intervals are wrong. Neither alpha nor a guarantee."""
+    """How often decisive intervals are wrong. This is an estimate: neither alpha nor a guarantee.
+
+    Attributes
+    ----------
+    alpha : float
+        The level of the intervals.
+    rule : Decisive
+        The tolerance or the cut-off.
+    decisive_rate : Rate
+        The share of intervals that are decisive.
+    overall : Rate
+        How often those are wrong.
+    by_predicted : dict of Rate
+        The same for each answer: "within", or "below" and "above".
+    share_by_predicted : dict of float
+        The share of all rows that get each answer.
+    """
 
     alpha: float
     rule: Decisive
@@ -134,6 +150,29 @@ def decisive_error(
     """Estimate how often decisive intervals are wrong, with 95% intervals.
 
     Each calibration row gets the interval that the other rows give it.
+
+    Parameters
+    ----------
+    cal : RegressionCalibration
+        What `calibrate_regression` returned, or an estimator's `calibration_`.
+    alpha : float, default 0.1
+        The level of the intervals.
+    tolerance : float, optional
+        An interval is decisive if it is at most this wide, and wrong if it misses the value.
+    cutoff : float, optional
+        An interval is decisive if it lies wholly on one side of this, and wrong if the value is on
+        the other. Give one of the two.
+
+    Returns
+    -------
+    DecisiveError
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate_regression(np.zeros(20), np.arange(1, 21))
+    >>> decisive_error(cal, tolerance=40).overall.value
+    0.1
     """
     require(
         isinstance(cal, RegressionCalibration),

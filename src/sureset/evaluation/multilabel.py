@@ -24,7 +24,13 @@ SHARES_AND_ERRORS = ("yes", "yes is wrong", "no", "no is wrong", "review")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ByLabel(Result):
-    """One two-class result for each label: `result["Drama"]`, or `result.by_label`."""
+    """One two-class result for each label. `result["Drama"]` is that label's.
+
+    Attributes
+    ----------
+    by_label : dict
+        The results, by label.
+    """
 
     by_label: dict[Label, Any]
     _table: Table

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
@@ -25,11 +26,25 @@ LEVELS = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25)
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LevelProfile(Result):
-    """Each array has one row for each alpha, and NaN where a rate is undefined.
+    """How sets behave at each of several levels. Each array has a row for each alpha.
 
-    The `class_` arrays have a column for each true class, and the `label_` arrays for each label
-    given alone. `exact`, `smoothed` and `label_posterior` are `posterior_error`'s estimates, and
-    `estimated` and `label_estimated` are `singleton_error`'s.
+    A rate is NaN where it is undefined.
+
+    Attributes
+    ----------
+    alphas : ndarray
+        The levels, from the smallest alpha up.
+    coverage, mean_size, singleton_rate, empty_rate, singleton_error : ndarray
+        As in `Evaluation`.
+    exact, smoothed : ndarray
+        The estimates of `posterior_error`.
+    estimated : ndarray
+        The estimate of `singleton_error`.
+    class_coverage, class_mean_size, class_singleton_rate : ndarray
+        These have a column for each true class, in the order of `class_names`.
+    label_rate, label_error, label_posterior, label_estimated : ndarray
+        These have a column for each label: how often it is given alone, how often it is then
+        wrong, and the two estimates of that.
     """
 
     alphas: Floats
@@ -107,16 +122,36 @@ def _at_level(counts: OutcomeCounts, own: OutcomeCounts, promise: Promise) -> di
 
 def across_levels(
     cal: Calibration | CrossCalibration,
-    proba: Any = None,
-    y: Any = None,
+    proba: ArrayLike | None = None,
+    y: ArrayLike | None = None,
     *,
     alphas: Sequence[float] = LEVELS,
     **options: Any,
 ) -> LevelProfile:
-    """Coverage, size and singleton error at each alpha, for `sureset.plot`.
+    """Coverage, size and singleton error at each of several levels, for `sureset.plot`.
 
-    They are measured on `proba` and `y`, or else on the calibration rows, each judged by the
-    others. `options` are those of `predict`.
+    Parameters
+    ----------
+    cal : Calibration
+        What `calibrate` returned, or an estimator's `calibration_`.
+    proba, y : array, optional
+        Labelled rows to measure on. Without them, each calibration row is judged by the others.
+    alphas : sequence of float, optional
+        The levels. By default nine, from 0.01 to 0.25.
+    **options
+        Those of `Calibration.predict`, such as `strata`.
+
+    Returns
+    -------
+    LevelProfile
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba = [[p, 1 - p] for p in np.linspace(0.4, 0.9, 20)]
+    >>> cal = sureset.calibrate(proba, [0] * 20, classes=[0, 1])
+    >>> across_levels(cal, alphas=[0.1, 0.2]).coverage.tolist()
+    [0.9, 0.8]
     """
     calibration, levels = pooled(cal), [check_share(alpha, "alpha") for alpha in alphas]
     require(levels, "alphas must hold at least one level.")
@@ -132,7 +167,17 @@ def across_levels(
 
 @dataclass(frozen=True, repr=False, eq=False)
 class IntervalProfile(Result):
-    """The first four arrays go by alpha. The last two go by group of widths, at `alpha`."""
+    """How intervals behave at each of several levels.
+
+    Attributes
+    ----------
+    alphas, coverage, mean_width, interval_score : ndarray
+        These have an entry for each level.
+    alpha : float
+        The one level at which the rows are also sorted into groups, from narrow to wide.
+    width_bins, width_coverage : ndarray
+        The mean width and the coverage of each of those groups.
+    """
 
     alphas: Floats
     coverage: Floats

@@ -130,7 +130,37 @@ class LabelEvaluation:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Evaluation(Result):
-    """`by_class` goes by the true class, and `by_predicted` by the label given."""
+    """Sets against the true labels.
+
+    Attributes
+    ----------
+    alpha : float
+        How often the sets were allowed to miss.
+    rows : int
+        The rows with a label.
+    coverage : Rate
+        How often a set held the true label.
+    mean_size : float
+        The mean number of labels in a set.
+    singleton_rate, empty_rate : Rate
+        The shares of sets with one label and with none.
+    singleton_error : Rate
+        How often a lone label was wrong.
+    by_class : dict of ClassEvaluation
+        The same figures and a verdict, for the rows of each true class.
+    by_predicted : dict of LabelEvaluation
+        How often each label was given alone, and how often it was then wrong.
+    by_stratum : dict of Rate
+        Coverage in each stratum.
+    unknown_label_rows : int
+        The rows whose label is not a class. They count as misses.
+    verdict : str
+        "as promised", "below promise", "too few labels" or "no rows".
+    compliance : str
+        The rule of Carreno et al., which ignores the noise of the calibration sample.
+    sampling : str
+        How rows without a label were allowed for, if there were any.
+    """
 
     alpha: float
     rows: int
@@ -142,7 +172,6 @@ class Evaluation(Result):
     by_class: dict[Label, ClassEvaluation]
     by_predicted: dict[Label, LabelEvaluation]
     by_stratum: dict[Label, Rate]
-    """Coverage in each stratum, if the calibration has strata."""
     unknown_label_rows: int
     compliance: str
     verdict: str

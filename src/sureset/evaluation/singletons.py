@@ -37,18 +37,33 @@ from sureset.stats import Rate, ratio
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SingletonError(Result):
-    """How often one-label sets are wrong. An estimate: neither alpha nor a guarantee."""
+    """How often one-label sets are wrong. This is an estimate: neither alpha nor a guarantee.
+
+    Attributes
+    ----------
+    alpha : float
+        The level of the sets.
+    singleton_rate : Rate
+        The share of rows that get exactly one label.
+    overall : Rate
+        How often that label is wrong.
+    by_predicted : dict of Rate
+        The same, for each label that is given alone.
+    share_by_predicted : dict of float
+        The share of all rows that get each label alone.
+    by_size : dict of Rate
+        How often a set of each size misses the true label.
+    class_mix : ClassMix or None
+        The class mix of the batch that the estimates are for, if one was given.
+    """
 
     alpha: float
     singleton_rate: Rate
     overall: Rate
     by_predicted: dict[Label, Rate]
     by_size: dict[int, Rate]
-    """How often a set of each size misses the true label."""
     share_by_predicted: dict[Label, float]
-    """The share of all rows that get each label alone."""
     class_mix: ClassMix | None = None
-    """The mix of the batch that the estimates are for, if one was given."""
 
     def _columns(self) -> Mapping[str, Any]:
         return columns_of(
@@ -98,8 +113,29 @@ def singleton_error(
     """Estimate how often one-label sets are wrong, by label and by set size, with 95% intervals.
 
     Each calibration row gets the set that the other rows give it, and the wrong ones are counted.
-    `batch` is new rows' probabilities or sets. If their class mix has moved beyond noise, the
-    counts are reweighted to it; either way, the intervals allow for how little is known of it.
+
+    Parameters
+    ----------
+    cal : Calibration or MultilabelCalibration
+        What `calibrate` or `calibrate_multilabel` returned, or an estimator's `calibration_`.
+    alpha : float, default 0.1
+        The level of the sets.
+    batch : array of shape (rows, classes) or PredictionSets, optional
+        New rows' probabilities or sets. If their class mix has moved beyond noise, the counts are
+        reweighted to it. Either way, the intervals allow for how little is known of the mix.
+
+    Returns
+    -------
+    SingletonError
+        For multi-label data, a `ByLabel` that holds one for each label.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba = [[0.9, 0.1]] * 19 + [[0.1, 0.9]] * 20
+    >>> cal = sureset.calibrate(proba, ["no"] * 21 + ["yes"] * 18)
+    >>> print(singleton_error(cal).by_predicted["yes"])
+    10.0% (1.2% to 31.7%)
     """
     if isinstance(cal, MultilabelCalibration):
         require(batch is None, "batch= is for classes. Pass cal.by_label[label] to use it.")
@@ -155,18 +191,34 @@ def left_out_counts(calibration: Calibration, alpha: float) -> OutcomeCounts:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PosteriorError(Result):
-    """The paper's estimates as they come out, which can be outside [0, 1]. They print clipped."""
+    """Estimates of the error of one-label sets, from the sizes of an unlabelled batch's sets.
+
+    They are kept as they come out, which can be outside 0 to 1, and print clipped.
+
+    Attributes
+    ----------
+    alpha : float
+        The level of the sets.
+    rows : int
+        The rows of the batch.
+    singleton_rate, empty_rate : float
+        The shares s of one-label sets and e of empty ones.
+    exact : float
+        Eq. 7, (alpha - e) / s. It is an identity for two smoothed classes, else an upper estimate.
+    smoothed : float
+        Eq. 8, alpha / (s + e), a cautious version.
+    by_predicted : dict of float
+        Eq. 13, alpha (1 - pi_j) / s_j, an upper estimate. Here s_j is the share of sets that are
+        label j alone, and pi_j its share of the calibration rows. Without `by_class`, alpha / s_j.
+    """
 
     alpha: float
     rows: int
     singleton_rate: float
     empty_rate: float
     exact: float
-    """Eq. 7, (alpha - e) / s: an identity for two smoothed classes, else an upper estimate."""
     smoothed: float
-    """Eq. 8, alpha / (s + e): a cautious version."""
     by_predicted: dict[Label, float]
-    """Eq. 13, alpha (1 - pi_j) / s_j: an upper estimate. Without `by_class`, alpha / s_j."""
 
     def _columns(self) -> Mapping[str, Any]:
         return {
@@ -192,7 +244,23 @@ def posterior_error(sets: PredictionSets) -> PosteriorError:
     """Estimate how often one-label sets are wrong from the sizes of a batch's sets alone.
 
     About alpha of all the sets miss, and every empty set is a miss. With two classes the other
-    misses can only be singletons.
+    misses can only be one-label sets. This is Linusson, Johansson, Boström and Löfström's method.
+
+    Parameters
+    ----------
+    sets : PredictionSets
+        The sets of a batch. No labels are needed.
+
+    Returns
+    -------
+    PosteriorError
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate([[0.6, 0.4]] * 10, ["no", "yes"] * 5)
+    >>> posterior_error(cal.predict([[0.9, 0.1], [0.5, 0.5]])).exact
+    0.2
     """
     require_sets(sets)
     return posterior_from(SetCounts.of(sets), sets.promise)

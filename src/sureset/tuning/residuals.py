@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 from itertools import product
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.conformal.levels import threshold_rank
 from sureset.conformal.regression.calibration import fingerprints
@@ -20,15 +20,39 @@ _SIGNED_HANDICAP = 1.01
 
 
 def tune_regression(
-    predictions: Any,
-    y: Any,
+    predictions: ArrayLike | None,
+    y: ArrayLike,
     *,
     alpha: float = 0.1,
-    spread: Any = None,
-    lower: Any = None,
-    upper: Any = None,
+    spread: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
 ) -> Residual:
-    """The blend of what is given that has the best interval score, to calibrate on other rows."""
+    """Choose the regression score with the best interval score, to calibrate on other rows.
+
+    It blends whatever is given: the prediction, the spread and the quantiles.
+
+    Parameters
+    ----------
+    predictions, y : array of shape (rows,)
+        The model's predictions and the true values, for rows that it was not trained on.
+    alpha : float, default 0.1
+        The level that you will predict at.
+    spread, lower, upper : array of shape (rows,), optional
+        As for `calibrate_regression`.
+
+    Returns
+    -------
+    Residual
+        Pass it as `nonconformity`. It refuses to be calibrated on these rows.
+
+    Examples
+    --------
+    >>> spread = np.tile([1.0, 50.0], 200)
+    >>> y = spread * np.random.default_rng(0).normal(size=400)
+    >>> tune_regression(np.zeros(400), y, spread=spread).spread_weight > 0.5
+    True
+    """
     forecast, values = Forecast.read(predictions, spread, lower, upper), finite(y, "y")
     require_same_length(len(forecast.prediction), "predictions", y=values)
     chosen = choose_blend(forecast, values, check_share(alpha, "alpha"))

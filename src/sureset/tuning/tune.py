@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.conformal.pools import BY_CLASS_CHOICES
 from sureset.display import Block, Result, Table, columns_of, level, number, percent
 from sureset.errors import require
+from sureset.inputs.column_order import require_class_order
 from sureset.inputs.hashing import row_hashes
 from sureset.inputs.options import check_choice, check_count, check_share
 from sureset.inputs.probabilities import checked, labelled_columns
@@ -39,7 +41,23 @@ class Tried:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Tuned(Result):
-    """What `tune` returns. Pass `nonconformity` to `calibrate`, with other rows."""
+    """What `tune` returns. Pass `nonconformity` to `calibrate`, with other rows.
+
+    Attributes
+    ----------
+    nonconformity : Score
+        The chosen score. It remembers the tuning rows, and refuses to be calibrated on them.
+    reason : str
+        Why it was chosen.
+    alpha, objective : float and str
+        What it was chosen for.
+    rows : int
+        The number of tuning rows.
+    tried : tuple of Tried
+        The mean size, and the shares of one-label and empty sets, of each score. Hinge is first.
+    searches : tuple of Search
+        Under search="bayes", what each of the five splits found.
+    """
 
     nonconformity: Score
     reason: str
@@ -47,9 +65,7 @@ class Tuned(Result):
     objective: str
     rows: int
     tried: tuple[Tried, ...]
-    """Hinge comes first."""
     searches: tuple[Search, ...]
-    """Under search="bayes", what each of the five splits found."""
 
     @property
     def weight_spread(self) -> dict[str, float]:
@@ -94,11 +110,11 @@ class Tuned(Result):
 
 
 def tune(
-    proba: Any,
-    y: Any,
+    proba: ArrayLike,
+    y: ArrayLike,
     *,
     alpha: float = 0.1,
-    classes: Any = None,
+    classes: ArrayLike | None = None,
     by_class: bool | str = False,
     family: str = "auto",
     objective: str = "size",
@@ -108,11 +124,31 @@ def tune(
 ) -> Tuned:
     """Choose a score on labelled rows that neither trained the model nor will calibrate it.
 
-    Give the `alpha`, `by_class` and `smooth` that you will calibrate with. `family` is "auto",
-    or the name of one score whose parameters are searched. `objective` is "size" for the fewest
-    labels or "singletons" for the most one-label sets; both count an empty set as a row that
-    needs review. `search="bayes"` is the Gaussian-process search for HCS weights of Carreno et al.
+    Parameters
+    ----------
+    proba : array or table of shape (rows, classes)
+        The model's probabilities.
+    y : array of shape (rows,)
+        The true labels.
+    alpha, by_class, smooth
+        Those that you will calibrate with.
+    classes : sequence, optional
+        The class of each column, as for `calibrate`.
+    family : str, default "auto"
+        The name of one score whose parameters are searched, or "auto" for a short list of several.
+    objective : {"size", "singletons"}, default "size"
+        The fewest labels, or the most one-label sets. Both count an empty set as a row for review.
+    search : {"sweep", "bayes"}, default "sweep"
+        "bayes" is the Gaussian-process search for HCS weights of Carreno, Nguyen, Luo and Fish.
+    seed : int, default 0
+        Fixes the resampling.
 
+    Returns
+    -------
+    Tuned
+
+    Examples
+    --------
     >>> tune([[0.9, 0.1], [0.3, 0.7]], ["no", "yes"]).nonconformity
     Hinge()
     """
@@ -126,9 +162,9 @@ def tune(
         search == "sweep" or family in ("auto", "hcs"),
         f"search='bayes' finds the weights of 'hcs'. For {family!r}, use search='sweep'.",
     )
-    matrix, labels, _ = labelled_columns(proba, y, classes)
-    require(len(labels) > 0, "Tuning needs at least one row.")
+    matrix, labels, names = labelled_columns(proba, y, classes)
     rounded = checked(matrix)
+    require_class_order(rounded, labels, names)
     trials = resampled(rounded, labels, alpha=alpha, by_class=by_class, rows=len(labels), seed=seed)
 
     family = "hcs" if search == "bayes" else family

@@ -1,6 +1,6 @@
 """A multi-label calibration."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -29,12 +29,25 @@ from sureset.inputs.labels import Label, check_classes, require_labels
 from sureset.inputs.multilabel import label_names, label_probabilities, true_labels
 from sureset.inputs.options import check_choice, check_share
 from sureset.inputs.probabilities import row_index
+from sureset.scores.base import Score
 from sureset.scores.lookup import as_score
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class MultilabelCalibration(Result):
-    """What `calibrate_multilabel` returns. Each label has a calibration of "no" against "yes"."""
+    """What `calibrate_multilabel` returns. The level is chosen at prediction time.
+
+    Attributes
+    ----------
+    label_names : tuple
+        The labels, in column order.
+    by_label : dict of Calibration
+        Each label's own calibration, of "no" against "yes".
+    stratum_names : tuple
+        The strata that each have their own promises, if any.
+    counts_empty_rows : bool
+        Whether rows with no label helped to set the sets' threshold, as in version-1 files.
+    """
 
     label_names: tuple[Label, ...]
     calibrations: tuple[Calibration, ...]
@@ -260,22 +273,42 @@ class MultilabelCalibration(Result):
 
 
 def calibrate_multilabel(
-    proba: Any,
-    y: Any,
+    proba: ArrayLike,
+    y: ArrayLike | Iterable[Collection[Label]],
     *,
-    labels: Any = None,
-    nonconformity: Any = "gap",
+    labels: ArrayLike | None = None,
+    nonconformity: str | Score | Callable[[Array], Array] = "gap",
     by_class: bool | str = "auto",
     strata: ArrayLike | None = None,
     alpha: float = 0.1,
 ) -> MultilabelCalibration:
     """Calibrate on each label's probability, for rows that the model was not trained on.
 
-    `proba` is rows by labels; a table's columns name them, and else `labels` does. `y` is a
-    matrix of 0 and 1, or a list of labels for each row. `by_class` gives the rows with a label
-    and those without it each their own coverage; "auto" does so where there are enough at `alpha`.
-    Any score will do. The default never rules out the more probable answer.
+    Parameters
+    ----------
+    proba : array or table of shape (rows, labels)
+        The probabilities, which need not sum to 1. A table's columns name the labels. The list of
+        arrays that scikit-learn's multi-output models return will do too.
+    y : array of shape (rows, labels), or a list of labels for each row
+        The true labels. An array holds 0 and 1.
+    labels : sequence, optional
+        The label of each column of an array.
+    nonconformity : str or Score, default "gap"
+        The score for each label's yes and no. The default never rules out the likelier answer.
+    by_class : bool or "auto", default "auto"
+        Gives the rows with a label and those without it each their own coverage. "auto" does so
+        where there are enough of them at `alpha`.
+    strata : array of shape (rows,), optional
+        Categories that each get their own promises.
+    alpha : float, default 0.1
+        Used only by "auto". The level of answers and sets is chosen when predicting.
 
+    Returns
+    -------
+    MultilabelCalibration
+
+    Examples
+    --------
     >>> proba, y = [[0.9, 0.2], [0.8, 0.7]], [["a"], ["a", "b"]]
     >>> cal = calibrate_multilabel(proba, y, labels=["a", "b"], by_class=False)
     >>> cal.predict_set([[0.75, 0.1]], alpha=0.4)[0]

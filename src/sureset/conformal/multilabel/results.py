@@ -22,7 +22,15 @@ CONTROLS = {
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LabelAnswers(Result):
-    """Yes, no or review for every row and label. `yes`, `no` and `review` are (n, L) masks."""
+    """Yes, no or review for every row and label. `to_frame()` has the input's index.
+
+    Attributes
+    ----------
+    labels : ndarray
+        The label of each column.
+    yes, no, review : ndarray of bool, of shape (rows, labels)
+        Which answer each row gets for each label. Exactly one of the three is true.
+    """
 
     label_names: tuple[Label, ...]
     codes: Array
@@ -117,7 +125,19 @@ class LabelSetPromise:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LabelSets(Result):
-    """One set of labels for each row. `sets[i]` is a tuple, most probable first."""
+    """One set of labels for each row. `sets[i]` is a tuple, most probable first.
+
+    Attributes
+    ----------
+    labels : ndarray
+        The label of each column.
+    mask : ndarray of bool, of shape (rows, labels)
+        Which labels each set holds.
+    sizes : ndarray of int
+        The number of labels in each set.
+    alpha, control : float and str
+        What the sets promise, as given to `predict_set`.
+    """
 
     label_names: tuple[Label, ...]
     mask: Bools
