@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.streams import forest_rows, large_sets, simulated
 from benchmarks.tables import print_table
-from sureset.certification.policy import certify
+from sureset import certify
 from sureset.conformal.calibrate import calibrate
 from sureset.errors import SuresetWarning
 from sureset.evaluation.singletons import singleton_error
@@ -42,7 +42,8 @@ def alarms_falsely(rng, source, *, with_policy, false_alarm=0.01, rows=500):
     cal = calibrate(*simulated(rng, rows, **source), classes=classes, by_class="auto")
     watched = certify(cal, 0.1) if with_policy else cal
     monitor = Monitor(watched, false_alarm=false_alarm, window=100)
-    monitor.update(*simulated(rng, 100 * rows, **source))
+    for _ in range(20):
+        monitor.update(*simulated(rng, 5 * rows, **source))
     for alarm in monitor.alarms:
         if alarm.kind != "error":
             return True
@@ -53,11 +54,11 @@ def alarms_falsely(rng, source, *, with_policy, false_alarm=0.01, rows=500):
     return False
 
 
-def delay(monitor, feed, most):
+def delay(monitor, feed, most, batch=100):
     """Rows from now to the first alarm: infinite if there is none within `most`."""
     start = monitor.state.totals.rows
-    for _ in range(most // 10_000):
-        feed(10_000)
+    for _ in range(most // batch):
+        feed(batch)
         if monitor.alarms:
             return monitor.alarms[0].row - start
     return np.inf
@@ -65,8 +66,8 @@ def delay(monitor, feed, most):
 
 def error_delay(rng, audit, clean_rows, most=2_000_000):
     """Accepted rows are wrong 4.5% of the time, under a certified 5%, and then 9%."""
-    policy = certify(calibrate(*simulated(rng, 2000, EVEN, skill=2.5)), 0.05)
-    monitor = Monitor(policy, window=100)
+    cal = calibrate(*simulated(rng, 2000, EVEN, skill=2.5))
+    monitor = Monitor(certify(cal, 0.05), alpha=0.5, window=100)  # so that coverage holds
 
     def feed(rows, error=0.09):
         proba, _ = simulated(rng, rows, EVEN, skill=2.5)
@@ -74,7 +75,7 @@ def error_delay(rng, audit, clean_rows, most=2_000_000):
         monitor.update(proba, np.where(rng.random(rows) < audit, y, np.nan))
 
     feed(clean_rows, 0.045)
-    return delay(monitor, feed, most)
+    return delay(monitor, feed, most, 100 if audit == 1 else 1000)
 
 
 def drift_delay(rng, change, clean_rows, most=100_000):

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
+import sureset
 from benchmarks import monitoring
-from benchmarks.streams import large_sets
-from sureset.monitoring.betting import Detectors
+from benchmarks.streams import large_sets, simulated
+from sureset.monitoring.ledger import Ledger, Watch
 
 
 def within_rate(count, trials, rate):
@@ -16,14 +17,17 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("rows_per_round", [1, 16])
-def test_a_detector_at_its_very_limit_keeps_to_its_risk(rng, rows_per_round):
-    streams, rounds, raised = 600, 4000 // rows_per_round, 0
-    for _ in range(streams):
-        detectors = Detectors(np.array([0.1]), 0.5, rows_per_round)
-        hits = rng.binomial(rows_per_round, 0.1, rounds)
-        detectors.play(np.zeros(rounds), hits, np.arange(1, rounds + 1))
-        raised += detectors.evidence.raised_at[0] > 0
+@pytest.mark.parametrize("rows_per_batch", [20, 500])
+def test_a_detector_at_its_very_limit_keeps_to_its_risk(rng, rows_per_batch):
+    """Each of many detectors is a stream of its own, with a risk of a half."""
+    streams = 1000
+    ledger = Ledger({"all": Watch(np.full(streams, 0.1), 0.5 * streams, None)})
+    for before in range(0, 6000, rows_per_batch):
+        ledger.extend(before, rows_per_batch, continues=False)
+        hits = rng.binomial(rows_per_batch, 0.1, streams)
+        ledger.add_rows(np.array([rows_per_batch, 0]), "all", hits)
+        ledger.settle(before + rows_per_batch, 1)
+    raised = np.count_nonzero(ledger.raised(6000, 1)["all"])
     assert raised > 0
     assert within_rate(raised, streams, 0.5)
 
@@ -68,3 +72,78 @@ def test_a_fixed_level_does_not(rng):
 def test_held_out_real_rows_raise_no_alarm():
     alarms = [monitoring.held_out_alarms(name) for name in large_sets()]
     assert within_rate(np.sum(alarms), np.size(alarms), 0.01)
+
+
+@pytest.mark.filterwarnings("ignore::sureset.SuresetWarning")
+@pytest.mark.parametrize("change", ["shuffled", "half are new"])
+def test_all_rows_are_tested_together_where_no_class_has_a_promise(rng, change):
+    mix = np.full(60, 1 / 60)
+    cal = sureset.calibrate(*simulated(rng, 300, mix, skill=5), classes=range(60), by_class="auto")
+    monitor, (proba, y) = sureset.Monitor(cal), simulated(rng, 1000, mix, skill=5)
+    monitor.update(proba[:500], y[:500])
+    assert monitor.status().holds
+    y = rng.permutation(y) if change == "shuffled" else y + 60 * (np.arange(1000) % 2)
+    monitor.update(proba[500:], y[500:])
+    assert "coverage is below 90% over all rows" in [alarm.finding for alarm in monitor.alarms]
+
+
+@pytest.mark.filterwarnings("ignore::sureset.SuresetWarning")
+@pytest.mark.parametrize("by_class", [True, "auto"])
+def test_many_small_classes_raise_no_false_alarm(rng, by_class):
+    source, false = {"mix": np.full(30, 1 / 30), "skill": 3.0}, 0
+    for _ in range(40):
+        cal = sureset.calibrate(
+            *simulated(rng, 300, **source), classes=range(30), by_class=by_class
+        )
+        monitor = sureset.Monitor(cal, false_alarm=0.2, window=1)
+        monitor.update(*simulated(rng, 10_000, **source))
+        false += bool(monitor.alarms)
+    assert within_rate(false, 40, 0.2)
+
+
+def test_rows_in_groups_raise_no_false_alarm_and_still_show_a_change(rng):
+    """Each household's 30 rows are alike, so they are one piece of evidence."""
+
+    def households(count, skill=2.0):
+        proba, y = simulated(rng, count, monitoring.EVEN, skill=skill)
+        return proba.repeat(30, axis=0), y.repeat(30), rng.integers(2**60, size=count).repeat(30)
+
+    false, held = {True: 0, False: 0}, []
+    for _ in range(30):
+        cal = sureset.calibrate(*simulated(rng, 3000, monitoring.EVEN))
+        batches = [households(20) for _ in range(5)]
+        for is_told in (False, True):
+            monitor = sureset.Monitor(cal, window=5000)
+            for proba, y, groups in batches:
+                monitor.update(proba, y, groups=groups if is_told else None)
+            false[is_told] += bool(monitor.alarms)
+        held.append(monitor.status().coverage.low < 0.9 < monitor.status().coverage.high)
+    assert within_rate(false[True], 30, 0.01)
+    assert not within_rate(false[False], 30, 0.01)
+    assert within_rate(30 - sum(held), 30, 0.05)
+    proba, y, groups = households(500, skill=0.5)
+    monitor.update(proba, y, groups=groups)
+    assert {alarm.kind for alarm in monitor.alarms} == {"drift", "coverage"}
+
+
+def test_labels_for_reviewed_and_audited_rows_give_honest_figures(rng):
+    """Reviewed rows hold most of the misses, and their labels come first or last."""
+    policy = sureset.certify(sureset.calibrate(*simulated(rng, 5000, monitoring.EVEN)), 0.03)
+    held, false, runs = 0, 0, 60
+    for run in range(runs):
+        monitor, (proba, y) = (
+            sureset.Monitor(policy, window=8000),
+            simulated(rng, 8000, monitoring.EVEN),
+        )
+        covered = monitor.update(proba, row_ids=range(8000)).mask[np.arange(8000), y]
+        accepted = policy.decide(proba).accepted
+        parts = [np.flatnonzero(~accepted), np.flatnonzero(accepted & (rng.random(8000) < 0.03))]
+        for ids in parts[:: 1 if run % 2 else -1]:
+            assert np.isnan(monitor.status().coverage.value)
+            monitor.label(ids, y[ids])
+        coverage = monitor.status().coverage
+        held += coverage.low <= covered.mean() <= coverage.high
+        false += bool(monitor.alarms)
+    assert covered[np.concatenate(parts)].mean() < coverage.low
+    assert within_rate(runs - held, runs, 0.05)
+    assert within_rate(false, runs, 0.01)

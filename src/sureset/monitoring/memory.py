@@ -1,113 +1,159 @@
-"""The latest rows: enough of each to know it again, and to judge it when its label comes."""
+"""The latest rows and batches: enough of each to know it again, and to judge its late label."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_array, require_indices
-from sureset.monitoring.betting import COUNTS
+from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_array
+from sureset.inputs.hashing import mix, row_hashes
 from sureset.parallel import inlined, kernel
-from sureset.shift.cells import CELLS_PER_CLASS
 
-# The columns of a row's facts. LONE and ACCEPTED_AS are columns or -1; MISSED is -1 until known.
-CELL, STRATUM, ACCEPTED_AS, LONE, MISSED = range(5)
-FACTS = 5
-NO_ID, NO_LABEL = 0, -2
-# A label that arrives after d others moves the level by at most this over d, or it would swing.
-_LATE_STEP = 0.5
-
-
-@dataclass(frozen=True, eq=False)
-class Remembered:
-    """The rows in the window, oldest first."""
-
-    ids: Array
-    """Hashes, or `NO_ID`."""
-    facts: Array
-    sets: Array
-    """One bit for each label."""
-    labels_before: Ints
-
-    def __post_init__(self) -> None:
-        require_array(self.ids, "ids", np.uint64, (None,))
-        require_array(self.facts, "facts", np.int32, (len(self.ids), FACTS))
-        require_array(self.sets, "sets", np.uint8, (len(self.ids), None))
-        require_indices(self.labels_before, "labels_before", (len(self.ids),), COUNTS)
-
-    @property
-    def arrays(self) -> tuple[Array, ...]:
-        return self.ids, self.facts, self.sets, self.labels_before
-
-    def check(self, classes: int, strata: int) -> None:
-        """Refuse facts that would index outside this model."""
-        least, beyond = (0, 0, -1, -1, -1), (classes * CELLS_PER_CLASS, strata, classes, classes, 2)
-        is_sound = (self.facts >= least) & (self.facts < beyond)
-        require(is_sound.all(), "facts holds an index that is out of range.")
+NO_ID = 0
+BATCHES_REMEMBERED = 10_000
+# Independent rows repeat a given run of 32 distinct ones with probability below 1e-12.
+_DISTINCT_FOR_A_KEY = 32
+_ROWS_INSPECTED = 4096
+# Where more of a batch's known ids than this come with other values, they now name other rows.
+_MOST_EDITED = 0.005
 
 
 @dataclass(frozen=True)
-class Arrivals:
-    """Rows, or only labels, on their way in. `Memory.take` fills in `mask` and `facts`."""
+class Found:
+    """For each id, the numbers of remembered rows. Rows count from 1, so 0 is none."""
 
-    ids: Array
-    labels: Ints
-    """Columns, -1 for a label that is no class, or `NO_LABEL`."""
-    facts: Array
-    mask: Bools
-    p_values: Floats
-    """Empty unless the level adapts, in which case they decide the mask."""
-    known: int
-    """So many rows at the start were counted before, even if they are now forgotten."""
+    alike: Ints
+    """The latest row with this id and the same mark."""
+    latest: Ints
+    previous: Ints
+    """The row with this id before the latest."""
 
 
 class Memory:
-    """A ring of rows, with a chained hash index whose links lapse as rows leave the window."""
+    """A ring of records, with a chained hash index whose links lapse as rows leave the window.
 
-    def __init__(self, window: int, classes: int, level: float) -> None:
-        self.rows, self.labelled, self.level = 0, 0, level
-        self._window = window
-        self._ring: tuple[Array, ...] = (
-            np.zeros(window, np.uint64),
-            np.zeros((window, FACTS), np.int32),
-            np.zeros((window, (classes + 7) // 8), np.uint8),
-            np.zeros(window, np.int64),
-        )
-        # Rows are numbered from 1, so 0 ends a chain.
+    A record has an `id` and a `mark`, which is a number that stands for the model's answer. Marks
+    less than 1 apart are the same answer, and NaN is like any.
+    """
+
+    def __init__(self, window: int, record: np.dtype[Any]) -> None:
+        self.rows = 0
+        self._ring = np.zeros(window, record)
         self._index = np.zeros(2 << window.bit_length(), np.int64), np.zeros(window, np.int64)
 
-    def latest(self, rows: int) -> Remembered:
-        slots = self._slots(min(rows, self.rows, self._window))
-        return Remembered(*(array[slots] for array in self._ring))
+    def find(self, ids: Array, marks: Floats) -> Found:
+        numbers = np.zeros((3, len(ids)), np.int64)
+        _find(ids, marks, self._ring["id"], self._ring["mark"], self.rows, *self._index, numbers)
+        return Found(*numbers)
 
-    def restore(self, kept: Remembered, rows: int, labelled: int, level: float) -> None:
+    def recognised(self, ids: Array, marks: Floats, known: int) -> tuple[Ints, Bools]:
+        """The number of the remembered row that each row repeats, or 0; and which ids are old.
+
+        Next month's customers are new rows under old ids. That shows in their marks, and then
+        holds too for those whose mark happens to be unchanged, unless the batch has both months.
+        The first `known` rows are certainly repeats.
+        """
+        found = self.find(ids, marks)
+        is_old = found.latest > 0
+        if not (old := np.count_nonzero(is_old)):
+            return found.latest, is_old
+        is_twin, is_known = is_repeated(ids), np.arange(len(ids)) < known
+        is_same = is_known | (old - np.count_nonzero(found.alike) <= _MOST_EDITED * old)
+        edited = found.latest * (is_known | is_same & ~is_twin)
+        return np.where(found.alike > 0, found.alike * (is_same | is_twin), edited), is_old
+
+    def __getitem__(self, numbers: Ints) -> Array:
+        return self._ring.take((numbers - 1) % len(self._ring))
+
+    def latest(self, rows: int) -> Array:
+        """The latest records, oldest first."""
+        return self[np.arange(self.rows - min(rows, self.rows, len(self._ring)), self.rows) + 1]
+
+    def write(self, numbers: Ints, records: Array) -> None:
+        """Replace remembered rows, and add those that are numbered on from the latest."""
+        before, window = self.rows, len(self._ring)
+        self.rows = int(numbers.max(initial=before))
+        if not (stays := numbers > max(self.rows - window, 0)).all():
+            numbers, records = numbers[stays], records.compress(stays)
+        self._ring.put((numbers - 1) % window, records)
+        _link(self._ring["id"], max(before, self.rows - window), self.rows, *self._index)
+
+    def columns(self) -> dict[str, Array]:
+        records = self.latest(self.rows)
+        return {name: records[name].copy() for name in records.dtype.names or ()}
+
+    def restore(self, columns: dict[str, Array], rows: int) -> Array:
+        """Take back `columns`, and give them as records."""
+        records: Array = np.zeros(min(rows, len(self._ring)), self._ring.dtype)
+        for name in records.dtype.names or ():
+            require_array(columns.get(name), name, records[name].dtype.type, records[name].shape)
+            records[name] = columns[name]
+        self.write(np.arange(rows - len(records), rows) + 1, records)
+        return records
+
+
+class Batches:
+    """How far into each of the latest batches the count has got."""
+
+    def __init__(self, keys: Any = (), rows: Any = ()) -> None:
+        self._counted = dict(zip(map(int, keys), map(int, rows), strict=True))
+
+    def advance(self, key: int, start: int, rows: int) -> int:
+        """Note a chunk of a batch, and say how many of its rows were counted before."""
+        counted = self._counted.get(key, 0)
         require(
-            kept.sets.shape == (min(rows, self._window), self._ring[2].shape[1]),
-            "The state remembers the wrong number of rows or classes.",
+            start <= counted,
+            f"batch_start is {start:,}, but only {counted:,} rows of this batch have been fed. "
+            "Feed a batch's chunks in order.",
         )
-        self.rows, self.labelled, self.level = rows, labelled, level
-        slots = self._slots(len(kept.ids))
-        for array, values in zip(self._ring, kept.arrays, strict=True):
-            array[slots] = values
-        _link_all(self._ring[0], rows, *self._index)
+        self._counted.pop(key, None)
+        self._counted[key] = max(counted, start + rows)
+        while len(self._counted) > BATCHES_REMEMBERED:
+            del self._counted[next(iter(self._counted))]
+        return min(counted - start, rows)
 
-    def _slots(self, rows: int) -> Ints:
-        return np.arange(self.rows - rows, self.rows) % self._window
+    def arrays(self) -> tuple[Array, Ints]:
+        return np.fromiter(self._counted, np.uint64), np.fromiter(self._counted.values(), np.int64)
 
-    def take(self, arrivals: Arrivals, alpha: float, step: float) -> tuple[Bools, Ints, int]:
-        """Which rows are new; the stream's length as each label was taken, or 0; labels lost."""
-        is_new, taken_at = np.zeros(len(arrivals.ids), np.bool_), np.zeros_like(arrivals.labels)
-        self.rows, self.labelled, self.level, lost = _take(
-            (arrivals.ids, arrivals.labels, arrivals.facts, arrivals.mask, arrivals.p_values),
-            arrivals.known,
-            self._ring,
-            self._index,
-            (self.rows, self.labelled, self.level, alpha, step),
-            is_new,
-            taken_at,
-        )
-        return is_new, taken_at, lost
+
+def named_key(batch_key: Any) -> int:
+    require(
+        isinstance(batch_key, str | int | np.integer),
+        f"batch_key must be a whole number or text, not {batch_key!r}.",
+    )
+    return _digest(ascii(str(batch_key)).encode())
+
+
+def content_key(numbers: Array) -> int | None:
+    """A key for a batch that is too varied to recur by chance, or else None."""
+    if len(numbers) < _DISTINCT_FOR_A_KEY:
+        return None
+    hashes = row_hashes(numbers)
+    if len(np.unique(hashes[:_ROWS_INSPECTED])) < _DISTINCT_FOR_A_KEY:
+        return None
+    return _digest(hashes.data)
+
+
+def _digest(content: Any) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
+
+
+def is_repeated(values: Array) -> Bools:
+    """Which values occur more than once."""
+    ordered = np.sort(values)
+    twice = ordered[1:][ordered[1:] == ordered[:-1]]
+    return np.isin(values, twice) if len(twice) else np.zeros(len(values), np.bool_)
+
+
+@kernel
+def scrambled(ids: Array, key: Any) -> Array:
+    """Ids as they are remembered. The lowest bit is set, so none is `NO_ID`."""
+    hashes, salt = np.empty(len(ids), np.uint64), mix(np.uint64(0), key)
+    for row in range(len(ids)):
+        hashes[row] = mix(mix(salt, ids[row]), salt) | np.uint64(1)
+    return hashes
 
 
 @inlined
@@ -116,8 +162,8 @@ def _bucket(row_id: Any, buckets: int) -> Any:
 
 
 @kernel
-def _link_all(ids: Array, rows: int, newest: Ints, earlier: Ints) -> None:
-    for number in range(max(rows - len(ids), 0) + 1, rows + 1):
+def _link(ids: Array, linked: int, rows: int, newest: Ints, earlier: Ints) -> None:
+    for number in range(linked + 1, rows + 1):
         slot = (number - 1) % len(ids)
         if ids[slot] != NO_ID:
             bucket = _bucket(ids[slot], len(newest))
@@ -125,63 +171,27 @@ def _link_all(ids: Array, rows: int, newest: Ints, earlier: Ints) -> None:
 
 
 @kernel
-def _take(
-    arrivals: tuple[Array, ...],
-    known: int,
-    ring: tuple[Array, ...],
-    index: tuple[Ints, Ints],
-    running: tuple[int, int, float, float, float],
-    is_new: Bools,
-    taken_at: Ints,
-) -> tuple[int, int, float, int]:
-    ids, labels, facts, mask, p_values = arrivals
-    kept_ids, kept_facts, kept_sets, labels_before = ring
-    newest, earlier = index
-    rows, labelled, level, alpha, step = running
-    window, lost = len(kept_ids), 0
-    next_slot = rows % window
+def _find(
+    ids: Array,
+    marks: Floats,
+    kept_ids: Array,
+    kept_marks: Floats,
+    rows: int,
+    newest: Ints,
+    earlier: Ints,
+    found: Ints,
+) -> None:
+    alike, latest, previous = found[0], found[1], found[2]
+    forgotten = max(rows - len(kept_ids), 0)
     for row in range(len(ids)):
-        for column in range(p_values.shape[1]):
-            mask[row, column] = p_values[row, column] > level
-        bucket, forgotten = _bucket(ids[row], len(newest)), max(rows - window, 0)
-        number, slot = (0 if ids[row] == NO_ID else newest[bucket]), 0
-        while number > forgotten:
-            slot = next_slot - 1 - (rows - number)
-            slot += window * (slot < 0)
+        number = newest[_bucket(ids[row], len(newest))]
+        while number > forgotten and not (alike[row] and previous[row]):
+            slot = (number - 1) % len(kept_ids)
             if kept_ids[slot] == ids[row]:
-                break
+                if not latest[row]:
+                    latest[row] = number
+                elif not previous[row]:
+                    previous[row] = number
+                if not alike[row] and not abs(kept_marks[slot] - marks[row]) >= 1:
+                    alike[row] = number
             number = earlier[slot]
-        if number <= forgotten:
-            if row < known:
-                lost += labels[row] != NO_LABEL
-                continue
-            rows += 1
-            number, slot, is_new[row] = rows, next_slot, True
-            next_slot = 0 if slot + 1 == window else slot + 1
-            kept_ids[slot], labels_before[slot] = ids[row], labelled
-            if ids[row] != NO_ID:
-                earlier[slot], newest[bucket] = newest[bucket], number
-            size = column_sum = 0
-            for byte in range(kept_sets.shape[1]):
-                bits = 0
-                for column in range(8 * byte, min(8 * byte + 8, mask.shape[1])):
-                    is_in = int(mask[row, column])
-                    bits |= is_in << (column & 7)
-                    size, column_sum = size + is_in, column_sum + is_in * column
-                kept_sets[slot, byte] = bits
-            for fact in range(LONE):
-                kept_facts[slot, fact] = facts[row, fact]
-            kept_facts[slot, LONE], kept_facts[slot, MISSED] = column_sum if size == 1 else -1, -1
-        label = labels[row]
-        if label == NO_LABEL or kept_facts[slot, MISSED] >= 0:
-            continue
-        missed = label < 0 or not (kept_sets[slot, label >> 3] >> (label & 7)) & 1
-        kept_facts[slot, MISSED], taken_at[row] = missed, rows
-        for fact in range(FACTS):
-            facts[row, fact] = kept_facts[slot, fact]
-        if step:
-            # Labels taken since this row's set was made, and those likely still on their way.
-            lag = labelled - labels_before[slot] + (rows - number) * (labelled + 1) / rows
-            level += min(step, _LATE_STEP / max(lag, 1.0)) * (alpha - missed)
-        labelled += 1
-    return rows, labelled, level, lost

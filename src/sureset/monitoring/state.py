@@ -1,26 +1,23 @@
 """What a monitor keeps between batches."""
 
 import hashlib
-import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from sureset.certification.policy import Policy
-from sureset.conformal.calibration import Calibration
 from sureset.errors import require
-from sureset.inputs.arrays import Array, Ints, require_array, require_indices
+from sureset.inputs.arrays import Array, Floats, Ints, require_array, require_indices
 from sureset.inputs.options import check_choice, check_count, check_share
-from sureset.monitoring.betting import COUNTS, Evidence
-from sureset.monitoring.memory import Remembered
+from sureset.monitoring.ledger import COUNTS, Evidence, Periods
 
-BATCHES_REMEMBERED = 10_000
 LARGEST_WINDOW = 20_000_000
-MOST_SET_BITS = 2**33
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `Monitor`, which are fixed when a stream begins."""
+
     alpha: float
     false_alarm: float
     adapt: bool
@@ -44,62 +41,71 @@ class Settings:
 
 @dataclass(frozen=True)
 class Totals:
-    """Since the stream began. All but `repeats` and `lost_labels` count each row once."""
+    """Since the stream began. `rows` and `labelled` count each row once."""
 
     rows: int = 0
     repeats: int = 0
     labelled: int = 0
     lost_labels: int = 0
-    missed: int = 0
-    labelled_singletons: int = 0
-    wrong_singletons: int = 0
+    corrected: int = 0
+    reused_ids: int = 0
+    largest_group: int = 1
 
     def __post_init__(self) -> None:
         for name, count in vars(self).items():
             require(type(count) is int and count in COUNTS, f"{name} must be a count.")
+        require(self.largest_group, "largest_group must be positive.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MonitorState:
-    """All that `Monitor.resume` needs besides the model. Its size is bounded by the windows.
+    """All that `Monitor.resume` needs besides the model. Its size is bounded by the window.
 
-    It holds no features and no probabilities, and ids only as hashes.
+    It holds no features, and ids and groups only as hashes.
+
+    Attributes
+    ----------
+    fingerprint : str
+        A hash of the calibration and the policy.
+    settings : Settings
+        The monitor's options.
+    totals : Totals
+        How many rows and labels there have been.
+    remembered : dict of str to ndarray
+        The records of the rows in the window, oldest first, field by field.
+    batch_keys, batch_rows : ndarray
+        The latest batches, and how many rows of each have been counted.
+    evidence : Evidence
+        The counts behind the alarms.
+    history : Periods
+        The counts behind the observed rates and the figure.
+    adapted : ndarray or None
+        Where each stratum's level or ends have got to, if they adapt.
     """
 
     fingerprint: str
     settings: Settings
     totals: Totals
-    level: float
-    remembered: Remembered
+    remembered: dict[str, Array]
     batch_keys: Array
     batch_rows: Ints
-    """How many rows of each batch have been counted."""
-    drift: Evidence
-    drift_pending: Ints
-    errors: Evidence
-    misses: Evidence
+    evidence: Evidence
+    history: Periods
+    adapted: Floats | None
 
     def __post_init__(self) -> None:
-        kinds = {"fingerprint": str, "settings": Settings, "totals": Totals, "level": float}
-        kinds |= {"remembered": Remembered} | dict.fromkeys(("drift", "errors", "misses"), Evidence)
-        for name, kind in kinds.items():
+        kinds = {"fingerprint": str, "settings": Settings, "totals": Totals, "remembered": dict}
+        for name, kind in (kinds | {"evidence": Evidence, "history": Periods}).items():
             require(isinstance(getattr(self, name), kind), f"{name} has the wrong type.")
-        require(math.isfinite(self.level), "level must be finite.")
         require_array(self.batch_keys, "batch_keys", np.uint64, (None,))
         require_indices(self.batch_rows, "batch_rows", self.batch_keys.shape, COUNTS)
-        require_indices(self.drift_pending, "drift_pending", self.drift.hits.shape, COUNTS)
 
     def __repr__(self) -> str:
         return f"MonitorState({self.totals.rows:,} rows, {self.totals.labelled:,} labelled)"
 
 
-def fingerprint(calibration: Calibration, policy: Policy | None) -> str:
-    """The same for a model wherever it is loaded, and different for any other."""
-    described = (calibration.class_names, calibration.stratum_names, calibration.method)
-    digest = hashlib.sha256(ascii((*described, bool(calibration.smooth))).encode())
-    arrays = [calibration.labels, calibration.scores, calibration.strata, calibration.sharing]
-    if policy is not None:
-        arrays += [policy.thresholds, policy.max_errors]
+def fingerprint(described: tuple[Any, ...], arrays: list[Any]) -> str:
+    digest = hashlib.sha256(ascii(described).encode())
     for array in arrays:
         digest.update(np.ascontiguousarray(array, "<f8").data)
     return digest.hexdigest()

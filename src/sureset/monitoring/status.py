@@ -5,30 +5,55 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sureset.display import DASH, Block, Result, Table, columns_of, level, percent
+from sureset.display import DASH, Block, Result, Table, columns_of, level, percent, quantity
 from sureset.evaluation.singletons import PosteriorError, SingletonError
 from sureset.inputs.labels import Label
+from sureset.monitoring.history import History
 from sureset.stats import Rate
 
-DRIFT, ERROR, COVERAGE = "drift", "error", "coverage"
+DRIFT, ERROR, MISSED, COVERAGE = "drift", "error", "missed", "coverage"
+_FINDINGS_NAMED = 2
 
 
 @dataclass(frozen=True)
 class Alarm:
+    """Something that the stream has shown beyond noise.
+
+    Attributes
+    ----------
+    kind : {"drift", "coverage", "error", "missed"}
+        "error" is about accepted rows that are wrong, and "missed" about a class's true rows that
+        are accepted as something else.
+    row : int
+        How many rows the stream had when the alarm was raised.
+    finding : str
+        What was found, in words.
+    label : label or None
+        The class that it concerns, if it is about just one.
+    """
+
     kind: str
-    """One of "drift", "coverage" and "error", which is that of accepted rows."""
     row: int
-    """How many rows the stream had when it was raised."""
     finding: str
     label: Label | None = None
 
 
 @dataclass(frozen=True)
 class AcceptedError:
+    """A rule's limit beside what the labels show.
+
+    Attributes
+    ----------
+    max_error : float
+        The limit. It is NaN for a class that only shares a promise with others.
+    error : Rate
+        The share that is wrong or missed, among the labelled rows.
+    alarm : bool
+        Whether an alarm has been raised on this limit.
+    """
+
     max_error: float
-    """NaN for a class that shares one certificate with the others."""
     error: Rate
-    """Among the labelled rows that the rule accepts as this class."""
     alarm: bool
 
     def cells(self) -> tuple[str, ...]:
@@ -39,60 +64,144 @@ class AcceptedError:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class MonitorStatus(Result):
-    """Whether the promise still holds. Alarms allow for repeated looks; the intervals don't."""
+    """Whether the promises still hold. Alarms allow for repeated looks; the intervals don't.
+
+    Attributes
+    ----------
+    alarm : bool
+        Whether any alarm has been raised.
+    holds : bool
+        No alarm speaks against a promise. Drift doesn't while labels steer an adapting monitor.
+    alarms : tuple of Alarm
+        Earliest first.
+    false_alarm, window, alpha, adapts
+        The monitor's options.
+    rows, labelled : int
+        The rows so far, each counted once, and those that have a label.
+    repeats : int
+        Rows that were fed again, and not counted again.
+    reused_ids : int
+        New rows that came under the id of an earlier row.
+    corrected : int
+        Labels that replaced another.
+    lost_labels : int
+        Labels for rows that were never seen, or have left the window.
+    level : float
+        The alpha that the next set is made with. At 0 or below, a set has every label.
+    coverage, recent_coverage : Rate
+        Over the whole stream, and over the latest labelled rows. Under a rule, the labelled rows
+        are weighted to stand for all the accepted rows and all the reviewed ones.
+    mean_size : float
+        The mean size of the sets, or width of the intervals.
+    singleton_error : Rate
+        The share of one-label sets that were wrong.
+    automated : Rate or None
+        The share of rows that the rule accepts.
+    error : Rate or None
+        The share of all its labelled decisions that were wrong.
+    by_predicted : dict of label to AcceptedError
+        The same for each answer that the rule accepts.
+    accepted : AcceptedError or None
+        The answers that share one promise, together.
+    by_promise : dict of str to AcceptedError
+        Any further limits on the error, such as each stratum's.
+    missed : dict of str to AcceptedError
+        Each limit on the true rows that are accepted as something else.
+    history : History
+        The stream's course.
+    posterior : PosteriorError or None
+        For classes, the estimates from the sizes of the recent rows' sets.
+    estimate : SingletonError or None
+        For classes at a fixed level, the estimates from calibration under the recent class mix.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> monitor = sureset.Monitor(sureset.calibrate_regression([0] * 19, range(1, 20)))
+    >>> _ = monitor.update([0] * 50, [100] * 50)
+    >>> status = monitor.status()
+    >>> status.holds, status.alarms[0].finding
+    (False, 'coverage is below 90%')
+    """
 
     alarm: bool
     holds: bool
-    """No alarm speaks against the promise. Drift doesn't while labels steer the level."""
     alarms: tuple[Alarm, ...]
     false_alarm: float
     rows: int
     labelled: int
     repeats: int
-    """Rows that were fed again, and not counted again."""
+    reused_ids: int
+    corrected: int
     lost_labels: int
-    """Labels for rows that were never seen, or have left the window."""
     window: int
     alpha: float
     adapts: bool
     level: float
-    """The alpha that the next row's set is made with. At 0 or below, a set has every label."""
     coverage: Rate
     recent_coverage: Rate
+    mean_size: float
     singleton_error: Rate
-    """As observed on labelled rows."""
+    automated: Rate | None
+    error: Rate | None
     by_predicted: dict[Label, AcceptedError]
-    """The classes that the policy accepts."""
     accepted: AcceptedError | None
-    """All of them together, where they share one certificate."""
-    posterior: PosteriorError | None
-    """The estimates from the sizes of the recent rows' sets."""
-    estimate: SingletonError | None
-    """The estimates from calibration, under the recent rows' class mix. None when adapting."""
+    by_promise: dict[str, AcceptedError]
+    missed: dict[str, AcceptedError]
+    history: History
+    _noun: str
+    posterior: PosteriorError | None = None
+    estimate: SingletonError | None = None
 
     def _columns(self) -> Mapping[str, Any]:
         summary = self.to_dict()
         return columns_of([{**summary, "alarms": "; ".join(one.finding for one in self.alarms)}])
 
     def blocks(self) -> list[Block]:
-        blocks: list[Block] = [self._headline()]
+        return [self.answer(), *self.details()]
+
+    def answer(self, remedy: str = "recalibrate on recent labelled rows") -> str:
+        """The status in a few plain sentences.
+
+        Parameters
+        ----------
+        remedy : str
+            What to advise after an alarm.
+
+        Returns
+        -------
+        str
+        """
+        return " ".join([self._verdict(remedy), *self._figures(), *self._notes()])
+
+    def details(self) -> list[Block]:
+        """The tables behind the answer.
+
+        Returns
+        -------
+        list of Table or str
+        """
+        blocks: list[Block] = []
         if self.alarms:
             found = [(one.finding, f"{one.row:,}") for one in self.alarms]
             blocks.append(Table("", ("alarm", "raised at row"), found))
-        if notes := self._notes():
-            blocks.append(notes)
-        if self.by_predicted:
-            rows = [
-                (str(name), *one.cells())
-                for name, one in sorted(self.by_predicted.items(), key=lambda x: not x[1].alarm)
-            ]
-            rows += [("any label", *self.accepted.cells())] if self.accepted else []
-            blocks.append(Table("", ("accepted as", "certified", "labelled", "wrong", ""), rows))
-        if self.labelled:
+        pooled = {"together": self.accepted} if self.accepted else {}
+        for header, limits in (
+            (
+                ("accepted as", "certified", "labelled", "wrong"),
+                self.by_predicted | pooled | self.by_promise,
+            ),
+            (("truly", "limit", "labelled", "missed"), self.missed),
+        ):
+            alarms_first = sorted(limits.items(), key=lambda item: not item[1].alarm)
+            if lines := [(str(name), *one.cells()) for name, one in alarms_first]:
+                blocks.append(Table("", (*header, ""), lines))
+        if self.coverage.rows:
             observed = {f"coverage (promised: {level(1 - self.alpha)})": self.coverage}
             if self.recent_coverage.rows < self.coverage.rows:
                 observed["coverage of the latest"] = self.recent_coverage
-            observed["one-label sets wrong"] = self.singleton_error
+            if self.singleton_error.rows:
+                observed["one-label sets wrong"] = self.singleton_error
             rates = [(name, f"{rate.rows:,}", str(rate)) for name, rate in observed.items()]
             blocks.append(Table("", ("among labelled rows", "rows", "share (95% interval)"), rates))
         if self.posterior is not None:
@@ -100,7 +209,7 @@ class MonitorStatus(Result):
             blocks += [*(self.estimate.blocks() if self.estimate else []), *self.posterior.blocks()]
         return blocks
 
-    def _headline(self) -> str:
+    def _verdict(self, remedy: str) -> str:
         seen = f"{self.rows:,} rows, {self.labelled:,} of them labelled"
         if not self.alarm:
             return (
@@ -108,37 +217,52 @@ class MonitorStatus(Result):
                 f"false one is at most {level(self.false_alarm)}."
             )
         if self.holds:
-            outcome = "the data has drifted, and the level is adapting to hold coverage."
-        elif all(one.kind == DRIFT for one in self.alarms):
-            outcome = (
-                "the data no longer looks like the calibration data, so the promise can't be "
-                "relied on. Check the inputs, or calibrate again on recent labelled rows."
+            return f"After {seen}, the data has drifted, and the {self._noun} are adapting to it."
+        broken = [one.finding for one in self.alarms if one.kind != DRIFT]
+        findings = broken or [one.finding for one in self.alarms]
+        named = ", and ".join(findings[:_FINDINGS_NAMED])
+        if broken:
+            return (
+                f"ALARM after {seen}: the labels show that {named}. Have a person check the "
+                f"answers, and {remedy}."
             )
-        else:
-            outcome = (
-                "the labels show that the promise no longer holds. Review the answers, and "
-                "calibrate again on recent labelled rows."
-            )
-        return f"ALARM after {seen}: {outcome}"
+        return (
+            f"ALARM after {seen}: the data no longer looks like the calibration data ({named}), so "
+            f"the promises can't be relied on. Check the inputs; if they are right, {remedy}."
+        )
 
-    def _notes(self) -> str:
-        notes = []
-        if self.adapts:
-            now = percent(min(max(1 - self.level, 0), 1))
-            notes.append(f"To hold {level(1 - self.alpha)} coverage, sets are now made at {now}.")
-        if self.repeats:
-            notes.append(f"{self.repeats:,} rows were fed again, and count once.")
-        if self.lost_labels:
-            notes.append(
-                f"{self.lost_labels:,} labels were not used, as their rows are not among the "
-                f"latest {self.window:,}."
-            )
-        if self.by_predicted and self.rows:
-            if not any(one.error.rows for one in self.by_predicted.values()):
-                notes.append(
+    def _figures(self) -> list[str]:
+        said = []
+        if self.automated and self.error and self.rows:
+            said.append(f"The rule accepts {percent(self.automated.value)} of the rows.")
+            if not math.isnan(self.error.value):
+                said.append(f"Of its decisions, {self.error} are wrong.")
+            elif self.automated.value:
+                said.append(
                     "No accepted row has a label, so their error is not being checked: label a "
                     "random share of them."
                 )
-            if 0 < self.labelled < self.rows:
-                notes.append("If reviewed rows get most of the labels, coverage is mostly theirs.")
-        return " ".join(notes)
+        if known := {k: one for k, one in self.missed.items() if not math.isnan(one.error.value)}:
+            worst = max(known, key=lambda name: known[name].error.low / known[name].max_error)
+            said.append(f"Of the rows that are truly {worst}, {known[worst].error} are missed.")
+        if not math.isnan(self.coverage.value):
+            promised = level(1 - self.alpha)
+            said.append(f"Coverage is {self.coverage}, against a promised {promised}.")
+        if self._noun == "intervals" and not math.isnan(self.mean_size):
+            said.append(f"The intervals are {quantity(self.mean_size)} wide on average.")
+        elif self.adapts:
+            now = percent(min(max(1 - self.level, 0), 1))
+            said.append(f"To hold {level(1 - self.alpha)} coverage, sets are now made at {now}.")
+        return said
+
+    def _notes(self) -> list[str]:
+        counted = {
+            "rows were fed again, and count once.": self.repeats,
+            "rows came under an earlier row's id with other values, and count as new.": (
+                self.reused_ids
+            ),
+            "labels were corrected, and count as they now stand.": self.corrected,
+            f"labels were not used, as their rows are not among the latest {self.window:,} that "
+            "were fed.": self.lost_labels,
+        }
+        return [f"{count:,} {words}" for words, count in counted.items() if count]

@@ -99,8 +99,7 @@ _FIELDS = {
     # Monitors
     "monitor_state": (
         "monitoring.state.MonitorState",
-        "fingerprint settings totals level remembered batch_keys batch_rows drift drift_pending "
-        "errors misses",
+        "fingerprint settings totals remembered batch_keys batch_rows evidence history adapted",
     ),
     "monitor_settings": (
         "monitoring.state.Settings",
@@ -108,10 +107,10 @@ _FIELDS = {
     ),
     "monitor_totals": (
         "monitoring.state.Totals",
-        "rows repeats labelled lost_labels missed labelled_singletons wrong_singletons",
+        "rows repeats labelled lost_labels corrected reused_ids largest_group",
     ),
-    "evidence": ("monitoring.betting.Evidence", "wealth rounds hits raised_at"),
-    "remembered": ("monitoring.memory.Remembered", "ids facts sets labels_before"),
+    "evidence": ("monitoring.ledger.Evidence", "periods stakes raised_at watches"),
+    "periods": ("monitoring.ledger.Periods", "starts counts"),
     # Scores
     "aps": ("scores.APS", "tuned_on"),
     "brier": ("scores.Brier", "tuned_on"),

@@ -51,7 +51,7 @@ def monitor(
     with ExitStack() as closing:
         writer = output and closing.enter_context(table_writer(output, inputs=[model, data.path]))
         for rows in _rows(job, source):
-            sets = watcher.update(task.predictor.ask(rows.X), **_facts(job, task, rows, key))
+            sets: Any = watcher.update(task.predictor.ask(rows.X), **_facts(job, task, rows, key))
             if writer:
                 writer.write(job.with_ids(rows.chunk, task.set_columns(sets)))
             on_progress("Monitoring", rows.chunk.first_row + len(rows), total["rows"])

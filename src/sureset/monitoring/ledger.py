@@ -1,0 +1,284 @@
+"""The stream's counts by period, and alarms on them that stay valid however often they are read.
+
+A detector bets that some event is commoner than a limit. It splits one unit of wealth over the
+batches at which a change could begin and over several sizes of change, and multiplies each stake
+by the likelihood ratio of all the rows since. That ratio depends on counts alone, so neither the
+order of a batch nor the order of its labels matters. See docs/proofs.md.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from sureset.errors import require
+from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_array, require_indices
+from sureset.inputs.labels import Label
+from sureset.parallel import kernel
+
+COUNTS = range(2**62)
+LAYERS = 2
+"""Reviewed rows and accepted rows, which get their labels at different rates."""
+TRIALS, HITS = range(2)
+_ODDS_RATIOS = np.array([1.2, 1.6, 2.4, 6.0])
+_FEWEST_IN_PERIOD = 16
+_MOST_PERIODS, _FEWEST_PERIODS, _MOST_CELLS = 128, 8, 2**20
+
+Trials = tuple[Array, Array]
+"""For each row, the counter that it tries (-1 for none) and its hit, from 0 to 1. Both may have a
+second axis, where a row tries several counters."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Detectors of one kind. Together they alarm falsely with probability at most `risk`."""
+
+    limits: Floats
+    """A detector with a limit of 1 only counts."""
+    risk: float
+    describe: Callable[[int], tuple[str, Label | None]]
+    """What it means if a detector is raised, and the class that it concerns."""
+    spans_layers: bool = True
+    """Whether its rows come from both layers, so that their labels need weights."""
+
+
+@dataclass(eq=False)
+class Periods:
+    """Counts of trials and hits, by stretch of the stream, layer and counter."""
+
+    starts: Ints
+    """How many rows came before each period."""
+    counts: Floats
+
+    def __post_init__(self) -> None:
+        require_indices(self.starts, "starts", (None,), COUNTS)
+        require_array(self.counts, "counts", np.float64, (len(self.starts), LAYERS, None, 2))
+        require(
+            len(self.starts) and self.starts[0] == 0 and (np.diff(self.starts) > 0).all(),
+            "starts must rise from 0.",
+        )
+        require(np.isfinite(self.counts).all(), "counts must be finite.")
+
+    @classmethod
+    def empty(cls, counters: int) -> "Periods":
+        return cls(np.zeros(1, np.int64), np.zeros((1, LAYERS, counters, 2)))
+
+    def copy(self) -> "Periods":
+        return Periods(self.starts.copy(), self.counts.copy())
+
+    def cut(self, starts: Any) -> None:
+        """Begin new periods."""
+        self.starts = np.append(self.starts, starts)
+        added = np.zeros((len(self.starts) - len(self.counts), *self.counts.shape[1:]))
+        self.counts = np.concatenate([self.counts, added])
+
+    def keep(self, is_kept: Bools) -> None:
+        """Merge each period that is not kept into the one before it."""
+        self.counts = np.add.reduceat(self.counts, np.flatnonzero(is_kept))
+        self.starts = self.starts[is_kept]
+
+    def holding(self, numbers: Ints) -> Ints:
+        """The period of each row. Rows count from 1."""
+        return self.starts.searchsorted(numbers) - 1
+
+    def add_labels(self, numbers: Ints, layers: Ints) -> None:
+        """Counter 0 has the rows as its trials, and those that get a label as its hits."""
+        cells = np.bincount(
+            self.holding(numbers) * LAYERS + layers, None, LAYERS * len(self.starts)
+        )
+        self.counts[:, :, 0, HITS] += cells.reshape(-1, LAYERS)
+
+    def add(self, periods: Ints, layers: Ints, first: int, trials: Trials, sign: int = 1) -> None:
+        """Count rows' trials, whose counters are numbered from `first`."""
+        if len(periods):
+            counters, hits = (part.reshape(len(periods), -1) for part in trials)
+            counters = np.ascontiguousarray(counters, np.int64)
+            hits = np.ascontiguousarray(hits, np.float64)
+            _add(self.counts, periods, layers, first, counters, hits, sign)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What a ledger holds."""
+
+    periods: Periods
+    stakes: Floats
+    raised_at: Ints
+    """For each counter, how many rows the stream had when its alarm was raised, or 0."""
+    watches: dict[str, int]
+    """The number of counters in each watch, in order."""
+
+    def __post_init__(self) -> None:
+        require(
+            isinstance(self.periods, Periods)
+            and all(type(size) is int and size >= 0 for size in self.watches.values())
+            and self.periods.counts.shape[2] == 1 + sum(self.watches.values()),
+            "The state has the wrong alarms.",
+        )
+        require_array(self.stakes, "stakes", np.float64, self.periods.starts.shape)
+        require((self.stakes >= 0).all() and self.stakes.sum() <= 1, "stakes must be shares.")
+        require_indices(self.raised_at, "raised_at", self.periods.counts.shape[2:3], COUNTS)
+
+
+class Ledger:
+    """Counts every watch's trials in the period of their row, however late the label comes."""
+
+    def __init__(self, watches: Mapping[str, Watch]) -> None:
+        self.watches, self._places = (
+            watches,
+            _places({k: len(w.limits) for k, w in watches.items()}),
+        )
+
+        def each(first: Any, value: Callable[[Watch], Any]) -> Array:
+            parts = (
+                np.broadcast_to(value(watch), watch.limits.shape) for watch in watches.values()
+            )
+            return np.concatenate([[first], *parts])
+
+        limits = each(1.0, lambda watch: watch.limits)
+        self._costs = np.log1p(limits[:, None] * (_ODDS_RATIOS - 1))
+        goals = each(0.0, lambda w: max((w.limits < 1).sum(), 1) * len(_ODDS_RATIOS) / w.risk)
+        self._goals = np.where(limits < 1, goals, np.inf)
+        self._is_weighted = each(False, lambda watch: watch.spans_layers)
+        self._most_periods = min(max(_MOST_CELLS // len(limits), _FEWEST_PERIODS), _MOST_PERIODS)
+        self.periods, self._stakes = Periods.empty(len(limits)), np.zeros(1)
+        self._raised_at = np.zeros(len(limits), np.int64)
+
+    def extend(self, before: int, rows: int, *, continues: bool) -> None:
+        """Make room for new rows. Each batch begins a period, unless the last is very short."""
+        starts = self.periods.starts
+        if not continues and before - starts[-1] >= _FEWEST_IN_PERIOD:
+            if len(starts) >= self._most_periods:
+                # Periods grow with their age. The stake of one that is merged away is forfeit.
+                spans = (np.append(starts[2:], before) - starts[:-1]) / (before - starts[:-1])
+                is_kept = np.arange(len(starts)) != spans.argmin() + 1
+                self.periods.keep(is_kept)
+                self._stakes = self._stakes[is_kept]
+            self.periods.cut(before)
+            self._stakes = np.append(self._stakes, 0.0)
+        self._stakes[-1] += staked_within(before + rows) - staked_within(before)
+
+    def add_rows(self, by_layer: Ints, watch: str, hits: Ints) -> None:
+        """Count new rows, each of which tries every counter of a watch that needs no labels."""
+        counts = self.periods.counts[-1]
+        counts[:, 0, TRIALS] += by_layer
+        counts[0, self._places[watch], TRIALS] += by_layer.sum()
+        counts[0, self._places[watch], HITS] += hits
+
+    def add(self, numbers: Ints, layers: Ints, trials: Mapping[str, Trials], sign: int) -> None:
+        periods = self.periods.holding(numbers)
+        for name, own in trials.items():
+            self.periods.add(periods, layers, self._places[name].start, own, sign)
+
+    def totals(self, watch: str) -> Floats:
+        """By counter, then trials and hits, then layer."""
+        return np.asarray(self.periods.counts[:, :, self._places[watch]].sum(0).transpose(1, 2, 0))
+
+    def rows_and_labels(self) -> Floats:
+        """Each by layer."""
+        return np.asarray(self.periods.counts[:, :, 0].sum(axis=0).T)
+
+    def has_labels(self, numbers: Ints) -> Bools:
+        """Whether any label has come for the period of each row."""
+        return np.asarray(self.periods.counts[self.periods.holding(numbers), :, 0, HITS].any(1))
+
+    def raised(self, rows: int, largest_group: int) -> dict[str, Ints]:
+        """The row of each alarm, or 0: whether it is settled, or called for only now."""
+        raised_at = self._raised_by_now(rows, largest_group)
+        return {name: raised_at[place] for name, place in self._places.items()}
+
+    def _raised_by_now(self, rows: int, largest_group: int) -> Ints:
+        raised_at = self._raised_at.copy()
+        detectors = self._costs, self._goals, self._is_weighted
+        _raise(self.periods.counts, self._stakes, *detectors, largest_group, rows, raised_at)
+        return raised_at
+
+    def settle(self, rows: int, largest_group: int) -> None:
+        """Make the alarms permanent. Part of a sorted batch is no evidence, so it must be whole."""
+        self._raised_at = self._raised_by_now(rows, largest_group)
+
+    def evidence(self) -> Evidence:
+        sizes = {name: len(watch.limits) for name, watch in self.watches.items()}
+        return Evidence(self.periods.copy(), self._stakes.copy(), self._raised_at.copy(), sizes)
+
+    def restore(self, evidence: Evidence) -> None:
+        """A counter that the evidence lacks, being from an earlier release, starts from nothing."""
+        mine = [np.zeros(1, np.int64)]
+        for name, size in evidence.watches.items():
+            fits = name in self.watches and size <= len(self.watches[name].limits)
+            require(fits, "The state has the wrong alarms.")
+            mine.append(self._places[name].start + np.arange(size))
+        counts = np.zeros((len(evidence.stakes), LAYERS, len(self._goals), 2))
+        counts[:, :, np.concatenate(mine)] = evidence.periods.counts
+        self._raised_at[np.concatenate(mine)] = evidence.raised_at
+        self.periods = Periods(evidence.periods.starts.copy(), counts)
+        self._stakes = evidence.stakes.copy()
+
+
+def staked_within(rows: int) -> float:
+    """The wealth that is staked on a change within so many rows. It nears 1 very slowly.
+
+    >>> staked_within(0), round(staked_within(256), 2), round(staked_within(10**6), 2)
+    (0.0, 0.2, 0.75)
+    """
+    return 1 - 4 / (4 + math.log2(1 + rows / 256))
+
+
+def _places(sizes: Mapping[str, int]) -> dict[str, slice]:
+    starts = accumulate(sizes.values(), initial=1)
+    return {name: slice(at, at + sizes[name]) for name, at in zip(sizes, starts, strict=False)}
+
+
+@kernel
+def _add(
+    counts: Floats, periods: Ints, layers: Ints, first: int, counters: Ints, hits: Floats, sign: int
+) -> None:
+    for row in range(len(periods)):
+        for trial in range(counters.shape[1]):
+            if counters[row, trial] >= 0:
+                counter = first + counters[row, trial]
+                counts[periods[row], layers[row], counter, TRIALS] += sign
+                counts[periods[row], layers[row], counter, HITS] += sign * hits[row, trial]
+
+
+@kernel
+def _raise(
+    counts: Floats,
+    stakes: Floats,
+    costs: Floats,
+    goals: Floats,
+    is_weighted: Bools,
+    largest_group: int,
+    rows: int,
+    raised_at: Ints,
+) -> None:
+    gains = np.log(_ODDS_RATIOS)
+    since, wealth = np.zeros(counts.shape[1:]), np.zeros(len(goals))
+    for period in range(len(counts) - 1, -1, -1):
+        for layer in range(LAYERS):
+            for counter in range(len(goals)):
+                since[layer, counter, TRIALS] += counts[period, layer, counter, TRIALS]
+                since[layer, counter, HITS] += counts[period, layer, counter, HITS]
+        # The better labelled layer is weighed down to the other's share of labels.
+        reviewed = since[0, 0, HITS] / since[0, 0, TRIALS] if since[0, 0, TRIALS] else 1.0
+        accepted = since[1, 0, HITS] / since[1, 0, TRIALS] if since[1, 0, TRIALS] else 1.0
+        weights = (
+            accepted / reviewed if reviewed > accepted else 1.0,
+            reviewed / accepted if accepted > reviewed else 1.0,
+        )
+        for counter in range(len(goals)):
+            if goals[counter] == np.inf:
+                continue
+            first, second = weights if is_weighted[counter] else (1.0, 1.0)
+            trials = first * since[0, counter, TRIALS] + second * since[1, counter, TRIALS]
+            hits = first * since[0, counter, HITS] + second * since[1, counter, HITS]
+            for bet in range(len(gains)):
+                growth = (hits * gains[bet] - trials * costs[counter, bet]) / largest_group
+                if growth > 0:  # the losing bets together hold less than the first unit
+                    wealth[counter] += stakes[period] * np.exp(min(growth, 700.0))
+    for counter in range(len(goals)):
+        if wealth[counter] >= goals[counter] and not raised_at[counter]:
+            raised_at[counter] = rows

@@ -1,0 +1,143 @@
+"""Regression in the monitor: intervals, fixed or on line, and their coverage in each stratum."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sureset.conformal.pools import read_strata
+from sureset.conformal.regression.calibration import RegressionCalibration
+from sureset.conformal.regression.intervals import PredictionIntervals, clipped
+from sureset.display import level
+from sureset.errors import require
+from sureset.inputs.arrays import Array, Bools, Floats, as_floats
+from sureset.inputs.probabilities import row_index
+from sureset.monitoring.adaptation import TRACKER_FIELDS, Tracker
+from sureset.monitoring.drift import Drift
+from sureset.monitoring.events import Answered, Events, listed
+from sureset.monitoring.ledger import Watch
+from sureset.monitoring.rules import RuleWatch, decided_by
+from sureset.monitoring.state import Settings
+from sureset.scores.residuals import Band, Forecast, finite
+from sureset.stats import upper_bound
+
+_FIELDS = [(name, np.float64) for name in ("outcome", "centre", "low", "high")]
+_FINDINGS = ("the predictions are lower", "the predictions are higher")
+# Out of fold or bag, predictions come from other models. This is in standard deviations.
+_PREDICTION_SLACK = 0.1
+
+
+class IntervalEvents(Events):
+    inputs = ("strata", "spread", "lower", "upper")
+    noun = "intervals"
+    calibration: RegressionCalibration
+    adapter: Tracker | None
+
+    def __init__(self, calibration: RegressionCalibration, policy: Any, settings: Settings) -> None:
+        super().__init__(calibration, policy, settings)
+        require(
+            policy is None or isinstance(policy.calibration, RegressionCalibration),
+            "policy must be what sureset.certify returned for this regression calibration.",
+        )
+        band, self.stratum_names = calibration.band, calibration.stratum_names
+        centres = _centres(band)
+        slack = _PREDICTION_SLACK * float(centres.std()) * (calibration.method != "split")
+        self.drift = Drift(centres, slack=slack, findings=_FINDINGS)
+        self.rules = RuleWatch([] if policy is None else [policy.rule], self.stratum_names)
+        self.prepare([*_FIELDS, *TRACKER_FIELDS * settings.adapt], self._coverage())
+        if settings.adapt:
+            errors = np.abs(calibration.y - centres) / band.scale
+            sizes = np.maximum(np.abs(calibration.y), 1) / band.scale
+            self._typical = float(errors.mean() or 1e-9 * sizes.mean())
+            own = self._records(band, calibration.strata)
+            own["outcome"] = calibration.y
+            self.adapter = Tracker(own, len(self.stratum_names) + 1, settings.alpha)
+
+    def _coverage(self) -> Watch:
+        own = self.calibration
+        rows, ends = own.stratum_rows, 1 + own.nonconformity.signed
+        # Each end leaves out n + 1 - k of the n + 1 gaps between a stratum's scores.
+        gaps = ends * (rows + 1 - own.promise(self.settings.alpha).end_ranks)
+        gaps, rows = np.append(gaps, gaps.sum()), np.append(rows, rows.sum())
+        counts = np.maximum(gaps - 1, 0)
+        limits = upper_bound(counts, rows, self.risk / 2 / len(rows))
+        limits[(gaps == 0) | (np.arange(len(rows)) > 0) & (not self.stratum_names)] = 1
+
+        def describe(at: int) -> tuple[str, None]:
+            names = self.stratum_names
+            where = f" in the stratum {names[at]!r}" if at < len(names) else ""
+            return f"coverage is below {level(1 - self.settings.alpha)}{where}", None
+
+        return Watch(limits[: len(self.stratum_names) + 2], self.risk / 2, describe)
+
+    def identity(self) -> tuple[tuple[Any, ...], list[Any]]:
+        own, rule = self.calibration, self.policy and self.policy.rule
+        arrays = [own.y, own.strata, own.band.left, own.band.right, own.band.scale]
+        arrays += [rule.thresholds, rule.max_errors] if rule else []
+        described = (own.stratum_names, own.method, own.nonconformity.signed)
+        return (*described, self.policy and repr(self.policy.decisive)), arrays
+
+    def answer(
+        self, output: Any, inputs: dict[str, Any], draw_ids: Callable[[int], Array]
+    ) -> Answered:
+        own, parts = self.calibration, {name: inputs.get(name) for name in self.inputs[1:]}
+        forecast = Forecast.read(output, *parts.values(), folds=own.fold_count)
+        alpha, band = self.settings.alpha, own.nonconformity.band(forecast)
+        if self.adapter:
+            count, effect = forecast.prediction.shape[-1], "intervals that adapt together"
+            strata = read_strata(inputs.get("strata"), self.stratum_names, count, effect)
+            strata = np.zeros(count, np.int64) if strata is None else strata
+            index = row_index(parts["lower"] if output is None else output, count)
+            intervals = replace(own.intervals(forecast, strata, alpha), index=index)
+        else:
+            intervals = own.predict(output, alpha, strata=inputs.get("strata"), **parts)
+        rows = self._records(band, intervals.strata)
+        rows["low"], rows["high"] = intervals.low, intervals.high
+        if self.policy is not None:
+            decisions = self.policy.decide(output, eligible=listed(inputs.get("eligible")), **parts)
+            rows["decided"][:, 0] = decided_by(decisions)
+        return Answered(intervals, rows, rows["centre"][:, None], rows["centre"].copy())
+
+    def _records(self, band: Band, strata: Array) -> Array:
+        rows = np.zeros(len(strata), self.record)
+        rows["stratum"], rows["centre"] = strata, _centres(band)
+        if self.settings.adapt:
+            rows["unit"] = _mean(self._typical * band.scale + np.abs(band.right - band.left) / 2)
+        return rows
+
+    def outcomes(self, y: Any) -> tuple[Array, Bools]:
+        values = y.to_numpy(float, na_value=np.nan) if hasattr(y, "isna") else as_floats(y, "y")
+        is_blank = np.isnan(values)
+        return finite(np.where(is_blank, 0.0, values), "y"), ~is_blank.ravel()
+
+    def misses(self, rows: Array) -> Array:
+        return np.asarray(~((rows["low"] <= rows["outcome"]) & (rows["outcome"] <= rows["high"])))
+
+    def truths(self, rows: Array) -> Array:
+        from sureset.certification.interval_policy import _outcomes
+
+        return _outcomes(self.policy.decisive, rows["centre"], rows["outcome"])[:, None]
+
+    def sizes(self, rows: Array) -> Array:
+        return np.asarray(np.where(np.isnan(rows["low"]), 0.0, rows["high"] - rows["low"]))
+
+    def adapt(
+        self, rows: Array, p_values: Any, is_open: Bools, is_new: Bools, weights: Floats
+    ) -> None:
+        assert self.adapter is not None
+        self.adapter.follow(rows, is_open, is_new, weights)
+        for end in ("low", "high"):
+            rows[end] = clipped(rows[end], self.calibration.bounds)
+
+    def adapted(self, result: PredictionIntervals, rows: Array) -> PredictionIntervals:
+        return replace(result, low=rows["low"].copy(), high=rows["high"].copy())
+
+
+def _centres(band: Band) -> Floats:
+    return _mean((band.left + band.right) / 2)
+
+
+def _mean(values: Floats) -> Floats:
+    """Over the folds' models, under CV+."""
+    return values if values.ndim == 1 else np.asarray(values.mean(axis=0))
