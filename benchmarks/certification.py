@@ -16,9 +16,8 @@ from mapie.risk_control import BinaryClassificationController
 import sureset
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from sureset.certification.boundary import fewest_rows
-from sureset.certification.cuts import Cuts
-from sureset.certification.policy import certify
+from sureset.certification.certify import certify
+from sureset.certification.thresholds import Cuts, fewest_rows
 from sureset.models.forest_training import train_forest
 
 LEVELS = (0.01, 0.02, 0.05)

@@ -1,8 +1,9 @@
 from . import dask as dask
 from . import plot as plot
 from . import scores as scores
-from .certification.any_task import certify as certify
 from .certification.automation import automation_curve as automation_curve
+from .certification.certify import certify as certify
+from .certification.certify import certify_answers as certify_answers
 from .certification.decisions import Decisions as Decisions
 from .certification.outliers import calibrate_outliers as calibrate_outliers
 from .certification.policy import Policy as Policy

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from sureset import calibrate
-from sureset.certification.certificates import certify_threshold
-from sureset.certification.policy import certify
+from sureset import calibrate, certify_answers
+from sureset.certification.certify import certify
 from sureset.certification.selection import select
 
 MAX_ERROR, RISK = 0.05, 0.1
@@ -96,7 +95,7 @@ def check(kind, accepted, is_broken, record_property):
     "kind", [pytest.param(k, marks=[pytest.mark.slow] * (k in SIX[:5])) for k in KINDS]
 )
 def test_each_class_keeps_its_promise(kind, record_property):
-    accepted, wrong = simulate(kind, 500)
+    accepted, wrong = simulate(kind, 500, per_class=True, simultaneous=False)
     check(kind, accepted, wrong > MAX_ERROR * accepted, record_property)
 
 
@@ -110,7 +109,7 @@ def test_one_threshold_keeps_the_promise_for_all_rows_together(kind, record_prop
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_simultaneous_keeps_every_promise_at_once(kind, record_property):
-    accepted, wrong = simulate(kind, 500, simultaneous=True)
+    accepted, wrong = simulate(kind, 500, per_class=True)
     check(kind, accepted, (wrong > MAX_ERROR * accepted).any(axis=1), record_property)
 
 
@@ -119,7 +118,7 @@ def test_simultaneous_keeps_every_promise_at_once(kind, record_property):
     ("kind", "guide"), [*zip(KINDS, KINDS, strict=True), ("just too wrong", "binary")]
 )
 def test_a_guide_keeps_the_promise_even_if_it_misleads(kind, guide, record_property):
-    accepted, wrong = simulate(kind, 500, guide)
+    accepted, wrong = simulate(kind, 500, guide, per_class=True, simultaneous=False)
     check(kind, accepted, wrong > MAX_ERROR * accepted, record_property)
 
 
@@ -144,8 +143,7 @@ def test_the_promise_holds_when_tied_blocks_swing_about_the_limit(rows, levels, 
     for _ in range(draws):
         block = random.integers(levels, size=rows)
         wrong = random.random(rows) < errors[block]
-        found = certify_threshold(-block, wrong, max_error=MAX_ERROR, risk=RISK, total_rows=rows)
-        certified += found.is_certified
+        certified += not certify_answers(-block, ~wrong, MAX_ERROR).certificates[0].reason
     record_property("broken", certified / draws)
     assert certified > 0
     assert is_plausible(certified, draws, RISK)
@@ -182,7 +180,7 @@ def test_select_keeps_its_mean_error(kind, per_class, draws, record_property):
 
 def test_the_verdict_raises_few_false_alarms_at_the_limit_and_catches_twice_the_error():
     random = np.random.default_rng(0)
-    policy = certify(population("binary").calibration(random), MAX_ERROR)
+    policy = certify(population("binary").calibration(random), MAX_ERROR, max_missed=1)
     decisions = policy.decide(np.tile(np.eye(2), (1000, 1)))
 
     def alarms(error, draws):

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 from sureset import InputError, SuresetWarning, calibrate, calibrate_scores
 from sureset.certification.automation import MOST_POINTS, automation_curve
-from sureset.certification.candidates import top_labels
-from sureset.certification.decisions import DecisionCounts, decision_summary
-from sureset.certification.policy import certify
+from sureset.certification.outcomes import DecisionCounts, decision_summary
+from sureset.certification.certify import certify
 from sureset.certification.selection import select
 
 CLASSES = ["repaid", "late", "fraud"]
@@ -33,7 +32,7 @@ def cal():
 
 @pytest.fixture(scope="module")
 def policy(cal):
-    return certify(cal)
+    return certify(cal, per_class=True, max_missed=1)
 
 
 def reasons(decisions):
@@ -48,9 +47,10 @@ def words(result):
 def test_the_top_label_is_the_first_of_the_most_probable(seed, classes, order):
     votes = np.random.default_rng(seed).integers(1, 4, (50_000 // classes, classes))
     proba = np.asarray(votes / votes.sum(axis=1, keepdims=True), order=order)
-    top, confidence = top_labels(proba, tuple(range(classes)))
-    assert np.array_equal(top, proba.argmax(axis=1))
-    assert np.array_equal(confidence, proba.max(axis=1).astype(np.float32))
+    cal = calibrate(proba[:2], [0, 1], classes=range(classes), by_class=False)
+    decisions = certify(cal, per_class=False, max_missed=1).decide(proba)
+    assert np.array_equal(decisions.top, proba.argmax(axis=1))
+    assert decisions.confidence == pytest.approx(proba.max(axis=1))
 
 
 def test_each_row_gets_its_reason(policy):
@@ -58,7 +58,7 @@ def test_each_row_gets_its_reason(policy):
     assert decisions.top.tolist() == ["repaid", "repaid", "fraud", "repaid"]
     assert reasons(decisions) == [
         None,
-        "not confident enough",
+        f"not confident enough: needs {policy.thresholds[0]:.3f}",
         "no certified rule for this class",
         "not eligible",
     ]
@@ -81,15 +81,16 @@ def test_the_summary_counts_both_directions(policy):
     for name, certificate in zip(CLASSES, policy.certificates, strict=True):
         rule, given_it = policy.by_predicted[name], decisions.top == name
         assert rule.automated.value == decisions.accepted[given_it].mean()
-        assert (rule.error.rows, wrong[given_it].sum()) == (certificate.accepted, certificate.wrong)
+        assert (rule.error.rows, wrong[given_it].sum()) == (certificate.counted, certificate.wrong)
         assert rule.accepted_as_other.value == wrong[y == name].mean()
     assert words(policy).startswith(f"This rule automates about {decisions.accepted.mean():.1%}")
-    assert "'fraud' is never accepted. Certifying 5% takes at least 45 rows" in words(policy)
+    assert "'fraud' is never accepted. Certifying 5% takes at least 59 rows" in words(policy)
 
 
 def test_a_dict_gives_each_class_its_limit_and_never_accepts_the_rest(cal):
-    policy = certify(cal, {"late": 0.1})
-    assert policy.thresholds.tolist() == [math.inf, certify(cal, 0.1).thresholds[1], math.inf]
+    policy = certify(cal, {"late": 0.1}, max_missed=1)
+    every = certify(cal, 0.1, max_missed=1, per_class=True, simultaneous=False)
+    assert policy.thresholds.tolist() == [math.inf, every.thresholds[1], math.inf]
     assert np.array_equal(policy.max_errors, [np.nan, 0.1, np.nan], equal_nan=True)
     assert "left out" in policy.by_predicted["repaid"].reason
     chosen = select(cal, draw(500, 1)[0], max_error={"late": 0.1})
@@ -108,7 +109,7 @@ def test_eligibility_is_part_of_the_rule():
     proba, y = draw(1500, 0)
     is_clean = np.arange(1500) % 3 > 0
     cal = calibrate(proba, np.where(is_clean, y, "fraud"), classes=CLASSES)
-    assert not certify(cal).decide(SURE).accepted[0]
+    assert not certify(cal, max_missed=1).decide(SURE).accepted[0]
     policy = certify(cal, eligible=is_clean)
     assert policy.decide(SURE, eligible=True).accepted[0]
     assert policy.curve.overall.automated[-1] == pytest.approx(2 / 3)
@@ -118,8 +119,8 @@ def test_eligibility_is_part_of_the_rule():
 
 
 def test_simultaneous_shares_the_risk_among_the_classes_that_could_pass(cal):
-    risks = [one.risk for one in certify(cal, simultaneous=True).certificates]
-    assert risks == pytest.approx([1 - math.sqrt(0.9)] * 3)
+    risks = [one.chance for one in certify(cal, per_class=True).certificates if one.chance]
+    assert risks == pytest.approx([0.05] * 3)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +154,7 @@ def test_only_split_calibrations_with_probabilities_certify(cal):
 def test_bad_probabilities_and_damaged_policies_are_refused(policy):
     with pytest.raises(InputError, match=r"row 5000 .* missing"):
         policy.decide([SURE] * 5000 + [[np.nan, 0, 0]])
-    for damage in ({"certificates": policy.certificates[:2]}, {"eligible": np.ones(3, bool)}):
+    for damage in ({"rule": replace(policy.rule, answers=4)}, {"eligible": np.ones(3, bool)}):
         with pytest.raises(InputError):
             replace(policy, **damage)
 
@@ -162,7 +163,8 @@ def test_review_replaces_a_reason_and_audit_keeps_what_the_rule_said(policy):
     decisions = policy.decide([SURE, UNSURE, SURE, SURE, UNSURE])
     guarded = decisions.sent_to_review([1, 0, -1, -1, -1], ["blank", "new category"])
     audited = guarded.audited(0.5, [0.1, 0.1, 0.1, 0.9, 0.1])
-    assert reasons(audited) == ["new category", "blank", "audit", None, "not confident enough"]
+    assert reasons(audited)[:4] == ["new category", "blank", "audit", None]
+    assert reasons(audited)[4].startswith("not confident enough")
     assert audited.passed.tolist() == guarded.accepted.tolist() == [0, 0, 1, 1, 0]
     assert decisions.accepted.tolist() == [1, 0, 1, 1, 0]
 
@@ -182,7 +184,8 @@ def test_one_bad_class_breaks_its_own_promise_but_not_a_shared_one(cal, policy):
     proba, y = [SURE] * 1000 + [[0, 1, 0]] * 20, ["repaid"] * 1010 + ["late"] * 9 + ["moved"]
     with pytest.warns(SuresetWarning, match="moved"):
         own, shared = (
-            p.evaluate(p.decide(proba), y) for p in (policy, certify(cal, per_class=False))
+            p.evaluate(p.decide(proba), y)
+            for p in (policy, certify(cal, per_class=False, max_missed=1))
         )
     verdicts = [row.verdict for row in own.by_predicted.values()]
     assert verdicts == ["as promised", "below promise", "none accepted"]
@@ -192,7 +195,7 @@ def test_one_bad_class_breaks_its_own_promise_but_not_a_shared_one(cal, policy):
 
 def test_the_curve_is_bounded_and_matches_a_direct_count(cal):
     curve, (proba, y) = automation_curve(cal), draw(1500, 0)
-    confidence, top = cal.proba.max(axis=1), np.array(CLASSES)[proba.argmax(axis=1)]
+    confidence, top = certify(cal).decide(proba).confidence, np.array(CLASSES)[proba.argmax(axis=1)]
     for part, rows in ((curve.overall, top != ""), (curve.by_predicted["late"], top == "late")):
         accepted = confidence[rows] >= part.thresholds[:, None]
         assert len(accepted) <= MOST_POINTS

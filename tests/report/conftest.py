@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sureset.certification.policy import certify
+from sureset.certification.certify import certify
 from sureset.conformal.calibrate import calibrate
 from sureset.evaluation.profile import across_levels
 from sureset.evaluation.singletons import singleton_error

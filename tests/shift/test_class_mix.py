@@ -9,7 +9,7 @@ from scipy.stats import binom
 
 from benchmarks.streams import simulated
 from sureset import InputError, calibrate, calibrate_scores, singleton_error
-from sureset.certification.policy import certify
+from sureset.certification.certify import certify
 from sureset.certification.standing import certificate_standing
 from sureset.conformal.cross import CrossCalibration
 from sureset.evaluation.singletons import singleton_error_from

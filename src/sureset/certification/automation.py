@@ -1,14 +1,18 @@
 """The estimated trade between how many rows are automated and how many of them are wrong."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sureset.certification.candidates import Candidates, read_eligible
-from sureset.certification.cuts import Cuts
-from sureset.conformal.cross import pooled
+from sureset.certification.proposals import Evidence, Proposer, read_eligible, rows_by
+from sureset.certification.tasks.classes import Classes
+from sureset.certification.thresholds import Cuts, evenly_spaced
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.cross import CrossCalibration, pooled
+from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.display import Block, Result, Table, number, percent
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.labels import Label
@@ -25,7 +29,18 @@ _POINTS_SHOWN = 10
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Curve(Result):
-    """What each threshold would have done, from the strictest down. It knows nothing of classes."""
+    """What each threshold would have done to some labelled rows, from the strictest down.
+
+    Attributes
+    ----------
+    thresholds : ndarray
+    accepted, wrong : ndarray of int
+        The rows that reach each threshold, and the errors among them.
+    automated, error : ndarray
+        The same as shares: of all `rows`, and of those accepted.
+    error_low, error_high : ndarray
+        An exact 95% interval for each point on its own.
+    """
 
     thresholds: Floats
     accepted: Ints
@@ -36,7 +51,7 @@ class Curve(Result):
     def of(cls, confidence: Array, wrong: Bools, total_rows: int) -> Self:
         """From the candidates among `total_rows` rows, with at most `MOST_POINTS` points."""
         cuts = Cuts.of(confidence, wrong)
-        kept = _spread(cuts.rows, MOST_POINTS)
+        kept = cuts.spread(MOST_POINTS)
         thresholds = cuts.confidence[kept].astype(np.float64)
         return cls(thresholds, cuts.rows[kept], cuts.wrong[kept], total_rows)
 
@@ -50,7 +65,6 @@ class Curve(Result):
 
     @property
     def error_low(self) -> Floats:
-        """With `error_high`, an exact 95% interval for each point on its own."""
         return np.asarray(1 - upper_bound(self.accepted - self.wrong, self.accepted, 0.025))
 
     @property
@@ -72,25 +86,47 @@ class Curve(Result):
                 percent(automated[at]),
                 f"{percent(error[at])} ({percent(low[at])} to {percent(high[at])})",
             )
-            for at in _spread(self.accepted, _POINTS_SHOWN)
+            for at in evenly_spaced(self.accepted, _POINTS_SHOWN)
         ]
         header = ("confidence from", "automated", "wrong (95% interval)")
         return [Table("Automation against error", header, lines), CAVEAT]
 
 
-def _spread(accepted: Ints, points: int) -> Ints:
-    """The places of up to `points` cuts, evenly spaced in rows and ending with the last."""
-    if len(accepted) <= points:
-        return np.arange(len(accepted))
-    return np.unique(np.searchsorted(accepted, accepted[-1] * np.arange(1, points + 1) / points))
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class AutomationCurve(Result):
-    """`overall` has one threshold for all. A label's curve is over the rows given that label."""
+    """The estimated error against the share automated, as the threshold falls.
+
+    Attributes
+    ----------
+    overall : Curve
+        With one threshold for all labels.
+    by_predicted : dict of Curve
+        Each label's, over the rows given that label.
+    """
 
     overall: Curve
     by_predicted: dict[Label, Curve]
+
+    @classmethod
+    def of(cls, proposer: Proposer, rows: Evidence) -> Self:
+        def curve(kept: Ints) -> Curve:
+            total, kept = len(kept), kept[rows.eligible[kept]]
+            own = Curve.of(rows.proposals.confidence[kept], rows.wrong[kept], total)
+            return replace(own, thresholds=proposer.shown(own.thresholds))
+
+        groups = map(curve, rows_by(rows.proposals.answers, len(proposer.answers)))
+        return cls(curve(np.arange(len(rows))), dict(zip(proposer.answers, groups, strict=True)))
+
+    @classmethod
+    def of_labels(cls, cal: MultilabelCalibration) -> Self:
+        """Each label's curve is over its answers of yes and no together."""
+        own = [Evidence.of(*Classes(one).own_rows()) for one in cal.calibrations]
+        shown = Classes(cal.calibrations[0]).shown
+        parts = [(shown(rows.proposals.confidence), rows.wrong) for rows in own]
+        curves = (Curve.of(*part, cal.rows) for part in parts)
+        confidence, wrong = map(np.concatenate, zip(*parts, strict=True))
+        overall = Curve.of(confidence, wrong, len(wrong))
+        return cls(overall, dict(zip(cal.label_names, curves, strict=True)))
 
     def _columns(self) -> Mapping[str, Any]:
         curves = {None: self.overall} | self.by_predicted
@@ -103,14 +139,31 @@ class AutomationCurve(Result):
         return self.overall.blocks()
 
 
-def automation_curve(cal: Any, eligible: Any = None) -> AutomationCurve:
-    """Estimate, for every threshold, the share of rows automated and the error among them."""
-    cal = pooled(cal)
-    rows = len(cal.labels)
-    candidates = Candidates.of(cal, read_eligible(eligible, rows, "the calibration"))
-    predicted = np.bincount(Candidates.of(cal).top, minlength=len(cal.class_names)).tolist()
-    groups = zip(cal.class_names, candidates.groups(per_class=True), predicted, strict=True)
-    return AutomationCurve(
-        Curve.of(candidates.confidence, candidates.wrong, rows),
-        {name: Curve.of(*group, total) for name, group, total in groups},
-    )
+def automation_curve(
+    cal: Calibration | CrossCalibration, eligible: ArrayLike | None = None
+) -> AutomationCurve:
+    """Estimate, for every threshold, the share of rows automated and the error among them.
+
+    Parameters
+    ----------
+    cal : Calibration
+    eligible : array-like of bool, optional
+        The calibration rows that a rule of your own lets through.
+
+    Returns
+    -------
+    AutomationCurve
+        With at most 200 points in each curve. Nothing in it is certified.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate([[0.9, 0.1], [0.6, 0.4]] * 10, [0, 1] * 10)
+    >>> curve = automation_curve(cal).overall
+    >>> curve.automated.tolist(), curve.error.tolist()
+    ([0.5, 1.0], [0.0, 0.5])
+    """
+    proposer = Classes(pooled(cal))
+    proposals, truth = proposer.own_rows()
+    mask = read_eligible(eligible, len(truth), "the calibration")
+    return AutomationCurve.of(proposer, Evidence.of(proposals, truth, mask))

@@ -1,16 +1,20 @@
 """Multi-label certificates: the two-class ones, label by label."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sureset.certification.candidates import read_max_errors
-from sureset.certification.decisions import DecisionCounts, DecisionSummary, decision_summary
-from sureset.certification.policy import Policy, certify
+from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
+from sureset.certification.policy import Policy
+from sureset.certification.risk import Terms, by_answer, limit_range
+from sureset.certification.risks.missed import is_certified_limit
+from sureset.certification.statement import NOTABLE_COST, cap_remark
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
-from sureset.conformal.multilabel.results import LabelAnswers
+from sureset.conformal.multilabel.results import NO, YES, LabelAnswers
 from sureset.display import Block, Result, Table, level, percent
 from sureset.errors import require
 from sureset.evaluation.multilabel import (
@@ -22,12 +26,22 @@ from sureset.evaluation.multilabel import (
 )
 from sureset.inputs.labels import Label
 from sureset.inputs.multilabel import label_probabilities, true_labels
+from sureset.inputs.probabilities import row_index
 from sureset.stats import ratio
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class MultilabelPolicy(Result):
-    """A certified rule for each label. A label that was left out of `max_error` is not decided."""
+    """A certified rule for each label. A label that was left out of `max_error` is not decided.
+
+    Attributes
+    ----------
+    calibration : MultilabelCalibration
+    label_names : tuple
+        The labels that it decides.
+    by_label : dict of Policy
+        Each label's rule for "no" and "yes".
+    """
 
     calibration: MultilabelCalibration
     label_names: tuple[Label, ...]
@@ -54,14 +68,52 @@ class MultilabelPolicy(Result):
         """Where the decided labels stand among the calibration's."""
         return [at for at, name in enumerate(self.calibration.label_names) if name in self.by_label]
 
-    def decide(self, proba: Any, *, eligible: Any = None) -> LabelAnswers:
-        """For each label, accept yes or no, or send that label of the row to review."""
+    def decide(
+        self,
+        proba: ArrayLike,
+        *,
+        eligible: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
+    ) -> LabelAnswers:
+        """For each label, accept yes or no, or send that label of the row to review.
+
+        Parameters
+        ----------
+        proba : array-like of shape (rows, labels)
+        eligible : array-like of bool, optional
+            Needed if the policy was certified with it.
+        strata : array-like, optional
+            Needed if the calibration has strata.
+
+        Returns
+        -------
+        LabelAnswers
+        """
         matrix = label_probabilities(proba, self.calibration.label_names)[:, self.columns]
         pairs = self.calibration.each(self.policies, matrix)
-        made = (policy.decide(both, eligible=eligible) for policy, both in pairs)
-        return LabelAnswers.of(self.label_names, tuple(made))
+        made = (policy.decide(both, eligible=eligible, strata=strata) for policy, both in pairs)
+        answers = LabelAnswers.of(self.label_names, tuple(made))
+        return replace(answers, index=row_index(proba, len(matrix)))
 
-    def evaluate(self, decisions: LabelAnswers, y: Any) -> ByLabel:
+    def for_all_rows(self) -> Self:
+        """Rules with the same promises, for where nothing can say which rows are eligible."""
+        return replace(self, policies=tuple(policy.for_all_rows() for policy in self.policies))
+
+    def evaluate(self, decisions: LabelAnswers, y: ArrayLike) -> ByLabel:
+        """Check each label's decisions against the truth.
+
+        Parameters
+        ----------
+        decisions : LabelAnswers
+            What this policy's `decide` returned.
+        y : array-like
+            A matrix of 0 and 1, or a list of labels for each row.
+
+        Returns
+        -------
+        ByLabel
+            With a `DecisionSummary` for each label.
+        """
         truth = true_labels(y, self.calibration.label_names)[:, self.columns]
         return self.summaries(
             decisions.counted(DecisionCounts.of, truth), "Decisions against the true labels"
@@ -72,10 +124,12 @@ class MultilabelPolicy(Result):
             given = [summary.by_predicted[answer] for answer in YES_AND_NO]
             shares = [ratio(answer.accepted, summary.rows) for answer in given]
             line = shares_and_errors(shares, [answer.error for answer in given])
-            return [*line, summary.verdict] if summary.verdict else line[::2]
+            if (missed := summary.by_predicted[YES].missed) is None:
+                return line[::2]
+            return [*line, percent(missed.value), str(summary.verdict)]
 
-        is_labelled = counts[0].wrong is not None
-        header = (*SHARES_AND_ERRORS, "verdict") if is_labelled else SHARES_AND_ERRORS[::2]
+        header: Sequence[str] = (*SHARES_AND_ERRORS, "missed", "verdict")
+        header = SHARES_AND_ERRORS[::2] if counts[0].wrong is None else header
         summaries = map(decision_summary, counts, self.policies)
         return by_label_table(self.label_names, summaries, title, header, cells)
 
@@ -86,35 +140,70 @@ class MultilabelPolicy(Result):
         return {"by_label": {name: policy.to_dict() for name, policy in self.by_label.items()}}
 
     def blocks(self) -> list[Block]:
-        share = float(np.mean([policy.automated.value for policy in self.policies]))
-        limits = {float(policy.max_errors[0]) for policy in self.policies}
-        limit = level(limits.pop()) if len(limits) == 1 else "the label's limit"
         own = self.summaries([policy.counts for policy in self.policies], "").blocks()[0]
         assert isinstance(own, Table)
-        return [
+        title = f"Accepted, on the {self.calibration.rows:,} calibration rows"
+        return [self._opening(), Table(title, own.header[:-1], [row[:-1] for row in own.rows])]
+
+    def _opening(self) -> str:
+        terms = self.policies[0].terms
+        share = float(np.mean([policy.automated.value for policy in self.policies]))
+        promises = [one for policy in self.policies for one in policy.certificates]
+        scope = "for all labels at once" if terms.simultaneous else "for each label on its own"
+        assured = f"With {level(terms.assurance)} assurance, {scope},"
+        text = (
             f"This rule settles about {percent(share)} of the yes-or-no questions and sends the "
-            f"rest to review. With {level(self.policies[0].assurance)} assurance, for each label "
-            f"and answer on its own, at most {limit} of those accepted are wrong: in the long run, "
-            "and while the data stays as in calibration.",
-            Table(
-                f"Accepted, on the {self.calibration.rows:,} calibration rows",
-                own.header[:-1],
-                [row[:-1] for row in own.rows],
-            ),
-        ]
+            "rest to review."
+        )
+        if errors := [one for one in promises if one.risk == "error" and one.limit < 1]:
+            each = "of each label's accepted answers"
+            each += ", yes and no apart," * all(len(one.answers) == 1 for one in errors)
+            text += f" {assured} at most {limit_range(errors)} {each} are wrong."
+        caps = [one for one in promises if one.risk == "missed" and one.answers == (1,)]
+        for how, is_certified in ((assured, True), ("On average,", False)):
+            if own := [one for one in caps if one.is_promised and bool(one.chance) == is_certified]:
+                text += (
+                    f" {how} at most {limit_range(own)} of the rows with a label are missed "
+                    "(accepted as not having it)."
+                )
+        missed = {k: own.by_predicted[YES].missed for k, own in self.by_label.items()}
+        worst = max(missed, key=lambda name: np.nan_to_num(missed[name].value))
+        if missed[worst].value > 0:
+            text += f" In calibration, {worst!r} was missed most: {percent(missed[worst].value)}."
+        uncapped = np.mean([own.rule.uncapped or own.automated.value for own in self.policies])
+        if uncapped >= share + NOTABLE_COST:
+            text += f" {cap_remark(float(uncapped))}"
+        return text
 
 
-def certify_labels(
-    cal: MultilabelCalibration, max_error: Any = 0.05, **options: Any
-) -> MultilabelPolicy:
-    require(
-        not options.keys() & {"simultaneous", "tuning"},
-        "Each label is certified on its own. For other options, certify cal.by_label[label].",
-    )
-    limits = read_max_errors(max_error, cal.label_names, per_class=True)
-    policies: Mapping[Label, Policy] = {
-        name: certify(own, limit, **options)
-        for (name, own), limit in zip(cal.by_label.items(), limits.tolist(), strict=True)
-        if limit > 0
+def label_cases(
+    cal: MultilabelCalibration, terms: Terms, tuning: Any
+) -> dict[Label, tuple[Terms, Any]]:
+    """The terms and the tuning rows for each label's own two-class rule.
+
+    A dict goes by label. A number for `max_missed` is about the rows that have the label.
+    """
+    names, guides = cal.label_names, [None] * len(cal.label_names)
+    if tuning is not None:
+        truth = np.array([NO, YES])[true_labels(tuning[1], names).T * 1]
+        pairs = cal.each(truth, label_probabilities(tuning[0], names))
+        guides = [(both, y) for y, both in pairs]  # type: ignore[misc]
+    values = {
+        option: by_answer(given, option, names, lambda value, _: value).tolist()
+        for option, given in terms.limits.items()
+        if isinstance(given, Mapping)
     }
-    return MultilabelPolicy(cal, tuple(policies), tuple(policies.values()))
+    cases = {}
+    for at, name in enumerate(names):
+        limits = terms.limits | {option: own[at] for option, own in values.items()}
+        if "miss_cost" in values and math.isnan(limits["miss_cost"]):
+            limits["miss_cost"] = np.nanmax(values["miss_cost"]).item()
+        missed = limits["max_missed"]
+        if "max_missed" in values and math.isnan(missed):
+            limits["max_missed"] = "auto"
+        elif missed not in ("auto", 1):
+            limits["max_missed"] = {YES: missed}
+        is_left_out = "max_error" in values and math.isnan(limits["max_error"])
+        if not is_left_out and (len(limits) > 1 or is_certified_limit(limits["max_missed"])):
+            cases[name] = replace(terms, limits=limits), guides[at]
+    return cases

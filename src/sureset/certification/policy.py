@@ -1,241 +1,351 @@
-"""A rule that accepts rows at a certified error rate, and sends the rest to review."""
+"""A certified rule together with its task: what accepts rows, and sends the rest to review."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sureset.certification.automation import AutomationCurve, automation_curve
-from sureset.certification.boundary import fewest_rows
-from sureset.certification.candidates import (
-    Candidates,
-    read_eligible,
-    read_max_errors,
-    split_calibration,
-    top_labels,
-)
-from sureset.certification.certificates import Certificate, certify_threshold
-from sureset.certification.decisions import (
-    ACCEPTED,
-    DecisionCounts,
-    Decisions,
-    DecisionSummary,
-    decision_summary,
-)
-from sureset.certification.statement import ClassRule, class_rules, statement
-from sureset.conformal.calibration import Calibration
+from sureset.certification.automation import AutomationCurve
+from sureset.certification.decisions import RIVAL, UNSURE, Decisions
+from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
+from sureset.certification.proposals import Evidence, Proposals, Proposer, read_eligible
+from sureset.certification.risk import Case, Certificate, Terms
+from sureset.certification.rule import ACCEPTED, NO_RULE, Rule, certified_rules
+from sureset.certification.statement import ClassRule, CostEstimate, Statement
+from sureset.conformal.pools import read_strata
 from sureset.display import Block, Result, columns_of, plain
 from sureset.errors import require
-from sureset.evaluation.outcomes import read_outcomes
+from sureset.evaluation.outcomes import read_sample
 from sureset.inputs.arrays import Array, Bools, Floats, Ints, frozen, require_array
-from sureset.inputs.labels import Label
-from sureset.inputs.options import check_choice, check_share
-from sureset.inputs.probabilities import labelled_columns
-from sureset.parallel import kernel
-from sureset.stats import Rate
+from sureset.inputs.labels import Label, label_array, positions
+from sureset.inputs.probabilities import row_index
+from sureset.scores.residuals import Forecast
+from sureset.stats import Rate, Sample, labelled, ratios
 
-REASONS = ("not confident enough", "no certified rule for this class", "not eligible")
-_UNSURE, _NO_RULE, _INELIGIBLE = range(len(REASONS))
+OUTSIDE_SET, INELIGIBLE = "its set holds only other answers", "not eligible"
+NEW_STRATUM = "calibration never saw this stratum"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Policy(Result):
-    """What `certify` returns: accept the most probable label if it reaches its threshold."""
+    """What `certify` returns: a rule that accepts a row's answer, or sends the row to review.
 
-    calibration: Calibration
-    certificates: tuple[Certificate | None, ...]
-    """One for each class (None if it was left out of `max_error`), or one for all together."""
-    assurance: float
-    simultaneous: bool
-    eligible: Bools | None
+    Attributes
+    ----------
+    calibration
+        What it was certified on.
+    automated, error : Rate
+        The share of the calibration rows that are accepted, and the wrong share of those.
+    missed : Rate or None
+        The share of a class's true rows that are accepted as another, for the worst class.
+    by_predicted : dict of ClassRule
+        Each label's threshold and rates, or why it is never accepted.
+    certificates : tuple of Certificate
+        Every promise that it makes.
+    thresholds : ndarray
+        The confidence that each label needs, with a line for each stratum if they differ.
+    curve : AutomationCurve
+        What other thresholds would have done.
+    cost : CostEstimate or None
+        Where costs were given.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> late = np.linspace(0, 1, 1000)
+    >>> y = np.where(np.random.default_rng(0).random(1000) < late**4, "late", "repaid")
+    >>> proba = np.column_stack([late**4, 1 - late**4])
+    >>> policy = sureset.certify(sureset.calibrate(proba, y), max_error=0.05)
+    >>> policy.decide([[0.001, 0.999], [0.4, 0.6]]).accepted.tolist()
+    [True, False]
+    """
+
+    proposer: Proposer
+    rule: Rule
+    terms: Terms
+    eligible: Bools | None = None
     """Which calibration rows were eligible, if that is part of the rule."""
+    guide: Evidence | None = None
+    """The tuning rows, for `tightened`. They are not saved."""
 
     def __post_init__(self) -> None:
-        require(isinstance(self.calibration, Calibration), "A policy needs a calibration.")
-        split_calibration(self.calibration, "A policy")
         require(
-            isinstance(self.certificates, tuple)
-            and len(self.certificates) in (1, len(self.class_names))
-            and all(isinstance(one, Certificate | None) for one in self.certificates)
-            and any(self.certificates),
-            "A policy needs a certificate for each class, or one for all.",
+            isinstance(self.proposer, Proposer)
+            and isinstance(self.rule, Rule)
+            and isinstance(self.terms, Terms)
+            and self.rule.certificates
+            and self.rule.answers == len(self.class_names)
+            and self.rule.strata == len(self.calibration.stratum_names),
+            "The parts of the policy don't fit together.",
         )
-        check_share(self.assurance, "assurance")
-        check_choice(self.simultaneous, "simultaneous", (False, True))
         if self.eligible is not None:
-            require_array(self.eligible, "eligible", np.bool_, self.calibration.labels.shape)
+            require_array(self.eligible, "eligible", np.bool_, self.calibration.strata.shape)
             frozen(self.eligible)
 
-    @property
-    def class_names(self) -> tuple[Label, ...]:
-        return self.calibration.class_names
+    @classmethod
+    def of(cls, case: Case, rule: Rule, eligible: Bools | None) -> Self:
+        return cls(case.proposer, rule, case.terms, eligible, case.guide)
 
-    @property
-    def per_class(self) -> bool:
-        return len(self.certificates) > 1
+    def decide(
+        self,
+        proba: ArrayLike | Forecast | None = None,
+        *,
+        eligible: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
+        sets: Any = None,
+        **parts: ArrayLike | None,
+    ) -> Decisions:
+        """Accept each row's answer, or send the row to review.
 
-    @cached_property
-    def thresholds(self) -> Floats:
-        """The probability that each class must reach. Infinite where it is never accepted."""
-        certified = [one.threshold if one else math.inf for one in self.certificates]
-        return frozen(np.where(self.calibration.class_rows > 0, certified, math.inf))
+        Parameters
+        ----------
+        proba : array-like
+            The model's output, as the calibration was given it: probabilities, predictions, or
+            each answer's confidence.
+        eligible : array-like of bool, optional
+            Needed if the policy was certified with it, and by the same rule.
+        strata : array-like, optional
+            Needed if the calibration has strata.
+        sets : PredictionSets or PredictionIntervals, optional
+            These rows' sets. No answer is accepted that a set with other answers leaves out. By
+            default they are the calibration's plain sets at the policy's `alpha`.
+        **parts : array-like
+            For regression, `spread`, `lower` and `upper`.
 
-    @cached_property
-    def max_errors(self) -> Floats:
-        """The error allowed in each class. NaN for a class that was left out."""
-        allowed = [one.max_error if one else math.nan for one in self.certificates]
-        return frozen(np.resize(allowed, len(self.class_names)))
-
-    @cached_property
-    def counts(self) -> DecisionCounts:
-        """What the rule does to the calibration rows."""
-        decisions = self.decide(self.calibration.proba, eligible=self.eligible)
-        return DecisionCounts.of(decisions, self.calibration.labels)
-
-    @cached_property
-    def _summary(self) -> DecisionSummary:
-        return decision_summary(self.counts, self)
-
-    @property
-    def automated(self) -> Rate:
-        """The share of the calibration rows that are accepted."""
-        return self._summary.automated
-
-    @property
-    def error(self) -> Rate:
-        """The share of those that are wrong."""
-        assert self._summary.error is not None
-        return self._summary.error
-
-    @cached_property
-    def by_predicted(self) -> dict[Label, ClassRule]:
-        return class_rules(self, self._summary)
-
-    @cached_property
-    def curve(self) -> AutomationCurve:
-        return automation_curve(self.calibration, self.eligible)
-
-    def decide(self, proba: Any, *, eligible: Any = None) -> Decisions:
-        """Accept each row's most probable label, or send the row to review."""
+        Returns
+        -------
+        Decisions
+        """
         require(
             (eligible is None) <= (self.eligible is None),
             "This policy was certified on eligible rows only. Pass eligible=, by the same rule.",
         )
-        top, confidence = top_labels(proba, self.class_names)
-        codes = _reason_codes(top, confidence, self.thresholds)
-        if (mask := read_eligible(eligible, len(top), "proba")) is not None:
-            np.putmask(codes, ~mask, _INELIGIBLE)
-        return Decisions(self.calibration.classes, top, codes, REASONS)
+        proposals, alpha = self.proposer.propose(proba, **parts), self.terms.alpha
+        if strata is None and self.rule.strata and not self.rule.is_by_stratum:
+            alpha = None
+        elif strata is not None or self.rule.strata:
+            codes = read_strata(
+                strata, self.calibration.stratum_names, len(proposals), "no decision"
+            )
+            proposals = replace(proposals, strata=np.asarray(codes))
+        mask = read_eligible(eligible, len(proposals), "the batch")
+        return self._decided(proposals, mask, alpha, sets, row_index(proba, len(proposals)))
 
-    def evaluate(self, decisions: Decisions, y: Any) -> DecisionSummary:
-        """Check decisions against the true labels, matched by position."""
+    def evaluate(
+        self, decisions: Decisions, y: ArrayLike, *, groups: ArrayLike | None = None
+    ) -> DecisionSummary:
+        """Check decisions against the truth, promise by promise.
+
+        Parameters
+        ----------
+        decisions : Decisions
+            What this policy's `decide` returned.
+        y : array-like
+            The true labels or values, or whether each answer was right, matched by position.
+            Where only reviewed and audited rows have one, the others may be missing.
+        groups : array-like, optional
+            Each row's group, such as its household, if rows are not independent.
+
+        Returns
+        -------
+        DecisionSummary
+        """
         require(
             isinstance(decisions, Decisions) and tuple(decisions.classes) == self.class_names,
             "Pass the decisions that this policy's decide returned.",
         )
-        labels = read_outcomes(y, self.class_names)
-        return decision_summary(DecisionCounts.of(decisions, labels), self)
+        y, sample = read_sample(y, len(decisions), decisions.passed, groups)
+        return decision_summary(self.counted(replace(decisions, policy=self), y, sample), self)
+
+    def counted(self, decisions: Decisions, y: Any, sample: Sample | None = None) -> DecisionCounts:
+        """Counts that add across chunks. With a `sample`, `y` is for its rows only."""
+        centre = None if decisions.centre is None else labelled(decisions.centre, sample)
+        return DecisionCounts.of(decisions, self.proposer.truth(y, centre), sample)
+
+    def tightened(self, strictness: float) -> Self:
+        """The same promises, certified again as if each limit were `strictness` times as large."""
+        return replace(self, terms=replace(self.terms, strictness=strictness))._certified_again()
+
+    def withheld(self, reason: str, labels: Collection[Label] | None = None) -> Self:
+        """A copy that accepts no row as these labels, or as any, and gives this reason.
+
+        Labels that share a promise go together, since the promise says nothing of a part of them.
+        """
+        names = self.class_names
+        columns = set(positions(list(names if labels is None else labels), names).tolist())
+        require(-1 not in columns, "Only the policy's own labels can be withheld.")
+        pools = [set(one.answers) for one in self.certificates if one.risk == "error"]
+        while linked := [pool for pool in pools if pool & columns and pool - columns]:
+            columns = columns.union(*linked)
+        withheld = self.rule.withheld | dict.fromkeys(sorted(columns), reason)
+        return replace(self, rule=replace(self.rule, withheld=withheld, uncapped=None))
+
+    def for_all_rows(self) -> Self:
+        """A rule with the same promises, for where nothing can say which rows are eligible."""
+        unrestricted = replace(self, eligible=None)
+        is_same = self.eligible is None or self.eligible.all()
+        return unrestricted if is_same else unrestricted._certified_again()
+
+    @property
+    def calibration(self) -> Any:
+        return self.proposer.calibration
+
+    @property
+    def class_names(self) -> tuple[Label, ...]:
+        return self.proposer.answers
+
+    @cached_property
+    def classes(self) -> Array:
+        return label_array(self.class_names)
+
+    @property
+    def certificates(self) -> tuple[Certificate, ...]:
+        return self.rule.certificates
+
+    @property
+    def assurance(self) -> float:
+        return self.terms.assurance
+
+    @property
+    def per_class(self) -> bool:
+        """Whether no two classes share a promise."""
+        return all(len(one.answers) == 1 for one in self.certificates)
+
+    @cached_property
+    def thresholds(self) -> Floats:
+        thresholds = self.rule.gates.thresholds
+        return self.proposer.shown(thresholds[:-1] if self.rule.is_by_stratum else thresholds[0])
+
+    @cached_property
+    def max_errors(self) -> Floats:
+        """The error allowed in each class, alone or in its pool. NaN where there is no limit."""
+        limits = np.array([*(one.limit for one in self.certificates), math.nan])
+        limits[limits == 1] = math.nan
+        return frozen(np.fmax.reduce(limits[self.rule.certificate_of("error")]))
+
+    @cached_property
+    def errors(self) -> Floats:
+        """By stratum and answer, the error in calibration under the promise that covers it."""
+        counts, places = self.counts, self.rule.certificate_of("error")
+        shared = ratios(counts.losses, counts.trials)[places]
+        own = ratios(counts.wrong, counts.checked).reshape(places.shape)
+        return frozen(np.where(places < 0, own, shared).round(4))
+
+    @cached_property
+    def own_rows(self) -> Evidence:
+        """The calibration rows."""
+        return Evidence.of(*self.proposer.own_rows(), self.eligible)
+
+    @cached_property
+    def own_decisions(self) -> Decisions:
+        """What the rule does to the calibration rows."""
+        return self._decided(self.own_rows.proposals, self.eligible, self.terms.alpha)
+
+    @cached_property
+    def counts(self) -> DecisionCounts:
+        return DecisionCounts.of(self.own_decisions, self.own_rows.truth)
+
+    @property
+    def automated(self) -> Rate:
+        return self._statement.summary.automated
+
+    @property
+    def error(self) -> Rate:
+        assert self._statement.summary.error is not None
+        return self._statement.summary.error
+
+    @property
+    def missed(self) -> Rate | None:
+        return self._statement.summary.missed
+
+    @property
+    def by_predicted(self) -> dict[Label, ClassRule]:
+        return self._statement.by_predicted
+
+    @property
+    def cost(self) -> CostEstimate | None:
+        return self._statement.cost
+
+    @cached_property
+    def curve(self) -> AutomationCurve:
+        return AutomationCurve.of(self.proposer, self.own_rows)
 
     def _columns(self) -> Mapping[str, Any]:
         return columns_of([{"class": k, **plain(rule)} for k, rule in self.by_predicted.items()])
 
     def to_dict(self) -> dict[str, Any]:
+        summary = self._statement.summary
         described = {
             "classes": self.class_names,
-            "rows": len(self.calibration.labels),
+            "rows": summary.rows,
             "assurance": self.assurance,
             "per_class": self.per_class,
-            "simultaneous": self.simultaneous,
+            "simultaneous": self.terms.simultaneous,
             "needs_eligible": self.eligible is not None,
             "automated": self.automated,
             "error": self.error,
+            "missed": self.missed,
+            "most_missed": summary.most_missed,
+            "automated_without_cap": self.rule.uncapped,
+            "cost": self.cost,
             "by_predicted": self.by_predicted,
-            "shared_certificate": None if self.per_class else self.certificates[0],
+            "by_stratum": summary.by_stratum,
+            "promises": summary.promises,
         }
-        return dict(plain(described))
+        return self.proposer.facts | plain(described)  # type: ignore[no-any-return]
 
     def blocks(self) -> list[Block]:
-        return statement(self)
+        return self._statement.blocks()
 
+    @cached_property
+    def _statement(self) -> Statement:
+        summary = decision_summary(self.counts, self)
+        return Statement(self, self.terms, self.own_rows, self.own_decisions.accepted, summary)
 
-@kernel
-def _reason_codes(top: Ints, confidence: Array, thresholds: Floats) -> Ints:
-    codes = np.empty(len(top), np.int64)
-    for row in range(len(top)):
-        threshold = thresholds[top[row]]
-        refusal = _NO_RULE if threshold == np.inf else _UNSURE
-        codes[row] = ACCEPTED + (confidence[row] < threshold) * (refusal - ACCEPTED)
-    return codes
+    def _certified_again(self) -> Self:
+        case = Case(self.proposer, self.terms, self.own_rows, self.guide)
+        rule = certified_rules([case])[0]
+        return replace(self, rule=replace(rule, withheld=rule.withheld | self.rule.withheld))
 
+    def _decided(
+        self,
+        proposals: Proposals,
+        eligible: Bools | None,
+        alpha: float | None,
+        sets: Any = None,
+        index: Any = None,
+    ) -> Decisions:
+        reasons, code_of = self._reasons
+        codes = code_of[self.rule.stops(proposals)]
+        if alpha or sets is not None:
+            outside = self.proposer.outside_set(proposals, alpha or 0, sets)
+            if outside is not None:
+                np.putmask(codes, outside & (codes < 0), reasons.index(OUTSIDE_SET))
+        if eligible is not None:
+            np.putmask(codes, ~eligible, reasons.index(INELIGIBLE))
+        rows = proposals.strata, proposals.confidence, proposals.centre
+        return Decisions(self, proposals.answers, codes, reasons, *rows, index)
 
-def certify(
-    cal: Any,
-    max_error: Any = 0.05,
-    *,
-    assurance: float = 0.9,
-    per_class: bool = True,
-    simultaneous: bool = False,
-    eligible: Any = None,
-    tuning: tuple[Any, Any] | None = None,
-) -> Policy:
-    """Find a rule that accepts many rows, of which at most `max_error` are wrong.
-
-    With probability `assurance`, that holds in the long run for the rows accepted as a class:
-    for each class on its own, or for all at once if `simultaneous`. `per_class=False` promises
-    it only for all accepted rows together. `max_error` may be a dict by label, and a class left
-    out of it is never accepted. `eligible` marks the calibration rows that a rule of your own
-    lets through. `tuning` is `(proba, y)` for other rows, such as out-of-bag ones; it shows
-    where the threshold is likely to lie. A poor one costs accepted rows but never the promise.
-    """
-    cal = split_calibration(cal, "certify")
-    limits = read_max_errors(max_error, cal.class_names, per_class)
-    assurance, rows = check_share(assurance, "assurance"), len(cal.labels)
-    check_choice(simultaneous, "simultaneous", (False, True))
-    mask = read_eligible(eligible, rows, "the calibration")
-    groups = Candidates.of(cal, mask).groups(per_class)
-    limits = limits[: len(groups)]
-    guides = [None] * len(groups) if tuning is None else _guide(tuning, cal).groups(per_class)
-    risk = 1 - assurance
-    if simultaneous:
-        risk = _shared_risk([len(wrong) for _, wrong in groups], limits, assurance)
-    certificates = tuple(
-        None
-        if math.isnan(limit)
-        else certify_threshold(*group, max_error=limit, risk=risk, total_rows=rows, guide=guide)
-        for group, limit, guide in zip(groups, limits, guides, strict=True)
-    )
-    return Policy(cal, certificates, assurance, bool(simultaneous), mask)
-
-
-def _guide(tuning: Any, cal: Calibration) -> Candidates:
-    require(
-        isinstance(tuning, tuple | list) and len(tuning) == 2,
-        "tuning must be a pair (proba, y), for rows other than the calibration rows.",
-    )
-    matrix, labels, names = labelled_columns(tuning[0], tuning[1], cal.class_names, "tuning")
-    guide, own = Candidates(*top_labels(matrix, names), labels, len(names)), Candidates.of(cal)
-    theirs, ours = (np.sort(rows.confidence + 2.0 * rows.labels) for rows in (guide, own))
-    is_copy = np.array_equal(theirs, ours)
-    require(not is_copy, "tuning holds the calibration rows. Give other rows, or leave it out.")
-    return guide
-
-
-def _shared_risk(rows: list[int], limits: Floats, assurance: float) -> float:
-    """Each class's risk, such that all promises hold at once with probability `assurance`.
-
-    Given their row counts the classes are independent, so their assurances multiply. A class
-    with too few rows to pass a test can't break a promise, and takes no share.
-    """
-    asked = [(n, limit) for n, limit in zip(rows, limits.tolist(), strict=True) if limit > 0]
-
-    def risk(shares: int) -> float:
-        return -math.expm1(math.log(assurance) / shares)
-
-    def is_enough(shares: int) -> bool:
-        return sum(n >= fewest_rows(limit, risk(shares)) for n, limit in asked) <= shares
-
-    return risk(1 + bisect_left(range(1, len(asked)), True, key=is_enough))
+    @cached_property
+    def _reasons(self) -> tuple[tuple[str, ...], Ints]:
+        """The reasons, and the place among them of each gate's. The last place is for no gate."""
+        rule, places = self.rule, {OUTSIDE_SET: 0, INELIGIBLE: 1}
+        codes = np.full(2 * rule.gates.thresholds.size + 1, ACCEPTED)
+        limits = np.append(rule.gates.thresholds, -rule.gates.ceilings)
+        for gate in np.flatnonzero(limits > -math.inf).tolist():
+            stratum, column = divmod(gate, rule.answers)
+            if stratum > rule.strata:
+                name, most = self.class_names[column], -limits[gate]
+                reason = f"{RIVAL}: the probability of {name!r} is over {most:.2g}"
+            elif limits[gate] < math.inf:
+                reason = f"{UNSURE}: needs {self.proposer.spelled(limits[gate])}"
+            elif rule.is_by_stratum and stratum == rule.strata:
+                reason = NEW_STRATUM
+            else:
+                reason = rule.withheld.get(column, NO_RULE)
+            codes[gate] = places.setdefault(reason, len(places))
+        return tuple(places), codes

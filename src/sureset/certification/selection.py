@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sureset.certification.candidates import (
-    Candidates,
-    read_max_errors,
-    row_groups,
-    split_calibration,
-    top_labels,
-)
+from sureset.certification.certify import ByLabel, proposer_for
+from sureset.certification.proposals import Proposals, rows_by
+from sureset.certification.risks.error import read_max_errors
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.cross import pooled
 from sureset.conformal.levels import p_value
 from sureset.display import DASH, Block, Result, Table, level
 from sureset.errors import require
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
+from sureset.inputs.options import check_choice
+from sureset.inputs.probabilities import row_index
 from sureset.stats import benjamini_hochberg
 
 SMALLEST_BATCH = 50
@@ -24,13 +25,21 @@ SMALLEST_BATCH = 50
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Selection(Result):
-    """The rows of one batch whose most probable label is selected."""
+    """The rows of one batch whose most probable label is selected.
+
+    Attributes
+    ----------
+    top : ndarray
+        Each row's most probable label.
+    selected : ndarray of bool
+    """
 
     classes: Array
     top_columns: Ints
     selected: Bools
     max_errors: Floats
     per_class: bool
+    index: Any = None
 
     @property
     def top(self) -> Array:
@@ -66,26 +75,62 @@ class Selection(Result):
         ]
 
 
-def select(cal: Any, proba: Any, *, max_error: Any = 0.05, per_class: bool = True) -> Selection:
+def select(
+    cal: Calibration, proba: ArrayLike, *, max_error: ByLabel = 0.05, per_class: bool = True
+) -> Selection:
     """Select rows of one batch so that the expected share of wrong ones is at most `max_error`.
 
     Whether a row is selected depends on the rest of its batch. For a standing rule, or for rows
-    that come a few at a time, use `certify`. `max_error` may be a dict, as there.
+    that come a few at a time, use `certify`.
+
+    Parameters
+    ----------
+    cal : Calibration
+    proba : array-like of shape (rows, classes)
+        The whole batch, of at least 50 rows.
+    max_error : float or dict, default 0.05
+        A class left out of a dict is never selected.
+    per_class : bool, default True
+        Bound the errors among the rows selected as each label, and not only among all of them.
+
+    Returns
+    -------
+    Selection
+
+    Notes
+    -----
+    Benjamini-Hochberg on conformal p-values (Jin and Candes, arXiv:2210.01408).
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate([[0.9, 0.1], [0.4, 0.6]] * 100, [0, 0, 0, 1] * 50)
+    >>> int(select(cal, [[0.9, 0.1], [0.4, 0.6]] * 30).selected.sum())
+    30
     """
-    cal = split_calibration(cal, "select")
-    limits = read_max_errors(max_error, cal.class_names, per_class)
-    known = Candidates.of(cal).groups(per_class)
-    top, confidence = top_labels(proba, cal.class_names)
+    require(isinstance(pooled(cal), Calibration), "select needs what sureset.calibrate returns.")
+    task = proposer_for(cal, {}, "select")
+    check_choice(per_class, "per_class", (False, True))
+    limits = read_max_errors(max_error, task.answers, per_class)
+    (known, labels), new = task.own_rows(), task.propose(proba)
     require(
-        len(top) >= SMALLEST_BATCH,
-        f"select needs a batch of at least {SMALLEST_BATCH} rows, not {len(top)}: over many small "
+        len(new) >= SMALLEST_BATCH,
+        f"select needs a batch of at least {SMALLEST_BATCH} rows, not {len(new)}: over many small "
         "batches, the error can be well above max_error. Use certify, whose rule holds row by row.",
     )
-    selected = np.zeros(len(top), np.bool_)
-    groups = row_groups(top, len(limits), per_class)
-    for rows, (reference, wrong), limit in zip(groups, known, limits, strict=False):
-        mistaken = np.sort(reference[wrong])
+
+    def groups(proposals: Proposals) -> list[Ints]:
+        return rows_by(proposals.answers * per_class, len(limits) if per_class else 1)
+
+    selected, is_wrong = np.zeros(len(new), np.bool_), known.answers != labels
+    # Before the test, so that what it counts as selected is just what is returned.
+    confidence = np.where(cal.class_rows[new.answers] > 0, new.confidence, -np.inf)
+    for rows, reference, limit in zip(groups(new), groups(known), limits, strict=False):
+        mistaken = np.sort(known.confidence[reference[is_wrong[reference]]])
         as_confident = len(mistaken) - np.searchsorted(mistaken, confidence[rows])
-        selected[rows] = benjamini_hochberg(p_value(as_confident, 0, len(reference), 1.0), limit)
-    selected &= cal.class_rows[top] > 0
-    return Selection(cal.classes, top, selected, limits, bool(per_class))
+        p_values = p_value(as_confident, 0, len(reference), 1.0)
+        selected[rows] = benjamini_hochberg(
+            np.where(confidence[rows] > -np.inf, p_values, 1), limit
+        )
+    index = row_index(proba, len(new))
+    return Selection(cal.classes, new.answers, selected, limits, bool(per_class), index)

@@ -66,7 +66,7 @@ def certificate_standing(policy: Policy, counts: BatchCounts) -> CertificateStan
     if not counts.rows:
         return CertificateStanding(True, {}, None)
     calibration, classes = policy.calibration, len(policy.class_names)
-    decided = policy.decide(calibration.proba, eligible=policy.eligible)
+    decided = policy.own_decisions
     given = np.where(decided.accepted, decided.top_columns, -1)
     is_wrong = decided.top_columns != calibration.labels
     questions = [Question(given, is_wrong, classes, is_by_label=True)]

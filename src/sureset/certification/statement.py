@@ -1,143 +1,313 @@
-"""A policy in plain words: a summary that someone can sign."""
+"""A rule in plain words: a summary that someone can sign."""
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
 
-from sureset.certification.decisions import DecisionSummary
-from sureset.display import DASH, Block, Table, level, number, percent
+import numpy as np
+
+from sureset.certification.costs import read_costs
+from sureset.certification.decisions import Decider
+from sureset.certification.outcomes import DecisionSummary, stratum_table
+from sureset.certification.proposals import Evidence
+from sureset.certification.risk import Certificate, Terms, Wording
+from sureset.certification.risks import RISKS
+from sureset.certification.rule import NO_RULE
+from sureset.display import DASH, Block, Table, level, percent, quantity
+from sureset.errors import listing
+from sureset.inputs.arrays import Bools
 from sureset.inputs.labels import Label
-from sureset.stats import Rate
+from sureset.stats import Rate, upper_bound
 
-if TYPE_CHECKING:
-    from sureset.certification.policy import Policy
-
-_REASONS_SHOWN = 8
+_REASONS_SHOWN, _NAMED = 8, 4
+NOTABLE_COST = 0.01
 
 
 @dataclass(frozen=True)
 class ClassRule:
-    """One label's rule, and what it does to the calibration rows."""
+    """One label's rule, and what it does to the calibration rows.
+
+    Attributes
+    ----------
+    threshold : float
+        The confidence that a row needs; with strata, the highest of any that accepts the label.
+        Infinite means never.
+    max_error : float
+        NaN where the label has no promise of its own.
+    automated : Rate
+        Of the rows whose most probable label this is, the share accepted.
+    error : Rate
+        The wrong share of those.
+    error_bound : float
+        The exact binomial bound from those counts. It ignores the search for the threshold.
+    accepted_as_other : Rate
+        Of the rows that truly are this class, the share accepted as another. Also `missed`.
+    max_missed : float
+        The limit on that share, or NaN.
+    reason : str or None
+        Why the label is never accepted, in a few sentences.
+    certifiable_error : float or None
+        The smallest round `max_error`, up to a half, that would have passed.
+    more_rows : int or None
+        Roughly how many more calibration rows it would take, if the error stayed as seen.
+    """
 
     threshold: float
     max_error: float
-    """NaN where the label has no promise of its own."""
     automated: Rate
-    """Of the rows whose most probable label this is, the share accepted."""
     error: Rate
     error_bound: float
     accepted_as_other: Rate
-    """Of the rows that truly are this class, the share accepted as another."""
+    max_missed: float
     reason: str | None
-    """Why the label is never accepted, in a few sentences."""
     certifiable_error: float | None
     more_rows: int | None
 
+    @property
+    def missed(self) -> Rate:
+        return self.accepted_as_other
 
-def class_rules(policy: "Policy", summary: DecisionSummary) -> dict[Label, ClassRule]:
-    rules = {}
-    for at, (name, seen) in enumerate(summary.by_predicted.items()):
-        certificate = policy.certificates[at if policy.per_class else 0]
-        own, reason = certificate if policy.per_class else None, None
-        if certificate is None:
-            reason = "It was left out of max_error."
-        elif not policy.calibration.class_rows[at]:
-            own, reason = None, "No calibration row is of this class."
-        elif not certificate.is_certified:
-            reason = certificate.explanation()
+
+@dataclass(frozen=True)
+class CostEstimate:
+    """The mean cost of a row, estimated on the calibration rows.
+
+    Attributes
+    ----------
+    rule, review_all, review_none : float
+        Under this rule, if every row were reviewed, and if every answer were accepted.
+    """
+
+    rule: float
+    review_all: float
+    review_none: float
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """`summary` and `accepted` are what the rule does to `rows`, the calibration rows."""
+
+    policy: Decider
+    terms: Terms
+    rows: Evidence
+    accepted: Bools
+    summary: DecisionSummary
+
+    @cached_property
+    def cost(self) -> CostEstimate | None:
+        if not (prices := read_costs(self.terms.limits, self.policy.proposer.answers)):
+            return None
+        mistakes = self.rows.wrong * prices[1][self.rows.truth]
+        own = np.where(self.accepted, mistakes, prices[0])
+        return CostEstimate(float(own.mean()), prices[0], float(mistakes.mean()))
+
+    @cached_property
+    def by_predicted(self) -> dict[Label, ClassRule]:
+        return {name: self._class_rule(at) for at, name in enumerate(self.policy.proposer.answers)}
+
+    def blocks(self) -> list[Block]:
+        if not self.summary.accepted:
+            opening = (
+                f"Nothing can be certified with {level(self.terms.assurance)} assurance from these "
+                f"{self.summary.rows:,} calibration rows, so every row goes to review."
+            )
+            if self.policy.rule.uncapped:
+                opening = "Every row goes to review."
+            reasons = self._reasons()
+            first = reasons.pop(0) if reasons else ""
+            return [_joined(opening, first, *self._remarks()), *reasons]
+        strata = [stratum_table(self.summary.by_stratum)] if self.summary.by_stratum else []
+        return [self._opening(), *self._table(), *strata, *self._reasons(), self._promise()]
+
+    @cached_property
+    def _wording(self) -> Wording:
+        checks = zip(self.policy.rule.certificates, self.summary.promises, strict=True)
+        rates = {one: (check.losses, check.rate.rows) for one, check in checks}
+        return Wording(self.policy.proposer, self.terms, rates)
+
+    @cached_property
+    def _thresholds(self) -> list[float]:
+        seen = self.policy.rule.gates.thresholds[: self.policy.rule.strata or 1]
+        highest = np.where(seen < math.inf, seen, -math.inf).max(axis=0)
+        return list(np.where((seen < math.inf).any(axis=0), highest, math.inf).tolist())
+
+    def _certificates(self, risk: str, column: int) -> list[Certificate]:
+        rule = self.policy.rule
+        places = np.unique(rule.certificate_of(risk)[:, column])
+        return [rule.certificates[at] for at in places if at >= 0]
+
+    def _class_rule(self, at: int) -> ClassRule:
+        seen = self.summary.by_predicted[self.policy.proposer.answers[at]]
         assert seen.error is not None
-        assert seen.accepted_as_other is not None
-        rules[name] = ClassRule(
-            threshold=float(policy.thresholds[at]),
+        assert seen.missed is not None
+        errors, caps = self._certificates("error", at), self._certificates("missed", at)
+        own = errors[0] if len(errors) == 1 and len(errors[0].answers) == 1 else None
+        bound = math.nan
+        if own and seen.accepted:
+            bound = float(upper_bound(self._wording.rates[own][0], seen.accepted, own.chance))
+        return ClassRule(
+            threshold=float(self.policy.proposer.shown(np.array(self._thresholds[at]))),
             max_error=seen.max_error,
             automated=Rate.of(seen.accepted, seen.rows),
             error=seen.error,
-            error_bound=own.error_bound if own and own.error_bound is not None else math.nan,
-            accepted_as_other=seen.accepted_as_other,
-            reason=reason,
+            error_bound=bound,
+            accepted_as_other=seen.missed,
+            max_missed=max((one.limit for one in caps), default=math.nan),
+            reason=self._reason(at, errors) if self._thresholds[at] == math.inf else None,
             certifiable_error=own.certifiable_error if own else None,
             more_rows=own.more_rows if own else None,
         )
-    return rules
 
-
-def statement(policy: "Policy") -> list[Block]:
-    if not policy.error.rows:
-        return [
-            f"Nothing can be certified with {level(policy.assurance)} assurance from these "
-            f"{policy.automated.rows:,} calibration rows, so every row goes to review.",
-            *_reasons(policy),
-        ]
-    return [
-        _opening(policy),
-        _table(policy),
-        "'Automated' is the share accepted of the rows given that label, and 'wrong' the share of "
-        "those in error. 'Taken for another' is the share of the class's true rows that are "
-        "accepted as something else. These and the bound are measured on the calibration rows; "
-        "only the limit is certified.",
-        *_reasons(policy),
-        _promise(policy),
-    ]
-
-
-def _limit(policy: "Policy") -> str:
-    limits = policy.max_errors[policy.thresholds < math.inf]
-    return level(limits[0]) if limits.min() == limits.max() else "the class's limit"
-
-
-def _opening(policy: "Policy") -> str:
-    scope = "the rows accepted as each class" if policy.per_class else "all accepted rows"
-    return (
-        f"This rule automates about {percent(policy.automated.value)} of rows and sends the rest "
-        f"to review. With {level(policy.assurance)} assurance, at most {_limit(policy)} of {scope} "
-        f"are wrong; in calibration, {percent(policy.error.value)} of the "
-        f"{policy.error.rows:,} accepted were."
-    )
-
-
-def _table(policy: "Policy") -> Table:
-    lines = [
-        (
-            str(name),
-            f"{rule.automated.rows:,}",
-            "never" if rule.reason else number(rule.threshold, 4),
-            percent(rule.automated.value),
-            percent(rule.error.value),
-            percent(rule.error_bound),
-            DASH if math.isnan(rule.max_error) else level(rule.max_error),
-            percent(rule.accepted_as_other.value),
+    def _reason(self, at: int, errors: list[Certificate]) -> str:
+        rule = self.policy.rule
+        if (withheld := rule.withheld.get(at)) not in (None, NO_RULE):
+            return f"It is withheld: {withheld}."
+        if withheld and not errors and RISKS["error"].own(rule.certificates):
+            return "It was left out of max_error."
+        if withheld:
+            return "No calibration row is of this class."
+        cause = next(
+            (one for one in self._closed if one.risk != "error" and at not in one.answers), None
         )
-        for name, rule in policy.by_predicted.items()
-    ]
-    header = ("label", "rows", "accept from", "automated", "wrong", "bound", "limit")
-    title = f"On the {policy.automated.rows:,} calibration rows"
-    return Table(title, (*header, "taken for another"), lines)
+        return self._explained(cause or max(errors, key=lambda one: one.rows))
+
+    @cached_property
+    def _closed(self) -> list[Certificate]:
+        return [one for one in self.policy.rule.certificates if one.threshold == math.inf]
+
+    def _explained(self, certificate: Certificate) -> str:
+        return RISKS[certificate.risk].explanation(certificate, self._wording)
+
+    def _opening(self) -> str:
+        certificates = self.policy.rule.certificates
+        promises = [
+            risk.promised(own, self._wording)
+            for risk in reversed(RISKS.values())
+            if (own := risk.own(certificates))
+        ]
+        error, missed = self.summary.error, self.summary.missed
+        if error and not RISKS["error"].own(certificates):
+            promises.append(f"Of the accepted rows, {percent(error.value)} were wrong.")
+        if missed and missed.value and not RISKS["missed"].own(certificates):
+            promises.append(
+                f"Of the true {self.summary.most_missed!r} rows, {percent(missed.value)} were "
+                "missed (accepted as something else), and nothing caps that."
+            )
+        never = [k for k, own in self.by_predicted.items() if own.reason and own.automated.rows]
+        return _joined(
+            f"This rule automates about {percent(self.summary.automated.value)} of rows and sends "
+            "the rest to review.",
+            *promises,
+            f"Rows that the model calls {listing(never, _NAMED)} all go to review." * bool(never),
+            *self._remarks(),
+            self.policy.proposer.meaning,
+        )
+
+    def _remarks(self) -> list[str]:
+        remarks, rule, terms = [], self.policy.rule, self.terms
+        if (rule.uncapped or 0) >= self.summary.automated.value + NOTABLE_COST:
+            remarks.append(cap_remark(rule.uncapped or 0))
+        limit, names = terms.limits.get("max_error"), self.policy.proposer.answers
+        if isinstance(limit, float) and len(names) > 1:
+            rows = np.bincount(self.rows.truth, minlength=len(names))
+            if (others := 1 - rows.max() / rows.sum()) <= limit:
+                is_lifted = remarks or not RISKS["missed"].own(rule.certificates)
+                remarks.append(
+                    f"Always answering {names[rows.argmax()]!r} would be wrong only "
+                    f"{percent(others)} of the time, so max_error alone asks little here"
+                    + ("." if is_lifted else "; max_missed=1 (--max-missed 1) lifts the cap.")
+                )
+        if terms.strictness < 1:
+            remarks.append(f"For safety, it was tested at {level(terms.strictness)} of each limit.")
+        if cost := self.cost:
+            remarks.append(
+                f"A row costs an estimated {quantity(cost.rule)}, against "
+                f"{quantity(cost.review_all)} for reviewing everything and "
+                f"{quantity(cost.review_none)} for reviewing nothing."
+            )
+        return remarks
+
+    def _table(self) -> list[Block]:
+        def limit(share: float) -> str:
+            return DASH if math.isnan(share) else level(share)
+
+        def needed(threshold: float) -> str:
+            if math.isinf(threshold):
+                return "never" if threshold > 0 else "any"
+            return self.policy.proposer.spelled(threshold)
+
+        lines = [
+            (
+                str(name),
+                f"{own.automated.rows:,}",
+                needed(threshold),
+                percent(own.automated.value),
+                percent(own.error.value),
+                "shared" if self._is_pooled(at) else limit(own.max_error),
+                percent(own.missed.value),
+                limit(own.max_missed),
+            )
+            for at, ((name, own), threshold) in enumerate(
+                zip(self.by_predicted.items(), self._thresholds, strict=True)
+            )
+        ]
+        header = ("label", "rows", "accept from", "automated", "wrong", "limit", "missed", "cap")
+        title = f"On the {self.summary.rows:,} calibration rows"
+        if len(lines) == 1:
+            return [Table(title, header[:6], [lines[0][:6]])]
+        return [
+            Table(title, header, lines),
+            "'Automated' is the share accepted of the rows given that label, and 'wrong' the share "
+            "of those in error. 'Missed' is the share of the class's true rows that are accepted "
+            "as something else. These are measured on the calibration rows; only the limits and "
+            "caps are promised.",
+        ]
+
+    def _is_pooled(self, at: int) -> bool:
+        return any(len(one.answers) > 1 for one in self._certificates("error", at))
+
+    def _reasons(self) -> list[str]:
+        """One for each cause, with the labels that it keeps from being accepted; largest first."""
+        labels: dict[str, list[Label]] = {}
+        for name, own in sorted(self.by_predicted.items(), key=lambda one: -one[1].automated.rows):
+            if own.reason:
+                labels.setdefault(own.reason, []).append(name)
+        lines = [
+            f"{listing(names, _NAMED)} {'are' if names[1:] else 'is'} never accepted. {reason}"
+            if len(names) < len(self.by_predicted)
+            else reason
+            for reason, names in labels.items()
+        ]
+        strata = self.policy.proposer.calibration.stratum_names
+        lines += [
+            f"In the stratum {strata[one.stratum]!r}, there is no rule for "
+            f"{listing(self._wording.names([one]), _NAMED)}. {self._explained(one)}"
+            for one in self._closed
+            if one.stratum is not None and one.rows and self._explained(one) not in labels
+        ]
+        if (hidden := len(lines) - _REASONS_SHOWN) > 0:
+            return [*lines[:_REASONS_SHOWN], f"The full results give {hidden:,} more such reasons."]
+        return lines
+
+    def _promise(self) -> str:
+        scope = "Each promise runs that risk on its own, so among many a few may be broken."
+        if self.terms.simultaneous:
+            scope = "That covers all the certified limits at once."
+        eligible = " Only eligible rows are accepted." * (not self.rows.eligible.all())
+        return (
+            "The limits are about the long run, and a small batch can exceed them. The chance that "
+            "calibration rows mislead us into a rule that breaks a certified limit is at most "
+            f"{level(1 - self.terms.assurance)}. {scope}{eligible} The promises last while the "
+            "data and its mix of classes stay as in calibration."
+        )
 
 
-def _reasons(policy: "Policy") -> list[Block]:
-    shared = None if policy.per_class else policy.certificates[0]
-    if shared and not shared.is_certified:
-        return [shared.explanation()]
-    refused = [(name, rule) for name, rule in policy.by_predicted.items() if rule.reason]
-    refused.sort(key=lambda item: -item[1].automated.rows)
-    lines: list[Block] = [
-        f"{name!r} is never accepted. {rule.reason}" for name, rule in refused[:_REASONS_SHOWN]
-    ]
-    if hidden := len(refused) - len(lines):
-        lines.append(f"{hidden:,} more are never accepted; the full results give each reason.")
-    return lines
-
-
-def _promise(policy: "Policy") -> str:
-    rows, scope = "the rows accepted as a class", "It holds for all the classes at once."
-    if not policy.per_class:
-        rows, scope = "all accepted rows", "A single class can be worse."
-    elif not policy.simultaneous:
-        scope = "Each class runs that risk on its own, so among many a few may be over."
-    eligible = " Only eligible rows are accepted." * (policy.eligible is not None)
+def cap_remark(uncapped: float) -> str:
     return (
-        f"The promise: in the long run, at most {_limit(policy)} of {rows} are wrong. A small "
-        "batch can exceed that. The chance that calibration rows mislead us into a rule that "
-        f"breaks it is at most {level(1 - policy.assurance)}. {scope}{eligible} It lasts while "
-        "the data and its mix of classes stay as in calibration."
+        "The cap on missed rows is what limits automation: max_missed=1 (--max-missed 1) lifts it, "
+        f"and would automate about {percent(uncapped)}."
     )
+
+
+def _joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))

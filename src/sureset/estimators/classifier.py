@@ -128,7 +128,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     ) -> Floats:
         return self._predictor.p_values(X, strata=strata, seed=seed, row_ids=row_ids)
 
-    def decide(self, X: Any, *, allow_drift: bool = False) -> Decisions:
+    def decide(self, X: Any, *, strata: Any = None, allow_drift: bool = False) -> Decisions:
         """Accept the rows that the certified rule allows, and send the others to review.
 
         A row with an unseen category, or a blank where training had none, goes to review. A batch
@@ -136,4 +136,4 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         """
         predictor = self._predictor
         inspection = inspect_batch(predictor.guard, X, allow_drift)
-        return predictor.decide(predictor.predict_proba(X), inspection)
+        return predictor.decide(predictor.predict_proba(X), inspection, strata)

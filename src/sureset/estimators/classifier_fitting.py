@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sureset.certification.policy import certify
+from sureset.certification.certify import certify
 from sureset.conformal.calibrate import Plan, announced, build, true_label_scores, warn_if_too_good
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.pools import cluster_classes

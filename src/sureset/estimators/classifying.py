@@ -80,6 +80,6 @@ class ClassPredictor:
         score = pooled(self.calibration).nonconformity
         return {**options, "features": X} if score and score.reads_features else options
 
-    def decide(self, proba: Array, inspection: Inspection | None) -> Decisions:
-        decisions: Decisions = decide(self, inspection, proba)
+    def decide(self, proba: Array, inspection: Inspection | None, strata: Any = None) -> Decisions:
+        decisions: Decisions = decide(self, inspection, proba, strata=strata)
         return decisions

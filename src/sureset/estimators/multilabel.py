@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from sureset.certification.multilabel import MultilabelPolicy, certify_labels
+from sureset.certification.certify import certify
+from sureset.certification.multilabel import MultilabelPolicy
 from sureset.conformal.multilabel.calibration import MultilabelCalibration, calibrate_multilabel
 from sureset.errors import require
 from sureset.estimators.recipe import MultilabelRecipe
@@ -42,5 +43,5 @@ def fit_to_labels(
     )
     if recipe.max_error is None:
         return MultilabelPredictor(recipe, calibration)
-    policy = certify_labels(calibration, recipe.max_error, assurance=recipe.assurance)
+    policy = certify(calibration, recipe.max_error, assurance=recipe.assurance)
     return MultilabelPredictor(recipe, calibration, policy)

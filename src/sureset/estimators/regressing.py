@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sureset.certification.interval_policy import IntervalDecisions, IntervalPolicy
+from sureset.certification.decisions import Decisions
+from sureset.certification.policy import Policy
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.errors import require
 from sureset.estimators.forecasters import ForestForecaster, OwnForecaster
@@ -25,7 +26,7 @@ class IntervalPredictor:
     recipe: RegressorRecipe
     models: tuple[Any, ...]
     calibration: RegressionCalibration
-    policy: IntervalPolicy | None = None
+    policy: Policy | None = None
     guard: Guard | None = None
 
     def __post_init__(self) -> None:
@@ -35,7 +36,7 @@ class IntervalPredictor:
             and isinstance(self.models, tuple)
             and max(len(self.models), 1) == self.calibration.fold_count
             and all(isinstance(model, ForestForecaster | OwnForecaster) for model in self.models)
-            and isinstance(self.policy, IntervalPolicy | None)
+            and isinstance(self.policy, Policy | None)
             and isinstance(self.guard, Guard | None),
             "The parts of the regressor don't fit together.",
         )
@@ -55,9 +56,10 @@ class IntervalPredictor:
         X = as_columns(X) if isinstance(self.models[0], ForestForecaster) else X
         return Forecast.joined([model.forecast(X) for model in self.models], np.stack)
 
-    def decide(self, forecast: Forecast, inspection: Inspection | None) -> IntervalDecisions:
-        parts = forecast.parts()
-        made: IntervalDecisions = decide(self, inspection, parts.pop("prediction"), **parts)
+    def decide(
+        self, forecast: Forecast, inspection: Inspection | None, strata: Any = None
+    ) -> Decisions:
+        made: Decisions = decide(self, inspection, forecast, strata=strata)
         return made
 
 

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
-from sureset.certification.interval_policy import IntervalDecisions
+from sureset.certification.decisions import Decisions
 from sureset.conformal.regression.distributions import PredictiveDistributions
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.estimators.base import ConformalEstimator
@@ -96,7 +96,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         forecast, calibration = self._predictor.ask(X), self._predictor.calibration
         return calibration.distributions(forecast, calibration.read_strata(strata, forecast))
 
-    def decide(self, X: Any, *, allow_drift: bool = False) -> IntervalDecisions:
+    def decide(self, X: Any, *, strata: Any = None, allow_drift: bool = False) -> Decisions:
         """Accept the rows that the certified rule allows, behind the classifier's guard."""
         inspection = inspect_batch(self._predictor.guard, X, allow_drift)
-        return self._predictor.decide(self._predictor.ask(X), inspection)
+        return self._predictor.decide(self._predictor.ask(X), inspection, strata)

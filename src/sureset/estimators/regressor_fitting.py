@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sureset.certification.interval_policy import certify_intervals
+from sureset.certification.certify import certify
 from sureset.conformal.regression.calibration import build_regression, implied_score
 from sureset.errors import require
 from sureset.estimators.fitting import Fitting
@@ -204,7 +204,7 @@ class RegressorFitting(Fitting):
         )
         guard, policy = learn_guard(self.learner, training) if models else None, None
         if recipe.max_error is not None:
-            policy = certify_intervals(
+            policy = certify(
                 calibration,
                 recipe.max_error,
                 tolerance=recipe.tolerance,

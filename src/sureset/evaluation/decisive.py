@@ -1,5 +1,6 @@
 """Decisive intervals, the counterpart of singletons: narrow enough, or on one side of a cut-off."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -21,7 +22,8 @@ _LARGEST = 1e150
 class Decisive:
     """What makes an interval good enough to act on. A value on the cut-off counts as below."""
 
-    tolerance: float | None = None
+    tolerance: float | str | None = None
+    """A width, or one in percent of the interval's centre, such as "20%"."""
     cutoff: float | None = None
 
     def __post_init__(self) -> None:
@@ -31,7 +33,7 @@ class Decisive:
             "wide) and cutoff (a value that it must lie wholly to one side of).",
         )
         if self.cutoff is None:
-            check_number(self.tolerance, "tolerance", most=_LARGEST)
+            check_number(self._size, "tolerance", most=_LARGEST)
         else:
             check_number(self.cutoff, "cutoff", least=-_LARGEST, most=_LARGEST)
 
@@ -39,15 +41,39 @@ class Decisive:
     def answers(self) -> tuple[str, ...]:
         return ("within",) if self.cutoff is None else ("below", "above")
 
+    @property
+    def is_relative(self) -> bool:
+        return isinstance(self.tolerance, str)
+
+    @property
+    def _size(self) -> Any:
+        if not isinstance(self.tolerance, str):
+            return self.tolerance
+        require(
+            re.fullmatch(r"\s*\d*\.?\d+\s*%\s*", self.tolerance),
+            f"tolerance must be a number, or a percentage such as '20%', not {self.tolerance!r}.",
+        )
+        return float(self.tolerance.replace("%", "")) / 100
+
+    def widest(self, centre: Floats) -> Any:
+        """The tolerance for intervals with these centres."""
+        return self._size * np.abs(centre) if self.is_relative else self._size
+
+    def spelled(self, part: float = 1) -> str:
+        """This part of the tolerance, in the user's terms."""
+        return level(self._size * part) if self.is_relative else quantity(self._size * part)
+
     def __str__(self) -> str:
         if self.cutoff is None:
-            return f"at most {quantity(self.tolerance)} wide"
+            return f"at most {self.spelled()}{' of their centre' * self.is_relative} wide"
         return f"wholly below or above {quantity(self.cutoff)}"
 
     def answer(self, intervals: PredictionIntervals) -> Ints:
         """Each row's place in `answers`, or -1 where its interval is not decisive."""
         if self.tolerance is not None:
-            return np.where(intervals.high - intervals.low <= self.tolerance, 0, -1)
+            width = intervals.high - intervals.low
+            centre = intervals.low + np.minimum(width, _LARGEST) / 2
+            return np.where((width <= self.widest(centre)) & (width < np.inf), 0, -1)
         assert self.cutoff is not None
         return np.select([intervals.high <= self.cutoff, intervals.low > self.cutoff], [0, 1], -1)
 
@@ -144,7 +170,7 @@ def decisive_error(
     cal: RegressionCalibration,
     alpha: float = 0.1,
     *,
-    tolerance: float | None = None,
+    tolerance: float | str | None = None,
     cutoff: float | None = None,
 ) -> DecisiveError:
     """Estimate how often decisive intervals are wrong, with 95% intervals.

@@ -33,9 +33,9 @@ def highlights(facts: Mapping[str, Any]) -> list[Highlight]:
 def _rates(facts: Mapping[str, Any]) -> Iterator[tuple[Any, str, str]]:
     rows = "calibration rows" if "calibration" in facts else "evaluated rows"
     rule = facts.get("decisions") or facts.get("policy")
-    rule = getattr(rule, "rule", rule)  # A regression policy wraps an ordinary one.
     yield getattr(rule, "automated", None), "of rows are automated", rows
     yield getattr(rule, "error", None), "of those are wrong", rows
+    yield getattr(rule, "missed", None), "missed, in the class that is missed most", rows
     if "coverage" in facts and "alpha" in facts:
         yield facts["coverage"], f"coverage ({level(1 - facts['alpha'])} promised)", rows
     share, error = facts.get("singleton_rate"), facts.get("singleton_error")

@@ -78,18 +78,23 @@ _FIELDS = {
     ),
     "outlier_calibration": ("certification.outliers.OutlierCalibration", "scores"),
     # Rules
-    "policy": (
-        "certification.policy.Policy",
-        "calibration certificates assurance simultaneous eligible",
+    "policy": ("certification.policy.Policy", "proposer rule terms eligible"),
+    "rule": ("certification.rule.Rule", "answers strata certificates withheld uncapped"),
+    "terms": (
+        "certification.risk.Terms",
+        "limits assurance per_class simultaneous per_stratum alpha strictness",
     ),
     "certificate": (
-        "certification.certificates.Certificate",
-        "max_error risk rows threshold accepted wrong error_bound reason certifiable_error "
+        "certification.risk.Certificate",
+        "risk answers stratum limit chance rows threshold counted wrong reason certifiable_error "
         "more_rows",
     ),
-    "interval_policy": (
-        "certification.interval_policy.IntervalPolicy",
-        "calibration decisive unit rule",
+    "class_task": ("certification.tasks.classes.Classes", "calibration by_odds"),
+    "value_task": ("certification.tasks.values.Values", "calibration decisive"),
+    "answer_task": ("certification.tasks.answers.Answers", "calibration"),
+    "answer_calibration": (
+        "certification.tasks.answers.AnswerCalibration",
+        "confidence correct strata stratum_names",
     ),
     "multilabel_policy": (
         "certification.multilabel.MultilabelPolicy",

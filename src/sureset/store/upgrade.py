@@ -10,6 +10,7 @@ from typing import Any
 
 from sureset.store.nodes import Saved
 from sureset.store.upgrade_monitor import upgrade_state
+from sureset.store.upgrade_rules import RULE_STEPS
 
 # Version 1 named each record after its class. All others only turn from CamelCase to snake_case.
 _RENAMED = {
@@ -30,6 +31,7 @@ def _multilabel_calibration(record: Saved) -> None:
 
 
 _STEPS: dict[str, Callable[[Saved], None]] = {
+    **RULE_STEPS,
     "Calibration": _calibration,
     "MonitorState": upgrade_state,
     "MultilabelCalibration": _multilabel_calibration,

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sureset.certification.interval_policy import IntervalPolicy
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.policy import Policy
 from sureset.conformal.calibration import Calibration
@@ -48,16 +47,12 @@ _KINDS = {"number": NUMBER, "date": DATE, "text": CATEGORY, "empty": BLANK}
 
 def task_for(content: Any, request: Request) -> Task:
     """The task for whatever a file holds. A bare calibration or policy reads probabilities."""
-    policy: Any = (
-        content if isinstance(content, Policy | IntervalPolicy | MultilabelPolicy) else None
-    )
+    policy: Any = content if isinstance(content, Policy | MultilabelPolicy) else None
     calibration = policy.calibration if policy else content
     if isinstance(calibration, Calibration):
         content = ClassPredictor(ClassifierRecipe(), (), calibration, policy)
     elif isinstance(calibration, RegressionCalibration):
-        recipe = RegressorRecipe(
-            **vars(policy.decisive) if isinstance(policy, IntervalPolicy) else {}
-        )
+        recipe = RegressorRecipe(**vars(policy.proposer.decisive) if policy else {})
         content = IntervalPredictor(recipe, (), calibration, policy)
     elif isinstance(calibration, MultilabelCalibration):
         content = MultilabelPredictor(MultilabelRecipe(), calibration, policy)

@@ -1,13 +1,11 @@
 """Results in plain words, for the top of a report and for warnings."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from sureset.certification.decisions import DecisionSummary
-from sureset.certification.policy import Policy
+from sureset.certification.outcomes import DecisionSummary
 from sureset.display import Table, level, percent
 from sureset.errors import listing, warn
 from sureset.evaluation.sets import Evaluation
@@ -26,23 +24,7 @@ def rule(policy: Any) -> list[str]:
             "No row is automated, since no error limit was set. Give --max-error to certify "
             "which answers can be acted on without a person."
         ]
-    return [str(policy.blocks()[0]), *_automated_labels(policy)]
-
-
-def _automated_labels(policy: Any) -> list[str]:
-    """Which classes the rule covers, where it covers any."""
-    if not isinstance(policy, Policy) or not policy.error.rows:
-        return []
-    rules = policy.by_predicted
-    never = [name for name, own in rules.items() if own.reason]
-    others = [name for name, own in rules.items() if not own.reason]
-    limits = sorted({float(limit) for limit in policy.max_errors[policy.thresholds < math.inf]})
-    limit = " to ".join(dict.fromkeys(map(level, (limits[0], limits[-1]))))
-    which = listing(others) if never else f"all {len(rules):,} labels"
-    which += "" if policy.per_class else " together"
-    review = f" A row that the model calls {listing(never)} always goes to review."
-    terms = f"an error limit of {limit} with {level(policy.assurance)} assurance"
-    return [f"The rule is certified for {which}, at {terms}." + review * bool(never)]
+    return [str(policy.blocks()[0])]
 
 
 def estimate(error: SingletonError) -> list[str]:
@@ -56,9 +38,7 @@ def estimate(error: SingletonError) -> list[str]:
 def decided(decisions: DecisionSummary | None, policy: Any) -> list[str]:
     if decisions is None:
         return rule(None)
-    broken = [name for name, row in decisions.by_predicted.items() if row.verdict == BELOW_PROMISE]
-    where = f" The error is above its limit for {listing(broken)}." if broken else ""
-    return [str(decisions.blocks()[0]) + where, *_automated_labels(policy)]
+    return [str(decisions.blocks()[0])]
 
 
 def evaluated(evaluation: Evaluation) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from sureset.certification.automation import automation_curve
-from sureset.certification.decisions import DecisionCounts, decision_summary
+from sureset.certification.outcomes import DecisionCounts, decision_summary
 from sureset.certification.standing import certificate_standing
 from sureset.conformal.cross import pooled
 from sureset.conformal.sets import PredictionSets
@@ -70,7 +70,7 @@ class Classification(Task):
         columns["error"] = outputs.numbers(self._lone_errors[sets.lone_columns])
         tally = {"sets": SetCounts.of(sets), "mix": BatchCounts.of(sets, calibration)}
         if self.policy:
-            decisions = self.predictor.decide(asked, rows.inspection)
+            decisions = self.predictor.decide(asked, rows.inspection, rows.strata)
             decisions = outputs.audited(decisions, rows, self.request, self.calibration.seed)
             columns |= outputs.decision_columns(decisions)
             tally["decisions"] = DecisionCounts.of(decisions)
@@ -149,7 +149,7 @@ class Classification(Task):
             tally[sets.alpha] = OutcomeCounts.of(sets, labels)
         tally["top_wrong"] = _top_wrong(sets, labels)
         if self.policy:
-            decisions = self.predictor.decide(asked, rows.inspection)
+            decisions = self.predictor.decide(asked, rows.inspection, rows.strata)
             tally["decisions"] = DecisionCounts.of(decisions, labels)
         return tally
 

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sureset.certification.automation import AutomationCurve, Curve
-from sureset.certification.candidates import Candidates
-from sureset.certification.decisions import DecisionCounts
+from sureset.certification.automation import AutomationCurve
+from sureset.certification.outcomes import DecisionCounts
 from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers
 from sureset.conformal.sets import members
 from sureset.display import Table, number, percent
@@ -138,18 +137,7 @@ class Multilabel(Task):
     def _figures(self) -> Summary:
         if not self.request.figures:
             return Summary()
-        own, rows = (
-            [Candidates.of(one) for one in self.calibration.calibrations],
-            self.calibration.rows,
-        )
-        curves = {
-            k: Curve.of(c.confidence, c.wrong, rows) for k, c in zip(self.names, own, strict=True)
-        }
-        together = (
-            np.concatenate([c.confidence for c in own]),
-            np.concatenate([c.wrong for c in own]),
-        )
-        return Summary(figures=[AutomationCurve(Curve.of(*together, rows * len(own)), curves)])
+        return Summary(figures=[AutomationCurve.of_labels(self.calibration)])
 
 
 def _columns(prefix: str, answers: LabelAnswers) -> dict[str, pa.Array]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sureset.certification.decisions import DecisionCounts, decision_summary
+from sureset.certification.outcomes import DecisionCounts, decision_summary
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.display import level, percent, quantity
 from sureset.estimators.regressing import IntervalPredictor, mean_prediction
@@ -90,12 +90,12 @@ class Regression(Task):
             columns["error"] = outputs.numbers(np.round([*errors, np.nan], 4)[answers])
             tally["decisive"] = DecisiveCounts.of(self.decisive, intervals)
         if self.policy:
-            made = self.predictor.decide(forecast, rows.inspection)
+            made = self.predictor.decide(forecast, rows.inspection, rows.strata)
             seed = self.predictor.recipe.random_state
             decisions = outputs.audited(made, rows, self.request, seed)
             columns |= outputs.decision_columns(decisions)
-            if self.policy.decisive.cutoff is None:
-                accepted = np.where(decisions.accepted, made.centre, np.nan)
+            if made.is_value:
+                accepted = np.where(decisions.accepted, np.asarray(made.centre), np.nan)
                 columns["decision"] = outputs.numbers(accepted)
             tally["decisions"] = DecisionCounts.of(decisions)
         return columns, tally
@@ -127,8 +127,8 @@ class Regression(Task):
             if self.decisive and alpha == self.alpha:
                 tally["decisive"] = DecisiveCounts.of(self.decisive, intervals, outcomes)
         if self.policy:
-            made = self.predictor.decide(forecast, rows.inspection)
-            tally["decisions"] = DecisionCounts.of(made, self.policy.outcomes(made, outcomes))
+            made = self.predictor.decide(forecast, rows.inspection, rows.strata)
+            tally["decisions"] = self.policy.counted(made, outcomes)
         return tally
 
     def judge(self, tally: Tally) -> Summary:
@@ -153,11 +153,11 @@ class Regression(Task):
         return summary + self._figures(tally)
 
     def _decided(self, tally: Tally) -> Any:
-        return self.policy and decision_summary(tally["decisions"], self.policy.rule)
+        return self.policy and decision_summary(tally["decisions"], self.policy)
 
     def _figures(self, tally: Tally) -> Summary:
         profile = IntervalProfile.of({alpha: tally[alpha] for alpha in self.levels}, self.alpha)
-        return Summary(figures=[profile, *([self.policy.rule] if self.policy else [])])
+        return Summary(figures=[profile, *([self.policy] if self.policy else [])])
 
     @cached_property
     def _edges(self) -> dict[float, Floats]:

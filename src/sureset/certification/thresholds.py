@@ -9,13 +9,15 @@ rows, and from nothing else.
 """
 
 import math
+from bisect import bisect_right
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 
-from sureset.certification.cuts import Cuts
-from sureset.inputs.arrays import Floats, Ints, frozen
+from sureset.inputs.arrays import Array, Bools, Floats, Ints, frozen
 from sureset.parallel import inlined, kernel
 
 Window = tuple[float, float]
@@ -29,34 +31,90 @@ _AMPLE_ERRORS = 2000  # with room for this many, a guide gains too little to be 
 _REHEARSALS, _REHEARSAL_POINTS, _GUIDE_BINS = 200, 160, 20
 
 
-def fewest_rows(max_error: float, risk: float) -> int:
+@dataclass(frozen=True, eq=False)
+class Cuts:
+    """Each distinct confidence, highest first, with the rows and the errors that reach it."""
+
+    confidence: Array
+    rows: Ints
+    wrong: Ints
+
+    @classmethod
+    def of(cls, confidence: Array, wrong: Bools) -> Self:
+        ordered, mistaken = np.sort(confidence), np.sort(confidence[wrong])
+        is_first = np.ones(len(ordered), np.bool_)
+        is_first[1:] = ordered[1:] != ordered[:-1]
+        below = np.flatnonzero(is_first)[::-1]
+        values = ordered[below]
+        return cls(values, len(ordered) - below, len(mistaken) - np.searchsorted(mistaken, values))
+
+    @property
+    def size(self) -> int:
+        return int(self.rows[-1]) if len(self.rows) else 0
+
+    def threshold(self, at: int) -> float:
+        """A low threshold that accepts just this cut's rows, but none below every row.
+
+        It keeps a little way from the next cut, so that the two still differ once rounded.
+        """
+        if at == len(self.rows) - 1:
+            return float(self.confidence[at])
+        own, below = self.confidence[at : at + 2]
+        return float(max(below + (own - below) / 256, np.nextafter(below, own)))
+
+    def spread(self, points: int) -> Ints:
+        """The places of up to `points` cuts, evenly spaced in rows and ending with the last."""
+        return evenly_spaced(self.rows, points)
+
+
+def evenly_spaced(rows: Ints, points: int) -> Ints:
+    if len(rows) <= points:
+        return np.arange(len(rows))
+    return np.unique(np.searchsorted(rows, rows[-1] * np.arange(1, points + 1) / points))
+
+
+def fewest_rows(limit: float, risk: float) -> int:
     """The rows that any exact test needs, even if none is wrong.
 
     >>> fewest_rows(0.05, 0.1)
     45
     """
-    return math.ceil(math.log(risk) / math.log1p(-max_error))
+    return math.ceil(math.log(risk) / math.log1p(-limit)) if limit < 1 else 1
 
 
-def last_passed(cuts: Cuts, max_error: float, risk: float, guide: Cuts | None) -> int | None:
-    """The place of the last cut that reaches the boundary."""
+def most_losses(rows: int, limit: float, risk: float) -> int:
+    """The most losses with which these rows pass one exact binomial test, or -1.
+
+    >>> most_losses(44, 0.05, 0.1), most_losses(45, 0.05, 0.1), most_losses(1000, 0.05, 0.1)
+    (-1, 0, 40)
+    """
     from scipy.special import bdtr
 
+    return bisect_right(range(rows), risk, key=lambda losses: bdtr(losses, rows, limit)) - 1
+
+
+def certified_cuts(
+    cuts: Cuts, rows: int, max_error: float, risk: float, guide: Cuts | None = None
+) -> Bools:
+    """Which cuts reach the boundary for a group of `rows` rows, of which some may not count."""
+    from scipy.special import bdtr
+
+    passed = np.zeros(len(cuts.rows), np.bool_)
     if cuts.size < fewest_rows(max_error, risk):
-        return None
+        return passed
     # Only to save time: a cut that fails a test of its own can't reach any boundary.
     hopeful = np.flatnonzero(np.diff(cuts.wrong, append=cuts.size + 1))
     if bdtr(cuts.wrong[hopeful], cuts.rows[hopeful], max_error).min() > risk:
-        return None
+        return passed
     window = ALL_ROWS
-    has_choice = bdtr(1, cuts.size, max_error) <= risk
-    if guide is not None and guide.size and has_choice and cuts.size * max_error < _AMPLE_ERRORS:
-        window = _best_window(cuts.size, max_error, risk, guide)
-    needed = boundary(cuts.size, max_error, risk, window)
+    has_choice = bdtr(1, rows, max_error) <= risk
+    if guide is not None and guide.size and has_choice and rows * max_error < _AMPLE_ERRORS:
+        window = _best_window(rows, max_error, risk, guide)
+    needed = boundary(rows, max_error, risk, window)
     within = np.searchsorted(cuts.wrong, len(needed))
     wrong = cuts.wrong[:within]
-    passed = np.flatnonzero(cuts.rows[:within] - wrong >= needed[wrong])
-    return int(passed[-1]) if len(passed) else None
+    passed[:within] = cuts.rows[:within] - wrong >= needed[wrong]
+    return passed
 
 
 @lru_cache(maxsize=8192)

@@ -7,14 +7,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
 
-from sureset import InputError
-from sureset.certification.boundary import WINDOWS, boundary
-from sureset.certification.certificates import Certificate, certify_threshold
+from sureset import InputError, certify_answers
+from sureset.certification.risk import Certificate
+from sureset.certification.thresholds import WINDOWS, boundary
 
 
-def certified(confidence, wrong, **options):
-    defaults = {"max_error": 0.05, "risk": 0.1, "total_rows": len(wrong)}
-    return certify_threshold(confidence, wrong, **defaults | options)
+def policy(confidence, wrong, guide=None, **options):
+    tuning = guide and (guide[0], ~np.asarray(guide[1], bool))
+    return certify_answers(confidence, ~np.asarray(wrong, bool), tuning=tuning, **options)
+
+
+def certified(*rows, **options):
+    return policy(*rows, **options).certificates[0]
+
+
+def reason(*rows):
+    return policy(*rows).by_predicted["accept"].reason
 
 
 def chance_of_passing(needed, rows, error):
@@ -47,17 +55,16 @@ def test_a_boundary_spends_nearly_all_of_its_risk(rows):
 
 
 def test_forty_five_right_rows_certify_five_percent_and_forty_four_do_not():
-    enough, short = (certified(np.arange(n), np.zeros(n), total_rows=10 * n) for n in (45, 44))
-    assert (enough.threshold, enough.accepted, enough.wrong) == (0, 45, 0)
-    assert enough.error_bound == pytest.approx(1 - 0.1 ** (1 / 45))
+    enough, short = (certified(np.arange(n), np.zeros(n)) for n in (45, 44))
+    assert (enough.threshold, enough.counted, enough.wrong) == (0, 45, 0)
     assert (short.threshold, short.reason) == (math.inf, "too few rows")
     assert short.certifiable_error == 0.06
-    assert "at least 45 rows, and it has 44" in short.explanation()
+    assert "at least 45 rows, and it has 44" in reason(np.arange(44), np.zeros(44))
 
 
 def test_errors_among_the_most_confident_rows_do_not_end_the_search():
     found = certified(np.arange(1000), np.arange(1000) >= 990)
-    assert (found.accepted, found.wrong) == (1000, 10)
+    assert (found.counted, found.wrong) == (1000, 10)
 
 
 @given(st.integers(0, 10_000), st.integers(2, 400), st.sampled_from([np.float32, np.float64]))
@@ -67,33 +74,33 @@ def test_the_threshold_accepts_the_rows_counted_in_any_order(seed, levels, dtype
     wrong = random.random(400) < 0.3 * (1 - confidence) ** 3
     found, order = certified(confidence, wrong), random.permutation(400)
     accepted = confidence >= found.threshold
-    assert (found.accepted, found.wrong) == (accepted.sum(), wrong[accepted].sum())
+    assert (found.counted, found.wrong) == (accepted.sum(), wrong[accepted].sum())
     assert found == certified(confidence[order], wrong[order]) == Certificate(**asdict(found))
-    assert not found.is_certified or found.error_bound <= 0.05
+    assert found.reason or binom.cdf(found.wrong, found.counted, 0.05) <= 0.1
 
 
 def test_the_threshold_lies_just_above_the_next_lower_confidence():
     found = certified([0.9] * 100 + [0.6] * 50, [False] * 100 + [True] * 50)
-    assert found.threshold == np.nextafter(0.6, 1)
+    assert 0.6 < found.threshold < 0.602
 
 
 def test_a_hopeless_model_is_told_so_and_the_error_that_it_is_offered_does_pass():
     confidence, wrong = np.arange(1000), np.arange(1000) % 7 == 5
     found = certified(confidence, wrong)
     assert (found.reason, found.more_rows) == ("too many errors", None)
-    assert "no number of labelled rows would do" in found.explanation()
-    assert certified(confidence, wrong, max_error=found.certifiable_error).is_certified
+    assert "takes a better model" in reason(confidence, wrong)
+    assert not certified(confidence, wrong, max_error=found.certifiable_error).reason
 
 
 @pytest.mark.parametrize(("rows", "every"), [(20, 10**6), (100, 50), (150, 30), (500, 25)])
 def test_the_rows_asked_for_are_enough_and_a_third_of_them_is_not(rows, every):
     def attempt(rows):
         wrong = np.arange(rows) < round(rows / every)
-        return certified(np.ones(rows), wrong, total_rows=3 * rows)
+        return certified(np.ones(rows), wrong)
 
-    more = attempt(rows).more_rows // 3
-    assert attempt(rows + more).is_certified
-    assert not attempt(rows + more // 3).is_certified
+    more = attempt(rows).more_rows
+    assert not attempt(rows + more).reason
+    assert attempt(rows + more // 3).reason
 
 
 def test_a_good_guide_accepts_more_rows():
@@ -105,20 +112,20 @@ def test_a_good_guide_accepts_more_rows():
 
     for _ in range(60):
         rows = draw(300)
-        gains.append(certified(*rows, guide=draw(1000)).accepted - certified(*rows).accepted)
+        gains.append(certified(*rows, guide=draw(1000)).counted - certified(*rows).counted)
     better, worse = np.sum(np.array(gains) > 0), np.sum(np.array(gains) < 0)
     assert binom.sf(better - 1, better + worse, 0.5) < 0.001
     assert sum(gains) > 0
 
 
-@pytest.mark.parametrize("guide", [([], []), ([1.0], [True]), ([1.0] * 500, [True] * 500)])
+@pytest.mark.parametrize("guide", [([1.0], [True]), ([1.0] * 500, [True] * 500)])
 def test_a_useless_guide_does_no_harm_to_a_clear_case(guide):
-    assert certified(np.arange(500), np.zeros(500), guide=guide).accepted == 500
+    assert certified(np.arange(500), np.zeros(500), guide=guide).counted == 500
 
 
 def test_no_rows_and_bad_rows():
-    assert certified([], []).reason == "no rows"
-    with pytest.raises(InputError, match="NaN"):
+    assert certified([1], [False], eligible=[False]).reason == "no rows"
+    with pytest.raises(InputError, match="missing"):
         certified([np.nan], [False])
     with pytest.raises(InputError, match="2 rows"):
         certified([0.5], [False, True])

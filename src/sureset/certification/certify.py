@@ -1,0 +1,264 @@
+"""Certifying a rule for any task."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sureset.certification.multilabel import MultilabelPolicy, label_cases
+from sureset.certification.policy import Policy
+from sureset.certification.proposals import Evidence, Proposer, read_eligible
+from sureset.certification.risk import Case, Terms
+from sureset.certification.risks.missed import USUAL_ALPHA, is_certified_limit
+from sureset.certification.rule import certified_rules
+from sureset.certification.tasks.answers import AnswerCalibration, Answers
+from sureset.certification.tasks.classes import Classes
+from sureset.certification.tasks.values import Values
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.cross import CrossCalibration, pooled
+from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.regression.calibration import RegressionCalibration
+from sureset.errors import require
+from sureset.inputs.arrays import require_same_length
+from sureset.inputs.hashing import row_hashes
+from sureset.inputs.labels import Label
+
+ByLabel = float | Mapping[Label, float]
+"""One number, or one for each label."""
+OneAnswer = Calibration | RegressionCalibration | AnswerCalibration
+"""A calibration whose rows each get one answer."""
+
+TASKS: dict[type, type[Proposer]] = {
+    Calibration: Classes,
+    RegressionCalibration: Values,
+    AnswerCalibration: Answers,
+}
+USUAL_MAX_ERROR = 0.05
+_BEYOND_CHANCE = 1e-9
+
+
+@overload
+def certify(cal: OneAnswer, max_error: ByLabel | None = None, **options: Any) -> Policy: ...
+@overload
+def certify(
+    cal: MultilabelCalibration, max_error: ByLabel | None = None, **options: Any
+) -> MultilabelPolicy: ...
+def certify(  # type: ignore[misc]
+    cal: OneAnswer | MultilabelCalibration,
+    max_error: ByLabel | None = None,
+    *,
+    max_missed: ByLabel | Literal["auto"] = "auto",
+    assurance: float = 0.9,
+    per_class: bool | Literal["auto"] = "auto",
+    per_stratum: bool = True,
+    simultaneous: bool = True,
+    alpha: float | None = None,
+    eligible: ArrayLike | None = None,
+    tuning: tuple[Any, ArrayLike] | None = None,
+    tolerance: float | str | None = None,
+    cutoff: float | None = None,
+    review_cost: float | None = None,
+    miss_cost: ByLabel | None = None,
+) -> Policy | MultilabelPolicy:
+    """Find a rule that accepts many rows within certified limits, and sends the rest to review.
+
+    Parameters
+    ----------
+    cal : Calibration, RegressionCalibration or MultilabelCalibration
+        Made with ``method="split"``, on independent rows.
+    max_error : float or dict, optional
+        The share of the accepted rows that may be wrong, in the long run. A class left out of a
+        dict is never accepted. It is 0.05, unless you give costs or a number for `max_missed`.
+    max_missed : "auto", float or dict, default "auto"
+        The share of a class's true rows that may be accepted as something else. A number is
+        certified, and 1 lifts the cap. "auto" holds it on average to the larger of `alpha` and
+        twice `max_error`.
+    assurance : float, default 0.9
+        The chance, over calibration sets, that the certified limits hold.
+    per_class : "auto" or bool, default "auto"
+        True gives each class its own promise, and False makes one for all accepted rows together.
+        "auto" gives the classes with ample rows their own, and the rest share one.
+    per_stratum : bool, default True
+        If the calibration has strata, make the promises in each.
+    simultaneous : bool, default True
+        Make all the certified limits hold at once, and not just each on its own.
+    alpha : float, optional
+        The level of the sets that will be shown beside the decisions. No answer is accepted that a
+        set with other answers leaves out. It is 0.1, unless ``max_missed=1``.
+    eligible : array-like of bool, optional
+        The calibration rows that a rule of your own lets through. `decide` then needs it too.
+    tuning : (output, y), optional
+        The model's output and the truth for other rows, such as out-of-fold ones. They show where
+        the threshold is likely to lie. Poor ones cost accepted rows, but never the promise.
+    tolerance : float or str, optional
+        For regression: accept a value as right to within half of this, such as 10 or "20%".
+    cutoff : float, optional
+        For regression: accept a row as below or above this value.
+    review_cost, miss_cost : float, and float or dict, optional
+        What a review costs, and what it costs to accept a row of each class as something else. The
+        rule is then the cheapest, certified at the error that it turns out to have.
+
+    Returns
+    -------
+    Policy or MultilabelPolicy
+
+    Notes
+    -----
+    Thresholds are tested with exact binomial tests. The proofs are in docs/proofs.md.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> random = np.random.default_rng(0)
+    >>> proba = random.dirichlet([0.3, 0.2], 2000)
+    >>> y = np.where(random.random(2000) < proba[:, 0], "repaid", "late")
+    >>> cal = sureset.calibrate(proba, y, classes=["repaid", "late"])
+    >>> policy = certify(cal, max_error=0.05, max_missed={"late": 0.02})
+    >>> policy.error.value < 0.05, policy.by_predicted["late"].missed.value < 0.02
+    (True, True)
+    """
+    if max_error is None and review_cost is miss_cost is None:
+        max_error = None if is_certified_limit(max_missed) else USUAL_MAX_ERROR
+    if alpha is None and not (isinstance(max_missed, Real) and max_missed == 1):
+        alpha = USUAL_ALPHA
+    given = {"max_error": max_error, "max_missed": max_missed}
+    given |= {"review_cost": review_cost, "miss_cost": miss_cost}
+    limits = {name: _saveable(value) for name, value in given.items() if value is not None}
+    terms = Terms(limits, assurance, per_class, simultaneous, per_stratum, alpha)
+    require(
+        tuning is None or (isinstance(tuning, tuple | list) and len(tuning) == 2),
+        "tuning must be a pair (proba, y), for rows other than the calibration rows.",
+    )
+    options = {"tolerance": tolerance, "cutoff": cutoff}
+    if isinstance(cal, MultilabelCalibration):
+        asked = label_cases(cal, terms, tuning)
+        cases = [
+            _case(proposer_for(cal.by_label[name], options), own, eligible, guide)
+            for name, (own, guide) in asked.items()
+        ]
+        return MultilabelPolicy(cal, tuple(asked), tuple(_policies(cases, eligible)))
+    return _policies([_case(proposer_for(cal, options), terms, eligible, tuning)], eligible)[0]
+
+
+def certify_answers(
+    confidence: ArrayLike,
+    correct: ArrayLike,
+    max_error: float | None = None,
+    *,
+    assurance: float = 0.9,
+    strata: ArrayLike | None = None,
+    **options: Any,
+) -> Policy:
+    """Certify which of a system's answers to accept, knowing only how sure it was of each.
+
+    This serves a language model, an OCR engine, a matcher, or anything else that gives an answer
+    and a score but no class probabilities.
+
+    Parameters
+    ----------
+    confidence : array-like of float
+        A number for each answer. Larger is surer, and any range will do.
+    correct : array-like of bool
+        Whether each answer was right.
+    max_error : float, default 0.05
+        The share of the accepted answers that may be wrong, in the long run.
+    assurance : float, default 0.9
+        The chance, over sets of checked answers, that this holds.
+    strata : array-like, optional
+        A category for each answer, such as its subject. The promise then holds in each.
+    **options
+        As for `certify`: `simultaneous`, `eligible`, `tuning`, `review_cost` and `miss_cost`.
+
+    Returns
+    -------
+    Policy
+
+    Examples
+    --------
+    >>> random = np.random.default_rng(0)
+    >>> confidence = random.random(2000)
+    >>> policy = certify_answers(confidence, random.random(2000) < confidence**0.2)
+    >>> policy.decide([0.99, 0.1]).accepted.tolist()
+    [True, False]
+    """
+    cal = AnswerCalibration.of(confidence, correct, strata)
+    return certify(cal, max_error, assurance=assurance, **options)
+
+
+def proposer_for(cal: Any, options: Mapping[str, Any], caller: str = "certify") -> Proposer:
+    """The task for a calibration that was held out from the one model that will predict."""
+    own = pooled(cal) if isinstance(cal, CrossCalibration) else cal
+    require(
+        type(own) in TASKS,
+        f"{caller} needs what sureset.calibrate or one of its kin returns, not a "
+        f"{type(cal).__name__}.",
+    )
+    require(
+        own is cal and own.method == "split",
+        f"{caller} needs a calibration with method='split', not {own.method!r}: its tests hold "
+        "only on rows that were held out from the one model that will predict.",
+    )
+    task = TASKS[type(own)]
+    for name, value in options.items():
+        require(value is None or name in task.options, f"{name} is for regression. Leave it out.")
+    return task.of(own, options)
+
+
+def _policies(cases: list[Case], eligible: Any) -> list[Policy]:
+    return [
+        Policy.of(case, rule, None if eligible is None else case.evidence.eligible)
+        for case, rule in zip(cases, certified_rules(cases), strict=True)
+    ]
+
+
+def _case(proposer: Proposer, terms: Terms, eligible: Any, tuning: Any) -> Case:
+    proposals, truth = proposer.own_rows()
+    own = Evidence.of(proposals, truth, read_eligible(eligible, len(truth), "the calibration"))
+    if tuning is None:
+        return Case(proposer, terms, own)
+    guiding = proposer.propose(tuning[0])
+    outcomes = proposer.truth(tuning[1], guiding.centre)
+    require_same_length(len(guiding), "the tuning output", y=outcomes)
+    guide = Evidence.of(replace(guiding, output=None), outcomes)
+    require(
+        not _overlap(own, guide),
+        "tuning holds the calibration rows, or many of them, which would void the certificate. "
+        "Give other rows, or leave it out.",
+    )
+    return Case(proposer, terms, own, guide)
+
+
+def _overlap(first: Evidence, second: Evidence) -> bool:
+    """Whether two samples are more alike than any two independent ones could well be.
+
+    A row that occurs just twice has its copies in different samples at most half of the time.
+    Where rows tie in large blocks, the blocks' sizes give a shared sample away instead.
+    """
+    from scipy.special import bdtrc, chdtr
+
+    def hashes(rows: Evidence) -> Any:
+        own = rows.proposals
+        words = own.confidence.astype(np.float64).view(np.uint16).reshape(-1, 4)
+        centre = [] if own.centre is None else [np.arcsinh(own.centre)]
+        return row_hashes(np.column_stack([words, own.answers, rows.truth, *centre]))
+
+    _, kinds = np.unique(np.append(hashes(first), hashes(second)), return_inverse=True)
+    both = np.bincount(kinds)
+    in_first = np.bincount(kinds[: len(first)], minlength=len(both))
+    pairs, share = in_first[both == 2], len(first) / len(kinds)
+    if len(both) < 2 or share == 1:
+        return False
+    if bdtrc(np.count_nonzero(pairs == 1) - 1, len(pairs), 0.5) < _BEYOND_CHANCE:
+        return True
+    # Half a row of difference is added to each block, since exact agreement can be luck.
+    gaps = (in_first - share * both) ** 2 + 1 / 12
+    return bool(chdtr(len(both) - 1, (gaps / (share * (1 - share) * both)).sum()) < _BEYOND_CHANCE)
+
+
+def _saveable(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {_saveable(key): _saveable(item) for key, item in value.items()}
+    return value.item() if isinstance(value, np.generic) else value

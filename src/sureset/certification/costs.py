@@ -1,0 +1,98 @@
+"""What mistakes and reviews cost, and the thresholds that cost the least."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from sureset.certification.proposals import Evidence
+from sureset.certification.risk import Case, Certificate, by_answer
+from sureset.certification.thresholds import Cuts
+from sureset.errors import require
+from sureset.inputs.arrays import Floats, Ints
+from sureset.inputs.labels import Label
+from sureset.inputs.options import check_number
+from sureset.stats import upper_bound
+
+_CANDIDATES = 64
+_FEWEST_GUIDING = 50
+
+
+def read_costs(
+    limits: dict[str, object], answers: tuple[Label, ...]
+) -> tuple[float, Floats] | None:
+    """A review's cost, and a miss's by true class with a last entry for any other truth."""
+    review, miss = limits.get("review_cost"), limits.get("miss_cost")
+    if review is None and miss is None:
+        return None
+    require(
+        review is not None and miss is not None,
+        "The cheapest rule needs both review_cost and miss_cost (--review-cost and --miss-cost).",
+    )
+    costs = by_answer(miss, "miss_cost", answers, _check_cost)
+    # A class whose price isn't given is taken to be as dear as any.
+    costs = np.nan_to_num(np.append(costs, np.nan), nan=np.nanmax(costs))
+    return _check_cost(review, "review_cost"), costs
+
+
+def _check_cost(value: object, name: str) -> float:
+    return check_number(value, name, most=1e15)
+
+
+@dataclass(frozen=True, eq=False)
+class Costs:
+    """The prices for one rule."""
+
+    case: Case
+    review: float
+    miss: Floats
+
+    @classmethod
+    def of(cls, case: Case) -> Self | None:
+        prices = read_costs(case.terms.limits, case.answers)
+        return prices and cls(case, *prices)
+
+    def savings(self, rows: Evidence, group: Ints, thresholds: Floats) -> Floats:
+        """What each threshold saves on some rows, against reviewing them all."""
+        order = group[np.argsort(-rows.proposals.confidence[group], kind="stable")]
+        each = self.review - rows.wrong[order] * self.miss[rows.truth[order]]
+        reached = np.searchsorted(-rows.proposals.confidence[order], -thresholds, "right")
+        return np.append(0, each.cumsum())[reached]
+
+    def bounded(self, promise: Certificate, cuts: Cuts, group: Ints, guiding: Ints) -> Certificate:
+        """The cheapest threshold, with the exact bound on its error as the limit.
+
+        A threshold that the guide chose is bounded like any fixed one. Without a guide it is one
+        of a few that are set by counts, and the bound holds for all of those at once.
+        """
+        guide, chance = self.case.guide, promise.chance or 0
+        if guide is not None and len(guiding) >= _FEWEST_GUIDING and promise.stratum is None:
+            own = Cuts.of(guide.proposals.confidence[guiding], guide.wrong[guiding])
+            threshold = self._cheapest(guide, guiding, own, np.arange(len(own.rows)))
+        else:
+            places = cuts.spread(_CANDIDATES)
+            threshold = self._cheapest(self.case.evidence, group, cuts, places)
+            chance /= _CANDIDATES
+        if not (reached := np.count_nonzero(cuts.confidence >= threshold)):
+            return promise
+        counted, wrong = int(cuts.rows[reached - 1]), int(cuts.wrong[reached - 1])
+        limit = math.ceil(float(upper_bound(wrong, counted, chance)) * 1000) / 1000
+        return replace(promise, limit=limit, threshold=threshold, counted=counted, wrong=wrong)
+
+    def _cheapest(self, rows: Evidence, group: Ints, cuts: Cuts, places: Ints) -> float:
+        """The middle of the thresholds that could well be the cheapest, or infinity for none.
+
+        The very cheapest on a sample stops just short of one of its mistakes, and so is noisy.
+        """
+        savings = np.append(0, self.savings(rows, group, cuts.confidence[places]))
+        mistakes = self.miss[rows.truth[group[rows.wrong[group]]]]
+        if not mistakes.any():
+            return cuts.threshold(int(places[-1])) if len(places) else math.inf
+        weights = np.exp((savings - savings.max()) / mistakes.mean())
+        # Rows that tie, or lie between two candidates, can't be split.
+        weights *= np.gradient(np.append(0, cuts.rows[places]))
+        middle = int(np.searchsorted(weights.cumsum(), weights.sum() / 2))
+        if savings[middle] <= 0:
+            return math.inf
+        return cuts.threshold(int(places[middle - 1]))

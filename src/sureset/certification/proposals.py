@@ -1,0 +1,124 @@
+"""What a task puts to a rule: an answer for each row, and how sure the model is of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sureset.errors import require
+from sureset.inputs.arrays import Array, Bools, Floats, Ints, on_host, require_same_length
+from sureset.inputs.labels import Label
+
+
+@dataclass(frozen=True, eq=False)
+class Proposals:
+    """Each row's answer (a column), its confidence (larger is surer) and its stratum."""
+
+    answers: Ints
+    confidence: Floats
+    strata: Ints
+    output: Any = None
+    """The model's output as the task read it. Probabilities, where the answers are classes."""
+    centre: Floats | None = None
+    """For regression, the value that an accepted row is given."""
+
+    @classmethod
+    def of(cls, answers: Ints, confidence: Floats, output: Any = None, centre: Any = None) -> Self:
+        """With every row in the first stratum."""
+        return cls(answers, confidence, np.zeros(len(answers), np.int64), output, centre)
+
+    def __len__(self) -> int:
+        return len(self.answers)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Proposals whose outcomes are known. `truth` is the right answer's column, or -1."""
+
+    proposals: Proposals
+    truth: Ints
+    eligible: Bools
+
+    @classmethod
+    def of(cls, proposals: Proposals, truth: Ints, eligible: Bools | None = None) -> Self:
+        return cls(proposals, truth, np.ones(len(truth), bool) if eligible is None else eligible)
+
+    @cached_property
+    def wrong(self) -> Bools:
+        return np.asarray(self.proposals.answers != self.truth)
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+
+class Proposer(ABC):
+    """A task, as a rule sees it. Subclasses are frozen dataclasses that hold a calibration."""
+
+    calibration: Any
+    options: ClassVar[tuple[str, ...]] = ()
+    """The options of `certify` that only this task takes."""
+    tie_advice: ClassVar[str]
+    """How to get confidences that don't tie."""
+
+    @classmethod
+    def of(cls, calibration: Any, options: Mapping[str, Any]) -> Self:
+        return cls(calibration)  # type: ignore[call-arg]
+
+    @property
+    @abstractmethod
+    def answers(self) -> tuple[Label, ...]:
+        """What a row can be accepted as. Where there are several, they are classes."""
+
+    @abstractmethod
+    def propose(self, output: Any, **parts: Any) -> Proposals:
+        """Check a model's output, as a user gives it, and propose an answer for each row."""
+
+    @abstractmethod
+    def own_rows(self) -> tuple[Proposals, Ints]:
+        """The proposals for the calibration rows, and their truth."""
+
+    @abstractmethod
+    def truth(self, y: Any, centre: Floats | None) -> Ints:
+        """The column of each row's right answer, or -1 where none is right."""
+
+    def outside_set(self, proposals: Proposals, alpha: float, sets: Any = None) -> Bools | None:
+        """The rows whose set or interval is not empty, yet rules their answer out."""
+        return None
+
+    def shown(self, confidence: Array) -> Floats:
+        """Confidences as users see them, in the same order."""
+        return confidence
+
+    def spelled(self, confidence: float) -> str:
+        return f"{float(self.shown(np.array(confidence))):.4g}"
+
+    @property
+    def meaning(self) -> str:
+        """A sentence on what an accepted row stands for, where its answer doesn't say."""
+        return ""
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What this task adds to a policy's `to_dict`."""
+        return {}
+
+
+def rows_by(groups: Ints, count: int) -> list[Ints]:
+    """The rows of each group below `count`. Those in group -1 are left out."""
+    order = np.argsort((groups + 1).astype(np.min_scalar_type(count)), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(groups + 1, minlength=count + 1))[:-1])[1:]
+
+
+def read_eligible(eligible: Any, rows: int, what: str) -> Bools | None:
+    if eligible is None:
+        return None
+    mask = np.array(on_host(eligible), ndmin=1)
+    require(
+        mask.ndim == 1 and (mask.dtype == np.bool_ or not mask.size),
+        "eligible must be True or False for each row, with none missing.",
+    )
+    require_same_length(rows, what, eligible=mask)
+    return mask.astype(np.bool_, copy=False)

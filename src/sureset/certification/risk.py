@@ -1,0 +1,261 @@
+"""What a risk is: something that can go wrong with accepted rows, and a promise that bounds it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sureset.certification.proposals import Evidence, Proposer
+from sureset.display import level
+from sureset.errors import InputError, listing, require, suggestion
+from sureset.inputs.arrays import Bools, Floats, Ints
+from sureset.inputs.labels import Label, positions
+from sureset.inputs.options import check_choice, check_count, check_number, check_share
+from sureset.stats import upper_bound
+
+NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS = "no rows", "too few rows", "too many errors"
+UNDECIDED, TIES = "too few rows to tell", "ties"
+_REASONS = (None, NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS, UNDECIDED, TIES)
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """One promise of a rule, with the threshold that keeps it; or the reason that none does.
+
+    Attributes
+    ----------
+    risk : str
+        "error" bounds the wrong share of the rows accepted as `answers`. "missed" bounds the share
+        of the true rows of `answers` that are accepted as something else.
+    answers : tuple of int
+        The columns that it is about.
+    stratum : int or None
+        The stratum that it is about, or None for all rows.
+    limit : float
+        The most that the share may be, in the long run.
+    chance : float or None
+        The share of calibration sets for which that may fail. None where the promise is not
+        certified, and holds on average over calibration sets.
+    rows : int
+        The calibration rows that bear on it.
+    threshold : float
+        On the task's own scale of confidence. Infinite where nothing is accepted.
+    counted, wrong : int
+        The rows that the test counted at the threshold, and the losses that it allowed among them.
+    reason : str or None
+        Why no threshold keeps the promise.
+    certifiable_error : float or None
+        The smallest round limit, up to a half, that these rows would have passed.
+    more_rows : int or None
+        Roughly how many more labelled rows it would take.
+    """
+
+    risk: str
+    answers: tuple[int, ...]
+    stratum: int | None
+    limit: float
+    chance: float | None
+    rows: int
+    threshold: float = math.inf
+    counted: int = 0
+    wrong: int = 0
+    reason: str | None = None
+    certifiable_error: float | None = None
+    more_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.answers, tuple) and self.answers, "A certificate needs answers.")
+        for column in (*self.answers, self.stratum or 0, self.more_rows or 0):
+            check_count(column, "A certificate's place", least=0)
+        check_number(self.limit, "limit", least=1e-300, most=1)
+        check_share(self.chance or 0.5, "chance")
+        check_count(self.wrong, "wrong", least=0)
+        check_count(self.counted, "counted", least=self.wrong)
+        check_count(self.rows, "rows", least=self.counted)
+        check_choice(self.reason, "reason", _REASONS)
+        numbers = (self.threshold, self.certifiable_error or 0)
+        require(
+            all(isinstance(value, Real) and not math.isnan(value) for value in numbers)
+            and not (self.reason and math.isfinite(self.threshold)),
+            "A certificate needs a threshold, or else a reason.",
+        )
+
+    @property
+    def is_promised(self) -> bool:
+        """False only for a class that is too small to hold to its limit, and is left free."""
+        return not (self.reason and self.threshold == -math.inf)
+
+    @property
+    def strata(self) -> slice:
+        return slice(None) if self.stratum is None else slice(self.stratum, self.stratum + 1)
+
+    def plausible_limit(self, false_alarm: float) -> float:
+        """A share that is exceeded with at most this chance, if the promise is sound.
+
+        A promise that holds on average leaves a given rule room to be somewhat over its limit.
+        """
+        if self.chance is not None:
+            return self.limit
+        return max(float(upper_bound(self.wrong, self.rows, false_alarm)), self.limit)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What was asked of a rule. `limits` holds each risk's own options, by name."""
+
+    limits: dict[str, Any]
+    assurance: float = 0.9
+    per_class: bool | str = "auto"
+    simultaneous: bool = True
+    per_stratum: bool = True
+    alpha: float | None = None
+    """The level of the sets that no decision may fall outside of."""
+    strictness: float = 1.0
+    """Each promise is tested at this share of its limit."""
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.limits, dict), "A rule's limits must go by name.")
+        check_share(self.assurance, "assurance")
+        check_choice(self.per_class, "per_class", (False, True, "auto"))
+        check_choice(self.simultaneous, "simultaneous", (False, True))
+        check_choice(self.per_stratum, "per_stratum", (False, True))
+        check_share(0.5 if self.alpha is None else self.alpha, "alpha")
+        check_number(self.strictness, "strictness", least=1e-6, most=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """All that a rule is made from. `guide` is other rows than the calibration rows."""
+
+    proposer: Proposer
+    terms: Terms
+    evidence: Evidence
+    guide: Evidence | None = None
+
+    @property
+    def answers(self) -> tuple[Label, ...]:
+        return self.proposer.answers
+
+    @cached_property
+    def strata(self) -> list[int | None]:
+        """The strata that each get their own promises, or None for all rows together."""
+        count = len(self.proposer.calibration.stratum_names) * self.terms.per_stratum
+        return [*range(count)] or [None]
+
+    def counts(self, columns: Ints) -> Ints:
+        """The rows of each of `strata` with each column, where -1 is none."""
+        strata = self.evidence.proposals.strata * (self.strata[0] is not None)
+        width = len(self.answers) + 1
+        cells = np.bincount(strata * width + columns + 1, minlength=len(self.strata) * width)
+        return cells.reshape(-1, width)[:, 1:]
+
+    def places(self, promises: Sequence[Certificate], rows: Evidence, columns: Ints) -> Ints:
+        """Which promise each row falls under, given a column for each; or -1."""
+        shape = len(self.proposer.calibration.stratum_names) or 1, len(self.answers)
+        return promise_table(promises, shape)[rows.proposals.strata, columns]
+
+
+def promise_table(promises: Sequence[Certificate], shape: tuple[int, int]) -> Ints:
+    """Each stratum's and answer's place among promises of one risk. A last column is for -1."""
+    table = np.full((shape[0], shape[1] + 1), -1)
+    for at, promise in enumerate(promises):
+        table[promise.strata, list(promise.answers)] = at
+    return table
+
+
+@dataclass(frozen=True, eq=False)
+class Gates:
+    """What a row must pass, by stratum and class.
+
+    Its confidence must reach its answer's threshold, and the probability of each other class must
+    stay at or under that class's ceiling.
+    """
+
+    thresholds: Floats
+    ceilings: Floats
+
+
+@dataclass(frozen=True)
+class Wording:
+    """What a risk needs to put its promises into words."""
+
+    proposer: Proposer
+    terms: Terms
+    rates: Mapping[Certificate, tuple[int, int]] = field(default_factory=dict)
+    """Each promise's losses and trials among the calibration rows."""
+
+    def names(self, promises: Sequence[Certificate]) -> list[Label]:
+        columns = dict.fromkeys(column for one in promises for column in one.answers)
+        return [self.proposer.answers[column] for column in columns]
+
+    @property
+    def assured(self) -> str:
+        return f"With {level(self.terms.assurance)} assurance"
+
+
+class Risk(ABC):
+    """A loss and its bound. A loss is always a row that is accepted and wrong."""
+
+    name: ClassVar[str]
+    options: ClassVar[tuple[str, ...]]
+    """The options of `certify` that set its limits."""
+
+    @abstractmethod
+    def trials(self, answers: Ints, accepted: Bools, truth: Ints) -> Ints:
+        """The column that each row counts towards, or -1 where it can't be a loss."""
+
+    @abstractmethod
+    def plan(self, case: Case) -> list[Certificate]:
+        """The promises to make, with no threshold yet. It may look only at counts and the guide."""
+
+    @abstractmethod
+    def certify(self, case: Case, planned: Sequence[Certificate], held: Bools) -> list[Certificate]:
+        """Give this risk's promises among those `planned` their thresholds.
+
+        `held` marks the calibration rows that earlier risks already send to review.
+        """
+
+    @abstractmethod
+    def close(self, gates: Gates, certificate: Certificate) -> None:
+        """Tighten the gates so that they keep this promise."""
+
+    @abstractmethod
+    def promised(self, certificates: Sequence[Certificate], wording: Wording) -> str:
+        """These promises in a sentence or two, however many they are."""
+
+    @abstractmethod
+    def explanation(self, certificate: Certificate, wording: Wording) -> str:
+        """Why this promise has no threshold, and what would help."""
+
+    def own(self, certificates: Sequence[Certificate]) -> list[Certificate]:
+        return [one for one in certificates if one.risk == self.name]
+
+
+def by_answer(
+    given: Any, name: str, answers: tuple[Label, ...], check: Callable[[Any, str], float]
+) -> Floats:
+    """An option that is one number or a dict by label, as a number for each; NaN if left out."""
+    if not isinstance(given, Mapping):
+        return np.full(len(answers), check(given, name))
+    require(given, f"{name} names no class. Give a number, or one for each class that it is for.")
+    values = np.full(len(answers), np.nan)
+    for (label, value), at in zip(given.items(), positions(list(given), answers), strict=True):
+        if at < 0:
+            raise InputError(
+                f"{name} names {label!r}, which is not a class ({listing(answers)})."
+                + suggestion(label, answers)
+            )
+        require(np.isnan(values[at]), f"{name} names the class {answers[at]!r} twice.")
+        values[at] = check(value, name)
+    return values
+
+
+def limit_range(certificates: Sequence[Certificate]) -> str:
+    """The limits of some promises, as one level or as the least and the most."""
+    limits = [one.limit for one in certificates]
+    return " to ".join(dict.fromkeys(map(level, (min(limits), max(limits)))))

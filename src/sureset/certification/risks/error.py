@@ -1,0 +1,291 @@
+"""`max_error`: the share of accepted rows that are wrong."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sureset.certification.costs import Costs
+from sureset.certification.proposals import Evidence, rows_by
+from sureset.certification.risk import (
+    NO_ROWS,
+    TIES,
+    TOO_FEW_ROWS,
+    TOO_MANY_ERRORS,
+    UNDECIDED,
+    Case,
+    Certificate,
+    Gates,
+    Risk,
+    Wording,
+    by_answer,
+    limit_range,
+)
+from sureset.certification.thresholds import Cuts, certified_cuts, fewest_rows, most_losses
+from sureset.display import level, percent
+from sureset.errors import listing, require
+from sureset.inputs.arrays import Bools, Floats, Ints
+from sureset.inputs.labels import Label
+from sureset.inputs.options import check_share
+from sureset.stats import upper_bound
+
+_AMPLE = 10  # times the fewest rows that can pass
+_FAR_OVER = 3  # times the limit
+_FEWEST_GUIDING = 200
+_ROUND_ERRORS = (0.1, 0.2, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50)
+_MANY_TIED = 0.2
+_NAMED = 4
+
+
+class Error(Risk):
+    """With costs and no `max_error`, the limit is the bound on the cheapest threshold's error."""
+
+    name = "error"
+    options = ("max_error", "review_cost", "miss_cost")
+
+    def trials(self, answers: Ints, accepted: Bools, truth: Ints) -> Ints:
+        return np.where(accepted, answers, -1)
+
+    def plan(self, case: Case) -> list[Certificate]:
+        terms, rows = case.terms, case.evidence
+        asked = terms.limits.get("max_error")
+        if asked is None and not Costs.of(case):
+            return []
+        limits = np.ones(len(case.answers))
+        if asked is not None:
+            limits = read_max_errors(asked, case.answers, terms.per_class)
+        counts = case.counts(np.where(rows.eligible, rows.proposals.answers, -1))
+        return [
+            Certificate(
+                self.name,
+                tuple(group.tolist()),
+                stratum,
+                float(limits[group[0]]),
+                1 - terms.assurance,
+                int(given[group].sum()),
+            )
+            for stratum, given in zip(case.strata, counts, strict=True)
+            for group in _groups(case, given, limits)
+        ]
+
+    def certify(self, case: Case, planned: Sequence[Certificate], held: Bools) -> list[Certificate]:
+        promises, rows, costs = self.own(planned), case.evidence, Costs.of(case)
+        groups = _members(case, promises, rows)
+        certificates = []
+        for promise, group, guiding in zip(promises, groups, _guiding(case, promises), strict=True):
+            counted = _counted(rows, group, held, is_pool=len(promise.answers) > 1)
+            cuts = Cuts.of(rows.proposals.confidence[counted], rows.wrong[counted])
+            if not promise.rows:
+                certificates.append(replace(promise, reason=NO_ROWS))
+            elif costs and promise.limit == 1:
+                certificates.append(costs.bounded(promise, cuts, group, guiding))
+            else:
+                guide = None
+                if case.guide and len(guiding):
+                    guide = Cuts.of(
+                        case.guide.proposals.confidence[guiding], case.guide.wrong[guiding]
+                    )
+                savings = costs.savings(rows, group, cuts.confidence) if costs else None
+                certificates.append(_tested(case, promise, cuts, guide, savings))
+        return certificates
+
+    def close(self, gates: Gates, certificate: Certificate) -> None:
+        at = certificate.strata, list(certificate.answers)
+        gates.thresholds[at] = np.maximum(gates.thresholds[at], certificate.threshold)
+
+    def promised(self, certificates: Sequence[Certificate], wording: Wording) -> str:
+        made = [one for one in certificates if wording.rates[one][1]]
+        if not made:
+            return ""
+        wrong, accepted = np.sum([wording.rates[one] for one in made], axis=0).tolist()
+        own = wording.names([one for one in made if len(one.answers) == 1])
+        pooled = wording.names([one for one in made if len(one.answers) > 1])
+        classes, shared = len(wording.proposer.answers), ""
+        scope = "all accepted rows" if pooled else "the accepted rows"
+        if classes > 1 and own:
+            scope = "the rows accepted as each class"
+        if own and pooled:
+            scope = "the rows accepted under each promise"
+            have = "has its own promise" if len(own) == 1 else "each have their own promise"
+            shared = f" {listing(own, _NAMED)} {have}; {listing(pooled, _NAMED)} share one."
+        elif pooled:
+            which = listing(pooled, _NAMED) if len(pooled) < classes else f"The {classes:,} classes"
+            shared = f" {which} share that one promise, so a single class can be worse."
+        strata = " in each stratum" * (made[0].stratum is not None)
+        return (
+            f"{wording.assured}, at most {limit_range(made)} of {scope} are wrong{strata}; in "
+            f"calibration, {percent(wrong / accepted)} of the {accepted:,} accepted were.{shared}"
+        )
+
+    def explanation(self, certificate: Certificate, wording: Wording) -> str:
+        rows, reason = certificate.rows, certificate.reason
+        limit = certificate.limit * wording.terms.strictness
+        if reason is None:
+            return "Reviewing these rows costs less than their mistakes would."
+        if reason == NO_ROWS:
+            return "No calibration row could be accepted, so there is nothing to test."
+        least, target = fewest_rows(limit, certificate.chance or 0), level(limit)
+        if reason == TIES:
+            why = (
+                f"Many of its {rows:,} rows tie at the highest confidence, wrong ones among them, "
+                f"so no threshold can tell those apart. {wording.proposer.tie_advice}"
+            )
+        elif rows < least:
+            why = f"Certifying {target} takes at least {least:,} rows, and it has {rows:,}."
+        else:
+            why = f"Its {rows:,} rows have too many errors, at any threshold, to certify {target}."
+        could = "No error rate up to 50% could be certified."
+        if certificate.certifiable_error is not None:
+            could = f"These rows could certify {level(certificate.certifiable_error)}."
+        more = "Too few rows to tell whether more would do."
+        if certificate.more_rows is not None:
+            more = (
+                f"At the error seen so far, {target} would take roughly "
+                f"{certificate.more_rows:,} more labelled rows in all."
+            )
+        elif reason == TOO_MANY_ERRORS:
+            more = "More labelled rows would hardly help: that takes a better model."
+        return f"{why} {could}" if reason == TIES else f"{why} {could} {more}"
+
+
+def read_max_errors(max_error: object, answers: tuple[Label, ...], per_class: object) -> Floats:
+    """The error allowed in each class, and NaN for a class that is never to be accepted."""
+    require(
+        per_class or not isinstance(max_error, Mapping),
+        "With per_class=False there is one promise, so give one max_error.",
+    )
+    return by_answer(max_error, "max_error", answers, check_share)
+
+
+def within_reach(case: Case, planned: Sequence[Certificate]) -> Bools:
+    """The wrong rows that a certified threshold could accept, even with one more row to go by.
+
+    This looks only at the wrong rows and the counts, so other risks may build on it.
+    """
+    rows, promises = case.evidence, Error().own(planned)
+    is_near = rows.wrong & rows.eligible
+    if not promises:
+        return is_near
+    is_reached = np.zeros(len(rows), np.bool_)
+    for promise, group in zip(promises, _members(case, promises, rows), strict=True):
+        wrong = group[is_near[group]]
+        confidence = rows.proposals.confidence[wrong]
+        limit = promise.limit * case.terms.strictness
+        most = most_losses(promise.rows + 1, limit, promise.chance or 0)
+        if 0 <= most < len(wrong):
+            wrong = wrong[confidence >= np.sort(confidence)[-most - 1]]
+        is_reached[wrong] = most >= 0
+    return is_reached
+
+
+def _groups(case: Case, given: Ints, limits: Floats) -> Iterator[Ints]:
+    """The answers that share each promise."""
+    terms, guide = case.terms, case.guide
+    is_own = np.full(len(limits), terms.per_class is not False)
+    asked = terms.limits.get("max_error")
+    is_free = terms.per_class == "auto" and not isinstance(asked, Mapping)
+    # Each of two answers has its own price, and so needs its own threshold.
+    if is_free and not (Costs.of(case) and len(limits) == 2):
+        limit = 0.05 if asked is None else limits[0]
+        expected: Floats | Ints = given
+        if guide and len(guide) >= _FEWEST_GUIDING and case.strata == [None]:
+            shares = np.bincount(guide.proposals.answers, minlength=len(given)) / len(guide)
+            expected = shares * given.sum()
+        is_own = expected >= _AMPLE * fewest_rows(limit, 1 - terms.assurance)
+        if guide and asked is not None:
+            is_own |= _far_over(guide, ~is_own, limit)
+    yield from np.flatnonzero(is_own & (limits > 0))[:, None]
+    if not is_own.all():
+        yield np.flatnonzero(~is_own)
+
+
+def _far_over(guide: Evidence, is_pooled: Bools, limit: float) -> Bools:
+    """The classes that the guide shows to be far over the limit, at their pool's threshold."""
+    answers, confidence = guide.proposals.answers, guide.proposals.confidence
+    rows = is_pooled[answers]
+    cuts = Cuts.of(confidence[rows], guide.wrong[rows])
+    rows &= confidence >= cuts.confidence[cuts.wrong <= limit * cuts.rows].min(initial=np.inf)
+    accepted, right = (
+        np.bincount(answers[kept], minlength=len(is_pooled)) for kept in (rows, rows & ~guide.wrong)
+    )
+    least = 1 - upper_bound(right, accepted, 0.05 / max(is_pooled.sum(), 1))
+    return np.asarray(least > _FAR_OVER * limit)
+
+
+def _members(case: Case, promises: Sequence[Certificate], rows: Evidence) -> list[Ints]:
+    columns = np.where(rows.eligible, rows.proposals.answers, -1)
+    return rows_by(case.places(promises, rows, columns), len(promises))
+
+
+def _guiding(case: Case, promises: Sequence[Certificate]) -> list[Ints]:
+    """The guide's rows for each promise. It has no strata, so it serves each of them whole."""
+    answers = case.guide.proposals.answers if case.guide else np.empty(0, np.int64)
+    given = rows_by(answers, len(case.answers))
+    return [np.concatenate([given[column] for column in one.answers]) for one in promises]
+
+
+def _counted(rows: Evidence, group: Ints, held: Bools, *, is_pool: bool) -> Ints:
+    """The rows that the test counts: every wrong one, but no right one that is held back anyway.
+
+    A class with no calibration row is never accepted, so in a pool the first right row of each
+    class is spent on letting that class in.
+    """
+    is_wrong = rows.wrong[group]
+    right = group[~is_wrong & ~held[group]]
+    if is_pool:
+        answers, confidence = rows.proposals.answers[right], rows.proposals.confidence[right]
+        highest = np.full(answers.max(initial=0) + 1, -np.inf)
+        np.maximum.at(highest, answers, confidence)
+        tops = np.flatnonzero(confidence == highest[answers])
+        right = np.delete(right, tops[np.unique(answers[tops], return_index=True)[1]])
+    return np.append(group[is_wrong], right)
+
+
+def _tested(
+    case: Case, promise: Certificate, cuts: Cuts, guide: Cuts | None, savings: Floats | None
+) -> Certificate:
+    """With the lowest certified threshold, or the one that saves the most."""
+    limit, chance = promise.limit * case.terms.strictness, promise.chance or 0
+    passed = np.flatnonzero(certified_cuts(cuts, promise.rows, limit, chance, guide))
+    if len(passed):
+        at = passed[-1] if savings is None else passed[savings[passed].argmax()]
+        if savings is not None and savings[at] <= 0:
+            return promise
+        counted, lost = int(cuts.rows[at]), int(cuts.wrong[at])
+        return replace(promise, threshold=cuts.threshold(at), counted=counted, wrong=lost)
+    looser = (share / 100 for share in _ROUND_ERRORS if share / 100 > limit)
+    certifiable = (one for one in looser if certified_cuts(cuts, promise.rows, one, chance).any())
+    # A handful of answers at the very top says nothing of the error there.
+    is_telling = cuts.rows >= min(cuts.size / 2, max(cuts.size / 20, 20))
+    rows, wrong = cuts.rows[is_telling], cuts.wrong[is_telling]
+    reason = UNDECIDED
+    if promise.rows < fewest_rows(limit, chance):
+        reason = TOO_FEW_ROWS
+    elif len(rows) and min(cuts.wrong[0], cuts.rows[0] - _MANY_TIED * cuts.size) > 0:
+        reason = TIES
+    elif len(rows) and (1 - upper_bound(rows - wrong, rows, 0.05) > limit).all():
+        reason = TOO_MANY_ERRORS
+    return replace(
+        promise,
+        reason=reason,
+        certifiable_error=next(certifiable, None),
+        more_rows=_more_rows(rows, wrong, limit, chance, len(case.evidence)),
+    )
+
+
+def _more_rows(rows: Ints, wrong: Ints, limit: float, chance: float, total: int) -> int | None:
+    """The further rows with which the best cut would pass, if its error stayed as it is.
+
+    This is from the Chernoff bound, which is exact with no errors and a little cautious with some.
+    """
+    from scipy.special import rel_entr
+
+    is_promising = wrong < limit * rows
+    if not is_promising.any():
+        return None
+    seen = (wrong / rows)[is_promising]
+    divergence = rel_entr(seen, limit) + rel_entr(1 - seen, 1 - limit)
+    needed = np.ceil(-math.log(chance) / np.maximum(divergence, 1e-12))
+    growth = max(float((needed / rows[is_promising]).min()), 1.1)
+    return int(float(f"{math.ceil(total * (growth - 1)):.2g}"))

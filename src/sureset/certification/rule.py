@@ -1,0 +1,175 @@
+"""A rule: the promises that it makes, and the gates that a row must pass to be accepted."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from sureset.certification.proposals import Proposals
+from sureset.certification.risk import Case, Certificate, Gates, promise_table
+from sureset.certification.risks import RISKS
+from sureset.certification.thresholds import fewest_rows
+from sureset.errors import require
+from sureset.inputs.arrays import Bools, Floats, Ints, frozen
+from sureset.inputs.options import check_count
+from sureset.parallel import kernel
+
+ACCEPTED = -1
+NO_RULE = "no certified rule for this class"
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """It knows answers and strata only by their places, and nothing of any task."""
+
+    answers: int
+    strata: int
+    """How many strata calibration had, or 0. The next place is for any that it never saw."""
+    certificates: tuple[Certificate, ...]
+    withheld: dict[int, str] = field(default_factory=dict)
+    """The answers that are never accepted, whatever the certificates say, and why."""
+    uncapped: float | None = None
+    """The share of the calibration rows that `max_error` alone would accept, if that is more."""
+
+    def __post_init__(self) -> None:
+        check_count(self.answers, "answers")
+        check_count(self.strata, "strata", least=0)
+        require(
+            isinstance(self.certificates, tuple)
+            and all(
+                isinstance(one, Certificate)
+                and one.risk in RISKS
+                and max(one.answers) < self.answers
+                and (one.stratum is None or one.stratum < self.strata)
+                for one in self.certificates
+            )
+            and isinstance(self.withheld, dict)
+            and all(at in range(self.answers) for at in self.withheld)
+            and all(isinstance(reason, str) for reason in self.withheld.values())
+            and isinstance(self.uncapped, float | None),
+            "The certificates don't fit the rule.",
+        )
+
+    @cached_property
+    def is_by_stratum(self) -> bool:
+        return any(one.stratum is not None for one in self.certificates)
+
+    @cached_property
+    def gates(self) -> Gates:
+        shape = self.strata + 1, self.answers
+        gates = Gates(np.full(shape, -math.inf), np.full(shape, math.inf))
+        for one in self.certificates:
+            RISKS[one.risk].close(gates, one)
+        gates.thresholds[:, list(self.withheld)] = math.inf
+        if self.is_by_stratum:
+            gates.thresholds[-1] = math.inf
+        return Gates(frozen(gates.thresholds), frozen(gates.ceilings))
+
+    @cached_property
+    def _capped(self) -> Ints:
+        return np.flatnonzero(np.isfinite(self.gates.ceilings).any(axis=0))
+
+    def stops(self, proposals: Proposals) -> Ints:
+        """The first gate that stops each row, or -1.
+
+        Gates are numbered through the flattened thresholds, and then through the ceilings.
+        """
+        gates, strata, capped = self.gates, proposals.strata, self._capped
+        stops = _below(proposals.answers, proposals.confidence, strata, gates.thresholds)
+        if len(capped):
+            ceilings = gates.ceilings[:, capped][strata if self.strata else 0]
+            is_over = proposals.output[:, capped].astype(np.float32) > ceilings
+            is_over &= proposals.answers[:, None] != capped
+            rows = np.flatnonzero(is_over.any(axis=1) & (stops < 0))
+            columns = capped[is_over[rows].argmax(axis=1)]
+            stops[rows] = gates.thresholds.size + strata[rows] * self.answers + columns
+        return stops
+
+    def trials(
+        self, answers: Ints, strata: Ints, accepted: Bools, truth: Ints
+    ) -> Iterator[tuple[str, Ints]]:
+        """For each risk, the certificate that each row is a trial of, or -1.
+
+        A trial is lost if the row is accepted and its answer is not the truth.
+        """
+        for name, table in self._tables.items():
+            yield name, table[strata, RISKS[name].trials(answers, accepted, truth)]
+
+    def certificate_of(self, risk: str) -> Ints:
+        """The place of this risk's certificate for each stratum and answer, or -1."""
+        return self._tables.get(risk, np.full((self.strata + 1, self.answers + 1), -1))[:, :-1]
+
+    @cached_property
+    def _tables(self) -> dict[str, Ints]:
+        tables = {}
+        for name in dict.fromkeys(one.risk for one in self.certificates):
+            places = [
+                at
+                for at, one in enumerate(self.certificates)
+                if one.risk == name and one.is_promised
+            ]
+            own = [self.certificates[at] for at in places]
+            table = promise_table(own, (self.strata + 1, self.answers))
+            tables[name] = np.array([*places, -1])[table]
+        return tables
+
+
+@kernel
+def _below(answers: Ints, confidence: Floats, strata: Ints, thresholds: Floats) -> Ints:
+    stops = np.empty(len(answers), np.int64)
+    for row in range(len(answers)):
+        gate = strata[row] * thresholds.shape[1] + answers[row]
+        stops[row] = (confidence[row] < thresholds[strata[row], answers[row]]) * (gate + 1) - 1
+    return stops
+
+
+def certified_rules(cases: Sequence[Case]) -> list[Rule]:
+    """A rule for each case. If they are simultaneous, all their promises hold at once."""
+    plans = [[one for risk in RISKS.values() for one in risk.plan(case)] for case in cases]
+    terms = cases[0].terms
+    if terms.simultaneous:
+        tested = [one for plan in plans for one in plan if one.chance is not None]
+        # Each risk has a fixed part, since each one's proof is given its own counts only.
+        names = {one.risk for one in tested}
+        part = (1 - terms.assurance) / max(len(names), 1)
+        chances = {name: _shared(RISKS[name].own(tested), part, terms.strictness) for name in names}
+        plans = [
+            [replace(one, chance=one.chance and chances[one.risk]) for one in plan]
+            for plan in plans
+        ]
+    return [_certified(case, plan) for case, plan in zip(cases, plans, strict=True)]
+
+
+def _shared(promises: Sequence[Certificate], chance: float, strictness: float) -> float:
+    """Each promise's chance. One with too few rows to pass can't be broken, and takes no share."""
+
+    def is_enough(shares: int) -> bool:
+        least = (fewest_rows(one.limit * strictness, chance / shares) for one in promises)
+        return sum(one.rows >= rows for one, rows in zip(promises, least, strict=True)) <= shares
+
+    return chance / (1 + bisect_left(range(1, len(promises)), True, key=is_enough))
+
+
+def _certified(case: Case, planned: Sequence[Certificate]) -> Rule:
+    rows, answers, error = case.evidence, len(case.answers), RISKS["error"]
+    is_known = case.counts(rows.truth).any(axis=0) | (answers == 1)
+    if asked := [column for one in error.own(planned) for column in one.answers]:
+        is_known &= np.isin(range(answers), asked)
+    withheld = dict.fromkeys(np.flatnonzero(~is_known).tolist(), NO_RULE)
+    empty = Rule(answers, len(case.proposer.calibration.stratum_names), (), withheld)
+    alpha, barred = case.terms.alpha, ~rows.eligible
+    if alpha and (outside := case.proposer.outside_set(rows.proposals, alpha)) is not None:
+        barred = barred | outside
+    rule, held, is_capped = empty, barred, False
+    for risk in RISKS.values():
+        is_capped = bool((held != barred).any())
+        rule = replace(rule, certificates=(*rule.certificates, *risk.certify(case, planned, held)))
+        held = barred | (rule.stops(rows.proposals) >= 0)
+    if not (asked and is_capped):
+        return rule
+    alone = replace(empty, certificates=tuple(error.certify(case, planned, barred)))
+    share = float(np.mean((alone.stops(rows.proposals) < 0) & ~barred))
+    return replace(rule, uncapped=share) if share > np.mean(~held) else rule

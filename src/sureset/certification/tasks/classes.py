@@ -1,0 +1,156 @@
+"""Classes: the answer is the most probable label, and the confidence its log odds."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sureset.certification.proposals import Proposals, Proposer
+from sureset.conformal.calibration import Calibration, row_blocks
+from sureset.conformal.sets import PredictionSets
+from sureset.errors import require
+from sureset.evaluation.outcomes import read_outcomes
+from sureset.inputs.arrays import Array, Bools, Floats, Ints
+from sureset.inputs.labels import Label
+from sureset.inputs.options import check_choice
+from sureset.inputs.probabilities import (
+    checked,
+    class_columns,
+    contiguous,
+    explain,
+    round_and_check,
+)
+from sureset.parallel import kernel, over_rows
+from sureset.scores.base import CompiledScore
+from sureset.scores.runner import sets_within
+
+_CELLS_PER_TILE = 8192
+_LEAST_DOUBT = 1e-46  # below any float32, so that certainty has finite odds
+_MOST_DIGITS = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Classes(Proposer):
+    """The odds are against the sum of the other probabilities, which keep their digits near 1."""
+
+    calibration: Calibration
+    by_odds: bool = True
+    """False for a rule of format version 1, whose thresholds are on the float32 probability."""
+    tie_advice: ClassVar[str] = (
+        "If the probabilities were rounded or kept in half precision, give the model's logits, "
+        "with logits=True (--logits)."
+    )
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.calibration, Calibration), "A policy needs a calibration.")
+        require(
+            self.calibration.nonconformity is not None,
+            "This needs probabilities, but the calibration was made from ready-made scores. "
+            "Use sureset.calibrate.",
+        )
+        check_choice(self.by_odds, "by_odds", (False, True))
+
+    @property
+    def answers(self) -> tuple[Label, ...]:
+        return self.calibration.class_names
+
+    def propose(self, output: Any, **parts: Any) -> Proposals:
+        require(not parts, f"{next(iter(parts), '')}= is for regression. Give only probabilities.")
+        if isinstance(output, PredictionSets):
+            require(output.promise.class_names == self.answers, "These sets have other classes.")
+            return self._top(output.preference)
+        return self._top(class_columns(output, self.answers))
+
+    def own_rows(self) -> tuple[Proposals, Ints]:
+        calibration = self.calibration
+        proposals = self._top(np.asarray(calibration.proba))
+        return replace(proposals, strata=calibration.strata), calibration.labels
+
+    def truth(self, y: Any, centre: Floats | None) -> Ints:
+        return read_outcomes(y, self.answers)
+
+    def outside_set(self, proposals: Proposals, alpha: float, sets: Any = None) -> Bools | None:
+        mask = self._mask(proposals, alpha) if sets is None else sets.mask
+        return None if mask is None else _left_out(mask.view(np.uint8), proposals.answers)
+
+    def shown(self, confidence: Array) -> Floats:
+        if not self.by_odds:
+            return confidence
+        return np.where(confidence == np.inf, np.inf, 1 / (1 + np.exp(-confidence)))
+
+    def spelled(self, confidence: float) -> str:
+        """With enough digits to show how far from 1 it is."""
+        doubt = 1 / (1 + math.exp(confidence)) if self.by_odds else 1 - confidence
+        digits = max(3, 1 - math.floor(math.log10(max(doubt, _LEAST_DOUBT))))
+        return f"{1 - doubt:.{digits}f}" if digits <= _MOST_DIGITS else f"1 - {doubt:.1e}"
+
+    def _top(self, matrix: Array) -> Proposals:
+        top, confidence = np.empty(len(matrix), np.int64), np.empty(len(matrix))
+
+        def work(start: int, stop: int) -> bool:
+            share, odds = matrix[start:stop], confidence[start:stop]
+            if not share.flags.c_contiguous:
+                share = contiguous(share, np.empty(share.shape, np.float32))
+            is_sound = _find_top(share, self.by_odds, top[start:stop], odds)
+            if is_sound and self.by_odds:
+                np.log(odds, out=odds)
+            return is_sound
+
+        if not all(over_rows(work, *matrix.shape)):
+            raise explain(matrix)
+        return Proposals.of(top, confidence, matrix)
+
+    def _mask(self, proposals: Proposals, alpha: float) -> Bools | None:
+        """The plain sets, unless they need features or always start with the top label."""
+        calibration, matrix = self.calibration, proposals.output
+        score, limits = calibration.nonconformity, calibration.promise(alpha).limits
+        assert score is not None
+        if score.reads_features:
+            if matrix is not calibration.proba:
+                return None
+            return np.asarray(calibration.all_scores) <= limits[proposals.strata]
+        if isinstance(score, CompiledScore):
+            if not calibration.by_class:
+                return None
+            strata = proposals.strata if calibration.stratum_names else None
+            return sets_within(matrix, score.formula, score.parameters, limits, strata)[0]
+        mask = np.empty(matrix.shape, np.bool_)
+        for rows in row_blocks(*matrix.shape):
+            scores = score.compute(checked(matrix[rows]), None, None)
+            mask[rows] = scores <= limits[proposals.strata[rows]]
+        return mask
+
+
+@kernel
+def _find_top(matrix: Array, by_odds: bool, top: Ints, confidence: Floats) -> bool:
+    rows, classes = matrix.shape
+    step = max(1, _CELLS_PER_TILE // classes)
+    room = np.empty((min(step, rows), classes), np.float32)
+    for first in range(0, rows, step):
+        tile = room[: min(step, rows - first)]
+        if not round_and_check(matrix[first : first + step], tile):
+            return False
+        # Floats from zero up order as their bits do, and whole numbers compare without a branch.
+        bits = tile.view(np.int32)
+        for row in range(len(tile)):
+            best = 0
+            for column in range(classes):
+                best = max(best, (np.int64(bits[row, column]) << 32) + (classes - column))
+            at = classes - (best & 0xFFFFFFFF)
+            most, doubt = np.float64(tile[row, at]), _LEAST_DOUBT
+            tile[row, at] = 0
+            for column in range(classes):
+                doubt += tile[row, column]
+            top[first + row], confidence[first + row] = at, most / doubt if by_odds else most
+    return True
+
+
+@kernel
+def _left_out(mask: Array, top: Ints) -> Bools:
+    is_outside = np.zeros(len(top), np.bool_)
+    for row in range(len(top)):
+        if not mask[row, top[row]]:
+            for column in range(mask.shape[1]):
+                is_outside[row] |= mask[row, column] > 0
+    return is_outside

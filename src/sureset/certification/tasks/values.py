@@ -1,0 +1,91 @@
+"""Regression: the answer is a side of a cut-off, or that the value is within a tolerance."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sureset.certification.proposals import Proposals, Proposer
+from sureset.conformal.regression.calibration import RegressionCalibration
+from sureset.display import plain, quantity
+from sureset.errors import require
+from sureset.evaluation.decisive import Decisive
+from sureset.inputs.arrays import Bools, Floats, Ints, require_same_length
+from sureset.inputs.labels import Label
+from sureset.scores.residuals import Forecast, finite
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Proposer):
+    """A row's confidence is the largest score threshold at which its interval is still decisive."""
+
+    calibration: RegressionCalibration
+    decisive: Decisive
+    options: ClassVar[tuple[str, ...]] = ("tolerance", "cutoff")
+    tie_advice: ClassVar[str] = (
+        "Give each row's spread or quantiles, so that easy rows stand apart from hard ones."
+    )
+
+    def __post_init__(self) -> None:
+        require(
+            isinstance(self.calibration, RegressionCalibration)
+            and isinstance(self.decisive, Decisive),
+            "The parts of the policy don't fit together.",
+        )
+
+    @classmethod
+    def of(cls, calibration: RegressionCalibration, options: Mapping[str, Any]) -> Self:
+        return cls(calibration, Decisive(options.get("tolerance"), options.get("cutoff")))
+
+    @property
+    def answers(self) -> tuple[Label, ...]:
+        return self.decisive.answers
+
+    def propose(self, output: Any, **parts: Any) -> Proposals:
+        if not isinstance(output, Forecast):
+            output = Forecast.read(output, *map(parts.get, ("spread", "lower", "upper")))
+        return self._of(output)
+
+    def own_rows(self) -> tuple[Proposals, Ints]:
+        proposals = replace(self._of(self.calibration.forecast), strata=self.calibration.strata)
+        return proposals, self.truth(self.calibration.y, proposals.centre)
+
+    def truth(self, y: Any, centre: Floats | None) -> Ints:
+        assert centre is not None
+        values, decisive = finite(y, "y"), self.decisive
+        require_same_length(len(centre), "the decisions", y=values)
+        if decisive.cutoff is None:
+            return np.where(np.abs(values - centre) > decisive.widest(centre) / 2, -1, 0)
+        return np.asarray(values > decisive.cutoff, np.int64)
+
+    def outside_set(self, proposals: Proposals, alpha: float, sets: Any = None) -> Bools | None:
+        # Only an interval whose two ends are calibrated apart can leave out its band's centre.
+        if not self.calibration.nonconformity.signed or self.decisive.cutoff is None:
+            return None
+        if sets is None:
+            sets = self.calibration.intervals(proposals.output, proposals.strata, alpha)
+        side = self.decisive.answer(sets)
+        return np.asarray((side >= 0) & (side != proposals.answers))
+
+    @property
+    def meaning(self) -> str:
+        tolerance, cutoff = self.decisive.tolerance, self.decisive.cutoff
+        if tolerance is None:
+            return f"An accepted row is taken to be below or above {quantity(cutoff)}."
+        return f"An accepted row is taken to be within {self.decisive.spelled(0.5)} of its centre."
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return dict(plain(self.decisive))
+
+    def _of(self, forecast: Forecast) -> Proposals:
+        band, cutoff = self.calibration.nonconformity.band(forecast), self.decisive.cutoff
+        centre = (band.left + band.right) / 2
+        if cutoff is None:
+            room: Any = self.decisive.widest(centre) / 2
+            answers = np.zeros(len(centre), np.int64)
+        else:
+            room, answers = np.abs(centre - cutoff), np.asarray(centre > cutoff, np.int64)
+        margins = (room - (band.right - band.left) / 2) / band.scale
+        return Proposals.of(answers, margins, forecast, centre)
