@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from sureset import InputError, SuresetWarning, calibrate, calibrate_scores
 from sureset.certification.automation import MOST_POINTS, automation_curve
-from sureset.certification.outcomes import DecisionCounts, decision_summary
 from sureset.certification.certify import certify
+from sureset.certification.outcomes import DecisionCounts, decision_summary
 from sureset.certification.selection import select
 
 CLASSES = ["repaid", "late", "fraud"]

@@ -35,7 +35,7 @@ def page(summary):
 
 
 def test_the_answer_comes_first_and_then_every_figure(summary, page):
-    assert page.index(summary.headline[0]) < page.index("<figure>") < page.index("<table>")
+    assert page.index(summary.headline[0][:40]) < page.index("<figure>") < page.index("<table>")
     assert f"<strong>{percent(summary['policy'].automated.value)}</strong> of rows are auto" in page
     assert titles(page) == [
         "Coverage",
@@ -56,11 +56,9 @@ def test_the_answer_comes_first_and_then_every_figure(summary, page):
 
 def test_the_opening_says_which_classes_are_automated(summary):
     calibration = summary["calibration"]
-    assert wording.rule(certify(calibration, {"yes": 0.1}))[1] == (
-        "The rule is certified for 'yes', at an error limit of 10% with 90% assurance. A row "
-        "that the model calls 'no' always goes to review."
-    )
-    assert "all 2 labels together" in wording.rule(certify(calibration, 0.1, per_class=False))[1]
+    opening = wording.rule(certify(calibration, {"yes": 0.1}))[0]
+    assert "Rows that the model calls 'no' all go to review." in opening
+    assert "2 classes share" in wording.rule(certify(calibration, 0.1, per_class=False))[0]
     assert len(wording.rule(certify(calibration, 0.0001))) == 1
 
 

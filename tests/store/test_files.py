@@ -64,7 +64,9 @@ def test_every_record_is_in_some_example(fresh):
 
 @pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
 def test_a_record_holds_all_that_its_class_is_built_from(record):
-    assert set(record.fields) == {f.name for f in dataclasses.fields(record.type) if f.init}
+    assert set(record.fields) == {
+        f.name for f in dataclasses.fields(record.type) if f.init and not f.metadata
+    }
 
 
 labels = st.one_of(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from sureset.certification.statement import ClassRule, CostEstimate, Statement
 from sureset.conformal.pools import read_strata
 from sureset.display import Block, Result, columns_of, plain
 from sureset.errors import require
+from sureset.evaluation.decisive import Decisive
 from sureset.evaluation.outcomes import read_sample
 from sureset.inputs.arrays import Array, Bools, Floats, Ints, frozen, require_array
 from sureset.inputs.labels import Label, label_array, positions
@@ -69,7 +70,7 @@ class Policy(Result):
     terms: Terms
     eligible: Bools | None = None
     """Which calibration rows were eligible, if that is part of the rule."""
-    guide: Evidence | None = None
+    guide: Evidence | None = field(default=None, metadata={"unsaved": True})
     """The tuning rows, for `tightened`. They are not saved."""
 
     def __post_init__(self) -> None:
@@ -193,6 +194,11 @@ class Policy(Result):
     @property
     def calibration(self) -> Any:
         return self.proposer.calibration
+
+    @property
+    def decisive(self) -> Decisive:
+        """For regression only: the tolerance or the cut-off."""
+        return self.proposer.decisive  # type: ignore[attr-defined, no-any-return]
 
     @property
     def class_names(self) -> tuple[Label, ...]:

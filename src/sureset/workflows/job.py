@@ -52,7 +52,7 @@ def task_for(content: Any, request: Request) -> Task:
     if isinstance(calibration, Calibration):
         content = ClassPredictor(ClassifierRecipe(), (), calibration, policy)
     elif isinstance(calibration, RegressionCalibration):
-        recipe = RegressorRecipe(**vars(policy.proposer.decisive) if policy else {})
+        recipe = RegressorRecipe(**vars(policy.decisive) if policy else {})
         content = IntervalPredictor(recipe, (), calibration, policy)
     elif isinstance(calibration, MultilabelCalibration):
         content = MultilabelPredictor(MultilabelRecipe(), calibration, policy)

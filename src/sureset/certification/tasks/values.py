@@ -44,7 +44,8 @@ class Values(Proposer):
 
     def propose(self, output: Any, **parts: Any) -> Proposals:
         if not isinstance(output, Forecast):
-            output = Forecast.read(output, *map(parts.get, ("spread", "lower", "upper")))
+            given = {"predictions": output, "spread": None, "lower": None, "upper": None}
+            output = Forecast.read(**given | parts)
         return self._of(output)
 
     def own_rows(self) -> tuple[Proposals, Ints]:
