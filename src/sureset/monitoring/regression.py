@@ -44,7 +44,7 @@ class IntervalEvents(Events):
         centres = _centres(band)
         slack = _PREDICTION_SLACK * float(centres.std()) * (calibration.method != "split")
         self.drift = Drift(centres, slack=slack, findings=_FINDINGS)
-        self.rules = RuleWatch([] if policy is None else [policy.rule], self.stratum_names)
+        self.rules = RuleWatch([] if policy is None else [policy], self.stratum_names)
         self.prepare([*_FIELDS, *TRACKER_FIELDS * settings.adapt], self._coverage())
         if settings.adapt:
             errors = np.abs(calibration.y - centres) / band.scale
@@ -72,7 +72,7 @@ class IntervalEvents(Events):
         return Watch(limits[: len(self.stratum_names) + 2], self.risk / 2, describe)
 
     def identity(self) -> tuple[tuple[Any, ...], list[Any]]:
-        own, rule = self.calibration, self.policy and self.policy.rule
+        own, rule = self.calibration, self.policy
         arrays = [own.y, own.strata, own.band.left, own.band.right, own.band.scale]
         arrays += [rule.thresholds, rule.max_errors] if rule else []
         described = (own.stratum_names, own.method, own.nonconformity.signed)
@@ -115,9 +115,7 @@ class IntervalEvents(Events):
         return np.asarray(~((rows["low"] <= rows["outcome"]) & (rows["outcome"] <= rows["high"])))
 
     def truths(self, rows: Array) -> Array:
-        from sureset.certification.interval_policy import _outcomes
-
-        return _outcomes(self.policy.decisive, rows["centre"], rows["outcome"])[:, None]
+        return np.asarray(self.policy.proposer.truth(rows["outcome"], rows["centre"]))[:, None]
 
     def sizes(self, rows: Array) -> Array:
         return np.asarray(np.where(np.isnan(rows["low"]), 0.0, rows["high"] - rows["low"]))
