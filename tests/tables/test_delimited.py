@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sureset.errors import InputError
-from sureset.tables import delimited
-from sureset.tables.header import find_header
+from sureset.errors import InputError, SuresetWarning
+from sureset.tables import text as text_files
+from sureset.tables.grid import find_header
 from sureset.tables.reading import open_table
 from sureset.tables.schema import Schema
 
@@ -50,6 +50,7 @@ FORMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_reads_as_the_clean_file_whichever_was_learnt(form, saved, learnt, typed):
     clean, other = saved(CLEAN, "clean.csv"), saved(FORMS[form])
@@ -68,7 +69,7 @@ def test_standard_input_can_be_read_twice(monkeypatch):
 
 @pytest.mark.parametrize("block", [1, 9, 1000])
 def test_places_are_physical_lines(block, saved, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", block)
     source = open_table(saved('Title\n\na,b\n1,"x\n\ny"\n\n  \n2,z\n,\n3,w\n'))
     chunks = list(source.chunks(rows=1))
     assert [chunk.first_row for chunk in chunks] == [0, 1, 2]
@@ -106,17 +107,88 @@ TABLE = "name,age,debt,outcome\n" + ROWS
         ('"name,age\n1,2\n', "quotation mark in line 1"),
         ("a,b,\n" + "1,2,\n" * 200 + "1,2,3\n", "'3' in line 202 .* has no name"),
         ("1.5,2,good\n2.5,3,bad\n", "Add a header row"),
+        (",X1,X2\nid,age,debt\n" + "1,2,3\n" * 9, "second header in line 2 .*'id', 'age', 'debt'"),
+        ('[\n  {"a": 1}\n]', "one JSON array"),
         ("", "is empty"),
         ("\n \n", "is empty"),
         (b"\x89PNG\r\n\x1a\n" + bytes(100), "not a text table"),
-        (b"\xd0\xcf\x11\xe0" + bytes(100), "old xls"),
+        (b"\xd0\xcf\x11\xe0" + bytes(100), "without a password"),
         (gzip.compress(TABLE.encode(), mtime=0)[:-20], "Cannot read loans.csv"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) and "\n" not in value else "",
 )
 def test_refusals_name_the_line_and_cause(content, message, saved):
     with pytest.raises(InputError, match=message):
-        open_table(saved(content)).read()
+        read_all(saved(content))
+
+
+def read_all(path, names=None):
+    chunk = open_table(path).read()
+    return chunk.table.select(chunk.find(names or chunk.table.column_names)).to_pydict()
+
+
+def test_lines_may_leave_off_their_empty_last_cells(saved):
+    path = saved('x;y;closed\n1;2;\n3;"a\nb"\n5;6;yes\n7;8\n9;10\n')
+    assert read_all(path) == {
+        "x": ["1", "3", "5", "7", "9"],
+        "y": ["2", "a\nb", "6", "8", "10"],
+        "closed": [None, None, "yes", None, None],
+    }
+    assert open_table(path).read().place(4) == "line 7 of loans.csv"
+
+
+def test_a_mostly_blank_column_may_be_left_off_far_down_the_file(saved):
+    path = saved("x,note\n" + "1,\n1,\n1,late\n" * 1000 + "2\n" * 16)
+    assert read_all(path)["x"][-17:] == ["1"] + ["2"] * 16
+
+
+def test_a_line_that_is_cut_short_spoils_only_what_it_lacks(saved):
+    path = saved("x,y,closed\n" + "1,2\n" * 150 + "3\n" + "1,2\n" * 150)
+    assert len(read_all(path, ["x", "closed"])["x"]) == 301
+    with pytest.raises(InputError, match=r"line 152 of loans\.csv has 1"):
+        read_all(path, ["y"])
+
+
+def test_a_file_that_breaks_off_spoils_its_last_cell_too(saved):
+    with pytest.raises(InputError, match=r"line 22 of loans\.csv has 3"):
+        read_all(saved(TABLE + "x,1,2"), ["debt"])
+
+
+def test_namesakes_stop_only_those_who_use_them(saved):
+    path = saved("score,x,score\n1,2,3\n")
+    assert read_all(path, ["x"]) == {"x": ["2"]}
+    with pytest.raises(InputError, match="Columns 1 and 3 are both called"):
+        read_all(path, ["score"])
+
+
+def test_a_first_row_of_missing_numbers_is_no_second_header(saved):
+    assert len(read_all(saved("a,b,c\nn/a,?,x\n" + "1,2,y\n" * 9))["a"]) == 10
+
+
+@pytest.mark.parametrize(
+    ("town", "encoding"), [("Łódź", "cp1250"), ("Москва", "cp1251"), ("北京", "gbk")]
+)
+def test_another_code_page_is_never_garbled_in_silence(town, encoding, saved):
+    path = saved(f"town,n\n{town},1\n{town},2\n".encode(encoding))
+    with pytest.warns(SuresetWarning, match="in line 2.*--encoding"):
+        open_table(path)
+    assert open_table(path, encoding=encoding).read().table["town"].to_pylist() == [town] * 2
+
+
+def test_a_stray_byte_in_utf_8_can_be_found(saved):
+    path = saved(CLEAN.encode() + b"caf\xe9,1,bad\n")
+    with pytest.warns(SuresetWarning, match="'ZÃ¼rich'.*--encoding utf-8 finds"):
+        open_table(path)
+    with pytest.raises(InputError, match="line 5 of"):
+        open_table(path, encoding="utf-8")
+
+
+@pytest.mark.parametrize("twin", ["a.xlsx", "a.csv.gz"])
+def test_one_table_saved_twice_in_a_folder_is_named(twin, saved):
+    saved(CLEAN, "in/a.csv")
+    saved(CLEAN, f"in/{twin}")
+    with pytest.raises(InputError, match=rf"a\.csv and .*{twin} look like one table"):
+        open_table("in")
 
 
 def test_total_may_be_a_category(saved):
@@ -199,7 +271,7 @@ CELLS = st.text(st.sampled_from("ab1 ,;\t\"\n'é€"), max_size=6).map(str.strip
     st.integers(1, 60),
 )
 def test_any_cells_come_back(saved, monkeypatch, rows, delimiter, encoding, quoting, block):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", block)
     text, rows = io.StringIO(), [(*row, "end") for row in rows]
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([("x", "y", "z"), *rows])
     path = saved(text.getvalue().encode(encoding))
@@ -228,6 +300,7 @@ def test_header_finding_gives_distinct_names_or_a_clear_error(rows, expected):
 PIECES = [b",", b";", b"\n", b"\r", b'"', b" ", b"a", b"1", b".", b"\xff", b"\0", b"sep=", b"Total"]
 
 
+@pytest.mark.filterwarnings("ignore::sureset.SuresetWarning")
 @settings(max_examples=300)
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map(b"".join))
 def test_any_bytes_give_a_table_or_a_clear_error(saved, typed, content):

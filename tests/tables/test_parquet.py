@@ -1,6 +1,9 @@
 import pickle
+import uuid
+from datetime import datetime
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -70,3 +73,30 @@ def test_a_damaged_file_is_a_clear_error(folder, saved):
     for content in (whole[:-9], whole[:4] + bytes(40) + whole[44:]):
         with pytest.raises(InputError, match="as Parquet"):
             open_table(saved(content, "a.parquet")).read()
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")]
+)
+def test_a_folder_that_keeps_removed_rows_is_refused_by_name(log, kind, folder, saved):
+    saved("{}", f"in/{log}")
+    with pytest.raises(InputError, match=f"in the {kind} format"):
+        open_table(folder)
+
+
+def test_spark_dates_and_uuids():
+    key, never = uuid.UUID(int=2**100), datetime(9999, 12, 31)
+    table = pa.table({"id": pa.array([key.bytes, None], pa.uuid()), "ends": [never, None]})
+    pq.write_table(table, "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    read = open_table("a.parquet").read().table
+    assert read.to_pydict() == {"id": [str(key), None], "ends": [never, None]}
+
+
+def test_a_named_range_index_is_a_column_in_every_piece(monkeypatch):
+    monkeypatch.setattr(parquet, "PIECE_ROWS", 3)
+    frame = pd.DataFrame({"x": range(7)}, index=pd.RangeIndex(100, 114, 2, name="id"))
+    frame.to_parquet("a.parquet", row_group_size=3)
+    chunks = [chunk for piece in parquet_pieces("a.parquet") for chunk in piece.chunks(rows=2)]
+    assert [key for chunk in chunks for key in chunk.table["id"].to_pylist()] == list(frame.index)
+    pq.write_table(pq.read_table("a.parquet")[2:], "fewer.parquet")
+    assert open_table("fewer.parquet").columns == ("x",)

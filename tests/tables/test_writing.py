@@ -4,6 +4,7 @@ import os
 import stat
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -13,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sureset.errors import InputError
+from sureset.errors import InputError, SuresetWarning
 from sureset.tables import writing
 from sureset.tables.atomic import refuse_overwriting, replacing
 from sureset.tables.labels import read_labels
@@ -67,7 +68,8 @@ HARMLESS = ["-1.5", "+2", "-1e-3", "+", "-", "a=b", "007"]
 
 
 def test_csv_cells_are_never_formulas():
-    write("out.csv", {"=id": pa.array(RISKY[:6] + HARMLESS).dictionary_encode()})
+    with pytest.warns(SuresetWarning, match=r"""apostrophe in front, as in "'=id": 7\."""):
+        write("out.csv", {"=id": pa.array(RISKY[:6] + HARMLESS).dictionary_encode()})
     cells = [cell for (cell,) in csv.reader(Path("out.csv").read_text().splitlines())]
     assert cells == ["'=id", *("'" + cell for cell in RISKY[:6]), *HARMLESS]
 
@@ -110,7 +112,7 @@ def test_a_bad_last_row_leaves_the_earlier_file(name, saved, capfd):
 
 WRITE_UNDER_A_SIZE_LIMIT = """
 import os, resource, sys, numpy, pyarrow
-from sureset.errors import InputError
+from sureset.errors import InputError, SuresetWarning
 from sureset.tables.writing import table_writer
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 table = pyarrow.table({"a": numpy.random.default_rng(0).random(10_000)})
@@ -176,3 +178,56 @@ def test_links_permissions_and_pipes_are_kept(saved):
     os.close(reader)
     Path("usual").touch()
     assert Path("new").stat().st_mode == Path("usual").stat().st_mode
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid(), reason="needs an administrator")
+def test_a_replaced_file_keeps_its_owner(saved):
+    os.chown(path := Path(saved("earlier")), 1234, 4321)
+    write(path, {"a": [1]})
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 4321)
+
+
+@posix_only
+def test_the_file_and_then_its_folder_are_synced(monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    write("out.csv", {"a": [1]})
+    assert synced == [Path("out.csv").stat().st_ino, Path().stat().st_ino]
+
+
+def test_a_table_replaces_neither_other_sheets_nor_a_model(workbook):
+    book = Path(workbook(Loans=[["a"], [1]], Notes=[["keep"]]))
+    with zipfile.ZipFile("model", "w") as archive:
+        archive.writestr("manifest.json", "{}")
+    for path, message in ((book, "'Loans', 'Notes', which"), (Path("model"), "not a table")):
+        before = path.read_bytes()
+        with pytest.raises(InputError, match=message):
+            write(path, {"a": [1]})
+        assert path.read_bytes() == before
+
+
+PRINT_A_TABLE = """
+import sys, pyarrow
+from sureset.errors import InputError
+from sureset.tables.writing import table_writer
+try:
+    with table_writer("-", inputs=[]) as writer:
+        writer.write(pyarrow.table([pyarrow.nulls(10)], ["a"]))
+except InputError as error:
+    sys.exit(str(error))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_standard_output_into_a_closed_pipe_is_quiet_and_a_full_disk_is_named():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-c", PRINT_A_TABLE]
+    with os.fdopen(writer, "wb") as closed, Path("/dev/full").open("wb") as disk:
+        quiet, full = (
+            subprocess.run(command, stdout=into, stderr=subprocess.PIPE, text=True)
+            for into in (closed, disk)
+        )
+    assert (quiet.returncode, quiet.stderr) == (0, "")
+    assert full.stderr.startswith("Cannot write to standard output: No space left on device.")
+    assert full.stderr.count("\n") == 1

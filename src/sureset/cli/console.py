@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from sureset.errors import DriftError, InputError, SuresetWarning, require
+from sureset.tables.atomic import printing, refuse_overwriting
 
 if TYPE_CHECKING:
     from sureset.workflows.summary import Summary
@@ -65,7 +66,8 @@ class Console:
         shown = [] if self._as_json else [b for b in result.blocks() if isinstance(b, str)]
         self.flush(but=shown)
         text = json.dumps(result.to_dict(), allow_nan=False) if self._as_json else repr(result)
-        print(text, file=sys.stderr if beside_table else sys.stdout)
+        with printing():
+            print(text, file=sys.stderr if beside_table else sys.stdout)
 
     def collect(self, message: Warning | str, *_: Any, **__: Any) -> None:
         self._warnings[str(message)] = None
@@ -127,8 +129,6 @@ def _announcing_compilation() -> Any:
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
     """Refuse at once what could otherwise fail only after the long part of a job."""
-    from sureset.tables.atomic import refuse_overwriting
-
     paths = [path for path in outputs if path is not None]
     require(
         len({path.resolve() for path in paths}) == len(paths),

@@ -3,9 +3,10 @@
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sureset.errors import InputError, require
@@ -15,7 +16,7 @@ from sureset.errors import InputError, require
 def replacing(path: Path | str) -> Iterator[Path]:
     """Give a temporary path to write to, which becomes `path` only if the block succeeds.
 
-    A link is followed, an earlier file keeps its permissions, and a device or pipe is written
+    A link is followed, an earlier file keeps its owner and mode, and a device or pipe is written
     to at the end, never replaced. An `OSError` becomes an `InputError`.
     """
     path = Path(path)
@@ -30,6 +31,22 @@ def replacing(path: Path | str) -> Iterator[Path]:
             f"Cannot write {path}: {cause}. Any earlier file is unchanged. "
             "Choose a folder that exists, that you may write to and that has room."
         ) from error
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """Around writes to standard output. A reader that stops early, as `head` does, is no error."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        # Python would otherwise try the same bytes again as it exits, and print a traceback.
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        require(
+            isinstance(error, BrokenPipeError),
+            f"Cannot write to standard output: {error.strerror}. What it received is cut short.",
+        )
 
 
 def refuse_overwriting(output: Path | str, inputs: Iterable[Path | str]) -> None:
@@ -75,10 +92,30 @@ def _renamed_onto(path: Path) -> Iterator[Path]:
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
         if replaces:
+            _copy_owner(target, temporary)
             shutil.copymode(target, temporary)
         temporary.replace(target)
+        _sync_folder(target.parent)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _copy_owner(source: Path, target: Path) -> None:
+    """Only an administrator may give a file away, but any member may give it to a group."""
+    earlier = source.stat()
+    for owner, group in ((-1, earlier.st_gid), (earlier.st_uid, -1)) if os.name == "posix" else ():
+        with suppress(OSError):
+            os.chown(target, owner, group)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make the new name outlast a power cut. Windows and some shares cannot sync a folder."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager

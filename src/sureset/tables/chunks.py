@@ -24,7 +24,9 @@ class Origin:
     name: str
     read_opening: Callable[[], pa.Table]
     delimiter: str | None = None
-    """None for workbooks and Parquet, which have rows where text has lines."""
+    """None for the formats that have types of their own, and rows in place of lines."""
+    faults: dict[str, str] = field(default_factory=dict)
+    """Why a column cannot be used, by its name. A column that nobody asks for stops nothing."""
     surveys: dict[Any, Any] = field(default_factory=dict)
     """What the opening rows have shown so far, kept so that each chunk need not look again."""
 
@@ -46,7 +48,7 @@ class Span:
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """Consecutive rows: trimmed text with null for blank, or Parquet's own types."""
+    """Consecutive rows: trimmed text with null for blank, or the format's own types."""
 
     table: pa.Table
     first_row: int
@@ -67,8 +69,12 @@ class Chunk:
         raise IndexError(row)
 
     def find(self, names: Sequence[str]) -> list[str]:
-        """This table's own spelling of each name."""
-        return match_columns(names, self.table.column_names, self.origin.name)
+        """This table's own spelling of each name. Every column that is used passes here."""
+        columns = match_columns(names, self.table.column_names, self.origin.name)
+        for faults in filter(None, (span.origin.faults for span in self.spans)):
+            for column in filter(faults.__contains__, columns):
+                raise InputError(faults[column])
+        return columns
 
     def by_file(self) -> Iterator["Chunk"]:
         start = 0

@@ -1,16 +1,13 @@
 """CSV and TSV files, read as text in blocks of whole rows."""
 
 import csv
-import gzip
 import io
 import re
-import zlib
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, groupby, islice
-from typing import IO, Any, cast
+from typing import Any, NamedTuple
 
-import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,107 +15,105 @@ import pyarrow.csv as arrow_csv
 
 from sureset.errors import InputError, require
 from sureset.features.cells import PADDING, flat, quoted, raw_bytes
+from sureset.inputs.arrays import Ints
 from sureset.tables import limits
 from sureset.tables.chunks import OPENING_ROWS, Chunk, Lines, Origin, Span, cut
-from sureset.tables.grid import data_rows, refuse_totals
-from sureset.tables.header import SAMPLE_ROWS, find_header
-from sureset.tables.quoting import Quoting
+from sureset.tables.grid import (
+    SAMPLE_ROWS,
+    data_rows,
+    find_header,
+    refuse_second_header,
+    refuse_totals,
+)
+from sureset.tables.text import TextFile, arrow_bytes
 
-BLOCK_CHARACTERS = 8_000_000
-_SAMPLE_BYTES = 1_000_000
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _DELIMITERS = "\t;|,"  # in a tie the comma loses, since it is the commonest inside cells
 _SEPARATOR_LINE = re.compile(r'"?sep=([ -~\t])"?[,;\t ]*\n', re.I)
-_UNDECODED = re.compile("[\ud800-\udfff]")
 _IN_QUOTES = re.compile(r'"[^"]*"')
+_QUOTED = r'"(?:[^"]|"")*"'
+# Lines that stop at one column are a way of writing once they are this many, and this share.
+_HABIT_LINES, _HABIT_SHARE = 2, 0.02
+
+
+class _Block(NamedTuple):
+    table: pa.Table
+    lines: Lines
+    widths: Ints
+    """How many cells each row's line has."""
 
 
 class DelimitedFile:
-    """One file of separated values, which may be gzipped."""
+    """One file of separated values."""
 
     rows = None
 
-    def __init__(
-        self,
-        open_bytes: Callable[[], IO[bytes]],
-        name: str,
-        *,
-        encoding: str | None,
-        delimiter: str | None,
-        expected: Sequence[str],
-    ) -> None:
-        self._open_bytes, self._name = open_bytes, name
-        self._encoding = encoding or self._detect_encoding()
-        with closing(self._texts(_SAMPLE_BYTES)) as texts:
-            head = next(texts, "")
-        require(
-            "\0" not in head[:1000],
-            f"{name} is not a text table. Save it as CSV, xlsx or Parquet, or give --encoding.",
-        )
-        self._require_decoded(head, 1)
+    def __init__(self, text: TextFile, delimiter: str | None, expected: Sequence[str]) -> None:
+        self._text, self._place, head = text, text.place, text.head
         stated = _SEPARATOR_LINE.match(head)
         if stated:
             head = "\n" + head[stated.end() :]
         self._delimiter = delimiter or (stated[1] if stated else _likeliest_delimiter(head))
-        self._quoting = Quoting(self._delimiter)
+        self._quoting = _Quoting(self._delimiter)
         whole, unfinished = self._quoting.whole_rows(head)
         if not whole.strip():
             self._require_closed(unfinished, whole.count("\n") + 1)
         sample, starts = self._first_rows(whole)
-        header = find_header(sample, expected, name, lambda row: self._place(starts[row]))
-        self._names, self._first_line = header.names, starts[header.row + 1]
-        self.columns = tuple(filter(None, header.names))
+        self._header = find_header(sample, expected, text.name, lambda r: text.place(starts[r]))
+        self._names, self._first_line = self._header.names, starts[self._header.row + 1]
+        self.columns = tuple(filter(None, self._names))
 
     def chunks(self, first_row: int, rows: int) -> Iterator[Chunk]:
-        tables = (self._parse(*block) for block in self._blocks())
-        filled = (pair for pair in tables if len(pair[0]))
-        table, lines = self._opening_blocks(filled)
-        opening = table.take(np.arange(min(len(table), OPENING_ROWS)))
-        origin = Origin(self._name, lambda: opening, self._delimiter)
+        blocks = (block for text in self._blocks() if len((block := self._parse(*text)).table))
+        block = self._opening_blocks(blocks)
+        opening = block.table.take(np.arange(min(len(block.table), OPENING_ROWS)))
+        origin = Origin(self._text.name, lambda: opening, self._delimiter, {**self._header.faults})
+        refuse_second_header(opening, block.lines, origin)
+        needed = self._cells_needed(opening, block.widths[:OPENING_ROWS])
         # One block ahead, so that the last block is known, and checked before it is used.
-        for following in chain(filled, [None]):
+        for following in chain(blocks, [None]):
             if following is None:
-                refuse_totals(table, lines, origin)
-            yield from cut(table, Span(origin, lines), first_row, rows)
-            first_row += len(table)
-            table, lines = following or (table, lines)
+                refuse_totals(block.table, block.lines, origin)
+            self._note_short_lines(block, needed, origin, is_last=following is None)
+            yield from cut(block.table, Span(origin, block.lines), first_row, rows)
+            first_row += len(block.table)
+            block = following or block
 
-    def _opening_blocks(self, blocks: Iterator[tuple[pa.Table, Lines]]) -> tuple[pa.Table, Lines]:
+    def _opening_blocks(self, blocks: Iterator[_Block]) -> _Block:
         """As many blocks as hold the opening rows, joined."""
-        table, lines = next(blocks, None) or self._parse("\n", self._first_line)
-        while len(table) < OPENING_ROWS and table.nbytes < limits.CHUNK_BYTES:
+        block = next(blocks, None) or self._parse("\n", self._first_line)
+        while len(block.table) < OPENING_ROWS and block.table.nbytes < limits.CHUNK_BYTES:
             if (more := next(blocks, None)) is None:
                 break
-            table, lines = pa.concat_tables([table, more[0]]), np.concatenate([lines, more[1]])
-        return table, lines
+            tables, lines, widths = zip(block, more, strict=True)
+            block = _Block(pa.concat_tables(tables), np.concatenate(lines), np.concatenate(widths))
+        return block
 
-    def _place(self, line: int) -> str:
-        return f"line {line} of {self._name}"
+    def _cells_needed(self, opening: pa.Table, widths: Ints) -> int:
+        """How far a line must reach. Some programs leave off the empty cells at the end.
 
-    @contextmanager
-    def _unpacked(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        """The table's bytes, and the file as it is stored."""
-        try:
-            with self._open_bytes() as stored:
-                gzipped = stored.read(2) == b"\x1f\x8b"
-                stored.seek(0)
-                yield cast(IO[bytes], gzip.open(stored)) if gzipped else stored, stored  # noqa: SIM115
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(
-                f"Cannot read {self._name}: {error}. Copy or export it again."
-            ) from error
+        Excel does so only where 16 rows in a row allow it, which may be far down the file, so a
+        column that is mostly blank may be left off too.
+        """
+        for position, name in reversed(list(enumerate(self._names))):
+            stopping = np.count_nonzero(widths <= position)
+            is_habit = stopping >= max(_HABIT_LINES, _HABIT_SHARE * len(widths))
+            if name and not is_habit and opening[name].null_count <= len(widths) / 2:
+                return position + 1
+        return 0
 
-    def _detect_encoding(self) -> str:
-        with self._unpacked() as (stream, _):
-            sample = stream.read(_SAMPLE_BYTES)
-        found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
-        require(
-            found["encoding"],
-            f"{self._name} is not a text table. Save it as CSV, xlsx or Parquet, "
-            "or give --encoding.",
-        )
-        # Later bytes that are not UTF-8 get a message, where Windows-1252 would misread any.
-        return "utf-8" if found["encoding"] == "ascii" else str(found["encoding"])
+    def _note_short_lines(self, block: _Block, needed: int, origin: Origin, is_last: bool) -> None:
+        """A line that is cut short spoils only the columns that it lacks."""
+        for width in np.unique(block.widths[block.widths < needed])[::-1].tolist():
+            lines = block.lines[block.widths == width]
+            more = f", as do {len(lines) - 1:,} more" * (len(lines) > 1)
+            fault = (
+                f"The table has {len(self._names)} columns, but {self._place(lines[0])} has "
+                f"{width}{more}. Mend or remove what was cut short."
+            )
+            # A file that breaks off may do so in the middle of a cell.
+            spoilt = width - (is_last and lines[-1] == block.lines[-1])
+            for name in self._names[spoilt:needed]:
+                origin.faults.setdefault(name, fault)
 
     def _first_rows(self, text: str) -> tuple[list[list[str]], list[int]]:
         """The rows among which the header is sought, and the line on which each starts."""
@@ -131,51 +126,12 @@ class DelimitedFile:
                 starts.append(reader.line_num + 1)
         return rows, starts
 
-    def _texts(self, size: int, skip_lines: int = 0) -> Generator[str, None, None]:
-        """The text in pieces of whole lines, each of which ends in a line feed."""
-        with (
-            self._unpacked() as (stream, stored),
-            io.TextIOWrapper(stream, self._encoding, errors="surrogateescape") as reader,
-        ):
-            try:
-                for _ in range(skip_lines):
-                    reader.readline()
-                while text := reader.read(size):
-                    rest = "" if text[-1] == "\n" else reader.readline(limits.LONGEST_ROW)
-                    self._check_sizes(len(rest), stream.tell(), stored.tell())
-                    text = (text + rest).removeprefix("\ufeff")
-                    yield text if text.endswith("\n") else text + "\n"
-            except UnicodeError as error:
-                raise self._undecodable(self._name) from error
-
-    def _check_sizes(self, line: int, unpacked: int, packed: int) -> None:
-        require(
-            line < limits.LONGEST_ROW,
-            f"{self._name} has a line longer than the limit of {limits.LONGEST_ROW:,} characters. "
-            "Check that it is a table with one row to a line.",
-        )
-        require(
-            unpacked <= max(limits.ALWAYS_UNPACKED, limits.MOST_PACKING * packed),
-            f"{self._name} unpacks to more than the limit of {limits.MOST_PACKING} times its "
-            "size. If it really is a table, unpack it first.",
-        )
-
-    def _require_decoded(self, text: str, line: int) -> None:
-        if not text.isascii() and (escaped := _UNDECODED.search(text)):
-            raise self._undecodable(self._place(line + text.count("\n", 0, escaped.start())))
-
-    def _undecodable(self, place: str) -> InputError:
-        return InputError(
-            f"The text in {place} is not valid {self._encoding}. "
-            "Give the file's encoding, as in --encoding cp1252, or save it as UTF-8."
-        )
-
     def _blocks(self) -> Iterator[tuple[str, int]]:
         """The text below the header in blocks of whole rows, each with its first line."""
         line, unfinished = self._first_line, ""
-        for text in self._texts(BLOCK_CHARACTERS, line - 1):
+        for text in self._text.pieces(line - 1):
             text = unfinished + text
-            self._require_decoded(text, line)
+            self._text.require_decoded(text, line)
             whole, unfinished = self._quoting.whole_rows(text)
             if whole:
                 yield whole, line
@@ -191,16 +147,53 @@ class DelimitedFile:
             'so it would swallow the rows below. Close it, and double any " inside the cell.',
         )
 
-    def _parse(self, text: str, first_line: int) -> tuple[pa.Table, Lines]:
+    def _parse(self, text: str, first_line: int) -> _Block:
+        width = len(self._names)
+        table, misfits = self._read(text)
+        widths = np.full(len(table) + len(misfits), width)
+        if misfits:
+            at = np.array([row.number - 1 for row in misfits])
+            widths[at] = [row.actual_columns for row in misfits]
+            padded, _ = self._read("".join(map(self._to_width, misfits)))
+            positions = np.concatenate([np.flatnonzero(widths == width), at])
+            table = pa.concat_tables([table, padded]).take(np.argsort(positions))
+        columns = [flat(column) for column in table.columns]
+        heights = np.ones(len(widths), np.int64)
+        for column in columns if '"' in text else ():
+            if (raw_bytes(column) == ord("\n")).any():
+                heights += np.asarray(pc.count_substring(column, "\n").fill_null(0))
+        lines = first_line + np.cumsum(heights) - heights
+        padding = PADDING + self._delimiter
+        if long := [
+            row for row in misfits if row.actual_columns > width and row.text.strip(padding)
+        ]:
+            more = f", and {len(long) - 1:,} more have too many" * (len(long) > 1)
+            raise InputError(
+                f"The table has {width} columns, but {self._place(lines[long[0].number - 1])} has "
+                f"{long[0].actual_columns} ({quoted(long[0].text)}){more}. Mend or remove that "
+                f"line; a cell with {self._delimiter!r} in it needs quotation marks."
+            )
+        table, kept = data_rows(columns, self._names, lines, self._place)
+        if len(kept) < len(lines):
+            widths = widths[np.searchsorted(lines, kept)]
+        return _Block(table, kept, widths)
+
+    def _to_width(self, row: Any) -> str:
+        """A short line with its missing separators, or a blank line in place of a long one."""
+        lacking = row.expected_columns - row.actual_columns
+        return f"{row.text}{self._delimiter * lacking}\n" if lacking > 0 else "\n"
+
+    def _read(self, text: str) -> tuple[pa.Table, list[Any]]:
+        """The rows that have the header's number of cells, and the others."""
         misfits: list[Any] = []
 
         def set_aside(row: Any) -> str:
             misfits.append(row)
             return "skip"
 
-        data, keys = text.encode(), list(map(str, range(len(self._names))))
-        raw = arrow_csv.read_csv(
-            _owned(data),
+        data, keys = arrow_bytes(text), list(map(str, range(len(self._names))))
+        table = arrow_csv.read_csv(
+            data,
             arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
             arrow_csv.ParseOptions(
                 delimiter=self._delimiter,
@@ -215,22 +208,7 @@ class DelimitedFile:
                 check_utf8=False,
             ),
         )
-        columns = [flat(column) for column in raw.columns]
-        fits = np.ones(len(raw) + len(misfits), bool)
-        fits[[row.number - 1 for row in misfits]] = False
-        heights = np.ones(len(fits), np.int64)
-        for column in columns if '"' in text else ():
-            if (raw_bytes(column) == ord("\n")).any():
-                heights[fits] += np.asarray(pc.count_substring(column, "\n").fill_null(0))
-        lines = first_line + np.cumsum(heights) - heights
-        for row in misfits:
-            if row.text.strip(PADDING + self._delimiter):
-                raise InputError(
-                    f"The table has {len(keys)} columns, but {self._place(lines[row.number - 1])} "
-                    f"has {row.actual_columns} ({quoted(row.text)}). Mend or remove that line; a "
-                    f"cell with {self._delimiter!r} in it needs quotation marks."
-                )
-        return data_rows(columns, self._names, lines[fits], self._place)
+        return table, misfits
 
 
 def _likeliest_delimiter(head: str) -> str:
@@ -250,8 +228,35 @@ def _likeliest_delimiter(head: str) -> str:
     return max(_DELIMITERS, key=merit) if any(merit(mark)[0] for mark in _DELIMITERS) else ","
 
 
-def _owned(data: bytes) -> pa.Buffer:
-    """A copy in Arrow's memory, which its threads can release while Python is shutting down."""
-    buffer = pa.allocate_buffer(len(data))
-    memoryview(buffer).cast("B")[:] = data
-    return buffer
+class _Quoting:
+    """Where rows end, given that a quoted cell may hold line breaks.
+
+    Arrow's parser lets a stray quotation mark swallow the rows below it without a word, and cannot
+    say on which line a row starts. So text reaches it only in whole, well-quoted rows.
+    """
+
+    def __init__(self, delimiter: str) -> None:
+        mark = rf"\x{ord(delimiter):02x}"
+        space = "" if delimiter == " " else " *"
+        bare = rf'[^"{mark}\n][^{mark}\n]*'
+        # Text after a closing mark, as in "Big" Joe, is harmless within one line.
+        cell = rf'(?:"(?:[^"\n]|"")*"{bare}|{_QUOTED}{space}|{bare}|)'
+        self._all_rows = rf"^(?:{cell}[{mark}\n])*$"
+        self._padded_quote = rf"(?m)(^|{mark}){space}({_QUOTED})"
+        # Python's engine backtracks, so its copy of the pattern is made possessive.
+        possessive = cell.replace(")*", ")*+").replace("]*", "]*+")
+        self._rows = re.compile(rf"(?:(?:{possessive}{mark})*+{possessive}\n)*+")
+
+    def whole_rows(self, text: str) -> tuple[str, str]:
+        """Split whole lines into the complete rows at their start, and the rest."""
+        if '"' not in text:
+            return text, ""
+        block = pa.scalar(text)
+        if ' "' in text:
+            block = pc.replace_substring_regex(block, self._padded_quote, r"\1\2")
+            text = block.as_py()
+        if pc.match_substring_regex(block, self._all_rows).as_py():
+            return text, ""
+        rows = self._rows.match(text)
+        end = rows.end() if rows else 0
+        return text[:end], text[end:]

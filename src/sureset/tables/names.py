@@ -47,11 +47,20 @@ def match_columns(
     return [found[0] for found in matches]
 
 
-def refuse_duplicates(names: Sequence[str], place: str) -> None:
+def distinct_names(names: Sequence[str], place: str) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The names with repeats told apart, and why neither of two namesakes can be used."""
     first: dict[str, int] = {}
+    distinct, faults = list(names), {}
     for position, name in enumerate(names, 1):
         if name and first.setdefault(name, position) != position:
-            raise InputError(
+            distinct[position - 1] = f"{name} (column {position})"
+            faults[name] = faults[distinct[position - 1]] = (
                 f"Columns {first[name]} and {position} are both called {name!r} in {place}. "
                 "Rename or remove one."
             )
+    return tuple(distinct), faults
+
+
+def refuse_duplicates(names: Sequence[str], place: str) -> None:
+    for fault in distinct_names(names, place)[1].values():
+        raise InputError(fault)

@@ -37,7 +37,7 @@ class ParquetPiece:
 
     def chunks(self, rows: int = limits.CHUNK_ROWS) -> Iterator[Chunk]:
         origin, done = Origin(str(self.file), self._opening), 0
-        for table in self._tables(self.row_groups, rows):
+        for table in self._tables(self.row_groups, rows, self.first_row_in_file):
             lines = self.first_row_in_file + done + 1 + np.arange(len(table))
             yield Chunk(table, self.first_row + done, (Span(origin, lines),))
             done += len(table)
@@ -46,26 +46,25 @@ class ParquetPiece:
         with _opened(self.file) as file:
             sizes = np.array(_group_rows(file), np.int64)
         groups = np.flatnonzero((sizes > 0) & (np.cumsum(sizes) - sizes < OPENING_ROWS))
-        return next(self._tables(groups.tolist(), OPENING_ROWS))
+        return next(self._tables(groups.tolist(), OPENING_ROWS, 0))
 
-    def _tables(self, groups: Sequence[int], rows: int) -> Iterator[pa.Table]:
+    def _tables(self, groups: Sequence[int], rows: int, start: int) -> Iterator[pa.Table]:
         with _opened(self.file) as file:
-            stored = _stored_columns(file)
+            stored, ranges = _stored_columns(file), _named_ranges(file)
             if not groups:
-                yield self._completed(file.schema_arrow.empty_table().select(stored))
+                yield self._completed(file.schema_arrow.empty_table().select(stored), ranges, start)
                 return
             rows = max(1, min(rows, limits.CHUNK_BYTES // self._row_bytes(file, groups)))
             for batch in file.iter_batches(rows, groups, use_threads=thread_count() > 1):
                 batch.validate(full=True)
-                yield self._completed(pa.Table.from_batches([batch]).select(stored))
+                yield self._completed(pa.Table.from_batches([batch]).select(stored), ranges, start)
+                start += len(batch)
 
-    def _completed(self, table: pa.Table) -> pa.Table:
-        columns = {
-            name: flat(column).dictionary_decode()
-            if pa.types.is_dictionary(column.type)
-            else column
-            for name, column in zip(table.column_names, table.columns, strict=True)
-        }
+    def _completed(self, table: pa.Table, ranges: dict[str, range], start: int) -> pa.Table:
+        columns = dict(zip(table.column_names, map(_plain, table.columns), strict=True))
+        for name, whole in ranges.items():
+            values = whole.start + whole.step * np.arange(start, start + len(table))
+            columns.setdefault(name, pa.array(values))
         for name, value in self.partition:
             columns.setdefault(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
         return pa.table(columns)
@@ -109,10 +108,10 @@ class ParquetFile:
         )
         with _opened(path) as file:
             limits.check_columns(file.metadata.num_columns, str(path))
-            stored = _stored_columns(file)
+            stored, ranges = _stored_columns(file), _named_ranges(file)
             self._group_rows = _group_rows(file)
         refuse_duplicates(stored, str(path))
-        self.columns = tuple(dict.fromkeys([*stored, *(name for name, _ in self._partition)]))
+        self.columns = tuple(dict.fromkeys([*stored, *ranges, *dict(self._partition)]))
         self.rows = sum(self._group_rows)
 
     def pieces(self, first_row: int) -> Iterator[ParquetPiece]:
@@ -146,14 +145,36 @@ def _stored_columns(file: pq.ParquetFile) -> list[str]:
     return [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
 
 
+def _named_ranges(file: pq.ParquetFile) -> dict[str, range]:
+    """pandas saves an index of evenly spaced numbers as a note, and not as a column."""
+    notes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+    ranges = {
+        str(note["name"]): range(note["start"], note["stop"], note["step"])
+        for note in notes
+        if isinstance(note, dict) and note.get("name") is not None
+    }
+    # The note outlives a filter by another program, and then it describes other rows.
+    return {name: whole for name, whole in ranges.items() if len(whole) == file.metadata.num_rows}
+
+
+def _plain(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    if pa.types.is_dictionary(column.type):
+        return flat(column).dictionary_decode()
+    if isinstance(column.type, pa.UuidType):
+        return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
+    return column
+
+
 @contextmanager
 def _opened(path: Path, **options: object) -> Iterator[pq.ParquetFile]:
     pa.set_cpu_count(thread_count())
+    # Left to itself, Arrow reads ahead by whole row groups and keeps what it has read.
+    options |= {"pre_buffer": False, "buffer_size": _BUFFER_BYTES}
     try:
-        # Left to itself, Arrow reads ahead by whole row groups and keeps what it has read.
         with (
             pa.OSFile(str(path)) as stream,
-            pq.ParquetFile(stream, pre_buffer=False, buffer_size=_BUFFER_BYTES, **options) as file,
+            # In nanoseconds, Spark's 9999-12-31 would wrap around to 1816.
+            pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", **options) as file,
         ):
             yield file
     except (OSError, pa.ArrowException, UnicodeError) as error:

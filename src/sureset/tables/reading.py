@@ -19,7 +19,13 @@ from sureset.tables.chunks import Chunk, joined
 from sureset.tables.names import match_columns
 from sureset.tables.parquet import ParquetFile, ParquetPiece
 
-_TABLE_NAME = re.compile(r".*\.(parquet|parq|pq|xlsx|(csv|tsv|tab)(\.gz)?)|[^.]*", re.I)
+WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_TABLE_NAME = re.compile(
+    r"(.*)\.(?:parquet|parq|pq|xls[xm]?|ods|(?:csv|tsv|tab|jsonl|ndjson)(?:\.gz)?)|[^.]*", re.I
+)
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+# Such a folder also holds the files of rows that have since been changed or deleted.
+_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
 class _File(Protocol):
@@ -96,20 +102,24 @@ def open_table(
         if start == b"PAR1":
             require(not is_stream, "Parquet cannot be read from a pipe. Give the file's path.")
             return ParquetFile(file, root)
-        require(
-            start != b"\xd0\xcf\x11\xe0",
-            f"{name} is an old xls workbook, or has a password. Save it as plain xlsx or CSV.",
-        )
         # Imported here because each format's library takes a while to load.
-        if start == b"PK\x03\x04":
+        if start in WORKBOOK_STARTS:
             from sureset.tables.workbook import Workbook
 
             return Workbook(_workbook_bytes(open_bytes), name, sheet=sheet, expected=expected)
         from sureset.tables.delimited import DelimitedFile
+        from sureset.tables.text import TextFile
 
-        return DelimitedFile(
-            open_bytes, name, encoding=encoding, delimiter=delimiter, expected=expected
+        text = TextFile(open_bytes, name, encoding)
+        if not (json := _JSON_START.match(text.head)):
+            return DelimitedFile(text, delimiter, expected)
+        from sureset.tables.json_lines import JsonLinesFile
+
+        require(
+            not json[1],
+            f"{name} is one JSON array. Save it as JSON Lines, with one object to a line, or CSV.",
         )
+        return JsonLinesFile(text)
 
     root = Path(path)
     try:
@@ -157,7 +167,16 @@ def _table_paths(root: Path) -> list[Path]:
     if str(root) == "-" or not root.is_dir():
         return [root]
     paths = list(_visible_tables(root))
-    require(paths, f"The folder {root} holds no Parquet, CSV or xlsx files.")
+    require(paths, f"The folder {root} holds no CSV, Parquet, JSON Lines or workbook files.")
+    by_stem: dict[Path, Path] = {}
+    for path in paths:
+        stem = _TABLE_NAME.fullmatch(path.name)
+        first = by_stem.setdefault(path.with_name((stem and stem[1]) or path.name), path)
+        require(
+            first == path,
+            f"{first} and {path} look like one table saved twice, so its rows would count twice. "
+            "Move one out of the folder, or rename it if they differ.",
+        )
     return paths
 
 
@@ -169,6 +188,12 @@ def _visible_tables(folder: Path) -> Iterator[Path]:
             part.zfill(30) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)
         ]
 
+    for log, kind in _TABLE_LOGS.items():
+        require(
+            not any(folder.glob(log)),
+            f"{folder} is a table in the {kind} format, whose files include rows that have been "
+            "deleted or changed. Export its current rows as plain Parquet.",
+        )
     for path in sorted(folder.iterdir(), key=lambda path: (natural(path), path.name)):
         if path.name.startswith((".", "_", "~$")) and not (path.is_dir() and "=" in path.name):
             continue

@@ -1,10 +1,10 @@
-"""One sheet of an xlsx workbook, read as text."""
+"""One sheet of an xlsx, xls or ods workbook, as the text that it would have in a CSV file."""
 
-import io
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from xml.etree.ElementTree import ParseError
 
 import fastexcel
 import numpy as np
@@ -14,19 +14,25 @@ import pyarrow.compute as pc
 from sureset.errors import InputError, listing, require, suggestion
 from sureset.features.cells import as_text, blanked, matches, trimmed, without_midnight
 from sureset.features.numbers import decimal_marks
-from sureset.tables import limits
 from sureset.tables.chunks import OPENING_ROWS, Chunk, Origin, Span, cut
-from sureset.tables.grid import data_rows, refuse_totals
-from sureset.tables.header import SAMPLE_ROWS, find_header
+from sureset.tables.grid import (
+    SAMPLE_ROWS,
+    Header,
+    data_rows,
+    find_header,
+    refuse_second_header,
+    refuse_totals,
+)
+from sureset.tables.markup import Markup, clock, read_markup
 from sureset.tables.names import folded
 
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^<>]*?\br=["\']([A-Za-z]{1,9})(\d{1,12})[^<>]*[^/<>]>')
-_SHARED_CELL = re.compile(rb't=["\']s["\'][^<>]*>\s*<(?:\w+:)?v>(\d{1,12})')
-_SHARED_END = re.compile(rb"</(?:\w+:)?si>")
 _UNREADABLE = (
-    *(fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error),
-    *(EOFError, RuntimeError, UnicodeError, OSError),
+    *(fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, ParseError),
+    *(EOFError, RuntimeError, UnicodeError, OSError, KeyError),
 )
+_ERROR = re.compile(r"Error\((\w+)\)")
+_ERROR_TEXTS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?"}
+_DURATION = re.compile(r"PT(\d+)H(\d+)M([\d.]+)S")
 
 
 class Workbook:
@@ -36,25 +42,31 @@ class Workbook:
         self, data: bytes, name: str, *, sheet: str | None, expected: Sequence[str]
     ) -> None:
         try:
-            _check_size(data, name)
+            data, markups = read_markup(data, name)
             book = fastexcel.read_excel(data)
             chosen = _choose_sheet(book, name, sheet, expected)
-            columns, typed = _cells(book, chosen)
+            columns, typed, margin = _cells(book, chosen)
         except _UNREADABLE as error:
             raise InputError(
-                f"Cannot read {name} as an xlsx workbook: {str(error).splitlines()[:1]}. "
-                "Open it in a spreadsheet and save it again, as xlsx or CSV."
+                f"Cannot read {name} as a workbook ({str(error).partition(chr(10))[0]}). Open it "
+                "in a spreadsheet and save it again, as xlsx or CSV and without a password."
             ) from error
         if len(book.sheet_names) > 1:
             name = f"{name} (sheet {chosen})"
         origin = Origin(name, lambda: opening)
         header = find_header(_first_rows(columns), expected, name, lambda r: origin.place(r + 1))
+        markup = markups.get(chosen, Markup())
+        origin.faults.update(header.faults | _uncalculated(markup, header, margin, origin))
+        for column, spans in markup.merged.items():
+            if 0 <= (at := column - margin) < len(columns):
+                columns[at] = _filled_down(columns[at], spans, header.row)
         body = [column[header.row + 1 :] for column in columns]
         lines = header.row + 2 + np.arange(len(body[0]))
         self._table, lines = data_rows(body, header.names, lines, origin.place)
         # True numbers reach us with a point, so only text tells which mark the sheet's author uses.
         named = zip(header.names, typed, strict=True)
         opening = pa.table({n: trimmed(c.take(lines[:OPENING_ROWS] - 1)) for n, c in named if n})
+        refuse_second_header(self._table, lines, origin)
         refuse_totals(self._table, lines, origin)
         self._span = Span(origin, lines)
         self.columns: tuple[str, ...] = tuple(self._table.column_names)
@@ -99,15 +111,19 @@ def _choose_sheet(
     return best[0]
 
 
-def _cells(book: fastexcel.ExcelReader, sheet: str) -> tuple[list[pa.Array], list[pa.Array]]:
-    """Every column from the sheet's first row on, as text: whole, and without its true numbers."""
+def _cells(book: fastexcel.ExcelReader, sheet: str) -> tuple[list[pa.Array], list[pa.Array], int]:
+    """Every column from the sheet's first row on, as text: whole, and without its true numbers.
+
+    The last value is how many empty columns are left out before the first.
+    """
     # Text that looks like a number is read as a float too, but never as a boolean.
-    texts, numbers, flags = (
-        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_arrow().columns
+    as_texts, *others = (
+        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind)
         for kind in ("string", "float", "boolean")
     )
+    numbers, flags = (loaded.to_arrow().columns for loaded in others)
     columns, typed = [], []
-    for text, number, flag in zip(texts, numbers, flags, strict=True):
+    for text, number, flag in zip(_texts(as_texts), numbers, flags, strict=True):
         is_number = flag.is_valid()
         typed.append(blanked(text, is_number))
         # fastexcel's text of a number stops at nine decimals: restore what that cut off.
@@ -119,59 +135,46 @@ def _cells(book: fastexcel.ExcelReader, sheet: str) -> tuple[list[pa.Array], lis
             # Among decimal commas a true 1.234 would pass for 1234, where 1.2340 is pointed out.
             padded = pc.replace_substring_regex(text, r"\.\d{3}$", r"\00")
             text = pc.if_else(is_number, padded, text)
+        # A time of day comes as a time on day zero, and ods puts a T after a date.
+        text = pc.replace_substring_regex(text, r"^1899-12-31 (\d\d:[\d:.]+)$", r"\1")
+        text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d)T(00:00:00)$", r"\1")
         columns.append(without_midnight(text))
-    return columns, typed
+    return columns, typed, as_texts.selected_columns[0].absolute_index if columns else 0
 
 
-def _check_size(data: bytes, name: str) -> None:
-    """Refuse what would not fit in memory.
-
-    The reader fills the whole rectangle up to the furthest cell and copies a shared string into
-    every cell that uses it, so a tiny file can ask for any amount.
-    """
-    too_large = (
-        f"{name} unpacks to more than the limit of {limits.MOST_WORKBOOK_BYTES // 10**6} MB "
-        "for a workbook. Save the sheet as CSV."
-    )
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        parts = archive.infolist()
-        require(sum(part.file_size for part in parts) <= limits.MOST_WORKBOOK_BYTES, too_large)
-        parts.sort(key=lambda part: "sharedstrings" not in part.filename.lower())
-        shared_sizes: list[int] = []
-        copied = 0
-        for part in parts:
-            width = height = 0
-            for xml in _whole_tags(archive, part):
-                shared_sizes += map(len, _SHARED_END.split(xml)[:-1])
-                used = map(int, _SHARED_CELL.findall(xml))
-                copied += sum(shared_sizes[index] for index in used if index < len(shared_sizes))
-                if cells := _FILLED_CELL.findall(xml):
-                    letters, rows = map(set, zip(*cells, strict=True))
-                    width = max(width, *map(_column_number, letters))
-                    height = max(height, *map(int, rows))
-                require(copied <= limits.MOST_WORKBOOK_BYTES, too_large)
-                require(
-                    width * height <= limits.MOST_WORKBOOK_CELLS,
-                    f"A sheet of {name} spans {height:,} rows by {width:,} columns, and the limit "
-                    f"is {limits.MOST_WORKBOOK_CELLS:,} cells. Clear any stray cell far from the "
-                    "table, or save the sheet as CSV.",
-                )
+def _texts(sheet: fastexcel.ExcelSheet) -> list[pa.Array]:
+    """fastexcel leaves a blank for an xls error cell or an ods time, and says what it found."""
+    batch, failures = sheet.to_arrow_with_errors()
+    columns, mended = list(batch.columns), dict[int, list[str | None]]()
+    for failure in failures.errors if failures else ():
+        row, column = failure.offset_position
+        if column not in mended:
+            mended[column] = columns[column].to_pylist()
+        if found := _ERROR.search(failure.detail):
+            mended[column][row] = _ERROR_TEXTS.get(found[1], f"#{found[1].upper()}!")
+        elif found := _DURATION.search(failure.detail):
+            mended[column][row] = clock(int(found[1]) * 3600 + int(found[2]) * 60 + float(found[3]))
+    for column, cells in mended.items():
+        columns[column] = pa.array(cells, pa.string())
+    return columns
 
 
-def _whole_tags(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> Iterator[bytes]:
-    """A part of the workbook in pieces that end with a whole cell or shared string."""
-    rest = b""
-    with archive.open(part) as stream:
-        while block := stream.read(limits.LONGEST_CELL):
-            xml = rest + block
-            end = max(xml.rfind(tag) + len(tag) for tag in (b"c>", b"si>"))
-            yield xml[:end]
-            rest = xml[end:][-limits.LONGEST_ROW :]
+def _filled_down(column: pa.Array, spans: Sequence[range], header_row: int) -> pa.Array:
+    sources = np.arange(len(column))
+    for rows in spans:
+        if rows.start > header_row:
+            sources[rows.start : rows.stop] = rows.start
+    return column.take(sources)
 
 
-def _column_number(letters: bytes) -> int:
-    """
-    >>> _column_number(b"A"), _column_number(b"XFD")
-    (1, 16384)
-    """
-    return sum((letter % 32) * 26**power for power, letter in enumerate(reversed(letters)))
+def _uncalculated(markup: Markup, header: Header, margin: int, origin: Origin) -> dict[str, str]:
+    faults = {}
+    for column, name in enumerate(header.names, margin):
+        if rows := [row for row in markup.uncalculated.get(column, ()) if row > header.row]:
+            faults[name] = (
+                f"Column {name!r} has formulas that were never calculated: {len(rows):,}, the "
+                f"first in {origin.place(rows[0] + 1)}. The program that wrote them stored no "
+                "results. Open the workbook in a spreadsheet, recalculate it (Ctrl+Alt+F9 in "
+                "Excel, Ctrl+Shift+F9 in LibreOffice) and save it, or write values in their place."
+            )
+    return faults

@@ -5,6 +5,7 @@ import math
 import shutil
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -15,9 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
-from sureset.errors import InputError, require
-from sureset.features.cells import flat, matches
-from sureset.tables.atomic import refuse_overwriting, replacing
+from sureset.errors import InputError, listing, require, warn
+from sureset.features.cells import first_true, flat, matches, quoted
+from sureset.tables.atomic import printing, refuse_overwriting, replacing
 from sureset.tables.names import refuse_duplicates
 
 _LIST_ITEMS_AT_ONCE = 2_000_000
@@ -55,9 +56,29 @@ def table_writer(path: Path | str, *, inputs: Sequence[Path | str]) -> Iterator[
     """
     refuse_overwriting(path, inputs)
     start = _format(Path(path))
+    if str(path) != "-":
+        _refuse_losing(Path(path))
     with _to_standard_output() if str(path) == "-" else replacing(path) as temporary:  # noqa: SIM117
         with ExitStack() as closing:
             yield TableWriter(partial(start, temporary, closing))
+
+
+def _refuse_losing(path: Path) -> None:
+    """A table may replace a table, but not a model, nor a workbook that holds more than one."""
+    if not (path.is_file() and zipfile.is_zipfile(path)):
+        return
+    import fastexcel
+
+    try:
+        sheets = fastexcel.read_excel(path.read_bytes()).sheet_names
+    except (fastexcel.FastExcelError, OSError):
+        sheets = []
+    require(sheets, f"{path} is not a table, and would be lost. Give the output another name.")
+    require(
+        len(sheets) == 1,
+        f"{path} has the sheets {listing(sheets)}, which would all be lost. "
+        "Give the output another name.",
+    )
 
 
 def _format(path: Path) -> Callable[[Path, ExitStack, pa.Table], Write]:
@@ -80,19 +101,20 @@ def _to_standard_output() -> Iterator[Path]:
         held = Path(folder, "standard output")
         with replacing(held) as temporary:
             yield temporary
-        sys.stdout.flush()
-        with held.open("rb") as written:
+        with held.open("rb") as written, printing():
+            sys.stdout.flush()
             shutil.copyfileobj(written, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
 
 
 def _start_csv(
     delimiter: str, compression: str | None, path: Path, closing: ExitStack, empty: pa.Table
 ) -> Write:
-    names = _inert(pa.array(empty.column_names, pa.string())).to_pylist()
+    guard = _FormulaGuard()
+    closing.push(lambda failure, *_: None if failure else guard.announce())
+    names = guard.cells(pa.array(empty.column_names, pa.string())).to_pylist()
 
     def as_cells(table: pa.Table) -> pa.Table:
-        return pa.table([_csv_cells(flat(column)) for column in table.columns], names=names)
+        return pa.table([guard.cells(flat(column)) for column in table.columns], names=names)
 
     stream = closing.enter_context(pa.output_stream(path, compression=compression))
     options = arrow_csv.WriteOptions(delimiter=delimiter)
@@ -188,21 +210,42 @@ def _plain(column: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise("[", pc.binary_join(lists, ", "), "]", "")
 
 
-def _csv_cells(column: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(column.type):
-        return _csv_cells(column.dictionary).take(column.indices)
-    is_text = column.type in (pa.string(), pa.large_string(), pa.string_view())
-    return _inert(column.cast(pa.string())) if is_text else _plain(column)
+class _FormulaGuard:
+    """Puts an apostrophe before what a spreadsheet would run as a formula, and counts those."""
 
+    def __init__(self) -> None:
+        self._count, self._example = 0, ""
 
-def _inert(text: pa.Array) -> pa.Array:
-    """Put an apostrophe before what a spreadsheet would run as a formula.
-
-    >>> _inert(pa.array(["=1+1", "-2.5", "+", "-a", "a=b"])).to_pylist()
-    ["'=1+1", '-2.5', '+', "'-a", 'a=b']
-    """
-    starts = pc.match_substring_regex(text, _FORMULA_START)
-    if not starts.true_count:
+    def cells(self, column: pa.Array) -> pa.Array:
+        is_coded = pa.types.is_dictionary(column.type)
+        values = column.dictionary if is_coded else column
+        if values.type not in (pa.string(), pa.large_string(), pa.string_view()):
+            return _plain(column)
+        text = values.cast(pa.string())
+        runs = pc.match_substring_regex(text, _FORMULA_START)
+        if runs.true_count:
+            runs = pc.and_not(runs, matches(text, _HARMLESS))
+            text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+        if is_coded:
+            text, runs = text.take(column.indices), runs.take(column.indices)
+        if (row := first_true(runs)) is not None:
+            self._count += runs.true_count
+            self._example = self._example or quoted(text[row])
         return text
-    runs = pc.and_not(starts, matches(text, _HARMLESS))
-    return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+
+    def announce(self) -> None:
+        if self._count:
+            warn(
+                f"Cells that a spreadsheet would run as formulas were written with an apostrophe "
+                f"in front, as in {self._example}: {self._count:,}. sureset still knows such an "
+                "id. To keep the text exactly as it is, write .xlsx or .parquet."
+            )
+
+
+def unguarded(text: pa.Array) -> pa.Array:
+    """Text without the apostrophe that a CSV output gives it, so that an id matches itself.
+
+    >>> unguarded(pa.array(["'+44 20", "+44 20", "'tis"])).to_pylist()
+    ['+44 20', '+44 20', "'tis"]
+    """
+    return pc.replace_substring_regex(text, f"^'({_FORMULA_START[1:]})", r"\1")
