@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sureset.errors import InputError
 from sureset.features.dates import parse_dates
 from sureset.features.numbers import parse_numbers
-from sureset.tables import delimited
+from sureset.tables import text as text_files
 from sureset.tables.labels import check_spellings, read_labels
 from sureset.tables.reading import open_table
 from sureset.tables.schema import Column, Schema
@@ -87,7 +87,7 @@ def test_another_column_can_show_the_decimal_mark(saved, typed):
 
 @pytest.mark.parametrize(("block", "rows"), [(1, 1), (20, 2), (1000, 3)])
 def test_chunking_changes_nothing(block, rows, saved, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", block)
     source = open_table(saved("n;d\n1.234;01/02/1970\n7;02/01/1970\n0,5;13/01/1970\n"))
     schema = Schema((Column("n", "number"), Column("d", "date")))
     table = pa.concat_tables(map(schema.apply, source.chunks(rows)))

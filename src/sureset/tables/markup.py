@@ -71,7 +71,7 @@ def read_markup(data: bytes, name: str) -> tuple[bytes, dict[str, Markup]]:
             return data, markups
         with zipfile.ZipFile(copy := io.BytesIO(), "w") as repacked:
             for part in dict.fromkeys(parts):
-                repacked.writestr(part, rewritten.pop(part, None) or archive.read(part))
+                repacked.writestr(part, rewritten.pop(part, b"") or archive.read(part))
         return copy.getvalue(), markups
 
 
