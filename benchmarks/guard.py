@@ -14,7 +14,7 @@ from benchmarks import datasets
 from benchmarks.tables import print_table
 from sureset.guard.model import Guard
 from sureset.guard.report import FEWEST_ROWS, DriftReport
-from sureset.inputs.columns import Columns, as_columns
+from sureset.inputs.columns import Columns, Texts, as_columns
 
 SMALL_TRAINING_ROWS = 40
 NUMBER_FAULTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -86,7 +86,7 @@ def broken_batches(
                 damaged[fault] = kind, damage(batch.values[:, at])
         else:
             damaged["text blanked"] = kind, -1
-            damaged["text respelled"] = tuple(f"{text}_" for text in kind), batch.values[:, at]
+            damaged["text respelled"] = Texts(f"{text}_" for text in kind), batch.values[:, at]
         for fault, (new_kind, cells) in damaged.items():
             values = batch.values.copy()
             values[:, at] = cells
@@ -94,6 +94,17 @@ def broken_batches(
             report = judged(guard, replace(batch, kinds=kinds, values=values))
             stopped = any(finding.column == name for finding in report.broken)
             yield fault, stopped, stopped or any(found.column == name for found in report.drifted)
+
+
+def far_share(columns: Columns, rng: np.random.Generator, *, splits: int) -> float:
+    """The share of honest rows that go to review only for a value far outside training."""
+    shares = []
+    for _ in range(splits):
+        training, held_out = np.array_split(rng.permutation(len(columns))[:10_000], 2)
+        guard = Guard.learn(columns.take(training))
+        is_far = np.array([*("far outside" in reason for reason in guard.reasons), False])
+        shares.append(is_far[guard.inspect(columns.take(held_out)).reason_codes].mean())
+    return float(np.mean(shares))
 
 
 def blanked_tsh(rng: np.random.Generator, *, splits: int) -> Iterator[list[str]]:
@@ -135,6 +146,10 @@ def main() -> None:
         ["Honest batches", "Batches", "Stopped", "Drift reported"],
         [honest_row(*group) for group in groups.items()],
     )
+
+    far = {name: far_share(columns, rng, splits=10) for name, columns, _ in sets}
+    worst = ", ".join(f"{name} {far[name]:.2%}" for name in sorted(far, key=far.get)[:-6:-1])
+    print(f"Honest rows far outside: {np.mean(list(far.values())):.3%} on average; {worst}\n")
 
     named = list(blanked_tsh(rng, splits=100))
     print(f"TSH blanked: named, and alone, in {named.count(['TSH'])} of {len(named)} batches\n")

@@ -124,7 +124,7 @@ def test_odd_rows_go_to_review(run, model):
 def test_odd_rows_are_told_of_without_a_rule(run, loans):
     loans("loans.csv")
     run("fit loans.csv --target outcome --id id --trees 10 -o model")
-    loans("new.csv", 3, region=["north", "NORTH", "South"], income=[np.nan, 50, 50])
+    loans("new.csv", 3, region=["north", "west", "east"], income=[np.nan, 50, 50])
     odd = run("predict model new.csv -o out.csv --json")["odd_rows"]
     assert odd == {"unseen category in region": 2, "blank in income": 1}
     assert "unseen category in region" in run("predict model new.csv -o out.csv").stdout
@@ -172,7 +172,7 @@ def test_evaluate_minds_the_labels(run, model):
     assert not summary["looks_like_training_rows"]
     model.loc[5, "outcome"] = "Good"
     model.to_csv("new.csv", index=False)
-    assert "'Good' in line 7" in run("evaluate model new.csv", code=2).stderr
+    assert "'Good' is taken for 'good'" in run("evaluate model new.csv").stderr
 
 
 def test_monitor_counts_a_batch_once_and_takes_late_labels(run, model, loans):

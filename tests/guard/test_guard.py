@@ -212,3 +212,56 @@ def test_any_frame_that_a_pipeline_may_take_passes_whole_and_row_by_row(frame, n
 def test_the_chance_of_a_rise_is_fishers(a, b, c, d):
     expected = stats.fisher_exact([[c, d], [a, b]], alternative="greater").pvalue
     assert chance_of_rise(Share(a, a + b), Share(c, c + d)) == pytest.approx(expected, rel=1e-8)
+
+
+FAR = "value far outside training's range in "
+
+
+@pytest.mark.parametrize(
+    ("rows", "share", "damage"),
+    [
+        (500, 0.08, lambda income: 999_999_999),
+        (500, 0.08, lambda income: -1),
+        (500, 0.4, lambda income: income * 100),
+        (49, 1, lambda income: income * 100),
+        (1, 1, lambda income: income / 1000),
+    ],
+)
+def test_a_row_far_outside_training_goes_to_review(rows, share, damage, guard):
+    batch, damaged = loans(rows, seed=1), np.arange(rows) < share * rows
+    batch.loc[damaged, "income"] = damage(batch["income"][damaged])
+    codes = guard.inspect(batch).reason_codes
+    assert {guard.reasons[code] for code in codes[damaged]} == {FAR + "income"}
+    assert (codes[~damaged] == -1).all()
+
+
+def test_far_is_judged_by_the_values_that_are_not_zero():
+    claims = np.zeros((5_000, 1))
+    claims[:3, 0] = 100, 200, 300
+    assert Guard.learn(claims).inspect([[0], [350], [20_000]]).eligible.tolist() == [1, 1, 0]
+
+
+def test_counts_and_dates_may_move_on_but_stand_ins_are_far():
+    days = pd.date_range("2024-10-01", "2024-12-31")
+    guard = Guard.learn(pd.DataFrame({"day": days, "month": days.month, "year": days.year}))
+    later = ["2025-01-05", "2030-01-05", "9999-12-31", "1900-01-01"]
+    batch = pd.DataFrame({"day": later, "month": 1, "year": 2025})
+    assert guard.inspect(batch).eligible.tolist() == [True, True, False, False]
+
+
+def test_another_season_is_out_of_range_and_not_in_other_units():
+    rng = np.random.default_rng(0)
+    summer, winter = rng.normal(26, 4, (900, 1)), rng.normal(-3, 5, (900, 1))
+    report = judged(Guard.learn(summer), winter)
+    assert kinds(report.broken) == [("x0", "range")]
+    assert "units" not in repr(report)
+
+
+@pytest.mark.parametrize(("merchants", "rows"), [(5_000, 1_500), (500, 450), (300, 1_500)])
+def test_a_long_tail_of_categories_raises_no_more_alarms_than_stated(merchants, rows):
+    rng, reports = np.random.default_rng(0), []
+    for _ in range(100):
+        table = pd.DataFrame({"m": [f"m{at}" for at in rng.integers(merchants, size=rows + 500)]})
+        reports.append(judged(Guard.learn(table[:rows]), table[rows:]))
+    assert not any(report.broken for report in reports)
+    assert sum(bool(report.drifted) for report in reports) <= 3

@@ -160,7 +160,7 @@ def test_columns_are_matched_by_name(mixed):
     assert forest.predict_proba(frame[:0]).shape == (0, 2)
     for batch, message in (
         (frame.rename(columns={"town": "Town"}), "lacks 'town'.*Did you mean 'Town'"),
-        (frame.assign(age="old"), "'age' held numbers in training, but row 0 holds 'old'"),
+        (frame.assign(age="old"), "'old' in column 'age', row 0 .* not a finite number"),
         (frame.assign(town=1.5), "'town' held text in training"),
         (frame.assign(age=np.inf), "'age' holds infinity"),
         (pd.concat([frame, frame["age"]], axis=1), "More than one column is named 'age'"),

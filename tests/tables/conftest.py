@@ -1,8 +1,7 @@
 import openpyxl
 import pytest
 
-from sureset.tables.reading import open_table
-from sureset.tables.schema import Schema
+from tests.features import reading
 
 
 @pytest.fixture(autouse=True)
@@ -41,21 +40,9 @@ def workbook():
 
 @pytest.fixture
 def learnt():
-    """Learn a schema from all the columns of a file."""
-
-    def learn(path, **options):
-        source = open_table(path)
-        return Schema.learn(source.read(), source.columns, **options)
-
-    return learn
+    return reading.learnt
 
 
 @pytest.fixture
-def typed(learnt):
-    """A file's typed columns, under a schema or under its own."""
-
-    def read(path, schema=None, **options):
-        schema = schema or learnt(path, **options)
-        return schema.apply(open_table(path).read(), **options).to_pydict()
-
-    return read
+def typed():
+    return reading.typed

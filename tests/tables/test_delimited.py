@@ -11,7 +11,7 @@ from sureset.errors import InputError, SuresetWarning
 from sureset.tables import text as text_files
 from sureset.tables.grid import find_header
 from sureset.tables.reading import open_table
-from sureset.tables.schema import Schema
+from tests.features.reading import parsed
 
 CLEAN = "town,amount,outcome\nZürich,1234.5,good\nKöln,20,bad\nSèvres,0.25,good\n"
 SEMICOLONS = "town;amount;outcome\nZürich;1.234,5;good\nKöln;20;bad\nSèvres;0,25;good\n"
@@ -79,7 +79,7 @@ def test_places_are_physical_lines(block, saved, monkeypatch):
 
 def test_a_header_alone_gives_one_empty_chunk(saved):
     (chunk,) = open_table(saved("a,b\n")).chunks()
-    assert Schema.numbers(["b"]).apply(chunk).to_pydict() == {"b": []}
+    assert parsed([chunk], ["b"]) == {"b": []}
 
 
 def test_a_single_column(saved, typed):

@@ -36,14 +36,16 @@ for name in sys.argv[1:]:
 """
 STREAM = """
 import sys
-from sureset.tables.reading import open_table
-from sureset.tables.schema import Schema
+import pyarrow as pa
+from sureset.features.schema import Schema
+from sureset.tables.layout import Input
 from sureset.tables.writing import table_writer
-source = open_table(sys.argv[1])
-schema = Schema.learn(next(source.chunks()), source.columns)
+data = Input(sys.argv[1])
+source = data.open()
+schema = Schema.numbers(source.columns)
 with table_writer("out.parquet", inputs=[]) as writer:
     for chunk in source.chunks():
-        writer.write(schema.apply(chunk).select(["x0"]))
+        writer.write(pa.table({"x0": data.parse(schema, chunk).values[:, 0]}))
 print(peak())
 """
 

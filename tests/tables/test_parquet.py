@@ -11,7 +11,7 @@ import pytest
 from sureset.errors import InputError
 from sureset.tables import limits, parquet
 from sureset.tables.reading import open_table, parquet_pieces
-from sureset.tables.schema import Schema
+from tests.features.reading import parsed
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_numbers_stored_as_text_follow_the_opening_rows_in_every_piece(monkeypat
     monkeypatch.setattr(parquet, "PIECE_ROWS", 1)
     pq.write_table(pa.table({"x": ["1,234", "7", "0,5"]}), "a.parquet", row_group_size=1)
     chunks = [chunk for piece in parquet_pieces("a.parquet") for chunk in piece.chunks()]
-    table = pa.concat_tables(map(Schema.numbers(["x"]).apply, chunks))
+    table = pa.table(parsed(chunks, ["x"]))
     assert table["x"].to_pylist() == [1.234, 7, 0.5]
 
 

@@ -19,8 +19,8 @@ from sureset.tables import writing
 from sureset.tables.atomic import refuse_overwriting, replacing
 from sureset.tables.labels import read_labels
 from sureset.tables.reading import open_table
-from sureset.tables.schema import Schema
 from sureset.tables.writing import table_writer
+from tests.features.reading import parsed
 
 NAMES = ["out.csv", "out.tsv", "out.csv.gz", "out.parquet", "out.xlsx"]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and limits")
@@ -46,7 +46,7 @@ def test_tables_come_back(name, rows):
     write(name, table[:2], table[2:])
     chunk = open_table(name).read()
     assert read_labels(chunk, "top").to_pylist() == labels
-    assert Schema.numbers(["error"]).apply(chunk)["error"].to_pylist() == figures
+    assert parsed([chunk], ["error"])["error"] == figures
     cells = chunk.table["set"].to_pylist()
     assert (cells if name == "out.parquet" else list(map(json.loads, cells))) == sets
 

@@ -8,14 +8,28 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sureset.errors import InputError
+from sureset.inputs.spellings import PADDING as PADDING
 
-# Includes the non-breaking, thin, zero-width and wide spaces that come with pasted text.
-PADDING = " \t\r\n\v\f\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 _MISSING = (
     *("na", "n/a", "n.a.", "n.a", "<na>", "nan", "-nan", "nat", "null", "(null)", "none", "nil"),
     *("missing", "?", ".", "-", "--", "---", "\u2013", "\u2014", "\\n"),
     *("#n/a", "#na", "#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?"),
+    *("#spill!", "#calc!", "#field!", "#blocked!", "#connect!", "#busy!", "#unknown!", "#error!"),
 )
+
+
+def is_number(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
+
+
+def is_date(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
 
 
 def flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -1,4 +1,6 @@
-"""Numbers as people spell them."""
+"""Numbers as people spell them, with their units."""
+
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -6,7 +8,19 @@ import pyarrow.compute as pc
 from sureset.features.cells import blanked, flat, matches, per_distinct, raw_bytes, without_missing
 
 _SPACES = " \u00a0\u2009\u202f"
-_CURRENCY = f"[$€£¥₹][{_SPACES}]?|[{_SPACES}]?[$€£¥₹]"
+_CURRENCY = rf"\p{{Sc}}[{_SPACES}]?|[{_SPACES}]?\p{{Sc}}"
+_SYMBOLS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "jpy": "¥", "inr": "₹", "rs": "₹"}
+_EXPONENTS = {"k": "e3", "m": "e6", "mn": "e6", "b": "e9", "bn": "e9"}
+_MONEY = (
+    r"[A-Z]{0,3}\p{Sc}|Rs\.?|Rp\.?|kr\.?|zł|USD|EUR|GBP|JPY|INR|CNY|CHF|CAD|AUD|NZD|SEK|NOK|DKK|"
+    "PLN|CZK|BRL|MXN|ZAR|SGD|HKD|AED|SAR|PKR|NGN|KES|TRY|RUB|KRW"
+)
+_MEASURE = (
+    rf"^(?P<sign>[-+(\x{{2212}}]?)(?:(?P<before>{_MONEY})[{_SPACES}]?)?"
+    rf"(?P<figure>[-+\x{{2212}}]?\.?\d(?:[\d.,'{_SPACES}]*\d)?-?|(?i:null|nan|n/?a|none|[?-]) )"
+    rf"(?:[{_SPACES}]?(?P<after>(?:{_MONEY}|[\pL°])[\pL°²³/. ]{{0,11}}|[kc]?m[23]|ft2))?"
+    r"(?P<close>\)?)$"
+)
 _AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}%?"
 _REWRITES = (
     (_CURRENCY, ""),
@@ -49,6 +63,71 @@ def parse_numbers(text: pa.Array, mark: str | None) -> pa.Array:
     return per_distinct(text, lambda distinct: _parse_spelled(_tidied(distinct), mark))
 
 
+def parse_flags(text: pa.Array) -> pa.Array | None:
+    """1 and 0, if the cells hold only true and false, which Python takes as numbers."""
+    flags = pc.index_in(pc.ascii_lower(without_missing(text)), pa.array(["false", "true"]))
+    return (
+        flags.cast(pa.float64()) if flags.null_count == without_missing(text).null_count else None
+    )
+
+
+def as_float64(values: pa.Array) -> pa.Array:
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.string())  # Arrow's direct cast can be off in the last bit
+    return values.cast(pa.float64(), safe=False)
+
+
+def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each cell without its unit or currency, and that unit, which is "" where there is none.
+
+    >>> figures, units = split_units(pa.array(["74 bhp", "null bhp", "-$1.2M", "1e3", "A4"]))
+    >>> figures.to_pylist(), units.to_pylist()
+    (['74', None, '-1.2e6', '1e3', 'A4'], ['bhp', 'bhp', '$', '', ''])
+    """
+    content = raw_bytes(text)
+    if not ((content < ord("%")) | (content > ord("9"))).any():
+        return text, pa.repeat("", len(text))
+    parts = pc.extract_regex(text, _MEASURE)
+    sign, before, figure, after, close = (part.fill_null("") for part in parts.flatten())
+    size = pc.index_in(pc.ascii_lower(after), pa.array(list(_EXPONENTS)))
+    exponent = blanked(pa.array(list(_EXPONENTS.values())).take(size), pc.equal(before, ""))
+    units = pc.binary_join_element_wise(before, pc.if_else(exponent.is_valid(), "", after), "")
+    figure = pc.utf8_rtrim(figure, " ")
+    figures = pc.binary_join_element_wise(sign, figure, exponent.fill_null(""), close, "")
+    return pc.if_else(pc.equal(units, ""), text, without_missing(figures)), units
+
+
+def unit_key(unit: str) -> str:
+    """What the spellings of one unit share.
+
+    >>> [unit_key(unit) for unit in ("Years", "year", "Sq. Ft.", "EUR", "mW", "MW")]
+    ['year', 'year', 'sqft', '€', 'mW', 'MW']
+    """
+    bare = unit.replace(".", "").replace(" ", "")
+    if len(bare) <= 2 and set(bare) & set("mMbB"):  # milli or mega, bits or bytes
+        return bare
+    folded = bare.casefold()
+    return _SYMBOLS.get(folded, folded.removesuffix("s") if len(folded) > 2 else folded)
+
+
+def is_currency(unit: str) -> bool:
+    return bool(matches(pa.array([unit]), _MONEY).true_count)
+
+
+def in_units(text: pa.Array, units: Sequence[str]) -> tuple[pa.Array, pa.Array]:
+    """The figures that are in the first unit or have none; and which cells are in no known unit."""
+    encoded = text.dictionary_encode()
+    figures, found = split_units(encoded.dictionary)
+    ranks = {unit_key(unit): rank for rank, unit in enumerate(units)} | {"": 0}
+    spellings = found.dictionary_encode()
+    rank = pa.array(
+        [ranks.get(unit_key(unit), -1) for unit in spellings.dictionary.to_pylist()], pa.int64()
+    ).take(spellings.indices)
+    foreign = pc.and_(pc.less(rank, 0), figures.is_valid())
+    figures = blanked(figures, pc.not_equal(rank, 0))
+    return figures.take(encoded.indices), foreign.take(encoded.indices).fill_null(False)
+
+
 def finite(values: pa.Array) -> pa.Array:
     good = pc.is_finite(values)
     return values if not good.false_count else blanked(values, pc.invert(good))
@@ -72,6 +151,10 @@ def decimal_marks(text: pa.Array) -> set[str]:
 def looks_numeric(text: pa.Array) -> pa.Array:
     """Whether each cell is a number under either decimal mark."""
     return matches(_tidied(text), "|".join(_PATTERNS.values()))
+
+
+def looks_finite(text: pa.Array) -> pa.Array:
+    return pc.and_not(looks_numeric(text), matches(text, r".*[eE]\+?\d{3,}"))
 
 
 def _cast(text: pa.Array) -> pa.Array | None:

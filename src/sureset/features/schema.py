@@ -1,222 +1,301 @@
-"""The columns that a model was trained on, and reading a new batch in their terms."""
+"""The one description of a table's columns, which frames, files, the guard and the model share."""
 
-import datetime
-import math
-import re
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from sureset.errors import InputError, listing, require, suggestion
+from sureset.features.categories import EXACT
+from sureset.features.cells import as_text, matches, trimmed
+from sureset.features.column import BLANK, CATEGORY, DATE, NUMBER, PROSE, Column, Reader
+from sureset.features.conventions import Cells
+from sureset.features.kinds import Kinds, learn_kinds, of_numbers
 from sureset.inputs.arrays import Floats
-from sureset.inputs.columns import Columns, Kind, as_columns, days_since_1970
+from sureset.inputs.columns import Columns, Kind, Texts, arrow_column, as_columns
+from sureset.parallel import over_rows
 
-UNSEEN = -1
-"""The code of a category that training never saw."""
-
-MOST_CATEGORIES = 50_000
-_FEW_CATEGORIES = 32
 LARGEST_VALUE = float(np.finfo(np.float32).max)
-_LARGEST_EXACT = 2.0**53
-_ISO_DATE = re.compile(r"[12]\d{3}-\d\d(-\d\d([T ].+)?)?")
-_WORDS = {"": math.nan, "none": math.nan, "true": 1.0, "false": 0.0}
-_HOLDS = {"number": "numbers", "date": "dates", "text": "text", "empty": "nothing"}
+_WORK_PER_CELL = 20
+
+Parsed = tuple[Kind, Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class Feature:
-    """One training column. Categories run from the commonest to the rarest."""
+class Schema:
+    """The columns that a model reads.
 
-    name: str
-    kind: str
-    categories: tuple[str, ...] = ()
+    Attributes
+    ----------
+    columns : tuple of Column
+    named : bool
+        False if the columns came from an array, and so go by position.
+    given : tuple of str
+        Every column of the training table in order, if some of them were left out.
 
-    def __post_init__(self) -> None:
-        require(
-            isinstance(self.categories, tuple)
-            and all(isinstance(text, str) for text in (self.name, self.kind, *self.categories))
-            and self.kind in _HOLDS
-            and (self.kind == "text" or not self.categories),
-            "A column has an unknown kind.",
-        )
+    Examples
+    --------
+    >>> schema = Schema.learn([["13/01/1970", "red"], ["02/01/1970", "red"]])
+    >>> [column.describe() for column in schema.columns]
+    ['dates, with the day first', "1 category: 'red'"]
+    >>> schema.read([["03/01/1970", "pink"]]).tolist()
+    [[2.0, -1.0]]
+    """
 
-    @classmethod
-    def learn(cls, name: str, kind: Kind, cells: Floats, *, typed: bool) -> "Feature":
-        """`typed` says that text is text; in an array it may be a number that NumPy spelled out."""
-        if isinstance(kind, str):
-            return cls(name, "empty" if np.isnan(cells).all() else kind)
-        counts = np.bincount(cells.astype(np.intp) + 1, minlength=len(kind) + 1)[1:]
-        seen = {text: count for text, count in zip(kind, counts.tolist(), strict=True) if count}
-        if not seen:
-            return cls(name, "empty")
-        if all(_as_date(text) is not None for text in seen):
-            return cls(name, "date")
-        if not typed and all(_as_number(text) is not None for text in seen):
-            return cls(name, "number")
-        once = [text for text, count in seen.items() if count == 1]
-        if len(once) > max(_FEW_CATEGORIES, counts.sum() / 2):
-            # Names, ids or free text: nothing to learn from, and not ours to copy into a model.
-            seen = {text: count for text, count in seen.items() if count > 1}
-        ranked = sorted(seen, key=lambda text: (-seen[text], text))
-        return cls(name, "text", tuple(ranked[:MOST_CATEGORIES]))
-
-    def read(self, kind: Kind, cells: Floats) -> Floats:
-        """A batch's column as this feature's numbers or category codes, with NaN for blanks."""
-        if self.kind == "empty":
-            return np.full(len(cells), np.nan)
-        if isinstance(kind, tuple):
-            if self.kind != "text":
-                return self._parse(kind, cells, _as_date if self.kind == "date" else _as_number)
-            codes = self._codes
-            recoded = np.array([*[codes.get(text, UNSEEN) for text in kind], np.nan])
-            return recoded[cells.astype(np.intp)]
-        if kind == self.kind or np.isnan(cells).all():
-            return cells
-        if (self.kind, kind) == ("text", "number") and (self._codes_by_number or not self._codes):
-            numbers, positions = np.unique(cells, return_inverse=True)
-            return np.array([self._code_of(number) for number in numbers.tolist()])[positions]
-        raise InputError(
-            f"Column {self.name!r} held {_HOLDS[self.kind]} in training, but holds {_HOLDS[kind]} "
-            "now. Give it the same type as in training."
-        )
-
-    def _parse(
-        self,
-        texts: tuple[str, ...],
-        cells: Floats,
-        parse: Callable[[str], float | None],
-    ) -> Floats:
-        codes = cells.astype(np.intp)
-        parsed = [*map(parse, texts), math.nan]
-        unreadable = np.array([value is None for value in parsed])[codes]
-        if unreadable.any():
-            row = int(unreadable.argmax())
-            wanted = "a date such as 2024-12-31" if self.kind == "date" else "a number"
-            raise InputError(
-                f"Column {self.name!r} held {_HOLDS[self.kind]} in training, but row {row} holds "
-                f"{texts[codes[row]][:80]!r}. Make it {wanted}, or leave it blank."
-            )
-        return np.array(parsed, dtype=np.float64)[codes]
-
-    def _code_of(self, number: float) -> float:
-        if math.isnan(number):
-            return number
-        codes = self._codes_by_number.get(number, [UNSEEN])
-        if len(codes) > 1 or abs(number) >= _LARGEST_EXACT:
-            raise InputError(
-                f"Column {self.name!r} held text in training, but holds numbers now, and "
-                f"{number:g} could stand for more than one category. Read the column as text."
-            )
-        return codes[0]
-
-    @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {text: code for code, text in enumerate(self.categories)}
-
-    @cached_property
-    def _codes_by_number(self) -> dict[float, list[int]]:
-        codes: dict[float, list[int]] = {}
-        for code, text in enumerate(self.categories):
-            number = _as_number(text)
-            if number is not None and not math.isnan(number):
-                codes.setdefault(number, []).append(code)
-        return codes
-
-
-@dataclass(frozen=True, eq=False)
-class FeatureSet:
-    """The training columns. Without `named` they came from an array, and go by position."""
-
-    features: tuple[Feature, ...]
-    named: bool
+    columns: tuple[Column, ...]
+    named: bool = True
+    given: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.features, tuple)
-            and self.features
-            and all(isinstance(feature, Feature) for feature in self.features),
+            isinstance(self.columns, tuple)
+            and self.columns
+            and all(isinstance(column, Column) for column in self.columns)
+            and isinstance(self.given, tuple)
+            and all(isinstance(name, str) for name in self.given)
+            and set(self.input_names).issuperset(self.names),
             "There is no list of columns.",
         )
         require(isinstance(self.named, bool), "named must be true or false.")
         _require_unique(self.names, self.names)
 
     @classmethod
-    def learn(cls, X: Any) -> "FeatureSet":
-        columns = as_columns(X)
-        require(
-            len(columns),
-            f"X has 0 sample(s) (shape=(0, {columns.width})) while a minimum of 1 is required. "
-            "Give some rows to train on.",
-        )
-        named = columns.names is not None
-        names = columns.names or tuple(f"x{position}" for position in range(columns.width))
-        parts = zip(names, columns.kinds, columns.values.T, strict=True)
-        return cls(tuple(Feature.learn(*part, typed=named) for part in parts), named)
+    def learn(cls, X: Any) -> "Schema":
+        """Learn the categories of training rows, whose kinds and spellings `settle` gives."""
+        rows = cls.settle(X)
+        require_rows(rows)
+        parts = zip(rows.schema.columns, rows.kinds, rows.values.T, strict=True)
+        return replace(rows.schema, columns=tuple(one.trained_on(k, v) for one, k, v in parts))
+
+    @staticmethod
+    def settle(X: Any) -> "Features":
+        """The rows parsed, with the kind and spelling of each column settled.
+
+        Rows that were screened keep those of their whole table. Of any others nothing is refused
+        and no categories are merged, since a user's own model sees them as they are.
+        """
+        return X if isinstance(X, Features) else _as_they_are(as_columns(X))
+
+    @classmethod
+    def numbers(cls, names: Sequence[str]) -> "Schema":
+        """Columns that must all hold numbers, such as probabilities."""
+        return cls(tuple(Column(name, NUMBER, percent=True) for name in names))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(feature.name for feature in self.features)
+        return tuple(column.name for column in self.columns)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The columns that an array must have, whether they are read or not."""
+        return self.given or self.names
+
+    @cached_property
+    def prose_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns if column.kind == PROSE)
+
+    def parse(self, X: Any) -> "Features":
+        """This schema's columns of a table or array, with numbers and dates parsed from text.
+
+        Parse a batch once, and give the result to the guard and to every model.
+        """
+        if isinstance(X, Features) and X.names == self.names:
+            return X
+        batch = as_columns(X)
+        sources = self._sources(batch)
+        if batch.kinds == self._kinds and sources == range(batch.width):
+            return Features(self.names, batch.kinds, batch.values, batch.training_order, self)
+        parsed, problems = parse_frame(self.columns, [batch.column(at) for at in sources])
+        require(not problems, next(iter(problems.values()), ""))
+        return Features.of(self, parsed, batch.training_order)
+
+    def parse_cells(self, files: Sequence[Cells]) -> "Features":
+        """This schema's columns of a chunk, which may span several files."""
+        parsed, problems = parse_files(self.columns, files)
+        require(not problems, next(iter(problems.values()), ""))
+        return Features.of(self, parsed)
+
+    def read(self, X: Any) -> Floats:
+        """Rows by columns, with NaN for a blank. The result may be shared, so do not change it.
+
+        A date is days since 1970 (UTC), a time of day is hours, a category is its code or
+        `UNSEEN`, and prose is a checksum, which serves only to tell rows apart.
+        """
+        rows = self.parse(X)
+        if self._fingerprint not in rows.readings:
+            values = rows.values
+            if rows.kinds != self._kinds:
+                values = np.array(values, order="C")
+                for at, (column, kind) in enumerate(zip(self.columns, rows.kinds, strict=True)):
+                    if kind != column.kind:
+                        values[:, at] = column.read(kind, values[:, at])
+            rows.readings.clear()
+            # Always in one layout, so that each kernel compiles only once.
+            rows.readings[self._fingerprint] = np.require(values, requirements=("C", "W"))
+        return rows.readings[self._fingerprint]
+
+    def prose(self, X: Any) -> list[pa.Array]:
+        """The text of each of `prose_names`, with null for a blank."""
+        rows = self.parse(X)
+        return [_text(*rows.column(self.names.index(name))) for name in self.prose_names]
 
     @cached_property
     def _kinds(self) -> tuple[str, ...]:
-        return tuple(feature.kind for feature in self.features)
+        return tuple(column.kind for column in self.columns)
 
-    def read(self, X: Any) -> Floats:
-        """Rows by features: numbers, and category codes or `UNSEEN`. A blank is NaN."""
-        columns = as_columns(X)
-        sources = self._sources(columns)
-        if columns.kinds == self._kinds and sources == range(columns.width):
-            values = columns.values
-        else:
-            cells, kinds = columns.values.T, columns.kinds
-            pairs = zip(self.features, sources, strict=True)
-            values = np.array([feature.read(kinds[at], cells[at]) for feature, at in pairs]).T
-        return np.require(values, requirements=("C", "W"))  # so each kernel compiles only once
+    @cached_property
+    def _fingerprint(self) -> int:
+        """The same for the guard's schema and the model's, if they were learnt on the same rows."""
+        return hash(self.columns)
 
-    def _sources(self, columns: Columns) -> range | list[int]:
-        """Where each feature stands among the batch's columns."""
-        if not self.named or columns.names is None or columns.names == self.names:
-            if columns.width != len(self.features):
-                raise InputError(
-                    f"X has {columns.width} features, but sureset is expecting "
-                    f"{len(self.features)} features as input. Give the columns of the training "
-                    "data, in the same order."
-                )
-            return range(columns.width)
-        positions = {name: position for position, name in enumerate(columns.names)}
+    def _sources(self, batch: Columns) -> range | list[int]:
+        """Where each column stands in the batch."""
+        names = batch.names
+        if not self.named or names is None:
+            if self.named and batch.width == len(self.columns):
+                return range(batch.width)
+            names = self.input_names
+            require(
+                batch.width == len(names),
+                f"X has {batch.width} features, but sureset is expecting {len(names)} features as "
+                "input. Give the columns of the training data, in the same order.",
+            )
+        if names == self.names:
+            return range(batch.width)
+        positions = {name: position for position, name in enumerate(names)}
+        if len(positions) < batch.width:
+            _require_unique(self.names, names)
         if missing := [name for name in self.names if name not in positions]:
             spare = positions.keys() - self.names
             raise InputError(
                 f"The data lacks {listing(missing)}, which the model was trained on."
                 + (suggestion(missing[0], sorted(spare)) or " Add what is missing.")
             )
-        if len(positions) < columns.width:
-            _require_unique(self.names, columns.names)
         return [positions[name] for name in self.names]
+
+
+@dataclass(frozen=True, eq=False)
+class Features(Columns):
+    """Rows that a schema has parsed. Its kinds and spellings stay with any rows that are taken."""
+
+    schema: Schema = None  # type: ignore[assignment]
+    readings: dict[int, Floats] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(
+        cls, schema: Schema, parsed: Sequence[Parsed], order: tuple[int, ...] | None = None
+    ) -> "Features":
+        kinds, cells = zip(*parsed, strict=True)
+        values = np.array(cells, dtype=np.float64).T
+        return cls(schema.names, kinds, values, order, schema)
+
+
+def require_rows(rows: Columns) -> None:
+    require(
+        len(rows),
+        f"X has 0 sample(s) (shape=(0, {rows.width})) while a minimum of 1 is required. "
+        "Give some rows to train on.",
+    )
+
+
+def column_names(table: Columns) -> tuple[str, ...]:
+    names = table.names or tuple(f"x{position}" for position in range(table.width))
+    _require_unique(names, names)
+    return names
+
+
+def frame_kinds(
+    table: Columns, *, categories: Collection[str] = (), text: Collection[str] = ()
+) -> Kinds:
+    """What each column of a data frame or array holds. Its text is read as a file's would be."""
+    names, kinds = column_names(table), Kinds()
+    spelled = {
+        name: _text(*table.column(at))
+        for at, name in enumerate(names)
+        if isinstance(table.kinds[at], Texts) or name in categories or name in text
+    }
+    if spelled:
+        # Beside columns of true numbers, digits are text only because someone made them so.
+        has_types = table.names is not None and NUMBER in table.kinds
+        codes = [
+            name
+            for name, kind in zip(names, table.kinds, strict=True)
+            if isinstance(kind, Texts)
+            and (kind.are_categories or (has_types and _are_digits(kind)))
+        ]
+        cells = Cells.of_frame(spelled)
+        kinds = learn_kinds(cells, list(spelled), categories={*categories, *codes}, text=text)
+    for at, name in enumerate(names):
+        if name not in spelled:
+            is_date = table.kinds[at] == DATE
+            column = Column(name, DATE) if is_date else of_numbers(name, table.values[:, at])
+            kinds.columns[name] = column
+    kinds.columns = {name: kinds.columns[name] for name in names}
+    return kinds
+
+
+def parse_frame(
+    columns: Sequence[Column], cells: Sequence[Parsed]
+) -> tuple[list[Parsed], dict[str, str]]:
+    """Each column parsed, and what is wrong with those in which some cells could not be."""
+    pairs = list(zip(columns, cells, strict=True))
+    spelled = {one: _text(*own) for one, own in pairs if one.needs_parsing(own[0])}
+    if not spelled:
+        return list(cells), {}
+    frame = Cells.of_frame({column.name: text for column, text in spelled.items()})
+    parsed, problems = parse_files(list(spelled), [frame])
+    done = dict(zip(spelled, parsed, strict=True))
+    return [done.get(column, own) for column, own in pairs], problems
+
+
+def parse_files(
+    columns: Sequence[Column], files: Sequence[Cells]
+) -> tuple[list[Parsed], dict[str, str]]:
+    """Each column parsed, and what is wrong with those in which some cells could not be."""
+    readers = [Reader(cells, columns) for cells in files]
+
+    def parse(column: Column) -> tuple[Parsed, str]:
+        parts, faults = zip(*(reader.read(column) for reader in readers), strict=True)
+        kind, values = arrow_column(pa.chunked_array(parts))
+        return (DATE if column.kind == DATE else kind, values), next(filter(None, faults), "")  # type: ignore[return-value]
+
+    work = sum(len(cells.table) for cells in files) * _WORK_PER_CELL
+    shares = over_rows(
+        lambda start, stop: list(map(parse, columns[start:stop])), len(columns), work
+    )
+    parsed, faults = zip(*(pair for share in shares for pair in share), strict=True)
+    return list(parsed), {one.name: why for one, why in zip(columns, faults, strict=True) if why}
+
+
+def _as_they_are(table: Columns) -> Features:
+    """Columns that cannot be read throughout as numbers or dates are categories."""
+    kinds, cells = frame_kinds(table), [table.column(at) for at in range(table.width)]
+    columns = list(kinds.columns.values())
+    parsed, problems = parse_frame(columns, cells)
+    for at, column in enumerate(columns):
+        is_text = isinstance(cells[at][0], Texts)
+        if is_text and (
+            column.kind in (CATEGORY, BLANK) or column.name in problems | kinds.problems
+        ):
+            columns[at], parsed[at] = Column(column.name, CATEGORY, match=EXACT), cells[at]
+    return Features.of(Schema(tuple(columns), table.names is not None), parsed)
+
+
+def _text(kind: Kind, cells: Floats) -> pa.Array:
+    if isinstance(kind, Texts):
+        return trimmed(kind.array.take(pa.array(cells.astype(np.int64), mask=cells < 0)))
+    return as_text(pa.array(cells), "")
+
+
+def _are_digits(texts: Texts) -> bool:
+    return not matches(texts.array, r"\d+").false_count
 
 
 def _require_unique(wanted: tuple[str, ...], names: tuple[str, ...]) -> None:
     counts = Counter(names)
     repeated = dict.fromkeys(name for name in wanted if counts[name] > 1)
     require(not repeated, f"More than one column is named {listing(repeated)}. Rename them.")
-
-
-def _as_number(text: str) -> float | None:
-    try:
-        return float(text)
-    except ValueError:
-        return _WORDS.get(text.strip().lower())
-
-
-def _as_date(text: str) -> float | None:
-    """An ISO 8601 month, date or time as days since 1970."""
-    if not (match := _ISO_DATE.fullmatch(text)):
-        return None
-    try:
-        return days_since_1970(datetime.datetime.fromisoformat(text if match[1] else f"{text}-01"))
-    except ValueError:
-        return None

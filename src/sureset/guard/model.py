@@ -8,50 +8,81 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset.errors import require
-from sureset.features.schema import LARGEST_VALUE, FeatureSet
+from sureset.features.categories import UNSEEN
+from sureset.features.column import CATEGORY
+from sureset.features.schema import Schema
 from sureset.guard.report import FEWEST_ROWS, DriftReport
 from sureset.guard.rules import Comparison, Counts
-from sureset.guard.tally import ANY, CUTS, ELIGIBLE, SHAPE, Tally, count_rows, place_cuts
+from sureset.guard.tally import (
+    ANY,
+    CUTS,
+    ELIGIBLE,
+    FAULTS,
+    SHAPE,
+    Tally,
+    count_rows,
+    far_limits,
+    place_cuts,
+)
 from sureset.inputs.arrays import Bools, Floats, Ints, require_array, require_within
-from sureset.inputs.columns import as_columns
 from sureset.parallel import over_rows
 
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
-    """Each row's index into `Guard.reasons` (-1 if it has no fault), and the batch's counts."""
+    """What the guard saw in some rows.
+
+    Attributes
+    ----------
+    reason_codes : ndarray of int32
+        Each row's index into `Guard.reasons`, or -1 if it has no fault.
+    tally : Tally
+        The rows' counts, which add across the chunks of a batch.
+    """
 
     reason_codes: NDArray[np.int32]
     tally: Tally
 
     @property
     def eligible(self) -> Bools:
+        """Whether each row is free of faults."""
         return np.equal(self.reason_codes, ELIGIBLE)
 
 
 @dataclass(frozen=True, eq=False)
 class Guard:
-    """A summary of the training columns: their `cuts`, and the training rows' tally against them.
+    """A summary of the training columns, against which new rows are checked without labels.
 
-    `rare_categories` counts, for each column, the known categories that only one row held.
+    Attributes
+    ----------
+    schema : Schema
+        How the columns are read.
+    cuts : ndarray of float32
+        For each column, landmarks such as its range and quantiles.
+    training : Tally
+        The training rows' counts against the cuts.
+    rare_categories : ndarray of int64
+        For each column, the training rows whose category would be unseen without them.
 
+    Examples
+    --------
     >>> guard = Guard.learn([[1.0, "red"], [2.0, "blue"]])
-    >>> codes = guard.inspect([[None, "red"], [9.0, "blue"], [1.0, "pink"]]).reason_codes
-    >>> [guard.reasons[code] for code in codes if code >= 0]
-    ['blank in x0', 'unseen category in x1']
+    >>> batch = [[None, "red"], [3.0, "blue"], [999.0, "blue"], [1.0, "pink"]]
+    >>> [guard.reasons[code] for code in guard.inspect(batch).reason_codes if code >= 0]
+    ['blank in x0', "value far outside training's range in x0", 'unseen category in x1']
     """
 
-    schema: FeatureSet
+    schema: Schema
     cuts: NDArray[np.float32]
     training: Tally
     rare_categories: Ints
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.schema, FeatureSet) and isinstance(self.training, Tally),
+            isinstance(self.schema, Schema) and isinstance(self.training, Tally),
             "A part of the guard is missing.",
         )
-        columns = len(self.schema.features)
+        columns = len(self.schema.columns)
         require_array(self.cuts, "cuts", np.float32, (columns, CUTS))
         require_array(self.rare_categories, "rare_categories", np.int64, (columns,))
         self._require_own(self.training)
@@ -61,40 +92,67 @@ class Guard:
 
     @classmethod
     def learn(cls, X: Any) -> "Guard":
-        """Summarise the training rows. Rows that will calibrate or certify must not be here."""
-        columns = as_columns(X)
-        schema = FeatureSet.learn(columns)
-        values = _read(schema, columns)
-        pairs = list(zip(schema.features, values.T, strict=True))
-        cuts = np.array([place_cuts(feature, cells) for feature, cells in pairs])
-        rare = [_seen_once(cells) if feature.kind == "text" else 0 for feature, cells in pairs]
-        no_faults = np.zeros(len(pairs), np.bool_)
-        training = _inspect(values, cuts, no_faults, no_faults).tally
+        """Summarise the training rows.
+
+        Parameters
+        ----------
+        X : table or 2-D array
+            Rows that will calibrate or certify must not be among these.
+
+        Returns
+        -------
+        Guard
+        """
+        rows = Schema.settle(X)
+        schema = Schema.learn(rows)
+        values = schema.read(rows)
+        pairs = list(zip(schema.columns, values.T, strict=True))
+        cuts = np.array([place_cuts(column, cells) for column, cells in pairs])
+        rare = [_barely_known(cells) if one.kind == CATEGORY else 0 for one, cells in pairs]
+        no_limits = np.tile([-np.inf, np.inf], (len(pairs), 1))
+        training = _inspect(values, cuts, np.zeros((len(pairs), 2), np.bool_), no_limits).tally
         return cls(schema, cuts, training, np.array(rare, np.int64))
 
     @cached_property
     def reasons(self) -> tuple[str, ...]:
         """Why a row goes to review."""
-        faults = ("blank", "unseen category")
-        return tuple(f"{fault} in {name}" for name in self.schema.names for fault in faults)
+        return tuple(f"{fault} in {name}" for name in self.schema.names for fault in FAULTS)
 
     def inspect(self, X: Any) -> Inspection:
-        """Flag the rows with an unseen category or an unheard-of blank, and count the batch."""
-        return _inspect(
-            _read(self.schema, X), self.cuts, self._unseen_is_fault, self._blank_is_fault
-        )
+        """Flag each row that is unlike every training row, and count the batch.
+
+        Parameters
+        ----------
+        X : table or 2-D array
+            A batch, or one chunk of it. A row's verdict does not depend on the other rows.
+
+        Returns
+        -------
+        Inspection
+        """
+        return _inspect(self.schema.read(X), self.cuts, self._is_fault, self._limits)
 
     def judge(self, tally: Tally) -> DriftReport:
-        """Judge a whole batch from the sum of its chunks' tallies."""
+        """Judge a whole batch.
+
+        Parameters
+        ----------
+        tally : Tally
+            The sum of its chunks' tallies.
+
+        Returns
+        -------
+        DriftReport
+        """
         self._require_own(tally)
         if tally.rows < FEWEST_ROWS:
             return DriftReport(tally.rows)
         broken, drifted = [], []
-        for at, feature in enumerate(self.schema.features):
+        for at, column in enumerate(self.schema.columns):
             rare = int(self.rare_categories[at])
             before = Counts(self.training.rows, self.training.above[at].tolist(), rare)
             now = Counts(tally.rows, tally.above[at].tolist())
-            comparison = Comparison(feature, self.cuts[at], before, now, len(self.cuts))
+            comparison = Comparison(column, self.cuts[at], before, now, len(self.cuts))
             if finding := comparison.breakage():
                 broken.append(finding)
             elif finding := comparison.drift():
@@ -105,39 +163,36 @@ class Guard:
         require(tally.above.shape == self.cuts.shape, "These counts come from another model.")
 
     @cached_property
-    def _unseen_is_fault(self) -> Bools:
-        """Not in free text or ids, where even training rows fall outside the known categories."""
+    def _is_fault(self) -> Bools:
+        """For each column, whether a blank is a fault, and whether an unseen category is.
+
+        Neither is where training rows had it too, since the calibration rows then speak for it.
+        """
         above = self.training.above
-        is_text = np.array([feature.kind == "text" for feature in self.schema.features])
-        return np.where(is_text, above[:, SHAPE.start] == above[:, ANY], False)
+        has_categories = np.array([column.kind == CATEGORY for column in self.schema.columns])
+        all_known = has_categories & (above[:, SHAPE.start] == above[:, ANY])
+        return np.column_stack([above[:, ANY] == self.training.rows, all_known])
 
     @cached_property
-    def _blank_is_fault(self) -> Bools:
-        return np.equal(self.training.above[:, ANY], self.training.rows)
-
-
-def _read(schema: FeatureSet, X: Any) -> Floats:
-    """Infinity counts as a very large number, since a user's own model may well accept it."""
-    return np.clip(schema.read(X), -LARGEST_VALUE, LARGEST_VALUE)
+    def _limits(self) -> Floats:
+        return np.array(list(map(far_limits, self.schema.columns, self.cuts)))
 
 
 def _inspect(
-    values: Floats,
-    cuts: NDArray[np.float32],
-    unseen_is_fault: Bools,
-    blank_is_fault: Bools,
+    values: Floats, cuts: NDArray[np.float32], is_fault: Bools, limits: Floats
 ) -> Inspection:
     codes = np.full(len(values), ELIGIBLE, np.int32)
 
     def count(start: int, stop: int) -> Ints:
         above = np.zeros(cuts.shape, np.int64)
-        rows = slice(start, stop)
-        count_rows(values[rows], cuts, unseen_is_fault, blank_is_fault, above, codes[rows])
+        count_rows(values[start:stop], cuts, is_fault, limits, above, codes[start:stop])
         return above
 
     first, *others = over_rows(count, len(values), len(cuts))
     return Inspection(codes, Tally(len(values), sum(others, first)))
 
 
-def _seen_once(codes: Floats) -> int:
-    return int(np.count_nonzero(np.bincount(codes[codes >= 0].astype(np.intp)) == 1))
+def _barely_known(codes: Floats) -> int:
+    """The rows whose category would be unseen without them. Values seen once may not be kept."""
+    fewest = 2 if (codes == UNSEEN).any() else 1
+    return fewest * int(np.count_nonzero(np.bincount(codes[codes >= 0].astype(np.intp)) == fewest))

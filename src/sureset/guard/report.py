@@ -13,7 +13,15 @@ _MOST_SHOWN = 6
 
 @dataclass(frozen=True)
 class Finding:
-    """What is wrong with one column. `kind` is "blank", "unknown", "units" or "shift"."""
+    """What is wrong with one column.
+
+    Attributes
+    ----------
+    column : str
+    kind : {"blank", "unknown", "units", "range", "shift"}
+    problem : str
+        The same in words, with the figures.
+    """
 
     column: str
     kind: str
@@ -25,13 +33,28 @@ class Finding:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class DriftReport(Result):
-    """Columns that are plainly broken, and columns that have only drifted."""
+    """What the guard found in a whole batch.
+
+    Attributes
+    ----------
+    rows : int
+    broken : tuple of Finding
+        Columns that are plainly unlike training's, so that no promise holds.
+    drifted : tuple of Finding
+        Columns that have only moved.
+
+    Examples
+    --------
+    >>> DriftReport(200)
+    No column differs notably from the training data.
+    """
 
     rows: int
     broken: tuple[Finding, ...] = ()
     drifted: tuple[Finding, ...] = ()
 
     def raise_if_broken(self) -> None:
+        """Raise `DriftError`, naming the columns, if any is broken."""
         if self.broken:
             raise DriftError(
                 " ".join(["This batch is unlike the training data.", *_sentences(self.broken)])

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset.display import percent
-from sureset.features.schema import Feature
+from sureset.features.column import CATEGORY, Column
 from sureset.guard import tally as cut
 from sureset.guard.report import Finding
 from sureset.guard.shares import Share, chance_of_rise
@@ -27,7 +27,7 @@ _NOTABLE_GAP, _NOTABLE_FAULTS = 0.1, 0.02
 
 @dataclass(frozen=True)
 class Counts:
-    """One column's part of a tally. `rare` rows hold a category that no other row holds."""
+    """One column's part of a tally. `rare` rows hold a category that is known only through them."""
 
     rows: int
     above: list[int]
@@ -61,14 +61,14 @@ class Counts:
 class Comparison:
     """One column in training and in a batch. The error rates are split among all `columns`."""
 
-    feature: Feature
+    column: Column
     cuts: NDArray[np.float32]
     before: Counts
     now: Counts
     columns: int
 
     def breakage(self) -> Finding | None:
-        return self._mostly_gone() or self._other_units()
+        return self._mostly_gone() or self._other_size()
 
     def drift(self) -> Finding | None:
         return self._more_faults() or self._other_shape()
@@ -96,7 +96,7 @@ class Comparison:
 
     def _faults(self) -> dict[str, tuple[Share, Share]]:
         faults = {"blank": (self.before.blank, self.now.blank)}
-        if self.feature.kind == "text":
+        if self.column.kind == CATEGORY:
             faults["unknown"] = self.before.unseen, self.now.unseen
         return faults
 
@@ -104,7 +104,7 @@ class Comparison:
         what = "are blank" if kind == "blank" else "hold a category that training never saw"
         return self._finding(kind, f"{_shown(now)} of rows {what} ({_shown(before)} expected)")
 
-    def _other_units(self) -> Finding | None:
+    def _other_size(self) -> Finding | None:
         before, now = self.before, self.now
         if (
             before.above[cut.NONZERO] < _FEWEST_TRAINING_VALUES
@@ -126,10 +126,18 @@ class Comparison:
             needed = _BEYOND_TRAINING if gross else _MOST
             if left_range or self._left(side(before, extreme), side(now, extreme), needed):
                 factor = cut.GROSS_FACTOR if gross else cut.NOTABLE_FACTOR
+                size = (
+                    f"most values are over {factor:g} times {word} than the typical "
+                    f"{self.cuts[cut.TYPICAL]:.4g} of training"
+                )
+                # Another unit moves every value alike, which another season does not.
+                if side(now, grossly).value >= _NEARLY_ALL:
+                    return self._finding("units", f"it looks to be in other units: {size}")
+                start, end = (round(float(self.cuts[at]), 30) + 0 for at in range_)
                 return self._finding(
-                    "units",
-                    f"it looks to be in other units: most values are over {factor:g} times {word} "
-                    f"than the typical {self.cuts[cut.TYPICAL]:.4g} of training",
+                    "range",
+                    f"it is out of range: {_shown(now.outside(*range_))} of values lie outside "
+                    f"training's {start:.4g} to {end:.4g}, and {size}",
                 )
         return None
 
@@ -147,7 +155,7 @@ class Comparison:
 
     def _other_shape(self) -> Finding | None:
         """Test the one quantile or category whose share has changed the most."""
-        if self.feature.kind not in ("number", "text"):
+        if self.column.kind != CATEGORY and not cut.is_measure(self.column):
             return None
         before, now = self._shape(self.before), self._shape(self.now)
         if not before:
@@ -158,8 +166,8 @@ class Comparison:
         rise = (old, new) if gaps[at] > 0 else (old.rest, new.rest)
         if abs(gaps[at]) < _NOTABLE_GAP or not self._reports(*rise):
             return None
-        if self.feature.kind == "text":
-            what = repr(self.feature.categories[at])
+        if self.column.kind == CATEGORY:
+            what = repr(self.column.categories[at])
         else:
             what = f"above {self.cuts[cut.SHAPE][at]:.7g}"
         return self._finding(
@@ -168,8 +176,8 @@ class Comparison:
 
     def _shape(self, counts: Counts) -> list[Share]:
         hits = counts.above[cut.SHAPE]
-        if self.feature.kind == "text":
-            hits = (-np.diff(hits)).tolist()[: len(self.feature.categories)]
+        if self.column.kind == CATEGORY:
+            hits = (-np.diff(hits)).tolist()[: len(self.column.categories)]
         return [Share(count, counts.present) for count in hits]
 
     def _stops(self, before: Share, now: Share) -> bool:
@@ -179,7 +187,7 @@ class Comparison:
         return chance_of_rise(before, now) <= FALSE_REPORT_RATE / (_REPORT_TESTS * self.columns)
 
     def _finding(self, kind: str, problem: str) -> Finding:
-        return Finding(self.feature.name, kind, problem)
+        return Finding(self.column.name, kind, problem)
 
 
 def _shown(share: Share) -> str:

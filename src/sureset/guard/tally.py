@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset.errors import require
-from sureset.features.schema import UNSEEN, Feature
+from sureset.features.categories import UNSEEN
+from sureset.features.column import CATEGORY, CLOCK, DATE, NUMBER, Column
+from sureset.features.schema import LARGEST_VALUE
 from sureset.inputs.arrays import Bools, Floats, Ints, require_array, require_within
 from sureset.parallel import kernel
 
@@ -19,6 +21,11 @@ NONZERO, SMALLEST, MUCH_SMALLER, SMALLER, TYPICAL, LARGER, MUCH_LARGER, LARGEST 
 CUTS = 32
 
 ELIGIBLE = -1
+FAULTS = ("blank", "unseen category", "value far outside training's range")
+_FAULTS_EACH = len(FAULTS)
+# A value is far out beyond this many times the width of the range, or this many times too small.
+_FAR_WIDTHS, _FAR_FACTOR = 3, 10
+_FAR_EARLIER_DAYS, _FAR_LATER_DAYS = 3_653, 18_262
 NOTABLE_FACTOR, GROSS_FACTOR = 1.5, 5.0
 _SHAPE_CUTS = SHAPE.stop - SHAPE.start
 # A range leaves out this share at each end, so that a stray 999999 does not stretch it.
@@ -26,6 +33,7 @@ _STRAYS = 0.001
 # The middle half of evenly spread values spans 0.5 of their range; of a bell curve, about 0.25.
 _EVEN_SPREAD = 0.35
 _WEEKS_IN_YEAR = 53
+_TINY = float(np.finfo(np.float32).tiny)
 _MOST_ROWS = 10**12
 
 
@@ -46,14 +54,21 @@ class Tally:
         return Tally(self.rows + other.rows, self.above + other.above)
 
 
-def place_cuts(feature: Feature, values: Floats) -> NDArray[np.float32]:
+def is_measure(column: Column) -> bool:
+    """Whether a column's numbers should stay where they were, which dates never do."""
+    return column.kind in (NUMBER, CLOCK) and not column.recurring
+
+
+def place_cuts(column: Column, values: Floats) -> NDArray[np.float32]:
     """One training column's cuts. They are float32, which is all that the forest sees."""
     cuts = np.full(CUTS, np.inf)
     cuts[ANY] = -np.inf
-    present = np.sort(values[~np.isnan(values)])
-    if feature.kind == "text":
+    present = np.sort(np.clip(values[~np.isnan(values)], -LARGEST_VALUE, LARGEST_VALUE))
+    if column.kind == CATEGORY:
         cuts[SHAPE] = UNSEEN + 0.5 + np.arange(_SHAPE_CUTS)
-    elif feature.kind == "number" and len(present):
+    elif column.kind == DATE and len(present):
+        cuts[[RANGE_START, RANGE_END]] = _trimmed_range(present)
+    elif is_measure(column) and len(present):
         start, end = _trimmed_range(present)
         cuts[SHAPE] = _quantiles(present, np.arange(1, _SHAPE_CUTS + 1) / (_SHAPE_CUTS + 1))
         cuts[[RANGE_START, RANGE_END]] = start, end
@@ -77,6 +92,30 @@ def place_cuts(feature: Feature, values: Floats) -> NDArray[np.float32]:
     return rounded
 
 
+def far_limits(column: Column, cuts: NDArray[np.float32]) -> tuple[float, float]:
+    """The values beyond which a row is far outside training. Honest rows almost never are."""
+    start, end, onward, largest = cuts[[RANGE_START, RANGE_END, ONWARD_START, LARGEST]].tolist()
+    if end == np.inf:
+        return -np.inf, np.inf
+    if column.kind == DATE:  # only stand-ins such as 1900-01-01 and 9999-12-31
+        reach = _FAR_WIDTHS * (end - start)
+        return start - max(reach, _FAR_EARLIER_DAYS), end + max(reach, _FAR_LATER_DAYS)
+    is_constant = np.nextafter(cuts[RANGE_START], np.float32(np.inf)) == end
+    if end == 0 and is_constant and largest < np.inf:  # the range has trimmed all but the zeros
+        start, end = -largest, largest
+    elif is_constant:  # no model can have learnt anything from it
+        return -np.inf, np.inf
+    elif start > -_TINY and largest < np.inf:  # zeros have no say in which values are strays
+        end = max(end, largest)
+    reach = _FAR_WIDTHS * (end - start)
+    low = start - reach
+    if 0 < start < cuts[TYPICAL]:  # in smaller units, values only fall towards zero
+        low = max(low, start * min((start / float(cuts[TYPICAL])) ** 2, 1 / _FAR_FACTOR))
+    if onward <= 1 and end <= _WEEKS_IN_YEAR:  # a count that starts again
+        low = min(low, 0)
+    return low, end + reach
+
+
 def _trimmed_range(ordered: Floats) -> tuple[float, float]:
     strays = int(len(ordered) * _STRAYS)
     return ordered[strays], ordered[-1 - strays]
@@ -90,23 +129,30 @@ def _quantiles(ordered: Floats, shares: Floats) -> Floats:
 def count_rows(
     values: Floats,
     cuts: NDArray[np.float32],
-    unseen_is_fault: Bools,
-    blank_is_fault: Bools,
+    is_fault: Bools,
+    limits: Floats,
     above: Ints,
     reason_codes: NDArray[np.int32],
 ) -> None:
-    """Add the rows to `above`, and give each its first fault: 2 x column, plus 1 if unseen."""
+    """Add the rows to `above`, and give each its first fault, as an index into the reasons."""
     for first in range(0, len(values), 256):
         block = values[first : first + 256]
         cells = np.empty(len(block), np.float32)
         for column in range(values.shape[1] - 1, -1, -1):
+            blank_is_fault, unseen_is_fault = is_fault[column, 0], is_fault[column, 1]
+            low, high = limits[column, 0], limits[column, 1]
             for row in range(len(block)):
                 value = block[row, column]
+                # Infinity counts as a very large number, since a user's own model may accept it.
+                if abs(value) > LARGEST_VALUE:
+                    value = np.sign(value) * LARGEST_VALUE
                 cells[row] = value
-                if blank_is_fault[column] and value != value:
-                    reason_codes[first + row] = 2 * column
-                elif unseen_is_fault[column] and value == UNSEEN:
-                    reason_codes[first + row] = 2 * column + 1
+                if blank_is_fault and value != value:
+                    reason_codes[first + row] = _FAULTS_EACH * column
+                elif unseen_is_fault and value == UNSEEN:
+                    reason_codes[first + row] = _FAULTS_EACH * column + 1
+                elif value < low or value > high:
+                    reason_codes[first + row] = _FAULTS_EACH * column + 2
             for cut in range(CUTS):
                 if cut == NONZERO:
                     for row in range(len(cells)):

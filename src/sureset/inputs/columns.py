@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from sureset.errors import InputError, require
 
-Kind = Literal["number", "date"] | tuple[str, ...]
-"""What a column holds. A tuple lists the categories of a text column."""
+
+class Texts(tuple[str, ...]):
+    """The distinct values of a column of text."""
+
+    are_categories = False
+    """Whether the table's own type says that they are."""
+
+    @cached_property
+    def array(self) -> pa.Array:
+        return pa.array(self, pa.string())
+
+
+Kind = Literal["number", "date"] | Texts
 
 _Column = tuple[Kind, Any]
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -32,7 +44,7 @@ class Columns:
     """Features, rows by columns.
 
     A cell of `values` is a number, a date as days since 1970 (UTC), or an index into its
-    column's categories. A blank is NaN, except in a text column, where it is -1.
+    column's `Texts`. A blank is NaN, except in a text column, where it is -1.
     """
 
     names: tuple[str, ...] | None
@@ -48,7 +60,10 @@ class Columns:
     def width(self) -> int:
         return len(self.kinds)
 
-    def take(self, indices: ArrayLike | slice) -> "Columns":
+    def column(self, at: int) -> tuple[Kind, NDArray[np.float64]]:
+        return self.kinds[at], self.values[:, at]
+
+    def take(self, indices: ArrayLike | slice) -> Self:
         """Some of the rows: by position, by mask or by slice."""
         rows = indices if isinstance(indices, slice) else np.asarray(indices)
         return replace(self, values=self.values[rows])
@@ -67,10 +82,10 @@ def as_columns(X: Any) -> Columns:
         return _from_pandas(X)
     if hasattr(X, "__arrow_c_stream__") and hasattr(X, "schema"):
         table = X if isinstance(X, pa.Table) else pa.RecordBatchReader.from_stream(X).read_all()
-        return _assemble(table.column_names, [_arrow_column(cells) for cells in table.columns])
+        return _assemble(table.column_names, [arrow_column(cells) for cells in table.columns])
     require(
         not hasattr(X, "nnz"),
-        "Sparse input is not supported by the built-in forest. Convert it with X.toarray().",
+        "Sparse input is not supported by the built-in models. Convert it with X.toarray().",
     )
     if isinstance(X, list | tuple):
         if X and all(isinstance(row, Mapping) for row in X):
@@ -82,7 +97,7 @@ def as_columns(X: Any) -> Columns:
     return _from_array(np.asarray(X))
 
 
-def days_since_1970(moment: datetime.date) -> float:
+def _days_since_1970(moment: datetime.date) -> float:
     """A date or time as a number. A time without a zone counts as UTC."""
     if not isinstance(moment, datetime.datetime):
         moment = datetime.datetime(moment.year, moment.month, moment.day)
@@ -122,11 +137,11 @@ def _assemble(names: Sequence[object] | None, columns: list[_Column], rows: int 
 
 def _pandas_column(series: Any) -> _Column:
     if series.dtype.name == "category":
-        return _text_column(series.cat.categories.tolist(), series.cat.codes.to_numpy())
+        return _categories(series.cat.categories.tolist(), series.cat.codes.to_numpy())
     if series.dtype.kind in "biuf":
         return "number", series.to_numpy(dtype=np.float64, na_value=np.nan)
     if series.dtype.kind in "Mm" or series.dtype.name.startswith(("str", "large_str")):
-        return _arrow_column(pa.chunked_array(pa.array(series)))
+        return arrow_column(pa.chunked_array(pa.array(series)))
     return _numpy_column(series.to_numpy())
 
 
@@ -141,25 +156,31 @@ def _numpy_column(cells: NDArray[Any]) -> _Column:
             typed = pa.chunked_array(pa.array(cells, from_pandas=True))
             # Arrow would respell a list or a dict to suit the other cells of its batch.
             if not pa.types.is_nested(typed.type):
-                return _arrow_column(typed)
+                return arrow_column(typed)
     return _cell_column(cells.tolist())
 
 
-def _arrow_column(cells: Any) -> _Column:
+def arrow_column(cells: pa.ChunkedArray) -> _Column:
+    """What an Arrow column holds, and its cells as `Columns` keeps them."""
     kind, types = cells.type, pa.types
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
-        cells = cells.cast(pa.large_string()).dictionary_encode()
-    if types.is_dictionary(cells.type):
-        if not len(cells):  # some versions of Arrow can't join no chunks of this type
-            return _text_column([], np.empty(0, np.int32))
-        coded = cells.cast(pa.dictionary(pa.int32(), cells.type.value_type)).combine_chunks()
-        return _text_column(coded.dictionary.to_pylist(), _filled(coded.indices, np.int32, -1))
+        texts, codes = _dictionary(cells.cast(pa.large_string()).dictionary_encode())
+        return _text_column(texts, codes) if "" in texts else (Texts(texts), codes)
+    if types.is_dictionary(kind):
+        return _categories(*_dictionary(cells))
     if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
         return _numpy_column(cells.to_numpy())
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
         numbers = cells.cast(pa.float64(), safe=False).combine_chunks()
         return "number", _filled(numbers, np.float64, math.nan)
     return _cell_column(cells.to_pylist())
+
+
+def _dictionary(cells: Any) -> tuple[list[Any], NDArray[Any]]:
+    if not len(cells):  # some versions of Arrow can't join no chunks of this type
+        return [], np.empty(0, np.int32)
+    coded = cells.cast(pa.dictionary(pa.int32(), cells.type.value_type)).combine_chunks()
+    return coded.dictionary.to_pylist(), _filled(coded.indices, np.int32, -1)
 
 
 def _filled(array: Any, dtype: type[np.generic], blank: float) -> NDArray[Any]:
@@ -175,7 +196,13 @@ def _filled(array: Any, dtype: type[np.generic], blank: float) -> NDArray[Any]:
     return np.where(present[array.offset :], values, blank)
 
 
-def _text_column(categories: list[Any], codes: NDArray[Any]) -> _Column:
+def _categories(categories: list[Any], codes: NDArray[Any]) -> _Column:
+    texts, codes = _text_column(categories, codes)
+    texts.are_categories = True
+    return texts, codes
+
+
+def _text_column(categories: list[Any], codes: NDArray[Any]) -> tuple[Texts, NDArray[Any]]:
     """Spell categories as text, merging those that read alike and dropping blank ones."""
     spelled, recoded = _factorize([_plain(category) for category in categories])
     return spelled, np.array([*recoded, -1])[codes]
@@ -187,14 +214,14 @@ def _cell_column(cells: list[Any]) -> _Column:
     if types <= {float, int, bool}:
         return "number", [math.nan if cell is None else cell for cell in plain]
     if all(issubclass(kind, datetime.date) for kind in types):
-        return "date", [math.nan if cell is None else days_since_1970(cell) for cell in plain]
+        return "date", [math.nan if cell is None else _days_since_1970(cell) for cell in plain]
     return _factorize(plain)
 
 
-def _factorize(plain: list[Any]) -> tuple[tuple[str, ...], list[int]]:
+def _factorize(plain: list[Any]) -> tuple[Texts, list[int]]:
     known: dict[str, int] = {}
     codes = [-1 if cell is None else known.setdefault(_spelled(cell), len(known)) for cell in plain]
-    return tuple(known), codes
+    return Texts(known), codes
 
 
 def _spelled(cell: object) -> str:

@@ -1,5 +1,6 @@
 """Labels, strata and groups: from whatever the user holds to integer codes."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from sureset.errors import InputError, listing, require, suggestion
 from sureset.inputs.arrays import Array, Ints, frozen
+from sureset.inputs.spellings import find_labels, match_labels
 
 Label = str | int | float | bool
 MOST_CLASSES = 100_000
@@ -64,6 +66,9 @@ def as_arrow(values: Any, name: str) -> Any:
 
     if isinstance(values, pa.Array):
         return values
+    if _holds_ranges(values):
+        ranges = np.asarray(values, dtype=object)
+        return pa.array([str(one) if one == one else None for one in ranges], pa.string())
     native = nw.from_native(values, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(native, nw.DataFrame) and native.shape[1] == 1:
         native = native.get_column(native.columns[0])
@@ -80,6 +85,15 @@ def as_arrow(values: Any, name: str) -> Any:
         "For one-hot rows, take argmax(axis=1); for a single row, use a list.",
     )
     return pa.array(array, from_pandas=True)
+
+
+def _holds_ranges(values: Any) -> bool:
+    """Whether these are pandas' intervals or periods, as `cut` gives. Their text is their label."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or getattr(values, "ndim", 0) != 1 or not len(values):
+        return False
+    first = values.iloc[0] if isinstance(values, pandas.Series) else values[0]
+    return isinstance(first, pandas.Interval | pandas.Period)
 
 
 def _plain_label(value: Any) -> Label:
@@ -107,12 +121,17 @@ def require_labels(names: Any, name: str) -> None:
     require(is_sound, f"{name} must be a list of labels.")
 
 
-def positions(values: Sequence[Any], known: Sequence[Label]) -> Ints:
-    """Where each value stands in `known`, or -1. A column named "1" matches the label 1."""
+def positions(values: Sequence[Any], known: Sequence[Label], rows_of: str = "") -> Ints:
+    """Where each value stands in `known`, or -1. A column named "1" matches the label 1.
+
+    If the values are labels from the `rows_of` something, other spellings match, with a notice.
+    """
     by_value = {name: position for position, name in enumerate(known)}
-    by_text = {_as_text(name): position for position, name in enumerate(known)}
-    found = [by_value.get(value, by_text.get(_as_text(value), -1)) for value in values]
-    return np.array(found, dtype=np.int64)
+    found = np.array([by_value.get(value, -1) for value in values], dtype=np.int64)
+    if len(others := np.flatnonzero(found < 0)):
+        texts = [_as_text(values[at]) for at in others.tolist()], list(map(_as_text, known))
+        found[others] = match_labels(*texts, rows_of) if rows_of else find_labels(*texts)
+    return found
 
 
 def _as_text(value: Any) -> str:
@@ -122,7 +141,7 @@ def _as_text(value: Any) -> str:
 def encode(values: Any, known: Sequence[Label], name: str) -> tuple[Ints, list[Label]]:
     """Each value's position in `known`, or -1; and the distinct values that aren't there."""
     codes, distinct = factorize(values, name)
-    found = positions(distinct, known)
+    found = positions(distinct, known, name)
     return found[codes], [value for value, at in zip(distinct, found, strict=True) if at < 0]
 
 

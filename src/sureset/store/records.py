@@ -39,11 +39,12 @@ _FIELDS = {
     "forest_forecaster": ("estimators.forecasters.ForestForecaster", "forest tail"),
     "layout": ("tables.layout.Layout", "schema target ids strata"),
     # Columns, and the guard
-    "schema": ("features.schema.FeatureSet", "features named"),
-    "feature": ("features.schema.Feature", "name kind categories"),
-    "table_schema": ("tables.schema.Schema", "columns"),
-    "table_column": ("tables.schema.Column", "name kind decimal day_first percent"),
-    "encoding": ("features.encoding.Encoding", "schema"),
+    "schema": ("features.schema.Schema", "columns named given"),
+    "column": (
+        "features.column.Column",
+        "name kind categories match decimal day_first percent units blanks cycles",
+    ),
+    "encoding": ("features.encoding.Encoding", "schema centres scales"),
     "guard": ("guard.model.Guard", "schema cuts training rare_categories"),
     "tally": ("guard.tally.Tally", "rows above"),
     # Trained models

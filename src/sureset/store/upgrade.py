@@ -15,8 +15,7 @@ from sureset.store.upgrade_rules import RULE_STEPS
 # Version 1 named each record after its class. All others only turn from CamelCase to snake_case.
 _RENAMED = {
     "FeatureSet": "schema",
-    "Schema": "table_schema",
-    "Column": "table_column",
+    "Feature": "column",
     "Settings": "monitor_settings",
     "Totals": "monitor_totals",
 }
@@ -30,9 +29,31 @@ def _multilabel_calibration(record: Saved) -> None:
     record.fields["counts_empty_rows"] = True
 
 
+def _column(record: Saved) -> None:
+    """Version 1 described each column twice: as a file's Column, and as a model's Feature."""
+    kind = record.fields["kind"]
+    record.fields["kind"] = {"text": "category", "empty": "blank"}.get(kind, kind)
+
+
+def _schema(record: Saved) -> None:
+    record.fields["columns"] = record.fields.pop("features")
+
+
+def _share_spellings(content: Any, layout: Saved) -> None:
+    """Only the layout knew how the table spelled its numbers and dates."""
+    spelled = {one.fields["name"]: one.fields for one in layout.fields["schema"].fields["columns"]}
+    for record in records_in(content, set()):
+        if record.name == "column":
+            own = spelled[record.fields["name"]]
+            record.fields |= {habit: own[habit] for habit in ("decimal", "day_first", "percent")}
+
+
 _STEPS: dict[str, Callable[[Saved], None]] = {
     **RULE_STEPS,
     "Calibration": _calibration,
+    "Column": _column,
+    "Feature": _column,
+    "FeatureSet": _schema,
     "MonitorState": upgrade_state,
     "MultilabelCalibration": _multilabel_calibration,
 }
@@ -46,6 +67,8 @@ def upgraded(content: Any, layout: Any) -> tuple[Any, Any]:
         record.name = _RENAMED.get(old) or re.sub("(?<=[a-z])(?=[A-Z])", "_", old).lower()
         if old in _STEPS:
             _STEPS[old](record)
+    if layout is not None:
+        _share_spellings(content, layout)
     return content, layout
 
 

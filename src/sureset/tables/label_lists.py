@@ -10,9 +10,9 @@ import pyarrow as pa
 from sureset.errors import InputError, listing, suggestion
 from sureset.features.cells import flat, quoted
 from sureset.inputs.arrays import Bools
+from sureset.inputs.spellings import find_labels
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import read_labels
-from sureset.tables.names import folded
 
 _SEPARATORS = re.compile(r"[,;|\n]")
 
@@ -42,13 +42,12 @@ class LabelLists:
 
     def matrix(self, labels: Sequence[str]) -> tuple[Bools, Bools]:
         """Labelled rows by labels, and which rows are labelled."""
-        place = {folded(label): at for at, label in enumerate(labels)}
-        exact = {label: at for at, label in enumerate(labels)}
+        typed, whole = self.labels(labels), set(labels)
+        places = dict(zip(typed, find_labels(typed, labels, loosely=True), strict=True))
         distinct = np.zeros((len(self._cells), len(labels)), np.bool_)
         for code, cell in enumerate(self._cells):
-            for label in _split(cell, exact):
-                at = exact.get(label, place.get(folded(label)))
-                if at is None:
+            for label in _split(cell, whole):
+                if (at := places[label]) < 0:
                     raise InputError(
                         f"Column {self._name!r} has the label {quoted(label)} in "
                         f"{self._chunk.place(int(np.argmax(self._codes == code)))}, but the labels "

@@ -1,17 +1,14 @@
 """Which columns of a user's table play which part, and how to read such a table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
 from sureset.errors import require
-from sureset.inputs.columns import Columns, as_columns
+from sureset.features.conventions import Cells
+from sureset.features.schema import Features, Schema
 from sureset.tables.chunks import Chunk
-from sureset.tables.kinds import DATE
 from sureset.tables.reading import TableSource, open_table
-from sureset.tables.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -34,8 +31,25 @@ class Input:
             expected=expected,
         )
 
-    def typed(self, schema: Schema, chunk: Chunk) -> pa.Table:
-        return schema.apply(chunk, decimal=self.decimal, day_first=self.day_first)
+    def cells(self, chunk: Chunk) -> Cells:
+        """A chunk, with what its first file and the user say about how to read it."""
+        origin = chunk.origin
+        return Cells(
+            chunk.table,
+            chunk.place,
+            chunk.find,
+            lambda: origin.opening,
+            origin.delimiter,
+            origin.surveys,
+            self.decimal,
+            self.day_first,
+        )
+
+    def files(self, chunk: Chunk) -> list[Cells]:
+        return [self.cells(part) for part in chunk.by_file()]
+
+    def parse(self, schema: Schema, chunk: Chunk) -> Features:
+        return schema.parse_cells(self.files(chunk))
 
 
 @dataclass(frozen=True)
@@ -55,13 +69,6 @@ class Layout:
             and all(isinstance(name, str | None) for name in (self.target, self.strata)),
             "A layout must hold a schema and column names.",
         )
-
-
-def as_features(typed: pa.Table, schema: Schema) -> Columns:
-    """A typed table as features. Dates are marked as such, since they are bound to move on."""
-    columns, dates = as_columns(typed), {c.name for c in schema.columns if c.kind == DATE}
-    pairs = zip(typed.column_names, columns.kinds, strict=True)
-    return replace(columns, kinds=tuple("date" if name in dates else kind for name, kind in pairs))
 
 
 def find_columns(source: TableSource, names: Sequence[str], role: str) -> tuple[str, ...]:

@@ -1,23 +1,9 @@
 """Matching column names, whatever their case and spacing."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 
 from sureset.errors import InputError, listing, suggestion
-
-_SPACING = re.compile(r"[\s_\u200b\ufeff]+|(?<=\w)-(?=[^\W\d])")
-
-
-def folded(name: str) -> str:
-    """What is left of a name without its case and spacing.
-
-    >>> folded(" Loan  Amount") == folded("loan_amount") == folded("loan-amount")
-    True
-    >>> folded("-1") == folded("1")
-    False
-    """
-    return _SPACING.sub("", unicodedata.normalize("NFKC", name).casefold())
+from sureset.inputs.spellings import folded as folded
 
 
 def match_columns(

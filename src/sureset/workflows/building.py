@@ -12,15 +12,14 @@ from sureset.estimators.learners import Progress, no_progress
 from sureset.estimators.multilabel import fit_to_labels
 from sureset.estimators.recipe import ClassifierRecipe, MultilabelRecipe, Recipe, RegressorRecipe
 from sureset.estimators.regressor_fitting import fit_regressor, fit_to_forecasts
+from sureset.features.schema import Schema
 from sureset.inputs.arrays import Array, Bools
-from sureset.inputs.columns import as_columns
 from sureset.inputs.labels import encode
 from sureset.inputs.multilabel import label_probabilities
 from sureset.scores.residuals import Forecast
 from sureset.store.files import Stored, write_file
 from sureset.tables.label_lists import LabelLists
 from sureset.tables.layout import Input, Layout
-from sureset.tables.schema import Schema
 from sureset.workflows import model_columns
 from sureset.workflows.applying import unlabelled
 from sureset.workflows.job import checked_in, task_for
@@ -87,7 +86,7 @@ def calibrate(
 def _read(
     table: LabelledTable, columns: Sequence[str], rows: Bools, check: Callable[[Array], Any]
 ) -> Any:
-    numbers = as_columns(table.data.typed(Schema.numbers(columns), table.chunk)).values
+    numbers = table.data.parse(Schema.numbers(columns), table.chunk).values
     return checked_in(table.chunk, check, numbers[rows], np.flatnonzero(rows))
 
 

@@ -18,16 +18,14 @@ from sureset.estimators.classifying import ClassPredictor
 from sureset.estimators.multilabel import MultilabelPredictor
 from sureset.estimators.recipe import ClassifierRecipe, MultilabelRecipe, RegressorRecipe
 from sureset.estimators.regressing import IntervalPredictor
+from sureset.features.schema import Schema
 from sureset.inputs.labels import encode
 from sureset.inputs.probabilities import BadRow
 from sureset.store.files import read_file
 from sureset.tables import limits
 from sureset.tables.chunks import Chunk
-from sureset.tables.kinds import BLANK, CATEGORY, DATE, NUMBER
-from sureset.tables.labels import read_labels
-from sureset.tables.layout import Input, Layout, as_features, find_columns
+from sureset.tables.layout import Input, Layout, find_columns
 from sureset.tables.reading import TableSource
-from sureset.tables.schema import Column, Schema
 from sureset.workflows import wording
 from sureset.workflows.rows import Rows, read_filled
 from sureset.workflows.summary import Summary
@@ -42,7 +40,6 @@ _TASKS: dict[type, Callable[[Any, Request], Task]] = {
     MultilabelPredictor: Multilabel,
 }
 _CELLS_PER_CHUNK = 2_000_000
-_KINDS = {"number": NUMBER, "date": DATE, "text": CATEGORY, "empty": BLANK}
 
 
 def task_for(content: Any, request: Request) -> Task:
@@ -71,9 +68,15 @@ class Job:
         stored = read_file(model)
         self.task, self.data = task_for(stored.content, request), data
         self.guard = self.task.predictor.guard
-        self.is_from_python = stored.layout is None
-        layout = stored.layout or Layout(self._implied_schema())
+        layout = stored.layout or Layout(
+            self.guard.schema if self.guard else Schema.numbers(self.task.input_names)
+        )
         require(isinstance(layout, Layout), f"{model} is damaged: its layout is not one.")
+        require(
+            layout.schema.named,
+            "This model was fitted on an array, so its columns have no names to look for. "
+            "Fit it on a data frame, or use it in Python.",
+        )
         self.layout = replace(layout, strata=request.strata or layout.strata)
         require(
             bool(self.layout.strata) == bool(self.task.stratum_names),
@@ -105,19 +108,11 @@ class Job:
         else:
             target = _if_present(source, target) if target and labelled is None else None
         self.layout = replace(layout, ids=ids, target=target)
-        if self.is_from_python:
-            self._allow_true_and_false(source)
         return source
 
     def rows(self, chunk: Chunk) -> Rows:
         layout, guard = self.layout, self.guard
-        typed = self.data.typed(layout.schema, chunk)
-        if guard and self.is_from_python:
-            for at, feature in enumerate(guard.schema.features):
-                if feature.kind == "text":
-                    spelled = read_labels(chunk, feature.name, feature.categories)
-                    typed = typed.set_column(at, feature.name, spelled)
-        X: Any = as_features(typed, layout.schema)
+        X: Any = self.data.parse(guard.schema if guard else layout.schema, chunk)
         if not self.task.predictor.models:
             X = checked_in(chunk, self.task.checked_input, X.values)
         names = self.task.stratum_names
@@ -171,29 +166,6 @@ class Job:
         shown = report.blocks() if report.broken or report.drifted else []
         summary += wording.odd_rows(self.guard.reasons, tally["odd"], self.task.predictor.policy)
         return summary + Summary(shown, {"drift": report}, headline=shown[:1] * bool(report.broken))
-
-    def _implied_schema(self) -> Schema:
-        """For a model that was saved in Python, and so knows of no table."""
-        if not self.guard:
-            return Schema.numbers(self.task.input_names)
-        require(
-            self.guard.schema.named,
-            "This model was fitted on an array, so its columns have no names to look for. "
-            "Fit it on a data frame, or use it in Python.",
-        )
-        return Schema(tuple(Column(f.name, _KINDS[f.kind]) for f in self.guard.schema.features))
-
-    def _allow_true_and_false(self, source: TableSource) -> None:
-        """Python takes bools as numbers. A file spells them, which the forest can read too."""
-        opening, schema = next(source.chunks()), self.layout.schema
-
-        def respelled(column: Column) -> Column:
-            cells = read_labels(opening, column.name, ("true", "false")).drop_null().unique()
-            is_bool = column.kind == NUMBER and {"true", "false"} & set(cells[:3].to_pylist())
-            return Column(column.name, CATEGORY) if is_bool else column
-
-        if self.guard:
-            self.layout = replace(self.layout, schema=Schema(tuple(map(respelled, schema.columns))))
 
 
 def checked_in(chunk: Chunk, check: Any, numbers: Any, kept: Any = None) -> Any:

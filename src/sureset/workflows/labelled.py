@@ -9,16 +9,15 @@ import pyarrow as pa
 
 from sureset.errors import InputError, listing, require, warn
 from sureset.features.numbers import looks_numeric
+from sureset.features.schema import Schema
+from sureset.features.screening import screen_file
 from sureset.inputs.arrays import Array, Bools
-from sureset.inputs.columns import Columns, as_columns
+from sureset.inputs.columns import Columns
 from sureset.inputs.labels import factorize
+from sureset.inputs.spellings import folded
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import check_spellings, read_labels
-from sureset.tables.layout import Input, Layout, as_features, find_columns
-from sureset.tables.leaks import giveaway_columns
-from sureset.tables.names import folded
-from sureset.tables.schema import Schema
-from sureset.tables.slips import identifier_columns
+from sureset.tables.layout import Input, Layout, find_columns
 from sureset.workflows.applying import unlabelled
 from sureset.workflows.rows import is_filled, numeric_target, read_filled
 from sureset.workflows.summary import Summary
@@ -109,35 +108,25 @@ class LabelledTable:
 
     def features(self, outcomes: Any, has_outcome: Bools) -> tuple[Columns, Layout, Summary]:
         """The labelled rows' features, without the columns that would only mislead a model."""
-        data = self.data
-        schema = Schema.learn(
-            self.chunk,
+        require(self.candidates, f"{self.source.name} has no column left to predict from.")
+        screened = screen_file(
+            self.data.cells(self.chunk),
+            self.data.files(self.chunk),
             self.candidates,
-            decimal=data.decimal,
-            day_first=data.day_first,
-            categories=[name for name in self.categories if name in self.candidates],
+            outcomes if isinstance(outcomes, np.ndarray) else factorize(outcomes, "y")[0],
+            has_outcome,
+            keep=self.trusted,
+            categories=self.categories,
+            reads_prose=False,
         )
-        require(schema.columns, f"{self.source.name} has no column left to predict from.")
-        typed = data.typed(schema, self.chunk)
-        left_out = identifier_columns(typed)
-        typed = typed if has_outcome.all() else typed.filter(pa.array(has_outcome))
-        target = outcomes if isinstance(outcomes, np.ndarray) else factorize(outcomes, "y")[0]
-        left_out = giveaway_columns(as_columns(typed), target) | left_out
-        left_out = {name: why for name, why in left_out.items() if name not in self.trusted}
-        notes = [
-            f"The column {name!r} {why}, so it is left out. To use it anyway, give --keep {name!r}."
-            for name, why in left_out.items()
-        ]
-        schema = Schema(tuple(column for column in schema.columns if column.name not in left_out))
-        require(schema.columns, " ".join([*notes, "That leaves no column to predict from."]))
-        for note in notes:
+        X = screened.features
+        for note in screened.notes:
             warn(note)
-        summary = Summary(notes, {"features": schema.names, "left_out": left_out})
+        summary = Summary(screened.notes, {"features": X.names, "left_out": screened.left_out})
         summary += unlabelled(int(np.count_nonzero(~has_outcome)))
-        X = as_features(typed.select(schema.names), schema)
         # A tree draws its columns by position, and an export's order must not change the model.
-        by_name = sorted(range(X.width), key=[(folded(n), n) for n in schema.names].__getitem__)
-        return replace(X, training_order=tuple(by_name)), self.layout(schema), summary
+        by_name = sorted(range(X.width), key=[(folded(n), n) for n in X.schema.names].__getitem__)
+        return replace(X, training_order=tuple(by_name)), self.layout(X.schema), summary
 
     def layout(self, schema: Schema) -> Layout:
         return Layout(schema, self.target, self.ids, self.strata or None)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from sureset.errors import InputError, listing, require, suggestion
-from sureset.inputs.columns import as_columns
-from sureset.tables.names import folded
-from sureset.tables.schema import Schema
+from sureset.features.schema import Schema
+from sureset.inputs.labels import UNKNOWN_LABEL_ADVICE
+from sureset.inputs.spellings import find_labels, folded
 from sureset.workflows.labelled import LabelledTable
 
 FORECAST_PARTS = ("prediction", "spread", "lower", "upper")
@@ -19,7 +19,7 @@ def columns_by_class(columns: Sequence[str], labels: Sequence[str]) -> dict[str,
     >>> columns_by_class(["id", "p_cat", "p_dog", "p_owl"], ["dog", "Cat"])
     {'p_cat': 'Cat', 'p_dog': 'dog', 'p_owl': 'owl'}
     """
-    exact, by_folded = set(labels), {folded(label): label for label in labels}
+    exact = set(labels)
     affixes = {("", ""): None}
     for label in labels[:3]:
         for column in columns:
@@ -32,9 +32,10 @@ def columns_by_class(columns: Sequence[str], labels: Sequence[str]) -> dict[str,
             for column in columns
             if column.startswith(prefix) and column.endswith(suffix)
         }
+        found = find_labels(list(cores.values()), labels, loosely=True)
         return {
-            column: core if core in exact else by_folded.get(folded(core), core)
-            for column, core in cores.items()
+            column: core if at < 0 else labels[at]
+            for (column, core), at in zip(cores.items(), found, strict=True)
             if core
         }
 
@@ -86,8 +87,7 @@ def _matched(
         raise InputError(
             f"{table.source.name} has no column for the label {listing(missing)}."
             f"{suggestion(missing[0], set(candidates) - set(own))} Its columns are "
-            f"{listing(candidates)}. Name each column after its label; if the model can't predict "
-            "one, give it a column of zeros."
+            f"{listing(candidates)}. Name each column after its label. {UNKNOWN_LABEL_ADVICE}"
         )
     return {k: label for k, label in found.items() if k in own or _holds_shares(table, k)}, own
 
@@ -101,5 +101,4 @@ def _holds_shares(table: LabelledTable, column: str) -> bool:
 
 
 def _sums(table: LabelledTable, columns: Sequence[str]) -> np.ndarray:
-    typed = table.data.typed(Schema.numbers(columns), table.chunk)
-    return np.asarray(as_columns(typed).values.sum(axis=1))
+    return np.asarray(table.data.parse(Schema.numbers(columns), table.chunk).values.sum(axis=1))

@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 
 from sureset.errors import InputError
 from sureset.features.cells import first_true
+from sureset.features.schema import Schema
 from sureset.guard.model import Inspection
 from sureset.inputs.arrays import Array, Bools, Ints
-from sureset.inputs.columns import Columns, as_columns
+from sureset.inputs.columns import Columns
 from sureset.inputs.hashing import combined_hashes, id_hashes, row_hashes
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import read_labels
 from sureset.tables.layout import Input
-from sureset.tables.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -82,5 +82,5 @@ def read_filled(chunk: Chunk, name: str, role: str, known: Any = ()) -> pa.Array
 
 
 def numeric_target(chunk: Chunk, name: str, data: Input) -> tuple[Array, Bools]:
-    values = as_columns(data.typed(Schema.numbers([name]), chunk)).values[:, 0]
+    values = data.parse(Schema.numbers([name]), chunk).values[:, 0]
     return values[~np.isnan(values)], ~np.isnan(values)

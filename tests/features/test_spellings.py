@@ -2,34 +2,28 @@ import pickle
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sureset.errors import InputError
+from sureset.errors import InputError, SuresetWarning
+from sureset.features.column import Column
 from sureset.features.dates import parse_dates
 from sureset.features.numbers import parse_numbers
+from sureset.features.schema import Schema
+from sureset.features.screening import screen_file
 from sureset.tables import text as text_files
 from sureset.tables.labels import check_spellings, read_labels
+from sureset.tables.layout import Input
 from sureset.tables.reading import open_table
-from sureset.tables.schema import Column, Schema
-from sureset.tables.slips import identifier_columns
+from tests.features.reading import parsed
 
 NUMBERS = Schema.numbers(["x"])
 DATES = Schema((Column("x", "date"),))
 MARCH_14 = (date(2024, 3, 14) - date(1970, 1, 1)).days
-
-
-@pytest.fixture
-def column(saved):
-    """Save cells as the column x of a file."""
-
-    def save(*cells, delimiter=","):
-        return saved("".join(f'"{cell}"{delimiter}k\n' for cell in ("x", *cells)))
-
-    return save
 
 
 @pytest.mark.parametrize(
@@ -78,7 +72,7 @@ def test_an_ambiguous_number_needs_evidence_or_the_option(column, typed, learnt)
     assert typed(path, NUMBERS, decimal=".") == {"x": [950, 1.234]}
     german = learnt(column("0,5", "2", delimiter=";"))
     assert typed(column("1.234", delimiter=";"), german)["x"] == [1234]
-    assert typed(column("1.234"), german)["x"] == [1.234]
+    assert typed(column("1.234", "0.5"), german)["x"] == [1.234, 0.5]
 
 
 def test_another_column_can_show_the_decimal_mark(saved, typed):
@@ -90,8 +84,7 @@ def test_chunking_changes_nothing(block, rows, saved, monkeypatch):
     monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", block)
     source = open_table(saved("n;d\n1.234;01/02/1970\n7;02/01/1970\n0,5;13/01/1970\n"))
     schema = Schema((Column("n", "number"), Column("d", "date")))
-    table = pa.concat_tables(map(schema.apply, source.chunks(rows)))
-    assert table.to_pydict() == {"n": [1234, 7, 0.5], "d": [31, 1, 12]}
+    assert parsed(source.chunks(rows), schema) == {"n": [1234, 7, 0.5], "d": [31, 1, 12]}
 
 
 @pytest.mark.parametrize(
@@ -108,9 +101,10 @@ def test_chunking_changes_nothing(block, rows, saved, monkeypatch):
         (["45365"], DATES, "not a date"),
         (["1"], Schema.numbers(["y"]), "no column 'y'"),
         (["1", "2", "1", "2", "tow"], None, "holds numbers, but has 'tow' in line 6"),
-        ([*range(30), *["n.d."] * 9], None, "'n.d.' in line 32 .* 8 more .*--categories"),
+        ([*range(30), *["n.d."] * 8, "y"], None, "'y' in line 40 .* 8 more .*--categories"),
         (["2024-01-01", "2024-01-02", "soon"], None, "holds dates, but has 'soon' in line 4"),
-        (["north", "North", "north"], None, "'North' in line 3 .* 'north'"),
+        (["1", "soon", "late"], NUMBERS, "2 of the 3 rows read have such a cell"),
+        (["1", "2 kg"], NUMBERS, "'2 kg' .* line 3 .* has a unit"),
     ],
 )
 def test_refusals_give_the_value_line_and_fix(cells, schema, message, column, typed):
@@ -126,8 +120,13 @@ def test_refusals_give_the_value_line_and_fix(cells, schema, message, column, ty
         ("2024-03-14 06:00:00", 6),
         ("2024-03-14T08:00:00.000+02:00", 6),
         ("2024-03-14T06:00Z", 6),
+        ("20240314T060000", 6),
         ("3/14/2024 6:00 PM", 18),
         ("3/14/2024 12:00 AM", 0),
+        ("Thu Mar 14 07:00:00 +0100 2024", 6),
+        *((cell, -13 * 24) for cell in ("Mar-24", "March 2024", "2024-03", "3/2024", "2024M03")),
+        *((cell, -73 * 24) for cell in ("2024Q1", "Q1 2024", "2024-W01")),
+        ("2024-W11", -3 * 24),
     ],
 )
 def test_spellings_of_a_date(cell, hours, column, typed):
@@ -150,6 +149,76 @@ def test_the_order_of_day_and_month_is_remembered_unless_a_batch_shows_otherwise
     assert typed(column("02/01/1970"), schema)["x"] == [1]
     assert typed(column("02/01/1970"), schema, day_first=False)["x"] == [31]
     assert typed(column("02/01/1970", "01/13/1970"), schema)["x"] == [31, 12]
+
+
+@given(st.dates(date(1900, 1, 8), date(2099, 12, 1)))
+def test_a_week_is_its_monday(day):
+    year, week, _ = day.isocalendar()
+    monday = date.fromisocalendar(year, week, 1) - date(1970, 1, 1)
+    assert parse_dates(pa.array([f"{year}-W{week:02}"]), None).to_pylist() == [monday.days]
+
+
+@pytest.mark.parametrize(
+    ("cells", "description"),
+    [
+        (["Jan-19", "Feb-19"], "dates"),
+        ([20240310 + day for day in range(9)], "dates"),
+        (["08:15", "5:30 PM"], "times of day"),
+        ([f"{20 + at},5 kg" for at in range(12)], "numbers in kg, with a decimal comma"),
+        (["$5", "$1,200.50", "7"], "numbers in $"),
+        (["€1.5M", "€565K", "€0"], "numbers in €"),
+        (["10.00.00", "18.00.00", "12.12.12"], "times of day"),
+        (["2h 50m", "19h", "5m"], "times of day or durations"),
+        (["5m", "10m"], "2 categories"),
+        ([*range(30), *["tbd"] * 9], "numbers, with 'tbd' read as blank"),
+        (["4G", "5G", "5G"], "2 categories, in any case: '5G', '4G'"),
+        (["2010-11", "2011-12", "2012-13", "2013-14"], "4 categories"),
+        ([*range(100, 160), *(f"AB {at}" for at in range(20))] * 2, "80 categories"),
+        ([f"please call me about order {at}" for at in range(30)], "free text"),
+    ],
+)
+def test_what_a_column_is_taken_for(cells, description, column):
+    data = Input(column(*cells))
+    chunk = data.open().read()
+    labelled = np.ones(len(cells), bool)
+    files = data.cells(chunk), data.files(chunk)
+    rows = screen_file(*files, ["x"], labelled * 1, labelled, keep=["x"]).features
+    assert Schema.learn(rows).columns[0].describe().startswith(description)
+
+
+def test_numbers_with_a_unit(column, learnt, typed):
+    schema = learnt(column(*(f"{70 + at} bhp" for at in range(30)), "null bhp", "51 kW"))
+    later = column("74.5 bhp", "null bhp", "80BHP", "90", "60 kW")
+    assert typed(later, schema)["x"] == [74.5, None, 80, 90, None]
+    with pytest.raises(InputError, match=r"'3 PS' in column 'x', line 3 .* is not in bhp"):
+        typed(column("74 bhp", "3 PS"), schema)
+
+
+def test_another_currency_is_never_taken_for_the_first(column, learnt, typed):
+    schema = learnt(column("$5", "$1,200.50"))
+    assert typed(column("-$3", "USD 4", "5", "$1.5K"), schema)["x"] == [-3, 4, 5, 1500]
+    with pytest.raises(InputError, match=r"'¥500' .* is not in \$"):
+        typed(column("¥500"), schema)
+    with pytest.raises(InputError, match=r"'¥500' .* is not in \$"):
+        learnt(column("$5", "$6", "¥500"))
+
+
+def test_a_stated_habit_holds_for_later_files(column, learnt, typed):
+    schema = learnt(column("48.381", "51.433"), decimal=",")
+    assert typed(column("52.300"), schema)["x"] == [52_300]
+    assert typed(column("52.300", "7.5"), schema)["x"] == [52.3, 7.5]
+    schema = learnt(column("01/02/1970"), day_first=True)
+    assert typed(column("02/01/1970"), schema)["x"] == [1]
+
+
+def test_columns_that_differed_at_fit_do_not_sway_each_other(saved, learnt, typed):
+    schema = learnt(saved("a,b\n13/01/1970,01/13/1970\n"))
+    assert typed(saved("a,b\n02/01/1970,01/13/1970\n"), schema) == {"a": [1], "b": [12]}
+
+
+def test_a_column_read_alone_is_read_like_the_others(saved, typed):
+    path = saved('temp,litres\n"25,9",25.552\n')
+    assert typed(path, Schema.numbers(["litres"])) == {"litres": [25_552]}
 
 
 def test_kinds_are_learnt_once(column, learnt, typed):
@@ -226,12 +295,15 @@ def test_whole_numbers_in_parquet_are_labels_without_a_point():
     assert read_labels(chunk, "b").to_pylist() == ["1234567890123", None]
 
 
-def test_labels_take_the_spelling_of_known_classes_only_where_programs_differ(column):
-    chunk = open_table(column("TRUE", "1.0", "Good", "")).read()
-    labels = read_labels(chunk, "x", known=["true", "1", "good"])
-    assert labels.to_pylist() == ["true", "1", "Good", None]
-    with pytest.raises(InputError, match=r"'Good' in line 4 .* the model knows 'good'"):
-        check_spellings(labels, chunk, "x", known=["true", "1", "good"])
+def test_a_label_is_taken_for_the_one_class_that_it_fits(column):
+    chunk, known = open_table(column("TRUE", "1.0", "<=50K.", "GOOD", "")).read(), ["true", "1"]
+    assert read_labels(chunk, "x", known).to_pylist()[:2] == known
+    known = [*known, "<=50K", "good", "Good"]
+    with pytest.warns(SuresetWarning, match="'<=50K.' is taken for '<=50K'"):
+        labels = read_labels(chunk, "x", known)
+    assert labels.to_pylist() == ["true", "1", "<=50K", "GOOD", None]
+    with pytest.raises(InputError, match=r"'GOOD' in line 5 .* the model knows 'good'"):
+        check_spellings(labels, chunk, "x", known)
 
 
 @pytest.mark.parametrize(
@@ -246,31 +318,3 @@ def test_variants_of_a_label_point_at_the_rarer(rare, usual, column):
 def test_distinct_labels_are_no_variants(column):
     chunk = open_table(column("a", "A", "007", "7", "+", "-", "1.1", "1.10")).read()
     assert check_spellings(read_labels(chunk, "x"), chunk, "x") is None
-
-
-def test_ids_and_free_text_are_told_from_features():
-    rows = range(100)
-    suspects = {
-        "row": [row + 1.0 for row in rows],
-        "customerId": [row * 7919.0 % 10007 for row in rows],
-        "reference": [f"c{row:04}x{row}" for row in rows],
-        "note": [f"called back on day {row % 70}" for row in rows],
-        "weight": [f"{row % 40} kg" for row in rows],
-    }
-    features = {
-        "income": [row * 7919.0 % 10007 for row in rows],
-        "day": [19_000.0 + row for row in rows],
-        "branch_id": [row % 30.0 for row in rows],
-        "town": [f"town {row % 30}" for row in rows],
-    }
-    assert identifier_columns(pa.table(suspects | features)).keys() == suspects.keys()
-
-
-def test_no_false_alarm_on_the_public_data(data_folder):
-    paths = sorted(data_folder.glob("*/*.csv"))
-    assert paths
-    for path in paths:
-        chunk = open_table(path).read()
-        assert len(chunk.table) == len(path.read_text().splitlines()) - 1
-        table = Schema.learn(chunk, chunk.table.column_names).apply(chunk)
-        assert identifier_columns(table) == {}, path
