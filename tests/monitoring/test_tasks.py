@@ -113,3 +113,15 @@ def test_multilabel_sets_adapt(rng):
         missed = truth & ~sureset.Monitor(cal, adapt=adapt).update(proba, truth).mask
         has = truth.any(axis=1)
         assert least < np.mean(missed[has].sum(axis=1) / truth[has].sum(axis=1)) < most
+
+
+def test_several_targets_are_covered_together(rng):
+    point, errors = rng.normal(size=(2, 5000, 2))
+    cal = sureset.calibrate_regression(point[:1000], (point + errors)[:1000])
+    monitor, y = sureset.Monitor(cal), (point + errors)[1000:]
+    intervals = monitor.update(point[1000:], row_ids=range(4000))
+    monitor.label(range(4000), y)
+    assert monitor.status().coverage.value == intervals.contains(y).mean()
+    assert not monitor.alarms
+    monitor.label(range(4000), y + np.array([0, 2]))
+    assert findings(monitor) == ["coverage is below 90%"]

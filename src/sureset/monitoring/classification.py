@@ -14,12 +14,12 @@ from sureset.display import level
 from sureset.errors import listing, require, suggestion, warn
 from sureset.evaluation.sets import SetCounts
 from sureset.evaluation.singletons import posterior_from, singleton_error_from
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, on_host, require_within
-from sureset.inputs.labels import Label, as_arrow, encode
+from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_within
+from sureset.inputs.labels import Label, encode
 from sureset.inputs.probabilities import class_columns
 from sureset.monitoring.adaptation import TURN_FIELDS, Level
 from sureset.monitoring.drift import Drift
-from sureset.monitoring.events import Answered, Events, listed, packed, unpacked
+from sureset.monitoring.events import Answered, Events, given_labels, listed, packed, unpacked
 from sureset.monitoring.ledger import Trials, Watch
 from sureset.monitoring.rules import RuleWatch, decided_by
 from sureset.monitoring.state import Settings
@@ -145,26 +145,14 @@ class ClassEvents(Events):
         return Answered(sets, rows, sets.preference, confidence, top, p_values)
 
     def outcomes(self, y: Any) -> tuple[Array, Bools]:
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        y = listed(on_host(y))
-        try:
-            column = as_arrow(y, "y")
-        except (pa.ArrowException, OverflowError):
-            encode(y, self._names, "y")  # fails likewise, and explains
-            raise
-        if pa.types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
-        is_given = pc.invert(pc.is_null(column, nan_is_null=True))
-        given, unknown = encode(column.filter(is_given), self._names, "y")
+        column, has_label = given_labels(y)
+        given, unknown = encode(column, self._names, "y")
         if unknown:
             warn(
                 f"The label {listing(unknown)} is not one of the classes, so its rows count as "
                 f"wrong.{suggestion(unknown[0], self._names)} For a row without a label, pass None."
             )
-        labels = np.zeros(len(column), np.int32)
-        has_label = np.from_dlpack(is_given.cast(pa.uint8())).view(np.bool_)
+        labels = np.zeros(len(has_label), np.int32)
         labels[has_label] = given
         return labels, has_label
 

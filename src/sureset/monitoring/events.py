@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sureset.errors import listing, require
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_within
-from sureset.inputs.labels import Label
+from sureset.inputs.arrays import Array, Bools, Floats, Ints, on_host, require_within
+from sureset.inputs.labels import Label, as_arrow, filled_column
 from sureset.monitoring.adaptation import Adapter
 from sureset.monitoring.drift import Drift
 from sureset.monitoring.ledger import Trials, Watch
@@ -102,9 +102,9 @@ class Events(ABC):
         )
         return counters, np.repeat(rows["missed"], 2)
 
-    @abstractmethod
     def truths(self, rows: Array) -> Array:
         """The right answer to each labelled row under each rule, as a column, or -1 if none is."""
+        raise NotImplementedError
 
     def sizes(self, rows: Array) -> Array:
         """The size of each set or the width of each interval, or NaN."""
@@ -155,6 +155,23 @@ class Events(ABC):
 def listed(values: Any) -> Any:
     """A single row's value as a list of one."""
     return [values] if np.isscalar(values) else values
+
+
+def given_labels(y: Any) -> tuple[Any, Bools]:
+    """The labels that are neither None nor NaN, as an Arrow array, and which rows have them."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    y = listed(on_host(y))
+    try:
+        column = as_arrow(y, "y")
+    except (pa.ArrowException, OverflowError):
+        filled_column(y, "y")  # fails likewise, and explains
+        raise
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    is_given = pc.invert(pc.is_null(column, nan_is_null=True))
+    return column.filter(is_given), np.from_dlpack(is_given.cast(pa.uint8())).view(np.bool_)
 
 
 def packed(mask: Bools) -> Array:

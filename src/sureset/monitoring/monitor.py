@@ -13,6 +13,7 @@ from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.multilabel.results import LabelSets
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals
+from sureset.conformal.regression.joint import JointCalibration, JointIntervals
 from sureset.conformal.sets import PredictionSets
 from sureset.display import Result
 from sureset.errors import InputError, require, warn
@@ -23,7 +24,7 @@ from sureset.monitoring.classification import ClassEvents
 from sureset.monitoring.events import Events, listed
 from sureset.monitoring.memory import NO_ID, content_key, named_key, scrambled
 from sureset.monitoring.multilabel import LabelEvents
-from sureset.monitoring.regression import IntervalEvents
+from sureset.monitoring.regression import IntervalEvents, JointEvents
 from sureset.monitoring.state import MonitorState, Settings, fingerprint
 from sureset.monitoring.status import Alarm, MonitorStatus
 from sureset.monitoring.stream import AmbiguousId, Stream
@@ -32,6 +33,7 @@ _EVENTS: dict[type, type[Events]] = {
     Calibration: ClassEvents,
     CrossCalibration: ClassEvents,
     RegressionCalibration: IntervalEvents,
+    JointCalibration: JointEvents,
     MultilabelCalibration: LabelEvents,
 }
 _WINDOW, _SET_BITS, _MOST_SET_BITS = 250_000, 2**28, 2**33
@@ -144,7 +146,7 @@ class Monitor:
         upper: ArrayLike | None = None,
         batch_key: int | str | None = None,
         batch_start: int = 0,
-    ) -> PredictionSets | PredictionIntervals | LabelSets:
+    ) -> PredictionSets | PredictionIntervals | JointIntervals | LabelSets:
         """Feed one row or a batch, and get the answer that each had before its label was seen.
 
         The order within a batch never raises an alarm. It matters only to an adapting monitor,
@@ -172,7 +174,7 @@ class Monitor:
 
         Returns
         -------
-        PredictionSets, PredictionIntervals, LabelSets or Decisions
+        PredictionSets, PredictionIntervals, JointIntervals, LabelSets or Decisions
             As the calibration gives them, but adapted if the monitor adapts.
         """
         require(proba is None or predictions is None, "Give proba or predictions, not both.")

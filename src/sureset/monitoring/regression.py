@@ -9,6 +9,7 @@ import numpy as np
 from sureset.conformal.pools import read_strata
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals, clipped
+from sureset.conformal.regression.joint import JointCalibration, target_columns
 from sureset.display import level
 from sureset.errors import require
 from sureset.inputs.arrays import Array, Bools, Floats, as_floats
@@ -44,8 +45,10 @@ class IntervalEvents(Events):
         centres = _centres(band)
         slack = _PREDICTION_SLACK * float(centres.std()) * (calibration.method != "split")
         self.drift = Drift(centres, slack=slack, findings=_FINDINGS)
-        self.rules = RuleWatch([] if policy is None else [policy], self.stratum_names)
-        self.prepare([*_FIELDS, *TRACKER_FIELDS * settings.adapt], self._coverage())
+        self.rules = RuleWatch([] if policy is None else [policy.rule], self.stratum_names)
+        rows, ends = calibration.stratum_rows, 1 + calibration.nonconformity.signed
+        gaps = ends * (rows + 1 - calibration.promise(settings.alpha).end_ranks)
+        self.prepare([*_FIELDS, *TRACKER_FIELDS * settings.adapt], _coverage(self, gaps, rows))
         if settings.adapt:
             errors = np.abs(calibration.y - centres) / band.scale
             sizes = np.maximum(np.abs(calibration.y), 1) / band.scale
@@ -54,26 +57,9 @@ class IntervalEvents(Events):
             own["outcome"] = calibration.y
             self.adapter = Tracker(own, len(self.stratum_names) + 1, settings.alpha)
 
-    def _coverage(self) -> Watch:
-        own = self.calibration
-        rows, ends = own.stratum_rows, 1 + own.nonconformity.signed
-        # Each end leaves out n + 1 - k of the n + 1 gaps between a stratum's scores.
-        gaps = ends * (rows + 1 - own.promise(self.settings.alpha).end_ranks)
-        gaps, rows = np.append(gaps, gaps.sum()), np.append(rows, rows.sum())
-        counts = np.maximum(gaps - 1, 0)
-        limits = upper_bound(counts, rows, self.risk / 2 / len(rows))
-        limits[(gaps == 0) | (np.arange(len(rows)) > 0) & (not self.stratum_names)] = 1
-
-        def describe(at: int) -> tuple[str, None]:
-            names = self.stratum_names
-            where = f" in the stratum {names[at]!r}" if at < len(names) else ""
-            return f"coverage is below {level(1 - self.settings.alpha)}{where}", None
-
-        return Watch(limits[: len(self.stratum_names) + 2], self.risk / 2, describe)
-
     def identity(self) -> tuple[tuple[Any, ...], list[Any]]:
-        own, rule = self.calibration, self.policy
-        arrays = [own.y, own.strata, own.band.left, own.band.right, own.band.scale]
+        own, rule = self.calibration, self.policy and self.policy.rule
+        arrays = _arrays(own)
         arrays += [rule.thresholds, rule.max_errors] if rule else []
         described = (own.stratum_names, own.method, own.nonconformity.signed)
         return (*described, self.policy and repr(self.policy.decisive)), arrays
@@ -112,10 +98,12 @@ class IntervalEvents(Events):
         return finite(np.where(is_blank, 0.0, values), "y"), ~is_blank.ravel()
 
     def misses(self, rows: Array) -> Array:
-        return np.asarray(~((rows["low"] <= rows["outcome"]) & (rows["outcome"] <= rows["high"])))
+        return ~_holds(rows)
 
     def truths(self, rows: Array) -> Array:
-        return np.asarray(self.policy.proposer.truth(rows["outcome"], rows["centre"]))[:, None]
+        from sureset.certification.interval_policy import _outcomes
+
+        return _outcomes(self.policy.decisive, rows["centre"], rows["outcome"])[:, None]
 
     def sizes(self, rows: Array) -> Array:
         return np.asarray(np.where(np.isnan(rows["low"]), 0.0, rows["high"] - rows["low"]))
@@ -130,6 +118,73 @@ class IntervalEvents(Events):
 
     def adapted(self, result: PredictionIntervals, rows: Array) -> PredictionIntervals:
         return replace(result, low=rows["low"].copy(), high=rows["high"].copy())
+
+
+class JointEvents(Events):
+    """Several targets: a row is missed if any of its intervals is. Drift is seen in the first."""
+
+    inputs, noun = IntervalEvents.inputs, IntervalEvents.noun
+    calibration: JointCalibration
+
+    def __init__(self, calibration: JointCalibration, policy: Any, settings: Settings) -> None:
+        super().__init__(calibration, policy, settings)
+        require(policy is None, "Several targets have no rule. Leave out the policy.")
+        require(
+            not settings.adapt,
+            "Intervals adapt for one target at a time. Give each target a monitor of its own.",
+        )
+        first, self.stratum_names = calibration.calibrations[0], calibration.stratum_names
+        self.drift, self.rules = (
+            Drift(first.forecast.prediction, findings=_FINDINGS),
+            RuleWatch([], ()),
+        )
+        rows, shape = first.stratum_rows, (len(calibration.target_names),)
+        gaps = np.floor(settings.alpha * (rows + 1))
+        fields = [(name, np.float64, shape) for name in ("outcome", "low", "high")]
+        self.prepare(fields, _coverage(self, gaps, rows))
+
+    def identity(self) -> tuple[tuple[Any, ...], list[Any]]:
+        own = self.calibration
+        arrays = [part for one in own.calibrations for part in _arrays(one)]
+        return (own.target_names, own.stratum_names), arrays
+
+    def answer(
+        self, output: Any, inputs: dict[str, Any], draw_ids: Callable[[int], Array]
+    ) -> Answered:
+        intervals = self.calibration.predict(output, self.settings.alpha, **inputs)
+        rows, first = np.zeros(len(intervals), self.record), intervals.first
+        rows["stratum"], rows["low"], rows["high"] = first.strata, intervals.low, intervals.high
+        return Answered(intervals, rows, intervals.prediction, first.prediction)
+
+    def outcomes(self, y: Any) -> tuple[Array, Bools]:
+        """A row is labelled once all its values are known."""
+        values = target_columns(y, self.calibration.target_names, "y")
+        return np.nan_to_num(values), np.asarray(~np.isnan(values).any(axis=1))
+
+    def misses(self, rows: Array) -> Array:
+        return np.asarray(~_holds(rows).all(axis=1))
+
+
+def _coverage(events: Events, gaps: Array, rows: Array) -> Watch:
+    """By stratum, how many of the n + 1 gaps between its n scores the intervals leave out."""
+    names, risk = events.stratum_names, events.risk / 2
+    gaps, rows = np.append(gaps, gaps.sum()), np.append(rows, rows.sum())
+    limits = upper_bound(np.maximum(gaps - 1, 0), rows, risk / len(rows))
+    limits[(gaps == 0) | (np.arange(len(rows)) > 0) & (not names)] = 1
+
+    def describe(at: int) -> tuple[str, None]:
+        where = f" in the stratum {names[at]!r}" if at < len(names) else ""
+        return f"coverage is below {level(1 - events.settings.alpha)}{where}", None
+
+    return Watch(limits[: len(names) + 2], risk, describe)
+
+
+def _arrays(own: RegressionCalibration) -> list[Any]:
+    return [own.y, own.strata, own.band.left, own.band.right, own.band.scale]
+
+
+def _holds(rows: Array) -> Bools:
+    return np.asarray((rows["low"] <= rows["outcome"]) & (rows["outcome"] <= rows["high"]))
 
 
 def _centres(band: Band) -> Floats:

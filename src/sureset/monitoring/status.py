@@ -250,7 +250,7 @@ class MonitorStatus(Result):
             said.append(f"Coverage is {self.coverage}, against a promised {promised}.")
         if self._noun == "intervals" and not math.isnan(self.mean_size):
             said.append(f"The intervals are {quantity(self.mean_size)} wide on average.")
-        elif self.adapts:
+        elif self.adapts and self._noun == "sets":
             now = percent(min(max(1 - self.level, 0), 1))
             said.append(f"To hold {level(1 - self.alpha)} coverage, sets are now made at {now}.")
         return said
