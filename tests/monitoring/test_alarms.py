@@ -147,3 +147,59 @@ def test_labels_for_reviewed_and_audited_rows_give_honest_figures(rng):
     assert covered[np.concatenate(parts)].mean() < coverage.low
     assert within_rate(runs - held, runs, 0.05)
     assert within_rate(false, runs, 0.01)
+
+
+def frauds(rng, rows, hidden=0.0):
+    """A rare class, of which a share may look like the common one."""
+    proba, y = simulated(rng, rows, (0.95, 0.05), skill=3.0)
+    is_hidden = (y == 1) & (rng.random(rows) < hidden)
+    proba[is_hidden] = proba[is_hidden, ::-1]
+    return proba, y
+
+
+@pytest.mark.parametrize("audit", [1.0, 0.1])
+@pytest.mark.parametrize("max_missed", ["auto", {1: 0.05}])
+def test_missed_rows_are_watched_although_the_error_stays_low(rng, max_missed, audit):
+    cal = sureset.calibrate(*frauds(rng, 8000))
+    policy = sureset.certify(cal, 0.05, max_missed=max_missed, assurance=0.99)
+    monitor = sureset.Monitor(policy)
+    for hidden in (0, 0.5):
+        assert not monitor.alarms
+        proba, y = frauds(rng, 40_000, hidden)
+        is_labelled = ~policy.decide(proba).accepted | (rng.random(40_000) < audit)
+        monitor.update(proba, np.where(is_labelled, y, np.nan))
+    assert [one.label for one in monitor.alarms if one.kind in ("missed", "error")] == [1]
+    missed = monitor.status().missed["1"]
+    assert missed.alarm
+    assert missed.error.low < 0.25 < missed.error.high + 0.02
+
+
+def test_a_rule_at_its_limit_on_missed_rows_keeps_to_the_risk_under_an_audit(rng):
+    """Accepted rows are truly the rare class just often enough to use up the limit."""
+    cal = sureset.calibrate(*frauds(rng, 8000))
+    policy, false = sureset.certify(cal, max_missed={1: 0.1}), 0
+    proba = frauds(rng, 20_000)[0]
+    decided = policy.decide(proba)
+    is_cleared = decided.accepted & (decided.top == 0)
+    share = np.where(is_cleared, 0.1 / 0.9 * 0.8 * np.mean(~is_cleared) / np.mean(is_cleared), 0.8)
+    for _ in range(40):
+        monitor = sureset.Monitor(policy, false_alarm=0.5, window=1)
+        for rows in rng.integers(20_000, size=(5, 4000)):
+            is_labelled = ~decided.accepted[rows] | (rng.random(4000) < 0.05)
+            monitor.update(
+                proba[rows], np.where(is_labelled, rng.random(4000) < share[rows], np.nan)
+            )
+        false += monitor.status().missed["1"].alarm
+    assert within_rate(false, 40, 0.5 / 8)
+
+
+def test_a_rule_by_stratum_is_watched_in_each(rng):
+    strata = np.array(["north", "south"] * 3000)
+    cal = sureset.calibrate(*simulated(rng, 6000, monitoring.EVEN, skill=2.5), strata=strata)
+    monitor = sureset.Monitor(sureset.certify(cal, 0.05, per_class=False))
+    proba, y = simulated(rng, 6000, monitoring.EVEN, skill=2.5)
+    monitor.update(proba, y ^ (strata == "south") & (rng.random(6000) < 0.06), strata=strata)
+    assert [one.finding for one in monitor.alarms if one.kind == "error"] == [
+        "over 5% of the accepted rows in the stratum 'south' are wrong"
+    ]
+    assert [one.alarm for one in monitor.status().by_promise.values()] == [False, True]

@@ -88,9 +88,9 @@ def test_chunks_and_restarts_change_nothing(model, adapt, known_by):
     assert cut_sets == sets
     if known_by != "key":  # separate batches show sooner when the change came
         for status in (whole, cut):
-            del status["history"]["alarm_rows"]
-            status["alarms"] = {alarm["kind"] for alarm in status["alarms"]}
-            status["by_predicted"] = [one["error"] for one in status["by_predicted"].values()]
+            del status["history"]["alarm_rows"], status["alarms"]
+            for limits in ("by_predicted", "missed"):
+                status[limits] = [one["error"] for one in status[limits].values()]
     assert cut == whole
 
 

@@ -125,3 +125,25 @@ def test_several_targets_are_covered_together(rng):
     assert not monitor.alarms
     monitor.label(range(4000), y + np.array([0, 2]))
     assert findings(monitor) == ["coverage is below 90%"]
+
+
+def test_answers_are_judged_by_whether_they_were_right(rng, tmp_path):
+    confidence = rng.normal(size=6000) * 3
+    correct = rng.logistic(size=6000) < confidence
+    policy = sureset.certify_answers(confidence[:3000], correct[:3000], 0.05)
+    monitor, confidence, correct = sureset.Monitor(policy), confidence[3000:], correct[3000:]
+    decisions = monitor.update(confidence, row_ids=range(3000))
+    monitor.label(range(3000), [None, *np.where(correct, "yes", "no")[1:]])
+    monitor.label(0, correct[0])
+    sureset.save(monitor, tmp_path / "monitor")
+    monitor = sureset.load(tmp_path / "monitor")
+    assert monitor.status().error == policy.evaluate(decisions, correct).error
+    assert monitor.status().holds
+    assert "overage" not in repr(monitor.status())
+    monitor.update(confidence + 2, correct)
+    assert findings(monitor) == [
+        "the model is more confident",
+        "over 5% of the accepted rows are wrong",
+    ]
+    with pytest.raises(sureset.InputError, match="no sets or intervals"):
+        sureset.Monitor(policy, adapt=True)

@@ -89,17 +89,10 @@ class Level(Adapter):
 
         `truth` has a bit for each true label, as `set` has for each of its own.
         """
-        sets = rows["set"].copy()
-        turns = rows["stratum"].copy(), rows["turn"].copy(), rows["labels_before"].copy()
-        arrivals: Any = (
-            np.empty((0, 0)) if p_values is None else p_values,
-            truth,
-            is_open,
-            is_new,
-            weights,
-        )
-        _follow_level(self.state, *self._settings, *arrivals, sets, *turns)
-        rows["set"], rows["turn"], rows["labels_before"] = sets, *turns[1:]
+        own = [rows[name].copy() for name in ("set", "stratum", "turn", "labels_before")]
+        p_values = np.empty((0, 0)) if p_values is None else p_values
+        _follow_level(self.state, self._settings, p_values, truth, is_open, is_new, weights, *own)
+        rows["set"], _, rows["turn"], rows["labels_before"] = own
 
 
 class Tracker(Adapter):
@@ -150,8 +143,7 @@ def _lag(rows: Any, labels: Any, turn: Any, labels_before: Any) -> Any:
 @kernel
 def _follow_level(
     state: Floats,
-    alpha: float,
-    step: float,
+    settings: tuple[float, float],
     p_values: Floats,
     truth: Array,
     is_open: Bools,
@@ -162,6 +154,7 @@ def _follow_level(
     turns: Array,
     labels_before: Array,
 ) -> None:
+    alpha, step = settings
     for row in range(len(sets)):
         own = state[strata[row]]
         if is_open[row]:

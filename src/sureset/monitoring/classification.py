@@ -19,7 +19,14 @@ from sureset.inputs.labels import Label, encode
 from sureset.inputs.probabilities import class_columns
 from sureset.monitoring.adaptation import TURN_FIELDS, Level
 from sureset.monitoring.drift import Drift
-from sureset.monitoring.events import Answered, Events, given_labels, listed, packed, unpacked
+from sureset.monitoring.events import (
+    Answered,
+    Events,
+    decision_inputs,
+    given_labels,
+    packed,
+    unpacked,
+)
 from sureset.monitoring.ledger import Trials, Watch
 from sureset.monitoring.rules import RuleWatch, decided_by
 from sureset.monitoring.state import Settings
@@ -102,7 +109,7 @@ class ClassEvents(Events):
         )
         preference, slack = preference_of(own), _CONFIDENCE_SLACK * (own.method != "split")
         self.drift = Drift(preference.max(1), preference.argmax(1), self._names, slack=slack)
-        self.rules = RuleWatch([] if policy is None else [policy], self.stratum_names)
+        self.rules = RuleWatch([] if policy is None else [policy])
         self._coverage = PoolCoverage(own, settings.alpha)
         fields = [("outcome", np.int32), ("cell", np.int32), ("size", np.int32)]
         fields += [("set", np.uint8, ((len(self._names) + 7) // 8,))]  # type: ignore[list-item]
@@ -118,9 +125,8 @@ class ClassEvents(Events):
 
     def identity(self) -> tuple[tuple[Any, ...], list[Any]]:
         """States from every release hold a hash of just these, so they must never change."""
-        own, policy = self._own, self.policy
+        own = self._own
         arrays = [own.labels, own.scores, own.strata, own.sharing]
-        arrays += [] if policy is None else [policy.thresholds, policy.max_errors]
         return (own.class_names, own.stratum_names, own.method, bool(own.smooth)), arrays
 
     def answer(
@@ -137,7 +143,7 @@ class ClassEvents(Events):
         rows["cell"] = cells = Cells.of(self._own).place(sets.preference)
         rows["set"], rows["size"] = packed(sets.mask), sets.sizes
         if self.policy is not None:
-            decisions = self.policy.decide(sets.preference, eligible=listed(inputs.get("eligible")))
+            decisions = self.policy.decide(sets, **decision_inputs(inputs))
             rows["decided"][:, 0] = decided_by(decisions)
         top = cells // CELLS_PER_CLASS
         confidence = sets.preference[np.arange(len(top)), top].astype(np.float64)

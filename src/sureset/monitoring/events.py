@@ -18,7 +18,6 @@ from sureset.monitoring.state import Settings
 from sureset.monitoring.status import COVERAGE, DRIFT
 
 UNLABELLED, LABELLED, LABEL_NOT_KEPT = range(3)
-_KINDS_OF_ALARM = 4
 _FIELDS = [
     ("id", np.uint64),
     ("mark", np.float64),
@@ -58,7 +57,7 @@ class Events(ABC):
 
     def __init__(self, calibration: Any, policy: Any, settings: Settings) -> None:
         self.calibration, self.policy, self.settings = calibration, policy, settings
-        self.risk = settings.false_alarm / _KINDS_OF_ALARM
+        self.risk = settings.false_alarm / 4  # for drift, for coverage, and twice for the rules
 
     def prepare(self, fields: Sequence[Any], coverage: Watch | None) -> None:
         """`fields` are the task's own part of a record, and include the row's `outcome`."""
@@ -66,7 +65,7 @@ class Events(ABC):
         self.record = np.dtype([*_FIELDS, decided, *fields], align=True)
         self.watches = {
             DRIFT: self.drift.watch(self.risk),
-            **self.rules.watches(self.risk),
+            **self.rules.watches(2 * self.risk),
         }
         # An adapting monitor mends its coverage, so a lasting alarm would soon be out of date.
         if coverage is not None and not self.settings.adapt:
@@ -79,7 +78,10 @@ class Events(ABC):
 
     @abstractmethod
     def identity(self) -> tuple[tuple[Any, ...], list[Any]]:
-        """Names and arrays that are the same wherever the model is loaded, and for no other."""
+        """Names and arrays that are the same wherever the model is loaded, and for no other.
+
+        The rules add their own.
+        """
 
     @abstractmethod
     def answer(
@@ -155,6 +157,10 @@ class Events(ABC):
 def listed(values: Any) -> Any:
     """A single row's value as a list of one."""
     return [values] if np.isscalar(values) else values
+
+
+def decision_inputs(inputs: dict[str, Any]) -> dict[str, Any]:
+    return {"eligible": listed(inputs.get("eligible")), "strata": inputs.get("strata")}
 
 
 def given_labels(y: Any) -> tuple[Any, Bools]:

@@ -7,6 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset.certification.decisions import Decisions
+from sureset.certification.multilabel import MultilabelPolicy
+from sureset.certification.policy import Policy
+from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
@@ -20,6 +24,7 @@ from sureset.errors import InputError, require, warn
 from sureset.inputs.arrays import Array, Bools, require_same_length
 from sureset.inputs.hashing import id_hashes
 from sureset.inputs.options import check_count
+from sureset.monitoring.answers import AnswerEvents
 from sureset.monitoring.classification import ClassEvents
 from sureset.monitoring.events import Events, listed
 from sureset.monitoring.memory import NO_ID, content_key, named_key, scrambled
@@ -33,11 +38,13 @@ _EVENTS: dict[type, type[Events]] = {
     Calibration: ClassEvents,
     CrossCalibration: ClassEvents,
     RegressionCalibration: IntervalEvents,
+    AnswerCalibration: AnswerEvents,
     JointCalibration: JointEvents,
     MultilabelCalibration: LabelEvents,
 }
 _WINDOW, _SET_BITS, _MOST_SET_BITS = 250_000, 2**28, 2**33
 
+AnyPolicy = Policy | MultilabelPolicy
 Ids = ArrayLike | range
 
 
@@ -97,7 +104,7 @@ class Monitor:
         cal: Result,
         *,
         alpha: float = 0.1,
-        policy: Result | None = None,
+        policy: AnyPolicy | None = None,
         false_alarm: float = 0.01,
         adapt: bool = False,
         step: float = 0.005,
@@ -105,11 +112,11 @@ class Monitor:
         recent: int = 5_000,
         seed: int | None = None,
     ) -> None:
-        if hasattr(cal, "decide"):
+        if isinstance(cal, AnyPolicy):
             require(policy is None or policy is cal, "Pass one policy, not two.")
-            policy, cal = cal, getattr(cal, "calibration", cal)
+            policy, cal = cal, cal.calibration
         require(
-            policy is None or hasattr(policy, "decide"),
+            isinstance(policy, AnyPolicy | None),
             "policy must be what sureset.certify returned.",
         )
         if type(cal) not in _EVENTS:
@@ -127,7 +134,8 @@ class Monitor:
             f"With so many classes, window must be at most {_MOST_SET_BITS // bits:,}.",
         )
         self._events = kind(cal, policy, self.settings)
-        self._fingerprint = fingerprint(*self._events.identity())
+        described, arrays = self._events.identity()
+        self._fingerprint = fingerprint(described, arrays + self._events.rules.identity())
         self._stream, self._lock = Stream(self._events), threading.Lock()
 
     def update(
@@ -146,7 +154,7 @@ class Monitor:
         upper: ArrayLike | None = None,
         batch_key: int | str | None = None,
         batch_start: int = 0,
-    ) -> PredictionSets | PredictionIntervals | JointIntervals | LabelSets:
+    ) -> PredictionSets | PredictionIntervals | JointIntervals | LabelSets | Decisions:
         """Feed one row or a batch, and get the answer that each had before its label was seen.
 
         The order within a batch never raises an alarm. It matters only to an adapting monitor,
@@ -269,7 +277,7 @@ class Monitor:
             return self._stream.state(self._fingerprint)
 
     @classmethod
-    def resume(cls, state: MonitorState, cal: Result, policy: Result | None = None) -> Self:
+    def resume(cls, state: MonitorState, cal: Result, policy: AnyPolicy | None = None) -> Self:
         """Carry on from a state.
 
         Parameters

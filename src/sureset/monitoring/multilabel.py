@@ -17,7 +17,7 @@ from sureset.inputs.multilabel import true_labels
 from sureset.monitoring.adaptation import TURN_FIELDS, Level
 from sureset.monitoring.classification import PoolCoverage
 from sureset.monitoring.drift import Drift
-from sureset.monitoring.events import Answered, Events, listed, packed, unpacked
+from sureset.monitoring.events import Answered, Events, decision_inputs, packed, unpacked
 from sureset.monitoring.ledger import Trials, Watch
 from sureset.monitoring.rules import RuleWatch, decided_by
 from sureset.monitoring.state import Settings
@@ -47,7 +47,7 @@ class LabelEvents(Events):
         proba = np.column_stack([np.asarray(one.proba)[:, 1] for one in own])
         self.drift = Drift(_confidence(proba), proba.argmax(axis=1), self._names)
         by_label = {} if policy is None else policy.by_label
-        self.rules = RuleWatch(list(by_label.values()), self.stratum_names, list(by_label))
+        self.rules = RuleWatch(list(by_label.values()), list(by_label))
         self._pools = [PoolCoverage(one, alpha) for one in own]
         self._firsts = np.cumsum([len(self.stratum_names) + 1, *map(len, self._pools)])
 
@@ -83,7 +83,6 @@ class LabelEvents(Events):
         arrays = [
             part for one in self.calibration.calibrations for part in (one.labels, one.scores)
         ]
-        arrays += [part for one in by_label.values() for part in (one.thresholds, one.max_errors)]
         return (self._names, tuple(by_label)), arrays
 
     def answer(
@@ -97,7 +96,7 @@ class LabelEvents(Events):
         for column, name in enumerate(("may_be_no", "may_be_yes")):
             rows[name] = packed(np.column_stack([one.mask[:, column] for one in by_label]))
         if self.policy is not None:
-            made = self.policy.decide(output, eligible=listed(inputs.get("eligible"))).parts
+            made = self.policy.decide(output, **decision_inputs(inputs)).parts
             rows["decided"] = np.column_stack([decided_by(decisions) for decisions in made])
         p_values = None
         if self.adapter:

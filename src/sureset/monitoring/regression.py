@@ -16,7 +16,7 @@ from sureset.inputs.arrays import Array, Bools, Floats, as_floats
 from sureset.inputs.probabilities import row_index
 from sureset.monitoring.adaptation import TRACKER_FIELDS, Tracker
 from sureset.monitoring.drift import Drift
-from sureset.monitoring.events import Answered, Events, listed
+from sureset.monitoring.events import Answered, Events, decision_inputs
 from sureset.monitoring.ledger import Watch
 from sureset.monitoring.rules import RuleWatch, decided_by
 from sureset.monitoring.state import Settings
@@ -45,7 +45,7 @@ class IntervalEvents(Events):
         centres = _centres(band)
         slack = _PREDICTION_SLACK * float(centres.std()) * (calibration.method != "split")
         self.drift = Drift(centres, slack=slack, findings=_FINDINGS)
-        self.rules = RuleWatch([] if policy is None else [policy.rule], self.stratum_names)
+        self.rules = RuleWatch([] if policy is None else [policy])
         rows, ends = calibration.stratum_rows, 1 + calibration.nonconformity.signed
         gaps = ends * (rows + 1 - calibration.promise(settings.alpha).end_ranks)
         self.prepare([*_FIELDS, *TRACKER_FIELDS * settings.adapt], _coverage(self, gaps, rows))
@@ -58,11 +58,8 @@ class IntervalEvents(Events):
             self.adapter = Tracker(own, len(self.stratum_names) + 1, settings.alpha)
 
     def identity(self) -> tuple[tuple[Any, ...], list[Any]]:
-        own, rule = self.calibration, self.policy and self.policy.rule
-        arrays = _arrays(own)
-        arrays += [rule.thresholds, rule.max_errors] if rule else []
-        described = (own.stratum_names, own.method, own.nonconformity.signed)
-        return (*described, self.policy and repr(self.policy.decisive)), arrays
+        own, asked = self.calibration, self.policy and self.policy.proposer.facts
+        return (own.stratum_names, own.method, own.nonconformity.signed, asked), _arrays(own)
 
     def answer(
         self, output: Any, inputs: dict[str, Any], draw_ids: Callable[[int], Array]
@@ -81,7 +78,7 @@ class IntervalEvents(Events):
         rows = self._records(band, intervals.strata)
         rows["low"], rows["high"] = intervals.low, intervals.high
         if self.policy is not None:
-            decisions = self.policy.decide(output, eligible=listed(inputs.get("eligible")), **parts)
+            decisions = self.policy.decide(forecast, **decision_inputs(inputs))
             rows["decided"][:, 0] = decided_by(decisions)
         return Answered(intervals, rows, rows["centre"][:, None], rows["centre"].copy())
 
@@ -101,9 +98,7 @@ class IntervalEvents(Events):
         return ~_holds(rows)
 
     def truths(self, rows: Array) -> Array:
-        from sureset.certification.interval_policy import _outcomes
-
-        return _outcomes(self.policy.decisive, rows["centre"], rows["outcome"])[:, None]
+        return np.asarray(self.policy.proposer.truth(rows["outcome"], rows["centre"]))[:, None]
 
     def sizes(self, rows: Array) -> Array:
         return np.asarray(np.where(np.isnan(rows["low"]), 0.0, rows["high"] - rows["low"]))
@@ -136,7 +131,7 @@ class JointEvents(Events):
         first, self.stratum_names = calibration.calibrations[0], calibration.stratum_names
         self.drift, self.rules = (
             Drift(first.forecast.prediction, findings=_FINDINGS),
-            RuleWatch([], ()),
+            RuleWatch([]),
         )
         rows, shape = first.stratum_rows, (len(calibration.target_names),)
         gaps = np.floor(settings.alpha * (rows + 1))

@@ -1,140 +1,150 @@
-"""The alarms on a certified rule: how often accepted rows are wrong, and how many are missed."""
+"""The alarms on certified rules: a detector for each promise, whatever its risk."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from sureset.certification.decisions import Decisions
+from sureset.certification.policy import Policy
+from sureset.certification.risk import Certificate
 from sureset.display import level
 from sureset.errors import listing
 from sureset.inputs.arrays import Array, Ints, require_within
 from sureset.inputs.labels import Label
 from sureset.monitoring.ledger import Trials, Watch
 from sureset.monitoring.status import ERROR, MISSED
-from sureset.stats import upper_bound
 
 
 @dataclass(frozen=True)
-class Promised:
-    """One limit of a rule, on the rows that are given (or that truly have) some answers."""
+class _Place:
+    """Where one rule's answers and certificates stand among those of all the rules."""
 
-    columns: tuple[int, ...]
-    stratum: int | None
-    limit: float
-    rows: int | None = None
-    """The calibration rows behind a limit that holds only on average. None if it is certified."""
+    policy: Policy
+    first: int
+    counters: Ints
+    """Each certificate's counter in its risk's watch, with a last entry of -1 for none."""
 
 
 class RuleWatch:
     """Counts the decisions of a task's rules: none, one, or one for each label of a row.
 
-    The answers of all the rules are numbered together. The error watch has a counter for each
-    answer, one for a pool of answers, and then one for each further promise.
+    The answers of all the rules are numbered together, and each risk has a watch. That of the error
+    has a counter for each answer, one for a pool of answers, and then one for each further promise.
     """
 
-    def __init__(
-        self, rules: Sequence[Any], strata: Sequence[Label], titles: Sequence[Label] | None = None
-    ) -> None:
-        self.count, self._strata = len(rules), strata
-        self._widths = np.array([len(rule.class_names) for rule in rules], np.int64)
-        self._firsts = np.cumsum(self._widths) - self._widths
+    def __init__(self, policies: Sequence[Policy], titles: Sequence[Label] | None = None) -> None:
+        self.count = len(policies)
         self.names: list[Label] = [
             name if titles is None else f"{titles[at]}: {name}"
-            for at, rule in enumerate(rules)
-            for name in rule.class_names
+            for at, policy in enumerate(policies)
+            for name in policy.class_names
         ]
-        self.acceptable = [
-            first + column
-            for first, rule in zip(self._firsts.tolist(), rules, strict=True)
-            for column in np.flatnonzero(np.isfinite(rule.thresholds)).tolist()
-        ]
-        answers = len(self.names)
-        self.errors: list[Promised | None] = [None] * (answers + 1)
-        self.misses: list[Promised] = []
-        for first, rule in zip(self._firsts.tolist(), rules, strict=True):
-            for kind, promised in _promises(rule, first):
-                at = promised.columns[0] if len(promised.columns) == 1 else answers
-                if kind == MISSED:
-                    self.misses.append(promised)
-                elif promised.stratum is None and self.errors[at] is None:
-                    self.errors[at] = promised
-                else:
-                    self.errors.append(promised)
-        self._pools, self._missed = self._table(self.errors, answers), self._table(self.misses, 0)
+        self.acceptable: list[int] = []
+        self.promises: dict[str, list[Certificate | None]] = {ERROR: [None] * (len(self.names) + 1)}
+        self._strata = policies[0].calibration.stratum_names if policies else ()
+        self._places, first = list[_Place](), 0
+        for policy in policies:
+            is_open = np.asarray((policy.rule.gates.thresholds < np.inf).any(axis=0))
+            self.acceptable += (first + np.flatnonzero(is_open)).tolist()
+            counters = [
+                self._enter(replace(one, answers=tuple(first + at for at in one.answers)))
+                if _can_fail(one, is_open)
+                else -1
+                for one in policy.certificates
+            ]
+            self._places.append(_Place(policy, first, np.array([*counters, -1])))
+            first += len(policy.class_names)
 
-    def _table(self, promises: Sequence[Promised | None], first: int) -> Ints:
-        """The counters from `first` on, by stratum and answer. The last answer is none."""
-        table = np.full((len(self._strata) + 1, len(self.names) + 1, 0), -1)
-        for at, promised in enumerate(promises[first:], first):
-            if promised is None:
-                continue
-            strata = slice(None) if promised.stratum is None else [promised.stratum]
-            cells = np.ix_(np.arange(len(table))[strata], np.array(promised.columns))
-            if not (is_free := (table[cells] < 0).all(axis=(0, 1))).any():
-                table = np.dstack([table, np.full(table.shape[:2], -1)])
-            table[..., is_free.argmax() if is_free.any() else -1][cells] = at
-        return table
+    def _enter(self, promise: Certificate) -> int:
+        """Give a promise a counter. It is -1 where its answer's own counter does the counting."""
+        own, is_pool = self.promises.setdefault(promise.risk, []), len(promise.answers) > 1
+        at = len(self.names) if is_pool else promise.answers[0]
+        if promise.risk == ERROR and promise.stratum is None and own[at] is None:
+            own[at] = promise
+            return at if is_pool else -1
+        own.append(promise)
+        return len(own) - 1
 
     def watches(self, risk: float) -> dict[str, Watch]:
-        errors = np.array([one.limit if one else 1.0 for one in self.errors])
-        misses = np.array([one.limit for one in self.misses], np.float64)
-        for at, one in enumerate(self.misses):
-            if one.rows is not None:
-                # A sound calibration can be off by its own noise, which a long stream would expose.
-                misses[at] = upper_bound(one.limit * one.rows, one.rows, risk / 2 / len(misses))
-        return {
+        """Half the risk is for the bets, and half for limits that allow for calibration's noise."""
+        share, watches = risk / 2 / len(self.promises), {}
+        for kind, own in self.promises.items():
+            limits = [one.plausible_limit(share / len(own)) if one else 1.0 for one in own]
             # A row that one rule sends to review gets a label for the others' answers too.
-            ERROR: Watch(errors, risk, self._wrong, spans_layers=self.count > 1),
-            MISSED: Watch(misses, risk / 2, self._lost),
-        }
+            spans_layers = kind != ERROR or self.count > 1
+            watches[kind] = Watch(
+                np.array(limits), share, partial(self._broken, kind), spans_layers
+            )
+        return watches
 
     def trials(self, rows: Array, truths: Array) -> dict[str, Trials]:
-        decided, strata = rows["decided"], rows["stratum"][:, None]
-        given, true = (np.where(own < 0, -1, own + self._firsts) for own in (decided, truths))
-        is_wrong = ((decided >= 0) & (decided != truths))[..., None]
-        errors = np.concatenate([given[..., None], self._pools[strata, given]], axis=2)
-        trials = {ERROR: errors, MISSED: self._missed[strata, true]}
+        """The error's trials begin with each rule's own answer."""
+        decided = rows["decided"]
+        is_wrong = (decided >= 0) & (decided != truths)
+        firsts = np.array([place.first for place in self._places])
+        counters = {ERROR: [np.where(decided < 0, -1, decided + firsts)]}
+        hits = {ERROR: [is_wrong]}
+        for at, place in enumerate(self._places):
+            given = decided[:, at]
+            for kind, own in place.policy.rule.trials(
+                given, rows["stratum"], given >= 0, truths[:, at]
+            ):
+                counters.setdefault(kind, []).append(place.counters[own])
+                hits.setdefault(kind, []).append(is_wrong[:, at])
         return {
-            kind: (counters, np.broadcast_to(is_wrong, counters.shape))
-            for kind, counters in trials.items()
-            if counters.size
+            kind: (np.column_stack(counters[kind]), np.column_stack(hits[kind]))
+            for kind in counters
+            if kind in self.promises
         }
 
+    def identity(self) -> list[Any]:
+        """Arrays that tell these rules from others. For format version 1, they must not change."""
+        arrays: list[Any] = []
+        for policy in (place.policy for place in self._places):
+            if getattr(policy.proposer, "by_odds", True):
+                limits, gates = [one.limit for one in policy.certificates], policy.rule.gates
+                arrays += [gates.thresholds, gates.ceilings, limits]
+            else:
+                arrays += [policy.thresholds, policy.max_errors]
+        return arrays
+
     def check(self, decided: Array) -> None:
-        for column, width in zip(decided.T, self._widths, strict=True):
-            require_within(column, "decided", -1, width - 1)
+        for column, place in zip(decided.T, self._places, strict=True):
+            require_within(column, "decided", -1, len(place.policy.class_names) - 1)
 
-    def title(self, promised: Promised) -> str:
+    def title(self, promise: Certificate) -> str:
         """The answers and the stratum that a promise is about."""
-        names = [self.names[column] for column in promised.columns]
-        where = "" if promised.stratum is None else f" in {self._strata[promised.stratum]!r}"
-        return "one of " * (len(names) > 1) + listing(names, most=3) + where
+        names = [self.names[column] for column in promise.answers]
+        return "one of " * (len(names) > 1) + listing(names, most=3) + self._where(promise)
 
-    def _label(self, promised: Promised) -> Label | None:
-        return None if promised.columns[1:] else self.names[promised.columns[0]]
+    def _where(self, promise: Certificate) -> str:
+        return (
+            "" if promise.stratum is None else f" in the stratum {self._strata[promise.stratum]!r}"
+        )
 
-    def _wrong(self, at: int) -> tuple[str, Label | None]:
-        promised = self.errors[at]
-        assert promised is not None
-        is_all = promised.stratum is None and len(promised.columns) == len(self.names) > 1
-        rows = "accepted rows" if is_all else f"rows accepted as {self.title(promised)}"
-        return f"over {level(promised.limit)} of the {rows} are wrong", self._label(promised)
-
-    def _lost(self, at: int) -> tuple[str, Label | None]:
-        promised = self.misses[at]
-        rows = f"rows that are truly {self.title(promised)}"
-        return f"over {level(promised.limit)} of the {rows} are missed", self._label(promised)
-
-
-def _promises(rule: Any, first: int) -> list[tuple[str, Promised]]:
-    accepted = np.flatnonzero(np.isfinite(rule.thresholds)).tolist()
-    if rule.per_class:
-        return [(ERROR, Promised((first + at,), None, rule.max_errors[at])) for at in accepted]
-    columns = tuple(range(first, first + len(rule.class_names)))
-    return [(ERROR, Promised(columns, None, rule.max_errors[0]))] * bool(accepted)
+    def _broken(self, kind: str, at: int) -> tuple[str, Label | None]:
+        promise = self.promises[kind][at]
+        assert promise is not None
+        if kind == MISSED:
+            rows = f"rows that are truly {self.title(promise)} are missed"
+        elif kind != ERROR:
+            rows = f"rows for {self.title(promise)} count as {kind}"
+        elif len(promise.answers) == len(self.names):
+            rows = f"accepted rows{self._where(promise)} are wrong"
+        else:
+            rows = f"rows accepted as {self.title(promise)} are wrong"
+        label = None if promise.answers[1:] else self.names[promise.answers[0]]
+        return f"over {level(promise.limit)} of the {rows}", label
 
 
-def decided_by(decisions: Any) -> Ints:
+def _can_fail(promise: Certificate, is_open: Array) -> bool:
+    answers = is_open[list(promise.answers)] if promise.risk == ERROR else is_open
+    return bool(promise.is_promised and promise.limit < 1 and answers.any())
+
+
+def decided_by(decisions: Decisions) -> Ints:
     """The column that each row is accepted as, or -1. An audited row still counts as accepted."""
     return np.asarray(np.where(decisions.passed, decisions.top_columns, -1))

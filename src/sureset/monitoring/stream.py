@@ -183,7 +183,8 @@ class Stream:
         self._ledger.add(numbers, layers, trials, sign)
         values = {MISSES: missed, LONE_MISSES: np.where(events.is_lone(rows), missed, np.nan)}
         if ERROR in trials:
-            values[ERRORS] = np.where(rows["decided"] >= 0, trials[ERROR][1][..., 0], np.nan)
+            is_wrong = trials[ERROR][1][:, : events.rules.count]
+            values[ERRORS] = np.where(rows["decided"] >= 0, is_wrong, np.nan)
         history.tally(self._history, numbers, layers, values, sign)
 
     def _layer_weights(self) -> Floats:
@@ -225,7 +226,7 @@ class Stream:
             and all(one.kind == DRIFT for one in alarms)
         )
         has_rule, is_one_rule = events.rules.count > 0, events.rules.count == 1
-        limits = [one.limit for one in events.rules.errors if one]
+        limits = [one.limit for one in events.rules.promises[ERROR] if one]
         return MonitorStatus(
             alarm=bool(alarms),
             holds=not alarms or is_steered,
@@ -278,25 +279,23 @@ class Stream:
 
     def _against_limits(self) -> dict[str, Any]:
         """The fields of the status that set the rule's limits beside the labels."""
-        rules, raised = self._events.rules, self._raised()
-        totals, answers = (
-            {kind: self._ledger.totals(kind) for kind in (ERROR, MISSED)},
-            len(rules.names),
-        )
+        rules, raised, pool = self._events.rules, self._raised(), len(self._events.rules.names)
+        totals = {kind: self._ledger.totals(kind) for kind in rules.promises}
 
         def seen(kind: str, at: int) -> AcceptedError:
-            promised = (rules.errors if kind == ERROR else rules.misses)[at]
+            promise = rules.promises[kind][at]
             rate = self._rate(totals[kind][at], is_weighted=self._ledger.watches[kind].spans_layers)
-            return AcceptedError(
-                promised.limit if promised else np.nan, rate, bool(raised[kind][at])
-            )
+            return AcceptedError(promise.limit if promise else np.nan, rate, bool(raised[kind][at]))
 
-        further = enumerate(rules.errors[answers + 1 :], answers + 1)
+        def by_title(kind: str, first: int) -> dict[str, AcceptedError]:
+            own = enumerate(rules.promises.get(kind, [])[first:], first)
+            return {rules.title(promise): seen(kind, at) for at, promise in own if promise}
+
         return {
             "by_predicted": {rules.names[at]: seen(ERROR, at) for at in rules.acceptable},
-            "accepted": seen(ERROR, answers) if rules.errors[answers] else None,
-            "by_promise": {rules.title(one): seen(ERROR, at) for at, one in further if one},
-            "missed": {rules.title(one): seen(MISSED, at) for at, one in enumerate(rules.misses)},
+            "accepted": seen(ERROR, pool) if rules.promises[ERROR][pool] else None,
+            "by_promise": by_title(ERROR, pool + 1),
+            "missed": by_title(MISSED, 0),
         }
 
     def state(self, fingerprint: str) -> MonitorState:
