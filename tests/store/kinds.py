@@ -67,6 +67,8 @@ def save_all(folder):
         "embedding": calibrated(scores.EmbeddingDistance.fit(points, labels), features=proba),
         "policy": sureset.certify(plain_cal, {0: 0.4, 2: 0.01}),
         "probabilities": sureset.calibrate_probabilities(plain_cal),
+        "logits": sureset.calibrate(points, labels, logits=True),
+        "weighted": calibrated("hinge", weights=proba[:, 0]),
         "outliers": sureset.calibrate_outliers(points[:, 0]),
         "monitor": monitor,
         "classifier": classifier(max_error=0.4),
@@ -122,7 +124,8 @@ def answers(model):
         return plain(model.p_values(np.eye(len(model.classes))[0])[0, :3])
     if isinstance(model, sureset.Calibration):
         options = {"strata": [True, False] * 2} if model.stratum_names else {}
-        return plain(model.p_values(PROBA, features=PROBA, **options, **IDS))
+        options |= {} if model.weights is None else {"weights": [0.1, 0.5, 1, 2]}
+        return plain(model.p_values(PROBA - model.logits, features=PROBA, **options, **IDS))
     if hasattr(model, "calibrated"):
         return plain(model.predict(PROBA))
     if hasattr(model, "select"):

@@ -8,13 +8,15 @@ import numpy as np
 from sureset.conformal.calibration import Calibration, own_draws, row_blocks
 from sureset.conformal.draws import Stream, seed_or_fresh
 from sureset.conformal.pools import BY_CLASS_CHOICES, choose_pools, cluster_classes, learn_strata
+from sureset.conformal.weights import learn_weights
 from sureset.errors import listing, require, warn
 from sureset.inputs.arrays import Array, Floats, Ints
 from sureset.inputs.column_order import require_class_order
 from sureset.inputs.hashing import refuse_reuse
 from sureset.inputs.labels import UNKNOWN_LABEL_ADVICE, Label
+from sureset.inputs.logits import as_probabilities
 from sureset.inputs.options import check_choice, check_share
-from sureset.inputs.probabilities import checked, labelled_columns
+from sureset.inputs.probabilities import labelled_columns
 from sureset.scores.base import Score, comparable
 from sureset.scores.lookup import as_score
 
@@ -30,10 +32,13 @@ class Plan:
     method: str = "split"
     clusters: Ints | None = None
     """Each class's cluster, where other rows have already settled it."""
+    logits: bool = False
+    """Whether new rows will come as logits."""
 
     def __post_init__(self) -> None:
         check_choice(self.by_class, "by_class", BY_CLASS_CHOICES)
         check_choice(self.smooth, "smooth", (False, True))
+        check_choice(self.logits, "logits", (False, True))
         check_share(self.alpha, "alpha")
 
 
@@ -49,6 +54,8 @@ def calibrate(
     seed: int | None = None,
     features: Any = None,
     alpha: float = 0.1,
+    logits: bool = False,
+    weights: Any = None,
 ) -> Calibration:
     """Calibrate on a model's probabilities for labelled rows that it was not trained or tuned on.
 
@@ -57,17 +64,20 @@ def calibrate(
     its own coverage. "auto" does so for the classes with enough rows at `alpha`, and "clustered"
     for clusters of similar classes; otherwise `alpha` is not used until `predict`. `strata` are
     categories that each get their own coverage. `smooth` breaks ties at random, which makes
-    coverage exact. `features` are for the distance scores.
+    coverage exact. `features` are for the distance scores. With `logits`, `proba` holds a
+    network's logits, here and in every later call. `weights` are the rows' likelihood ratios under
+    covariate shift, such as `shift_weights` gives.
 
     >>> cal = calibrate([[0.9, 0.1], [0.3, 0.7], [0.6, 0.4]], ["no", "yes", "yes"])
     >>> cal.predict([[0.8, 0.2], [0.45, 0.55]], alpha=0.25).to_dict()["set"]
     [['no'], ['yes', 'no']]
     """
-    plan, score = Plan(by_class, smooth, alpha, seed), as_score(nonconformity)
+    plan, score = Plan(by_class, smooth, alpha, seed, logits=logits), as_score(nonconformity)
     matrix, labels, names = labelled_columns(proba, y, classes)
-    rounded = checked(matrix)
+    rounded = as_probabilities(matrix, logits)
     require_class_order(rounded, labels, names)
-    calibration = build(rounded, labels, names, score, plan, strata=strata, features=features)
+    given = {"strata": strata, "features": features, "weights": weights}
+    calibration = build(rounded, labels, names, score, plan, **given)
     warn_if_too_good(rounded, labels)
     warn_if_never_predicted(calibration, alpha)
     return announced(calibration, alpha)
@@ -83,6 +93,7 @@ def calibrate_scores(
     smooth: bool = False,
     seed: int | None = None,
     alpha: float = 0.1,
+    weights: Any = None,
 ) -> Calibration:
     """As `calibrate`, from ready-made (n, K) scores, where larger is stranger.
 
@@ -90,7 +101,8 @@ def calibrate_scores(
     """
     plan = Plan(by_class, smooth, alpha, seed)
     matrix, labels, names = labelled_columns(scores, y, classes, "scores")
-    calibration = build(comparable(matrix, "A score"), labels, names, None, plan, strata=strata)
+    matrix = comparable(matrix, "A score")
+    calibration = build(matrix, labels, names, None, plan, strata=strata, weights=weights)
     return announced(calibration, alpha)
 
 
@@ -110,10 +122,12 @@ def build(
     *,
     strata: Any = None,
     features: Any = None,
+    weights: Any = None,
 ) -> Calibration:
     """A calibration from checked probabilities, or from scores if there is no `score`."""
     seed, smooth = seed_or_fresh(plan.seed), bool(plan.smooth)
     codes, stratum_names = learn_strata(strata, len(labels))
+    weights = learn_weights(weights, len(labels))
     proba, all_scores = (None, matrix) if score is None else (matrix, None)
     if score is not None:
         if score.tuned_on is not None:
@@ -161,6 +175,8 @@ def build(
         smooth=smooth,
         seed=seed,
         method=plan.method,
+        logits=bool(plan.logits),
+        weights=None if weights is None else weights[kept],
     )
 
 

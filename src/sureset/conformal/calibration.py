@@ -13,15 +13,23 @@ from sureset.conformal.pools import BY_CLASS_CHOICES, EVERYONE, Pools, read_stra
 from sureset.conformal.promise import GUARANTEES, Promise
 from sureset.conformal.ranks import Ranks
 from sureset.conformal.sets import PredictionSets
+from sureset.conformal.weights import (
+    WeightedRanks,
+    effective_rows,
+    read_weights,
+    refuse_weights,
+    require_weights,
+    weighted_sentence,
+)
 from sureset.display import Block, Result, Table, plain
 from sureset.errors import require, warn
 from sureset.inputs.arrays import Array, Bools, Floats, Ints, frozen, require_array, require_indices
 from sureset.inputs.labels import Label, check_classes, label_array, require_labels
+from sureset.inputs.logits import as_probabilities
 from sureset.inputs.options import check_choice, check_count, check_share
 from sureset.inputs.probabilities import (
     MOST_SAVED_WHOLE,
     TopProbabilities,
-    checked,
     class_columns,
     require_rounded,
     row_index,
@@ -75,6 +83,10 @@ class Calibration(Result):
     seed: int
     method: str
     floored: Bools | None = None
+    logits: bool = False
+    """Whether new rows come as logits."""
+    weights: Floats | None = None
+    """The rows' likelihood ratios, under covariate shift."""
 
     def __post_init__(self) -> None:
         classes, strata = len(check_classes(self.class_names)), max(len(self.stratum_names), 1)
@@ -104,6 +116,8 @@ class Calibration(Result):
         require_labels(self.stratum_names, "stratum_names")
         check_choice(self.by_class, "by_class", BY_CLASS_CHOICES)
         check_choice(self.smooth, "smooth", (False, True))
+        check_choice(self.logits, "logits", (False, True))
+        require_weights(self.weights, rows)
         check_choice(self.method, "method", GUARANTEES)
         check_count(self.seed, "seed", least=0)
         for array in (self.labels, self.scores, self.probabilities, self.all_scores, self.strata):
@@ -142,6 +156,16 @@ class Calibration(Result):
         return self.pools.rank(self.scores, self.labels, self.strata)
 
     @cached_property
+    def _weighted_ranks(self) -> WeightedRanks | None:
+        rank = partial(self.pools.rank, labels=self.labels, strata=self.strata)
+        return None if self.weights is None else WeightedRanks.of(self.scores, self.weights, rank)
+
+    @property
+    def effective_rows(self) -> float:
+        """How many equal rows would tell as much as the weighted ones do."""
+        return len(self.labels) if self.weights is None else effective_rows(self.weights)
+
+    @cached_property
     def _promises(self) -> dict[tuple[float, float | None], Promise]:
         return {}
 
@@ -149,6 +173,8 @@ class Calibration(Result):
         """What sets at this level are promised to do."""
         alpha = check_share(alpha, "alpha")
         assurance = None if assurance is None else check_share(assurance, "assurance")
+        if assurance is not None:
+            refuse_weights(self.weights, "assurance=")
         promise = self._promises.get((alpha, assurance))
         if promise is None:
             if len(self._promises) >= _LEVELS_REMEMBERED:
@@ -166,6 +192,7 @@ class Calibration(Result):
                 self.ranks,
                 self.nonconformity is not None,
                 partial(self._lone_errors, alpha, assurance),
+                self._weighted_ranks,
             )
         return promise
 
@@ -173,6 +200,7 @@ class Calibration(Result):
         self, alpha: float = 0.1, *, strata: Any = None, assurance: float | None = None
     ) -> Floats:
         """The largest score that each label may have: (K,), or (n, K) for n `strata`."""
+        refuse_weights(self.weights, "One threshold for all rows")
         promise = self.announced(alpha, assurance)
         codes = self._read_strata(strata, None)
         limits = promise.limits[[0] if codes is None else codes]
@@ -186,12 +214,13 @@ class Calibration(Result):
         features: Any = None,
         seed: int | None = None,
         row_ids: Any = None,
+        weights: Any = None,
     ) -> Floats:
         """Each label's p-value, as (n, K) floats.
 
         When smoothed, `row_ids` make the draws repeatable, under `seed` or the calibration's own.
         """
-        return self._p_values(self.score(proba, strata, features, seed, row_ids))
+        return self._p_values(self.score(proba, strata, features, seed, row_ids), weights)
 
     def predict(
         self,
@@ -203,23 +232,26 @@ class Calibration(Result):
         features: Any = None,
         seed: int | None = None,
         row_ids: Any = None,
+        weights: Any = None,
     ) -> PredictionSets:
         """The labels whose p-value is above `alpha`.
 
         Coverage is at least 1 - alpha on average over calibration sets. With `assurance`, it is
-        at least that for this very calibration set, with that probability.
+        at least that for this very calibration set, with that probability. A weighted calibration
+        needs the new rows' `weights`.
         """
         promise, score = self.announced(alpha, assurance), self.nonconformity
-        if isinstance(score, CompiledScore) and not self.smooth:
-            matrix = class_columns(proba, self.class_names)
+        is_weighted = weights is not None or self.weights is not None
+        if isinstance(score, CompiledScore) and not self.smooth and not is_weighted:
+            matrix = self.read(proba) if self.logits else class_columns(proba, self.class_names)
             codes = self._read_strata(strata, len(matrix))
             mask, rounded = sets_within(
                 matrix, score.formula, score.parameters, promise.limits, codes
             )
             return PredictionSets(mask, promise, rounded, codes, row_index(proba, len(mask)))
         batch = self.score(proba, strata, features, seed, row_ids)
-        if self.smooth and assurance is None:
-            mask = self._p_values(batch) > promise.alpha
+        if is_weighted or (self.smooth and assurance is None):
+            mask = self._p_values(batch, weights, warn_at=promise.alpha) > promise.alpha
         else:
             mask = batch.scores <= promise.limits[batch.strata if self.stratum_names else 0]
         return batch.sets(mask, promise)
@@ -233,10 +265,11 @@ class Calibration(Result):
         features: Any = None,
         seed: int | None = None,
         row_ids: Any = None,
+        weights: Any = None,
     ) -> Iterator[PredictionSets]:
         """The sets at each of several levels, from one ranking, and without warnings."""
         batch = self.score(proba, strata, features, seed, row_ids)
-        p_values = self._p_values(batch)
+        p_values = self._p_values(batch, weights)
         for promise in map(self.promise, alphas):
             yield batch.sets(p_values > promise.alpha, promise)
 
@@ -246,6 +279,10 @@ class Calibration(Result):
         if promise.shortage:
             warn(promise.shortage)
         return promise
+
+    def read(self, proba: Any, name: str = "proba") -> Array:
+        """New rows as checked float32 probabilities, in the order of the classes."""
+        return as_probabilities(class_columns(proba, self.class_names, name), self.logits)
 
     def score(self, proba: Any, strata: Any, features: Any, seed: Any, row_ids: Any) -> Batch:
         """Check and score new rows, through the same code as the calibration rows."""
@@ -260,15 +297,26 @@ class Calibration(Result):
         if self.nonconformity is None:
             scores = comparable(matrix, "A score")
             return Batch(-scores, scores, codes, tie_draws, index)
-        rounded = checked(matrix)
+        rounded = as_probabilities(matrix, self.logits)
         scores = self.nonconformity.compute(rounded, score_draws, features)
         return Batch(rounded, scores, codes, tie_draws, index)
 
     def _read_strata(self, strata: Any, rows: int | None) -> Ints | None:
         return read_strata(strata, self.stratum_names, rows, "every label")
 
-    def _p_values(self, batch: Batch) -> Floats:
+    def _p_values(self, batch: Batch, weights: Any, warn_at: float | None = None) -> Floats:
+        """`warn_at` is the level at which to warn of rows that outweigh the calibration."""
         own, *floors = self.pools.rankings
+        weights = read_weights(weights, self.weights, len(batch.scores))
+        if (weighted := self._weighted_ranks) is not None:
+            if warn_at is not None:
+                effect = "labels that can't be ruled out" if self.by_class else "every label"
+                weighted.warn_if_outweighed(warn_at, own, batch.strata, weights, effect)
+            each = (
+                weighted.p_values(batch.scores, pool_of[batch.strata], weights, batch.draws)
+                for pool_of in self.pools.rankings
+            )
+            return reduce(np.maximum, each)
         rank = partial(self.ranks.p_values_in_place, strata=batch.strata, draws=batch.draws)
         others = [rank(batch.scores.copy(), floor) for floor in floors]
         return reduce(np.maximum, others, rank(batch.scores, own))
@@ -280,6 +328,7 @@ class Calibration(Result):
 
         Leaving a row out only takes one from the counts of its own pools. Comes in blocks.
         """
+        refuse_weights(self.weights, "An estimate of errors")
         promise, sizes = self.promise(alpha, assurance), self.ranks.sizes
         is_smoothed = self.smooth and assurance is None
         beyond = left_out_misses(sizes, promise.pool_ranks)
@@ -315,8 +364,10 @@ class Calibration(Result):
         return tuple(map(np.concatenate, zip(*blocks, strict=True)))
 
     def _lone_errors(self, alpha: float, assurance: float | None) -> Floats:
-        _, lone, is_wrong = self.left_out_outcomes(alpha, assurance)
         classes = len(self.class_names)
+        if self.weights is not None:
+            return np.full(classes, np.nan)
+        _, lone, is_wrong = self.left_out_outcomes(alpha, assurance)
         return np.asarray(ratios(counted(lone[is_wrong], classes), counted(lone, classes)))
 
     def _own_scores(self, rows: slice) -> Floats:
@@ -340,6 +391,8 @@ class Calibration(Result):
             "strata": self.stratum_names,
             "smooth": self.smooth,
             "method": self.method,
+            "logits": self.logits,
+            "effective_rows": self.effective_rows,
         }
         return dict(plain(described))
 
@@ -354,7 +407,8 @@ class Calibration(Result):
         ]
         return [
             f"Calibrated on {len(self.labels):,} rows, for coverage {promised}. Labels are ranked "
-            f"by {score}.{ties}",
+            f"by {score}.{ties}{' New rows come as logits.' * self.logits}"
+            + ("" if self.weights is None else f" {weighted_sentence(self.weights)}"),
             Table("", ("class", "rows"), rows),
         ]
 

@@ -9,6 +9,7 @@ import numpy as np
 from sureset.conformal.levels import rows_needed, threshold_rank
 from sureset.conformal.pools import EVERYONE, Pools
 from sureset.conformal.ranks import Ranks
+from sureset.conformal.weights import WEIGHTED_GUARANTEE, WeightedRanks
 from sureset.display import level
 from sureset.errors import listing, subject
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
@@ -44,6 +45,7 @@ class Promise:
     has_probabilities: bool
     lone_errors: Callable[[], Floats]
     """Estimates how often each lone label is wrong, which takes a pass over the calibration."""
+    weighted: WeightedRanks | None
 
     @cached_property
     def classes(self) -> Array:
@@ -52,6 +54,14 @@ class Promise:
     @cached_property
     def pool_ranks(self) -> Ints:
         return threshold_rank(self.ranks.sizes, self.alpha, self.assurance)
+
+    @property
+    def evidence(self) -> tuple[Ints, Ints]:
+        """Each pool's rank and rows, for a test of coverage. Uneven weights count as fewer rows."""
+        if self.weighted is None:
+            return self.pool_ranks, self.ranks.sizes
+        sizes = self.weighted.effective_sizes
+        return threshold_rank(sizes, self.alpha), sizes
 
     @cached_property
     def limits(self) -> Floats:
@@ -76,7 +86,7 @@ class Promise:
         pool_of, sizes = self.pools.pool_of[:-1], self.ranks.sizes
         is_exact = self.smooth and self.assurance is None  # smoothing needs only one row
         is_short = (sizes == 0 if is_exact else self.pool_ranks > sizes)[pool_of]
-        if not is_short.any():
+        if self.weighted or not is_short.any():  # with weights, it depends on the row
             return ""
         needed = f"{rows_needed(self.alpha, self.assurance):,} rows are needed"
         advice = f"{needed} at alpha {self.alpha:g}. Add calibration rows, or raise alpha."
@@ -116,6 +126,6 @@ class Promise:
         coverage = (
             f"Coverage: a set holds the true label with probability at least "
             f"{level(1 - self.alpha)}, {scope}{', in each stratum' * bool(self.stratum_names)}. "
-            + GUARANTEES[self.method]
+            + (WEIGHTED_GUARANTEE if self.weighted else GUARANTEES[self.method])
         )
         return [text for text in (coverage, self.exceptions, self.shortage) if text]

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
+from sureset.conformal.weights import refuse_weights
 from sureset.display import Block, Result, Table, percent, plain
 from sureset.errors import InputError, require
 from sureset.inputs.arrays import (
@@ -21,9 +22,9 @@ from sureset.inputs.arrays import (
     require_within,
 )
 from sureset.inputs.labels import Label, check_classes, label_array, require_labels
-from sureset.inputs.logits import softmax
+from sureset.inputs.logits import as_probabilities
 from sureset.inputs.options import check_choice, check_count
-from sureset.inputs.probabilities import checked, class_columns, row_index
+from sureset.inputs.probabilities import class_columns, row_index
 from sureset.parallel import inlined, kernel, over_rows
 
 _ROWS_SHOWN = 10
@@ -155,9 +156,8 @@ class ProbabilityCalibration(Result):
         >>> calibrate_probabilities(cal).predict([[0.2, 0.8]]).proba.round(2)
         array([[0.33, 0.67]])
         """
-        matrix = class_columns(proba, self.class_names)
-        rounded = softmax(matrix) if self.logits else checked(matrix)
-        return self.calibrated(rounded, row_index(proba, len(matrix)))
+        rounded = as_probabilities(class_columns(proba, self.class_names), self.logits)
+        return self.calibrated(rounded, row_index(proba, len(rounded)))
 
     def calibrated(self, rounded: Array, index: Any = None) -> CalibratedProbabilities:
         """As `predict`, for probabilities that have been read and checked."""
@@ -217,6 +217,7 @@ def calibrate_probabilities(cal: Calibration | CrossCalibration) -> ProbabilityC
     [0.73, 0.74, 0.76]
     """
     known = pooled(cal)
+    refuse_weights(known.weights, "calibrate_probabilities")
     if known.proba is None:
         raise InputError(
             "calibrate_probabilities needs probabilities, but the calibration was made from "
@@ -232,7 +233,7 @@ def calibrate_probabilities(cal: Calibration | CrossCalibration) -> ProbabilityC
     cuts, bounds = zip(*(steps for share in shares for steps in share), strict=True)
     starts = np.cumsum([0, *map(len, cuts)])
     steps = (starts, np.concatenate(cuts), np.concatenate(bounds))
-    return ProbabilityCalibration(known.class_names, len(known.labels), False, *steps)
+    return ProbabilityCalibration(known.class_names, len(known.labels), known.logits, *steps)
 
 
 def _steps(scores: Floats, is_class: Array) -> tuple[Floats, Floats]:

@@ -11,6 +11,7 @@ from sureset.conformal.regression.distributions import PredictiveDistributions
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.regression.joint import JointIntervals, target_columns
 from sureset.conformal.sets import PredictionSets
+from sureset.conformal.venn_abers import CalibratedProbabilities
 from sureset.display import Result
 from sureset.errors import require
 from sureset.evaluation.exceedance import ExceedanceCounts, ExceedanceEvaluation
@@ -30,6 +31,7 @@ from sureset.evaluation.multilabel import (
     promised_shares,
 )
 from sureset.evaluation.outcomes import read_outcomes, read_sample
+from sureset.evaluation.reliability import Reliability, ReliabilityCounts
 from sureset.evaluation.sets import Evaluation, OutcomeCounts, evaluation_from, require_sets
 from sureset.evaluation.strata import StratumCounts
 from sureset.inputs.arrays import Array, Bools, require_same_length
@@ -71,8 +73,13 @@ def evaluate(sets: LabelAnswers, y: ArrayLike, **options: Unpack[_Options]) -> B
 def evaluate(
     sets: PredictiveDistributions, y: ArrayLike, *, exceeding: float, **options: Unpack[_Options]
 ) -> ExceedanceEvaluation: ...
+@overload
+def evaluate(
+    sets: CalibratedProbabilities, y: ArrayLike, **options: Unpack[_Options]
+) -> Reliability: ...
 def evaluate(
     sets: PredictionSets
+    | CalibratedProbabilities
     | PredictionIntervals
     | JointIntervals
     | LabelSets
@@ -111,7 +118,7 @@ def evaluate(
     -------
     Evaluation or its counterpart for the task
         An `IntervalEvaluation`, `JointEvaluation`, `LabelSetEvaluation`, `ExceedanceEvaluation`,
-        or an `Evaluation` for each label.
+        an `Evaluation` for each label, or the `Reliability` of calibrated probabilities.
         Every rate comes with its count and a 95% interval.
 
     Examples
@@ -124,7 +131,12 @@ def evaluate(
     """
     if not isinstance(
         sets,
-        PredictionIntervals | JointIntervals | LabelSets | LabelAnswers | PredictiveDistributions,
+        PredictionIntervals
+        | JointIntervals
+        | LabelSets
+        | LabelAnswers
+        | PredictiveDistributions
+        | CalibratedProbabilities,
     ):
         require_sets(sets)
     require(
@@ -136,8 +148,11 @@ def evaluate(
         "exceeding= names the value to check for the result of predict_distribution, and only it.",
     )
     y, sample = read_sample(y, len(sets), None if decisions is None else decisions.passed, groups)
-    if isinstance(sets, PredictiveDistributions | LabelAnswers):
+    if isinstance(sets, PredictiveDistributions | LabelAnswers | CalibratedProbabilities):
         require(strata is None, "strata= applies to sets and intervals. Leave it out.")
+        if isinstance(sets, CalibratedProbabilities):
+            labels = read_outcomes(y, sets.class_names)
+            return Reliability.of(ReliabilityCounts.of(sets.proba, labels, sample))
         if isinstance(sets, LabelAnswers):
             return _answers(sets, true_labels(y, sets.label_names), sample)
         value = check_number(exceeding, "exceeding", least=-np.inf, most=np.inf)
@@ -164,7 +179,10 @@ def _coverage(
     """The evaluation, and how far each labelled row is covered."""
     if isinstance(sets, PredictionSets):
         labels = read_outcomes(y, sets.promise.class_names)
-        result = evaluation_from(OutcomeCounts.of(sets, labels, sample), sets.promise)
+        by_confidence = ReliabilityCounts.of_sets(sets, labels, sample)
+        result = evaluation_from(
+            OutcomeCounts.of(sets, labels, sample), sets.promise, by_confidence
+        )
         return result, labelled(sets, sample).holds(labels)
     if isinstance(sets, PredictionIntervals):
         values = finite(y, "y")

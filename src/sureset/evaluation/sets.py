@@ -12,6 +12,7 @@ from sureset.conformal.sets import PredictionSets
 from sureset.display import Block, Result, Table, columns_of, number, percent, plain
 from sureset.errors import require
 from sureset.evaluation.outcomes import sampling
+from sureset.evaluation.reliability import Reliability, ReliabilityCounts
 from sureset.evaluation.strata import rates_by, stratum_table
 from sureset.evaluation.verdict import (
     BELOW_PROMISE,
@@ -176,6 +177,8 @@ class Evaluation(Result):
     compliance: str
     verdict: str
     sampling: str
+    reliability: Reliability | None
+    """Whether the model's probabilities mean what they say. None for ready-made scores."""
 
     def _columns(self) -> Mapping[str, Any]:
         return columns_of(
@@ -238,6 +241,8 @@ class Evaluation(Result):
                 f"{self.unknown_label_rows:,} rows have a label that the model doesn't know. "
                 "They count as misses."
             )
+        if self.reliability and self.reliability.bins:
+            blocks.append(self.reliability.sentence("The model's"))
         if self.compliance not in (NO_ROWS, TOO_FEW_LABELS):
             blocks.append(
                 f"The simpler rule of Carreno et al. calls this coverage {self.compliance}. It "
@@ -265,12 +270,12 @@ def require_sets(sets: Any) -> None:
 
 def _shortfalls(counts: OutcomeCounts, promise: Promise) -> tuple[Bools, bool]:
     """Which classes are in a pool that falls short; and whether a stratum or the whole does."""
-    pool_of, sizes = promise.pools.pool_of[:-1], promise.ranks.sizes
+    pool_of, (pool_ranks, sizes) = promise.pools.pool_of[:-1], promise.evidence
     # A smoothed threshold lies between the (k - 1)-th and the k-th score.
-    rank = promise.pool_ranks - (promise.smooth and promise.assurance is None)
+    rank = pool_ranks - (promise.smooth and promise.assurance is None)
     if promise.by_class:  # the overall pools then serve only classes that were promised nothing
         rank[: len(pool_of)] = 0
-    parts = np.where(promise.pool_ranks <= sizes, estimated(counts.pool_rows), 0)
+    parts = np.where(pool_ranks <= sizes, estimated(counts.pool_rows), 0)
     tests = [Tested(counts.pool_covered, counts.pool_rows, rank, sizes)]
     if promise.by_class and len(pool_of) > 1:
         for at, pools in enumerate(map(np.unique, pool_of)):
@@ -283,7 +288,9 @@ def _shortfalls(counts: OutcomeCounts, promise: Promise) -> tuple[Bools, bool]:
     return np.asarray(is_short[pool_of].any(axis=0)), any(whole.any() for whole in wholes)
 
 
-def evaluation_from(counts: OutcomeCounts, promise: Promise) -> Evaluation:
+def evaluation_from(
+    counts: OutcomeCounts, promise: Promise, by_confidence: ReliabilityCounts | None = None
+) -> Evaluation:
     sets, rows = counts.sets, counts.class_rows.sum()
     class_is_short, is_short_overall = _shortfalls(counts, promise)
     coverage = Rate.of(counts.class_covered.sum(), rows)
@@ -319,4 +326,5 @@ def evaluation_from(counts: OutcomeCounts, promise: Promise) -> Evaluation:
         compliance=compliance(coverage.value * int(rows), int(rows), promise.alpha),
         verdict=verdict(rows, class_is_short.any() or is_short_overall),
         sampling=sampling(rows),
+        reliability=by_confidence and Reliability.of(by_confidence),
     )

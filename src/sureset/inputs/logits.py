@@ -2,12 +2,29 @@
 
 import numpy as np
 
+from sureset.errors import require
 from sureset.inputs.arrays import Array
-from sureset.inputs.probabilities import BadRow
+from sureset.inputs.probabilities import BadRow, checked
 from sureset.parallel import kernel, over_rows
 
 _EXACT_LOG_ODDS = 60.0
 _STEPS_PER_EXPONENTIAL = 20
+_FEWEST_TO_TELL, _ROWS_INSPECTED = 3, 100
+
+
+def as_probabilities(matrix: Array, logits: bool) -> Array:
+    """Checked float32 probabilities, from a rows-by-classes array of them or of logits."""
+    if not logits:
+        return checked(matrix)
+    proba, first = softmax(matrix), matrix[:_ROWS_INSPECTED]
+    require(
+        len(first) < _FEWEST_TO_TELL
+        or first.min() < 0
+        or np.abs(first.sum(axis=1) - 1).max() > 0.01,
+        "These rows add up to 1, so they are probabilities, but the calibration is for logits. "
+        "Pass the model's logits, before any softmax; or calibrate without logits=True (--logits).",
+    )
+    return proba
 
 
 def softmax(logits: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sureset.errors import InputError, listing, require, suggestion
-from sureset.inputs.arrays import Array, Bools, as_floats
+from sureset.inputs.arrays import Array, Bools, as_floats, on_host
 from sureset.inputs.labels import Label, check_classes, positions
 from sureset.inputs.probabilities import BadRow, as_table, class_columns
 
@@ -36,6 +36,7 @@ def label_probabilities(proba: Any, labels: Sequence[Label]) -> Array:
 
 def _one_column_each(proba: Any) -> Any:
     """scikit-learn's multi-output models give a list with an (n, 2) array for each label."""
+    proba = on_host(proba)
     if isinstance(proba, list) and proba and all(np.ndim(part) == 2 for part in proba):
         require(
             all(np.shape(part) == (len(proba[0]), 2) for part in proba),
@@ -47,7 +48,7 @@ def _one_column_each(proba: Any) -> Any:
 
 def true_labels(y: Any, labels: Sequence[Label]) -> Bools:
     """Rows by labels, from a matrix of 0 and 1, or from a collection of labels for each row."""
-    y = y.toarray() if hasattr(y, "toarray") else y
+    y = y.toarray() if hasattr(y, "toarray") else on_host(y)
     if as_table(y) is None and len(getattr(y, "shape", ())) != 2:
         rows = y.to_pylist() if hasattr(y, "to_pylist") else list(y)
         require(

@@ -22,6 +22,7 @@ from sureset.inputs.tiles import row_sums, tile_rows
 from sureset.parallel import inlined, kernel, over_rows
 
 _LARGEST = np.float32(1.000001)  # leaves room for a model's own rounding
+_FOR_LOGITS = "calibrate with logits=True (--logits), which applies softmax"
 MOST_SAVED_WHOLE, _SAVED_FOR_EACH_ROW = 256, 64
 
 
@@ -242,11 +243,11 @@ def _cause(row: Array) -> str:
     if np.isnan(row).any():
         return "a probability is missing (NaN). Fill it in, or leave the row out."
     if np.isinf(row).any():
-        return "a probability is infinite. If these are logits, apply softmax first."
+        return f"a probability is infinite. If these are logits, {_FOR_LOGITS}."
     if row.min() < 0:
         return (
             f"a probability is negative ({row.min():.4g}). "
-            "If these are logits or log probabilities, apply softmax first."
+            f"If these are logits or log probabilities, {_FOR_LOGITS}."
         )
     total = sum(row.tolist())
     if abs(total - 100) <= 5:
@@ -254,7 +255,7 @@ def _cause(row: Array) -> str:
     if row.max() > _LARGEST:
         return (
             f"a probability is above 1 ({row.max():.4g}). "
-            "If these are logits, apply softmax first; if votes, divide by their sum."
+            f"If these are logits, {_FOR_LOGITS}; if votes, divide by their sum."
         )
     return (
         f"the probabilities sum to {total:.4g}, not 1. Give a column for every class; "

@@ -3,6 +3,7 @@
 from sureset.plot.automation import automation
 from sureset.plot.intervals import coverage_by_width, interval_score, interval_width
 from sureset.plot.levels import coverage, label_error, set_size, singleton_error, singleton_rate
+from sureset.plot.reliability import reliability
 
 __all__ = [
     "automation",
@@ -11,6 +12,7 @@ __all__ = [
     "interval_score",
     "interval_width",
     "label_error",
+    "reliability",
     "set_size",
     "singleton_error",
     "singleton_rate",

@@ -13,7 +13,7 @@ from sureset.display import Block, Result, Table, columns_of, percent
 from sureset.errors import require
 from sureset.inputs.arrays import Array, Floats, Ints
 from sureset.inputs.labels import Label
-from sureset.inputs.probabilities import checked, class_columns
+from sureset.inputs.probabilities import class_columns
 from sureset.scores.base import comparable
 from sureset.shift.cells import Cells
 from sureset.stats import FALSE_ALARM_RATE, Counts, Rate
@@ -55,8 +55,9 @@ class BatchCounts(Counts):
 
 
 def _preference(values: Any, calibration: Calibration) -> Array:
-    matrix = class_columns(values, calibration.class_names, "batch")
-    return checked(matrix) if calibration.nonconformity else -comparable(matrix, "A score")
+    if calibration.nonconformity:
+        return calibration.read(values, "batch")
+    return -comparable(class_columns(values, calibration.class_names, "batch"), "A score")
 
 
 def cells_differ(before: Ints, after: Ints) -> bool:

@@ -30,6 +30,7 @@ def calibrate_regression(
     upper: ArrayLike | None = None,
     strata: ArrayLike | None = None,
     bounds: Bounds | Mapping[Label, Bounds] | None = None,
+    weights: ArrayLike | None = None,
 ) -> RegressionCalibration | JointCalibration:
     """Calibrate on a model's predictions for rows that it was not trained or tuned on.
 
@@ -51,6 +52,9 @@ def calibrate_regression(
     bounds : pair of float or None, optional
         The least and the greatest possible value, such as `(0, None)`. Intervals and quantiles
         keep within them. For several targets, this may be a dict by target.
+    weights : array of shape (rows,), optional
+        The rows' likelihood ratios under covariate shift, such as `shift_weights` gives. Then
+        `predict` needs the new rows' own. They are for one target.
 
     Returns
     -------
@@ -66,7 +70,9 @@ def calibrate_regression(
 
     def calibrated(forecast: Forecast, values: Any, own_bounds: Any) -> RegressionCalibration:
         score = implied_score(forecast, nonconformity)
-        return build_regression(forecast, values, score, strata=strata, bounds=own_bounds)
+        return build_regression(
+            forecast, values, score, strata=strata, bounds=own_bounds, weights=weights
+        )
 
     names = target_names(y)
     if not names:

@@ -12,6 +12,7 @@ from sureset.conformal.cross import MOST_FOLDS
 from sureset.conformal.levels import rows_needed, threshold_rank
 from sureset.conformal.pools import learn_strata, read_strata
 from sureset.conformal.promise import GUARANTEES
+from sureset.conformal.ranks import Ranks
 from sureset.conformal.regression.distributions import PredictiveDistributions, Residuals
 from sureset.conformal.regression.intervals import (
     UNBOUNDED,
@@ -23,6 +24,16 @@ from sureset.conformal.regression.intervals import (
     require_within_bounds,
 )
 from sureset.conformal.regression.ranks import FoldRanks
+from sureset.conformal.weights import (
+    WEIGHTED_GUARANTEE,
+    WeightedRanks,
+    effective_rows,
+    learn_weights,
+    read_weights,
+    refuse_weights,
+    require_weights,
+    weighted_sentence,
+)
 from sureset.display import Block, Result, level, plain, quantity
 from sureset.errors import listing, require, warn
 from sureset.inputs.arrays import Floats, Ints, frozen, require_array, require_indices
@@ -51,6 +62,8 @@ class RegressionCalibration(Result):
         The strata that each have their own coverage, if any.
     bounds : tuple of float
         No interval reaches beyond these.
+    effective_rows : float
+        How many equal rows would tell as much as these do, with their weights if they have any.
 
     Examples
     --------
@@ -68,6 +81,7 @@ class RegressionCalibration(Result):
     folds: Ints
     method: str
     bounds: tuple[float, float] = UNBOUNDED
+    weights: Floats | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -85,6 +99,8 @@ class RegressionCalibration(Result):
         check_choice(self.method, "method", GUARANTEES)
         require(read_bounds(self.bounds) == self.bounds, "bounds must be two numbers.")
         require_within_bounds(self.y, self.bounds)
+        require_weights(self.weights, len(self.y))
+        require(self.weights is None or self.fold_count == 1, "Weights need method='split'.")
         self.band  # noqa: B018 (fails now, not later, if the score needs more than was given)
 
     @cached_property
@@ -106,6 +122,19 @@ class RegressionCalibration(Result):
         return [self._ranked(scores, self.folds) for scores in self._end_scores]
 
     @cached_property
+    def _weighted_ranks(self) -> list[WeightedRanks]:
+        """For the two ends, or one for both; or none, without weights."""
+        if self.weights is None:
+            return []
+        rank = partial(Ranks.of, pools=self.strata, count=len(self.stratum_rows))
+        ends = self._end_scores[: 1 + self.nonconformity.signed]
+        return [WeightedRanks.of(scores, self.weights, rank) for scores in ends]
+
+    @property
+    def effective_rows(self) -> float:
+        return len(self.y) if self.weights is None else effective_rows(self.weights)
+
+    @cached_property
     def _residuals(self) -> Residuals:
         centre, unit = self.forecast.prediction, _unit(self.band)
         ranks = self._ranked((self.y - centre) / unit, self.folds)
@@ -124,6 +153,7 @@ class RegressionCalibration(Result):
         alpha = check_share(alpha, "alpha")
         if assurance is not None:
             assurance = check_share(assurance, "assurance")
+            refuse_weights(self.weights, "assurance=")
             require(self.fold_count == 1, "assurance needs method='split'; CV+ has none.")
         if not self.nonconformity.signed:
             return alpha, assurance
@@ -131,12 +161,14 @@ class RegressionCalibration(Result):
 
     def promise(self, alpha: float = 0.1, assurance: float | None = None) -> IntervalPromise:
         """What intervals at this level are promised to do."""
-        rank = threshold_rank(self.stratum_rows, *self._end_level(alpha, assurance))
+        weighted = self._weighted_ranks
+        rows = weighted[0].effective_sizes if weighted else self.stratum_rows
+        rank = threshold_rank(rows, *self._end_level(alpha, assurance))
         return IntervalPromise(
             float(alpha),
             assurance,
             self.stratum_names,
-            self.stratum_rows,
+            rows,
             rank,
             self.nonconformity.signed,
             partial(self._own_widths, alpha),
@@ -144,6 +176,8 @@ class RegressionCalibration(Result):
 
     def _own_widths(self, alpha: float) -> Floats:
         varies = self.nonconformity.spread_weight or self.nonconformity.quantile_weight
+        if varies and self.weights is not None:  # only to group new rows by their widths
+            return replace(self, weights=None)._own_widths(alpha)
         return self.left_out_intervals(alpha).width if varies else np.empty(0)
 
     @property
@@ -160,7 +194,7 @@ class RegressionCalibration(Result):
         """Where the intervals are infinite for want of calibration rows, or nothing."""
         rows = self.stratum_rows[:-1]
         short = np.flatnonzero(self.promise(alpha, assurance).end_ranks[:-1] > rows)
-        if not len(short):
+        if self.weights is not None or not len(short):  # with weights, it depends on the row
             return ""
         names = [self.stratum_names[at] for at in short] if self.stratum_names else []
         return (
@@ -171,10 +205,11 @@ class RegressionCalibration(Result):
         )
 
     def sentences(self, alpha: float) -> list[str]:
+        guarantee = GUARANTEES[self.method] if self.weights is None else WEIGHTED_GUARANTEE
         coverage = (
             f"Coverage: an interval holds the true value with probability at least "
             f"{level(1 - alpha)}, {'in each stratum' if self.stratum_names else 'over all rows'}. "
-            + GUARANTEES[self.method].replace("Cross-conformal", "CV+")
+            + guarantee.replace("Cross-conformal", "CV+")
         )
         return [text for text in (coverage, self.shortage(alpha)) if text]
 
@@ -188,6 +223,7 @@ class RegressionCalibration(Result):
         lower: ArrayLike | None = None,
         upper: ArrayLike | None = None,
         strata: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
     ) -> PredictionIntervals:
         """Intervals that hold the true value with probability at least 1 - alpha.
 
@@ -199,7 +235,7 @@ class RegressionCalibration(Result):
             How often an interval may miss, on average over calibration samples.
         assurance : float, optional
             Makes the promise hold for this very calibration sample, with that probability.
-        spread, lower, upper, strata : array of shape (rows,), optional
+        spread, lower, upper, strata, weights : array of shape (rows,), optional
             Give those that calibration was given.
 
         Returns
@@ -209,15 +245,30 @@ class RegressionCalibration(Result):
         if shortage := self.shortage(alpha, assurance):
             warn(shortage)
         forecast = Forecast.read(predictions, spread, lower, upper, folds=self.fold_count)
-        found = self.intervals(forecast, self.read_strata(strata, forecast), alpha, assurance)
+        codes = self.read_strata(strata, forecast)
+        found = self.intervals(forecast, codes, alpha, assurance, weights)
         return replace(
             found, index=row_index(lower if predictions is None else predictions, len(found))
         )
 
     def intervals(
-        self, forecast: Forecast, strata: Ints, alpha: float, assurance: float | None = None
+        self,
+        forecast: Forecast,
+        strata: Ints,
+        alpha: float,
+        assurance: float | None = None,
+        weights: Any = None,
     ) -> PredictionIntervals:
-        return self.intervals_for(self.promise(alpha, assurance), forecast, strata)
+        promise = self.promise(alpha, assurance)
+        weights = read_weights(weights, self.weights, len(strata))
+        if not (ends := self._weighted_ranks):
+            return self.intervals_for(promise, forecast, strata)
+        end_alpha, band = self._end_level(alpha, None)[0], self.nonconformity.band(forecast)
+        pool_of = np.arange(len(self.stratum_rows))[:, None]
+        ends[0].warn_if_outweighed(end_alpha, pool_of, strata, weights, "an infinite interval")
+        limits = [ranks.limits(end_alpha, strata, weights) for ranks in ends]
+        low, high = band.left - limits[0] * band.scale, band.right + limits[-1] * band.scale
+        return self._finished(low, high, forecast, promise, strata)
 
     def intervals_for(
         self, promise: IntervalPromise, forecast: Forecast, strata: Ints
@@ -232,6 +283,7 @@ class RegressionCalibration(Result):
         return self.left_out_intervals_for(self.promise(alpha))
 
     def left_out_intervals_for(self, promise: IntervalPromise) -> PredictionIntervals:
+        refuse_weights(self.weights, "An estimate of errors")
         # As many ranks lie above the threshold as for a new row, so that small strata stay finite.
         rank, limits = np.maximum(promise.end_ranks - 1, 1), []
         for scores in self._end_scores:
@@ -295,6 +347,7 @@ class RegressionCalibration(Result):
         )
 
     def distributions(self, forecast: Forecast, strata: Ints) -> PredictiveDistributions:
+        refuse_weights(self.weights, "A predictive distribution")
         unit = _unit(self.nonconformity.band(forecast))
         return PredictiveDistributions(forecast.prediction.copy(), unit, strata, self._residuals)
 
@@ -314,6 +367,7 @@ class RegressionCalibration(Result):
             "method": self.method,
             "folds": self.fold_count,
             "bounds": self.bounds,
+            "effective_rows": self.effective_rows,
         }
         return dict(plain(described))
 
@@ -326,6 +380,7 @@ class RegressionCalibration(Result):
         return [
             f"Calibrated on {len(self.y):,} rows{strata}{folds}. Intervals are made from "
             f"{self.nonconformity.described()}.{bounds}"
+            + ("" if self.weights is None else f" {weighted_sentence(self.weights)}")
         ]
 
 
@@ -351,6 +406,7 @@ def build_regression(
     folds: Ints | None = None,
     method: str = "split",
     bounds: Bounds | None = None,
+    weights: Any = None,
 ) -> RegressionCalibration:
     values, rows = finite(y, "y").copy(), len(forecast.prediction)
     require(
@@ -363,7 +419,15 @@ def build_regression(
     folds = np.zeros(rows, np.int64) if folds is None else folds
     own = forecast.take(np.arange(rows))  # a copy, which the user's later edits can't reach
     return RegressionCalibration(
-        replace(score, tuned_on=None), own, values, codes, names, folds, method, read_bounds(bounds)
+        replace(score, tuned_on=None),
+        own,
+        values,
+        codes,
+        names,
+        folds,
+        method,
+        read_bounds(bounds),
+        learn_weights(weights, rows),
     )
 
 

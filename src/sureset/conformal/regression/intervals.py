@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from sureset.display import Block, Result, Table, level, plain, quantity
 from sureset.errors import require
-from sureset.inputs.arrays import Bools, Floats, Ints
+from sureset.inputs.arrays import Bools, Floats, Ints, as_floats
 from sureset.inputs.labels import Label
 
 Bounds = tuple[float | None, float | None]
@@ -57,7 +57,8 @@ def clipped(values: Floats, bounds: tuple[float, float]) -> Floats:
 class IntervalPromise:
     """Travels with intervals, so that they can be judged without their calibration.
 
-    The arrays go by stratum, with a last entry for any that calibration never saw.
+    The arrays go by stratum, with a last entry for any that calibration never saw. With
+    weights, they are those of the equal rows that would tell as much.
     """
 
     alpha: float
@@ -136,7 +137,7 @@ class PredictionIntervals(Result):
         -------
         ndarray of bool
         """
-        values = np.asarray(y)
+        values = as_floats(y, "y")
         return np.asarray((self.low <= values) & (values <= self.high))
 
     def __len__(self) -> int:

@@ -191,6 +191,10 @@ class JointCalibration(Result):
             ),
             "Each target needs a calibration on the same rows, by one model.",
         )
+        require(
+            all(own.weights is None for own in self.calibrations),
+            "Weights are for one target. Calibrate each on its own, at alpha over their number.",
+        )
 
     @property
     def by_target(self) -> dict[Label, RegressionCalibration]:

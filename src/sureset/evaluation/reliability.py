@@ -1,0 +1,127 @@
+"""Whether probabilities mean what they say: how often the top label is right, by its confidence."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from sureset.conformal.sets import PredictionSets
+from sureset.display import Block, Result, Table, columns_of, level, percent
+from sureset.inputs.arrays import Array, Ints
+from sureset.stats import Counts, Rate, Sample, counted, estimated, labelled, ratio, seen
+
+_BINS = 10
+_UNITS = 2**20  # whole numbers add up alike in any order, so chunks can't change a sum
+
+
+@dataclass(frozen=True, eq=False)
+class ReliabilityCounts(Counts):
+    """For each tenth of confidence: its rows, those that are right, and their confidences' sum."""
+
+    rows: Any
+    right: Any
+    confidence: Any
+
+    @classmethod
+    def of(cls, proba: Array, labels: Ints, sample: Sample | None = None) -> Self:
+        """`labels` are the labelled rows' columns, with -1 for a label that is not a class."""
+        proba = labelled(proba, sample)
+        top = proba.argmax(axis=1)
+        confidence = proba[np.arange(len(top)), top].astype(np.float64)
+        bins = np.minimum((confidence * _BINS).astype(np.int64), _BINS - 1)
+        return cls(
+            counted(bins, _BINS, sample),
+            counted(np.where(top == labels, bins, -1), _BINS, sample),
+            counted(bins, _BINS, sample, np.rint(confidence * _UNITS)),
+        )
+
+    @classmethod
+    def of_sets(cls, sets: PredictionSets, labels: Ints, sample: Sample | None) -> Self | None:
+        """For the probabilities behind the sets, unless they came from ready-made scores."""
+        return cls.of(sets.preference, labels, sample) if sets.promise.has_probabilities else None
+
+
+@dataclass(frozen=True)
+class ConfidenceBin:
+    """The rows whose top probability is from `start` to `stop`: its mean, and the share right."""
+
+    start: float
+    stop: float
+    confidence: float
+    right: Rate
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Reliability(Result):
+    """How far the top label's probability is from how often that label is right.
+
+    Attributes
+    ----------
+    rows : int
+        The number of labelled rows.
+    ece : float
+        The expected calibration error: the mean over rows of |share right - mean confidence| in
+        the row's tenth of confidence (Naeini, Cooper and Hauskrecht, AAAI 2015).
+    ece_by_chance : float
+        About what perfectly calibrated probabilities would score on this many rows.
+    confidence, accuracy : float
+        The mean top probability, and the share of rows whose top label is right.
+    bins : tuple of ConfidenceBin
+        The tenths that have rows. Each has `start`, `stop`, `confidence` and the rate `right`.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate([[0.9, 0.1], [0.2, 0.8]] * 5, [0, 1] * 5)
+    >>> sureset.evaluate(cal.predict([[0.75, 0.25]] * 4), [0, 1, 0, 1]).reliability.ece
+    0.25
+    """
+
+    rows: int
+    ece: float
+    ece_by_chance: float
+    confidence: float
+    accuracy: float
+    bins: tuple[ConfidenceBin, ...]
+
+    @classmethod
+    def of(cls, counts: ReliabilityCounts) -> Self:
+        rows, right = estimated(counts.rows), estimated(counts.right)
+        expected, filled = estimated(counts.confidence) / _UNITS, np.flatnonzero(rows > 0)
+        stated = np.minimum(expected[filled] / rows[filled], 1)
+        # The mean distance of a normal share from its expectation.
+        noise = np.sqrt(2 / math.pi * stated * (1 - stated) / seen(counts.rows)[filled])
+        bins = tuple(
+            ConfidenceBin(
+                at / _BINS, (at + 1) / _BINS, mean, Rate.of(counts.right[at], counts.rows[at])
+            )
+            for at, mean in zip(filled.tolist(), stated.tolist(), strict=True)
+        )
+        sums = (np.abs(right - expected), noise * rows[filled], expected, right)
+        ece, by_chance, confidence, accuracy = (ratio(part.sum(), rows.sum()) for part in sums)
+        return cls(int(counts.rows.sum()), ece, by_chance, confidence, accuracy, bins)
+
+    def sentence(self, whose: str = "The") -> str:
+        return (
+            f"{whose} probabilities give the top label {percent(self.confidence)} on average, and "
+            f"it is right in {percent(self.accuracy)} of {self.rows:,} rows. Their expected "
+            f"calibration error (ECE) is {percent(self.ece)}, where chance alone would give about "
+            f"{percent(self.ece_by_chance)}."
+        )
+
+    def _columns(self) -> Mapping[str, Any]:
+        return columns_of([vars(one) for one in self.bins])
+
+    def blocks(self) -> list[Block]:
+        rows = [
+            (
+                f"{level(one.start)} to {level(one.stop)}",
+                f"{one.right.rows:,}",
+                percent(one.confidence),
+                str(one.right),
+            )
+            for one in self.bins
+        ]
+        return [self.sentence(), Table("", ("top probability", "rows", "mean", "right"), rows)]
