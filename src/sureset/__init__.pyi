@@ -28,6 +28,7 @@ from .evaluation.profile import across_levels as across_levels
 from .evaluation.singletons import posterior_error as posterior_error
 from .evaluation.singletons import singleton_error as singleton_error
 from .monitoring.monitor import Monitor as Monitor
+from .shift.weights import shift_weights as shift_weights
 from .stats import Rate as Rate
 from .store.files import load as load
 from .store.files import save as save

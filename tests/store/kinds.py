@@ -69,6 +69,7 @@ def save_all(folder):
         "probabilities": sureset.calibrate_probabilities(plain_cal),
         "logits": sureset.calibrate(points, labels, logits=True),
         "weighted": calibrated("hinge", weights=proba[:, 0]),
+        "answers": sureset.certify_answers(proba[:, 0], labels == 0, 0.4),
         "outliers": sureset.calibrate_outliers(points[:, 0]),
         "monitor": monitor,
         "classifier": classifier(max_error=0.4),
@@ -126,6 +127,8 @@ def answers(model):
         options = {"strata": [True, False] * 2} if model.stratum_names else {}
         options |= {} if model.weights is None else {"weights": [0.1, 0.5, 1, 2]}
         return plain(model.p_values(PROBA - model.logits, features=PROBA, **options, **IDS))
+    if hasattr(getattr(model, "calibration", None), "correct"):
+        return plain(model.decide(PROBA[:, 0]))
     if hasattr(model, "calibrated"):
         return plain(model.predict(PROBA))
     if hasattr(model, "select"):

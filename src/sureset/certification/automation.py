@@ -13,6 +13,7 @@ from sureset.certification.thresholds import Cuts, evenly_spaced
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.weights import refuse_weights
 from sureset.display import Block, Result, Table, number, percent
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.labels import Label
@@ -164,6 +165,7 @@ def automation_curve(
     ([0.5, 1.0], [0.0, 0.5])
     """
     proposer = Classes(pooled(cal))
+    refuse_weights(proposer.calibration.weights, "automation_curve")
     proposals, truth = proposer.own_rows()
     mask = read_eligible(eligible, len(truth), "the calibration")
     return AutomationCurve.of(proposer, Evidence.of(proposals, truth, mask))

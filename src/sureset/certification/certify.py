@@ -21,6 +21,7 @@ from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.regression.calibration import RegressionCalibration
+from sureset.conformal.weights import refuse_weights
 from sureset.errors import require
 from sureset.inputs.arrays import require_same_length
 from sureset.inputs.hashing import row_hashes
@@ -201,6 +202,7 @@ def proposer_for(cal: Any, options: Mapping[str, Any], caller: str = "certify") 
         f"{caller} needs a calibration with method='split', not {own.method!r}: its tests hold "
         "only on rows that were held out from the one model that will predict.",
     )
+    refuse_weights(getattr(own, "weights", None), caller)
     task = TASKS[type(own)]
     for name, value in options.items():
         require(value is None or name in task.options, f"{name} is for regression. Leave it out.")

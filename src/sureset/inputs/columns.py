@@ -16,6 +16,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from sureset.errors import InputError, require
+from sureset.inputs.arrays import on_host
 
 
 class Texts(tuple[str, ...]):
@@ -77,6 +78,7 @@ def as_columns(X: Any) -> Columns:
     """
     if isinstance(X, Columns):
         return X
+    X = on_host(X)
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(X, pandas.DataFrame):
         return _from_pandas(X)

@@ -8,7 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from sureset.errors import InputError, listing, require, suggestion
-from sureset.inputs.arrays import Array, Ints, frozen
+from sureset.inputs.arrays import Array, Ints, frozen, on_host
 from sureset.inputs.spellings import find_labels, match_labels
 
 Label = str | int | float | bool
@@ -66,6 +66,7 @@ def as_arrow(values: Any, name: str) -> Any:
 
     if isinstance(values, pa.Array):
         return values
+    values = on_host(values)
     if _holds_ranges(values):
         ranges = np.asarray(values, dtype=object)
         return pa.array([str(one) if one == one else None for one in ranges], pa.string())

@@ -19,6 +19,7 @@ from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.regression.joint import JointCalibration, JointIntervals
 from sureset.conformal.sets import PredictionSets
+from sureset.conformal.weights import refuse_weights
 from sureset.display import Result
 from sureset.errors import InputError, require, warn
 from sureset.inputs.arrays import Array, Bools, require_same_length
@@ -124,6 +125,7 @@ class Monitor:
                 "Pass a calibration or a policy, such as an estimator's calibration_ or policy_, "
                 f"not a {type(cal).__name__}."
             )
+        refuse_weights(getattr(cal, "weights", None), "A monitor")
         self.calibration, self.policy, kind = cal, policy, _EVENTS[type(cal)]
         bits = kind.set_bits(cal)
         window = min(_WINDOW, _SET_BITS // bits) if window is None else window

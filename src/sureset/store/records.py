@@ -56,7 +56,7 @@ _FIELDS = {
     "calibration": (
         "conformal.calibration.Calibration",
         "class_names nonconformity labels scores probabilities all_scores strata stratum_names "
-        "by_class sharing smooth seed method floored",
+        "by_class sharing smooth seed method floored logits weights",
     ),
     "top_probabilities": ("inputs.probabilities.TopProbabilities", "classes columns values rest"),
     "cross_calibration": ("conformal.cross.CrossCalibration", "pooled folds"),
@@ -66,7 +66,7 @@ _FIELDS = {
     ),
     "regression_calibration": (
         "conformal.regression.calibration.RegressionCalibration",
-        "nonconformity forecast y strata stratum_names folds method bounds",
+        "nonconformity forecast y strata stratum_names folds method bounds weights",
     ),
     "joint_calibration": (
         "conformal.regression.joint.JointCalibration",

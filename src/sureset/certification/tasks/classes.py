@@ -60,6 +60,8 @@ class Classes(Proposer):
         if isinstance(output, PredictionSets):
             require(output.promise.class_names == self.answers, "These sets have other classes.")
             return self._top(output.preference)
+        if self.calibration.logits:
+            return self._top(self.calibration.read(output))
         return self._top(class_columns(output, self.answers))
 
     def own_rows(self) -> tuple[Proposals, Ints]:
