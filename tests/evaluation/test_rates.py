@@ -64,7 +64,7 @@ def test_counts_add_across_chunks():
     sets = sureset.calibrate(proba[:200], labels[:200], by_class=True).predict(proba)
     parts = OutcomeCounts.of(sets[:77], labels[:77]) + OutcomeCounts.of(sets[77:], labels[77:])
     whole = sureset.evaluate(sets, labels)
-    assert evaluation_from(parts, sets.promise).to_dict() == whole.to_dict()
+    assert evaluation_from(parts, sets.promise).to_dict() == whole.to_dict() | {"reliability": None}
 
 
 @pytest.mark.parametrize(("covered", "rows", "rank", "own"), [(80, 100, 91, 100), (3, 9, 18, 19)])
