@@ -23,6 +23,7 @@ TYPED = pd.DataFrame(
         "starts": [f"{at % 24}:30" for at in range(60)],
         "count": [str(at % 50) if at % 9 else "?" for at in range(60)],
         "town": [" Ulm", "Bonn"] * 30,
+        "alley": ["NA", "None", "Paved", "none"] * 15,
         "note": [f"please call me about order {at}" for at in range(60)],
     }
 )

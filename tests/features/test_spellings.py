@@ -171,6 +171,8 @@ def test_a_week_is_its_monday(day):
         (["2h 50m", "19h", "5m"], "times of day or durations"),
         (["5m", "10m"], "2 categories"),
         ([*range(30), *["tbd"] * 9], "numbers, with 'tbd' read as blank"),
+        ([*range(500, 800), "C536", "C537", "C580"] * 2, "303 categories"),
+        ([f"{at % 24}:10{f' {at} Mar' * (at % 5 == 0)}" for at in range(60)] * 2, "36 categories"),
         (["4G", "5G", "5G"], "2 categories, in any case: '5G', '4G'"),
         (["2010-11", "2011-12", "2012-13", "2013-14"], "4 categories"),
         ([*range(100, 160), *(f"AB {at}" for at in range(20))] * 2, "80 categories"),
@@ -188,8 +190,8 @@ def test_what_a_column_is_taken_for(cells, description, column):
 
 def test_numbers_with_a_unit(column, learnt, typed):
     schema = learnt(column(*(f"{70 + at} bhp" for at in range(30)), "null bhp", "51 kW"))
-    later = column("74.5 bhp", "null bhp", "80BHP", "90", "60 kW")
-    assert typed(later, schema)["x"] == [74.5, None, 80, 90, None]
+    later = column("74.5 bhp", "null bhp", "80BHP", "90", "60 kW", "bhp")
+    assert typed(later, schema)["x"] == [74.5, None, 80, 90, None, None]
     with pytest.raises(InputError, match=r"'3 PS' in column 'x', line 3 .* is not in bhp"):
         typed(column("74 bhp", "3 PS"), schema)
 

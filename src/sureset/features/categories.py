@@ -20,6 +20,8 @@ EXACT, NEUTRAL, LOOSE = MATCHES = "exact", "neutral", "loose"
 E_MAIL = r"[^@\s]+@[^@\s]+\.[A-Za-z]{2,}"
 MOST_CATEGORIES = 50_000
 _FEW_SINGLES, _NOTABLE_SINGLES = 32, 0.02
+# pandas reads these as blank, and a frame must mean the same as its file.
+_MISSING = {"NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "NaN", "nan", "None"}
 _LARGEST_EXACT = 2.0**53
 _E_MAIL = re.compile(r"[^@\s]@[^@\s]+\.[A-Za-z]{2}")
 
@@ -28,7 +30,7 @@ def grouped(counts: Iterable[tuple[str, int]], match: str) -> list[Counter[str]]
     """The spellings of each category, with their counts."""
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for text, count in counts:
-        if count and (key := _key(text, match)):
+        if count and not _is_missing(text, match) and (key := _key(text, match)):
             groups[key][text if match == EXACT else neutral(text)] += count
     return list(groups.values())
 
@@ -64,7 +66,8 @@ class Codes:
         if (code := self._exact.get(text)) is not None:
             return code
         key = _key(text, self._match)
-        return self._by_key.get(key, UNSEEN) if key else math.nan
+        is_blank = not key or _is_missing(text, self._match)
+        return math.nan if is_blank else self._by_key.get(key, UNSEEN)
 
     @property
     def takes_numbers(self) -> bool:
@@ -102,6 +105,10 @@ def _key(text: str, match: str) -> str:
     if not _has_address(key):
         return key
     return f"address {hashlib.sha256(key.encode(errors='replace')).hexdigest()[:16]}"
+
+
+def _is_missing(text: str, match: str) -> bool:
+    return match == LOOSE and text in _MISSING
 
 
 def _has_address(text: str) -> bool:

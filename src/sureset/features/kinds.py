@@ -28,7 +28,8 @@ from sureset.inputs.arrays import Floats
 # A scale such as 1, 2, 3, more has few figures, and its words are not rare.
 _MOST_STEPS = 20
 _RARE = 0.02
-_CODE, _FEWEST_CODES = r"\pL.*\d.*|\d+-?\pL{1,2}|\d+(\.\d+){2,}", 10
+_CODE, _FEWEST_CODES = r"\pL[\pL./ ]*-?\d[\d./ ]*|\d+-?\pL{1,2}|\d+(\.\d+){2,}", 3
+_MANY_WORDS, _MIXED = 10, 0.1
 _MOST_MARKERS, _FEWEST_MARKED = 3, 3  # a word that recurs is meant, and is no slip
 _FEWEST_MEASURES, _MAIN_UNIT = 10, 0.9
 _FEWEST_TEXTS, _FEWEST_WORDS = 20, 4
@@ -134,7 +135,7 @@ class _Spelled:
         if self._is_prose():
             return Column(name, PROSE)
         if len(values) <= _MOST_CHECKED_CATEGORIES and (note := self._variants()):
-            kinds.notes[name] = [note]
+            kinds.notes.setdefault(name, []).append(note)
         return Column(name, CATEGORY, match=LOOSE)
 
     def _as_numbers(self) -> tuple[tuple[str, ...], pa.Array]:
@@ -153,6 +154,7 @@ class _Spelled:
         if ranked[0].total() >= _MAIN_UNIT * with_unit and (
             is_measure or numbers.is_currency(found[0])
         ):
+            figures = numbers.in_units(self.values, found)[0]
             return found, pc.or_(numbers.looks_numeric(figures), figures.is_null())
         if len(found) > 1 and all(map(numbers.is_currency, found)):
             return found[:1], pc.or_(numbers.looks_numeric(figures), figures.is_null())
@@ -168,9 +170,13 @@ class _Spelled:
         is_common = strays > max(1, _RARE * self._filled)
         if strays >= self._filled / 2 or (is_common and fits.true_count <= _MOST_STEPS):
             return None
-        if column.kind == NUMBER and matches(words, _CODE).true_count >= max(
-            _FEWEST_CODES, len(words) / 2
-        ):
+        codes = matches(words, _CODE).true_count if column.kind == NUMBER else 0
+        is_mixed = len(words) >= _MANY_WORDS and strays > _MIXED * self._filled
+        if is_mixed or codes >= max(_FEWEST_CODES, len(words) / 2):
+            kinds.notes[name] = [
+                f"The column {name!r} mixes {_PLURALS[column.kind]} with {strays:,} cells such as "
+                f"{quoted(words[0])}, so it is read as categories."
+            ]
             return None
         holds = f"{name!r} holds {_PLURALS[column.kind]}"
         if len(words) <= _MOST_MARKERS and counts.min() >= _FEWEST_MARKED:

@@ -124,7 +124,8 @@ def in_units(text: pa.Array, units: Sequence[str]) -> tuple[pa.Array, pa.Array]:
         [ranks.get(unit_key(unit), -1) for unit in spellings.dictionary.to_pylist()], pa.int64()
     ).take(spellings.indices)
     foreign = pc.and_(pc.less(rank, 0), figures.is_valid())
-    figures = blanked(figures, pc.not_equal(rank, 0))
+    is_bare_unit = pc.is_in(figures, pa.array(units, pa.string()))
+    figures = blanked(figures, pc.or_(pc.not_equal(rank, 0), is_bare_unit))
     return figures.take(encoded.indices), foreign.take(encoded.indices).fill_null(False)
 
 

@@ -24,7 +24,7 @@ ELIGIBLE = -1
 FAULTS = ("blank", "unseen category", "value far outside training's range")
 _FAULTS_EACH = len(FAULTS)
 # A value is far out beyond this many times the width of the range, or this many times too small.
-_FAR_WIDTHS, _FAR_FACTOR = 3, 10
+_FAR_WIDTHS, _FAR_FACTOR = 2, 10
 _FAR_EARLIER_DAYS, _FAR_LATER_DAYS = 3_653, 18_262
 NOTABLE_FACTOR, GROSS_FACTOR = 1.5, 5.0
 _SHAPE_CUTS = SHAPE.stop - SHAPE.start
