@@ -63,7 +63,8 @@ class DelimitedFile:
         self.columns = tuple(filter(None, self._names))
 
     def chunks(self, first_row: int, rows: int) -> Iterator[Chunk]:
-        blocks = (block for text in self._blocks() if len((block := self._parse(*text)).table))
+        parsed = (self._parse(*text) for text in self._blocks())
+        blocks = (block for block in parsed if len(block.table))
         block = self._opening_blocks(blocks)
         opening = block.table.take(np.arange(min(len(block.table), OPENING_ROWS)))
         origin = Origin(self._text.name, lambda: opening, self._delimiter, {**self._header.faults})
