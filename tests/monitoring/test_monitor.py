@@ -88,7 +88,7 @@ def test_chunks_and_restarts_change_nothing(model, adapt, known_by):
     assert cut_sets == sets
     if known_by != "key":  # separate batches show sooner when the change came
         for status in (whole, cut):
-            del status["history"]["alarm_rows"], status["alarms"]
+            del status["history"]["alarm_rows"], status["alarms"], status["latest"]
             for limits in ("by_predicted", "missed"):
                 status[limits] = [one["error"] for one in status[limits].values()]
     assert cut == whole
@@ -363,3 +363,13 @@ def test_the_history_puts_a_late_label_where_its_row_came():
     assert history.coverage[0] == evaluate(CAL.predict(PROBA[:128]), Y[:128]).coverage.value
     assert history.coverage[-15:].max() < 0.8 < history.coverage[:8].min()
     assert len(history.to_frame()) == 32
+
+
+def test_the_latest_labelled_batch_has_figures_of_its_own():
+    monitor = Monitor(POLICY)
+    for batch in ((PROBA, Y), WORSE, (PROBA[::-1],)):
+        monitor.update(*batch)
+    latest = monitor.status().latest
+    assert latest.coverage == evaluate(CAL.predict(WORSE[0]), WORSE[1]).coverage
+    assert latest.error == POLICY.evaluate(POLICY.decide(WORSE[0]), WORSE[1]).error
+    assert f"latest labelled batch, {latest.error} of" in monitor.status().answer()

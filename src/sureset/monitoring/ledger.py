@@ -185,6 +185,12 @@ class Ledger:
         """Whether any label has come for the period of each row."""
         return np.asarray(self.periods.counts[self.periods.holding(numbers), :, 0, HITS].any(1))
 
+    def latest_labelled(self, rows: int) -> range:
+        """The numbers of the rows in the latest period that has a label, or else in the first."""
+        edges = np.append(self.periods.starts, rows) + 1
+        at = np.flatnonzero(self.periods.counts[:, :, 0, HITS].sum(axis=1)).max(initial=0)
+        return range(edges[at], edges[at + 1])
+
     def raised(self, rows: int, largest_group: int) -> dict[str, Ints]:
         """The row of each alarm, or 0: whether it is settled, or called for only now."""
         raised_at = self._raised_by_now(rows, largest_group)

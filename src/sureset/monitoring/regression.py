@@ -90,7 +90,7 @@ class IntervalEvents(Events):
         return rows
 
     def outcomes(self, y: Any) -> tuple[Array, Bools]:
-        values = y.to_numpy(float, na_value=np.nan) if hasattr(y, "isna") else as_floats(y, "y")
+        values = as_floats(y.to_numpy(na_value=np.nan) if hasattr(y, "isna") else y, "y")
         is_blank = np.isnan(values)
         return finite(np.where(is_blank, 0.0, values), "y"), ~is_blank.ravel()
 

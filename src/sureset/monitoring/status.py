@@ -12,7 +12,7 @@ from sureset.monitoring.history import History
 from sureset.stats import Rate
 
 DRIFT, ERROR, MISSED, COVERAGE = "drift", "error", "missed", "coverage"
-_FINDINGS_NAMED = 2
+_FINDINGS_NAMED, _FEWEST_TO_SHOW = 2, 30
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,24 @@ class AcceptedError:
         return limit, f"{self.error.rows:,}", wrong, "ALARM" if self.alarm else ""
 
 
+@dataclass(frozen=True)
+class LatestBatch:
+    """The latest batch that has any label. Batches of under 16 rows go together.
+
+    Attributes
+    ----------
+    rows : int
+        Its rows that are still in the window.
+    coverage : Rate
+    error : Rate or None
+        The share of its labelled decisions that were wrong, if there is a rule.
+    """
+
+    rows: int
+    coverage: Rate
+    error: Rate | None
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class MonitorStatus(Result):
     """Whether the promises still hold. Alarms allow for repeated looks; the intervals don't.
@@ -107,6 +125,8 @@ class MonitorStatus(Result):
         Any further limits on the error, such as each stratum's.
     missed : dict of str to AcceptedError
         Each limit on the true rows that are accepted as something else.
+    latest : LatestBatch
+        Coverage and error in the latest labelled batch alone.
     history : History
         The stream's course.
     posterior : PosteriorError or None
@@ -148,6 +168,7 @@ class MonitorStatus(Result):
     accepted: AcceptedError | None
     by_promise: dict[str, AcceptedError]
     missed: dict[str, AcceptedError]
+    latest: LatestBatch
     history: History
     _noun: str
     posterior: PosteriorError | None = None
@@ -236,7 +257,7 @@ class MonitorStatus(Result):
         if self.automated and self.error and self.rows:
             said.append(f"The rule accepts {percent(self.automated.value)} of the rows.")
             if not math.isnan(self.error.value):
-                said.append(f"Of its decisions, {self.error} are wrong.")
+                said.append(f"Of those checked, {self.error} are wrong.")
             elif self.automated.value:
                 said.append(
                     "No accepted row has a label, so their error is not being checked: label a "
@@ -248,12 +269,26 @@ class MonitorStatus(Result):
         if not math.isnan(self.coverage.value):
             promised = level(1 - self.alpha)
             said.append(f"Coverage is {self.coverage}, against a promised {promised}.")
+        said += self._latest()
         if self._noun == "intervals" and not math.isnan(self.mean_size):
             said.append(f"The intervals are {quantity(self.mean_size)} wide on average.")
         elif self.adapts and self._noun == "sets":
             now = percent(min(max(1 - self.level, 0), 1))
             said.append(f"To hold {level(1 - self.alpha)} coverage, sets are now made at {now}.")
         return said
+
+    def _latest(self) -> list[str]:
+        """Only where it is a sizeable part of the labelled rows, and not all of them."""
+        pairs = {
+            "{} of the checked decisions are wrong": (self.latest.error, self.error),
+            "coverage is {}": (self.latest.coverage, self.coverage),
+        }
+        parts = [
+            words.format(own)
+            for words, (own, whole) in pairs.items()
+            if own and whole and _FEWEST_TO_SHOW <= own.rows < whole.rows and own.value >= 0
+        ]
+        return [f"In the latest labelled batch, {', and '.join(parts)}."] * bool(parts)
 
     def _notes(self) -> list[str]:
         counted = {

@@ -22,6 +22,7 @@ from sureset.monitoring.status import (
     MISSED,
     AcceptedError,
     Alarm,
+    LatestBatch,
     MonitorStatus,
 )
 from sureset.stats import Rate, ratio
@@ -211,8 +212,12 @@ class Stream:
     def status(self) -> MonitorStatus:
         events, settings, totals = self._events, self._settings, self.totals
         tallies = self._history.counts.sum(axis=0).transpose(1, 2, 0)
-        rows_and_labels, recent = tallies[LABELS], self._memory.latest(settings.recent)
-        misses, recent_coverage = tallies[MISSES], self._recent_coverage()
+        kept, misses = self._memory.latest(totals.rows), tallies[MISSES]
+        labelled, recent = np.flatnonzero(kept["labelled"]), kept[-settings.recent :]
+        first = labelled[-settings.recent] if len(labelled) >= settings.recent else 0
+        recent_coverage = self._observed(kept[first:])[0]
+        batch, forgotten = self._ledger.latest_labelled(totals.rows), totals.rows - len(kept) + 1
+        batch_rows = kept[max(batch.start - forgotten, 0) : max(batch.stop - forgotten, 0)]
         alarms, promised = self.alarms(), 1 - settings.alpha
         # Adapting can't cover a label that is no class, and lags behind labels that come late.
         if events.adapter and recent_coverage.high < 1 - 2 * settings.alpha:
@@ -246,8 +251,9 @@ class Stream:
             recent_coverage=recent_coverage,
             mean_size=ratio(*tallies[SIZES].sum(axis=1)[::-1]),
             singleton_error=self._rate(tallies[LONE_MISSES]),
-            automated=Rate.of(rows_and_labels[TRIALS, 1], totals.rows) if has_rule else None,
+            automated=Rate.of(tallies[LABELS, TRIALS, 1], totals.rows) if has_rule else None,
             error=self._rate(tallies[ERRORS], is_weighted=not is_one_rule) if has_rule else None,
+            latest=LatestBatch(len(batch_rows), *self._observed(batch_rows)),
             history=History(
                 **history.course(self._history, totals.rows, is_one_rule),
                 alpha=settings.alpha if events.noun else None,
@@ -267,15 +273,24 @@ class Stream:
         among = among if is_weighted else among[[HITS, HITS]]
         return history.rate(counts[HITS], counts[TRIALS], among, self.totals.largest_group)
 
-    def _recent_coverage(self) -> Rate:
-        rows = self._memory.latest(self.totals.rows)
-        labelled = np.flatnonzero(rows["labelled"])[-self._settings.recent :]
-        rows = rows[labelled[0] if len(labelled) == self._settings.recent else 0 :]
-        layers, is_labelled = self._events.layers(rows), rows["labelled"] > 0
-        is_trial = is_labelled & ~np.isnan(rows["missed"])
-        sums = (None, is_labelled, is_trial, np.where(is_trial, 1 - rows["missed"], 0))
-        by_layer = np.array([np.bincount(layers, own, LAYERS) for own in sums], np.float64)
-        return self._rate(by_layer[2:], among=by_layer[:2])
+    def _observed(self, rows: Array) -> tuple[Rate, Rate | None]:
+        """The coverage of some remembered rows, and the error of their decisions."""
+        events, layers = self._events, self._events.layers(rows)
+
+        def by_layer(*values: Array | None) -> Floats:
+            return np.array([np.bincount(layers, own, LAYERS) for own in values], np.float64)
+
+        among, is_trial = by_layer(None, rows["labelled"] > 0), rows["labelled"] > 0
+        is_trial &= ~np.isnan(rows["missed"])
+        coverage = self._rate(
+            by_layer(is_trial, np.where(is_trial, 1 - rows["missed"], 0)), among=among
+        )
+        if not events.rules.count:
+            return coverage, None
+        is_checked = (rows["decided"] >= 0) & (rows["labelled"] == LABELLED)[:, None]
+        is_wrong = is_checked & (rows["decided"] != events.truths(rows))
+        counts = by_layer(is_checked.sum(axis=1), is_wrong.sum(axis=1))
+        return coverage, self._rate(counts, is_weighted=events.rules.count > 1, among=among)
 
     def _against_limits(self) -> dict[str, Any]:
         """The fields of the status that set the rule's limits beside the labels."""
