@@ -12,6 +12,7 @@ from sureset import plot
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.policy import Policy
 from sureset.evaluation.profile import IntervalProfile, LevelProfile
+from sureset.monitoring.history import History
 from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named, shortened
 from sureset.workflows.summary import Summary
 
@@ -214,7 +215,35 @@ def _automation(subject: Subject) -> Iterator[Section]:
     )
 
 
+def _stream(subject: Subject) -> Iterator[Section]:
+    history: History = subject.result
+    has_sets, has_rule = history.alpha is not None, bool(history.automated.any())
+    panels = (
+        (has_sets, "coverage", "Coverage", _KEPT),
+        (has_rule, "error", "Wrong decisions", "A point rests on few labels if few were audited."),
+        (has_rule, "automated", "Automation", "It needs no labels, so it shows a change first."),
+        (
+            has_sets,
+            "size",
+            "Size of the sets or intervals",
+            "Lower is better, while coverage holds.",
+        ),
+    )
+    yield Section(
+        "How has the stream gone?",
+        "From the monitored rows",
+        "Each point is a stretch of rows, in the order in which they were fed. A late label counts "
+        "where its row came, and an upright line marks an alarm.",
+        [
+            Panel(title, caption, partial(plot.history, history, quantity))
+            for applies, quantity, title, caption in panels
+            if applies and np.isfinite(getattr(history, quantity)).any()
+        ],
+    )
+
+
 _BY_TYPE: dict[type, Callable[[Subject], Iterator[Section]]] = {
+    History: _stream,
     LevelProfile: _sets,
     IntervalProfile: _intervals,
     Policy: _automation,
