@@ -84,7 +84,7 @@ def test_the_summary_counts_both_directions(policy):
         assert (rule.error.rows, wrong[given_it].sum()) == (certificate.counted, certificate.wrong)
         assert rule.accepted_as_other.value == wrong[y == name].mean()
     assert words(policy).startswith(f"This rule automates about {decisions.accepted.mean():.1%}")
-    assert "'fraud' is never accepted. Certifying 5% takes at least 59 rows" in words(policy)
+    assert "'fraud' is never accepted. Certifying 5% takes at least 67 rows" in words(policy)
 
 
 def test_a_dict_gives_each_class_its_limit_and_never_accepts_the_rest(cal):
@@ -120,7 +120,7 @@ def test_eligibility_is_part_of_the_rule():
 
 def test_simultaneous_shares_the_risk_among_the_classes_that_could_pass(cal):
     risks = [one.chance for one in certify(cal, per_class=True).certificates if one.chance]
-    assert risks == pytest.approx([0.05] * 3)
+    assert risks == pytest.approx([0.05, 0.05, 0.1 / 3])
 
 
 @pytest.mark.parametrize(

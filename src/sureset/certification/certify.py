@@ -1,7 +1,6 @@
 """Certifying a rule for any task."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from numbers import Real
 from typing import Any, Literal, overload
 
@@ -224,7 +223,7 @@ def _case(proposer: Proposer, terms: Terms, eligible: Any, tuning: Any) -> Case:
     guiding = proposer.propose(tuning[0])
     outcomes = proposer.truth(tuning[1], guiding.centre)
     require_same_length(len(guiding), "the tuning output", y=outcomes)
-    guide = Evidence.of(replace(guiding, output=None), outcomes)
+    guide = Evidence.of(guiding, outcomes)
     require(
         not _overlap(own, guide),
         "tuning holds the calibration rows, or many of them, which would void the certificate. "

@@ -88,11 +88,11 @@ class Costs:
         savings = np.append(0, self.savings(rows, group, cuts.confidence[places]))
         mistakes = self.miss[rows.truth[group[rows.wrong[group]]]]
         if not mistakes.any():
-            return cuts.threshold(int(places[-1])) if len(places) else math.inf
+            return float(cuts.thresholds[places[-1]]) if len(places) else math.inf
         weights = np.exp((savings - savings.max()) / mistakes.mean())
         # Rows that tie, or lie between two candidates, can't be split.
         weights *= np.gradient(np.append(0, cuts.rows[places]))
         middle = int(np.searchsorted(weights.cumsum(), weights.sum() / 2))
         if savings[middle] <= 0:
             return math.inf
-        return cuts.threshold(int(places[middle - 1]))
+        return float(cuts.thresholds[places[middle - 1]])

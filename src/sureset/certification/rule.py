@@ -1,7 +1,6 @@
 """A rule: the promises that it makes, and the gates that a row must pass to be accepted."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from sureset.certification.proposals import Proposals
-from sureset.certification.risk import Case, Certificate, Gates, promise_table
+from sureset.certification.risk import Case, Certificate, Gates, Risk, Terms, promise_table
 from sureset.certification.risks import RISKS
 from sureset.certification.thresholds import fewest_rows
 from sureset.errors import require
@@ -128,48 +127,81 @@ def _below(answers: Ints, confidence: Floats, strata: Ints, thresholds: Floats) 
 
 def certified_rules(cases: Sequence[Case]) -> list[Rule]:
     """A rule for each case. If they are simultaneous, all their promises hold at once."""
-    plans = [[one for risk in RISKS.values() for one in risk.plan(case)] for case in cases]
-    terms = cases[0].terms
-    if terms.simultaneous:
-        tested = [one for plan in plans for one in plan if one.chance is not None]
-        # Each risk has a fixed part, since each one's proof is given its own counts only.
-        names = {one.risk for one in tested}
-        part = (1 - terms.assurance) / max(len(names), 1)
-        chances = {name: _shared(RISKS[name].own(tested), part, terms.strictness) for name in names}
-        plans = [
-            [replace(one, chance=one.chance and chances[one.risk]) for one in plan]
-            for plan in plans
-        ]
+    plans = planned(cases)
     return [_certified(case, plan) for case, plan in zip(cases, plans, strict=True)]
 
 
-def _shared(promises: Sequence[Certificate], chance: float, strictness: float) -> float:
-    """Each promise's chance. One with too few rows to pass can't be broken, and takes no share."""
+def planned(cases: Sequence[Case]) -> list[list[Certificate]]:
+    """Each case's promises, with the chance that each may take."""
+    plans = [[one for risk in RISKS.values() for one in risk.plan(case)] for case in cases]
+    terms = cases[0].terms
+    if not terms.simultaneous:
+        return plans
+    tested = [one for plan in plans for one in plan if one.chance is not None]
+    # Each risk has a fixed part, since each one's proof is given its own counts only.
+    names = {one.risk for one in tested}
+    part = (1 - terms.assurance) / max(len(names), 1)
+    chances = {name: iter(_shared(RISKS[name].own(tested), part, terms)) for name in names}
+    return [
+        [replace(one, chance=one.chance and next(chances[one.risk])) for one in plan]
+        for plan in plans
+    ]
 
-    def is_enough(shares: int) -> bool:
-        least = (fewest_rows(one.limit * strictness, chance / shares) for one in promises)
-        return sum(one.rows >= rows for one, rows in zip(promises, least, strict=True)) <= shares
 
-    return chance / (1 + bisect_left(range(1, len(promises)), True, key=is_enough))
+def _shared(promises: Sequence[Certificate], total: float, terms: Terms) -> list[float]:
+    """Share a chance out, in proportion to what each promise asked for.
+
+    A promise with too few rows to pass can't be broken, and takes no share. So the largest ones
+    are let in for as long as the newest could pass, and the rest keep a chance that is too small.
+    """
+    asked = np.array([one.chance for one in promises], np.float64)
+    order = np.argsort([-one.rows * one.limit for one in promises], kind="stable")
+    chances = total * asked[order] / asked[order].cumsum()
+    could_pass = [
+        promises[at].rows >= fewest_rows(promises[at].limit * terms.strictness, chance)
+        for at, chance in zip(order, chances, strict=True)
+    ]
+    taking = order[: 1 + np.flatnonzero(could_pass).max(initial=0)]
+    shares = np.empty(len(asked))
+    shares[order], shares[taking] = chances, total * asked[taking] / asked[taking].sum()
+    return list(shares.tolist())
 
 
-def _certified(case: Case, planned: Sequence[Certificate]) -> Rule:
+def _certified(case: Case, plan: Sequence[Certificate]) -> Rule:
     rows, answers, error = case.evidence, len(case.answers), RISKS["error"]
     is_known = case.counts(rows.truth).any(axis=0) | (answers == 1)
-    if asked := [column for one in error.own(planned) for column in one.answers]:
+    if asked := [column for one in error.own(plan) for column in one.answers]:
         is_known &= np.isin(range(answers), asked)
     withheld = dict.fromkeys(np.flatnonzero(~is_known).tolist(), NO_RULE)
     empty = Rule(answers, len(case.proposer.calibration.stratum_names), (), withheld)
     alpha, barred = case.terms.alpha, ~rows.eligible
     if alpha and (outside := case.proposer.outside_set(rows.proposals, alpha)) is not None:
         barred = barred | outside
-    rule, held, is_capped = empty, barred, False
-    for risk in RISKS.values():
-        is_capped = bool((held != barred).any())
-        rule = replace(rule, certificates=(*rule.certificates, *risk.certify(case, planned, held)))
-        held = barred | (rule.stops(rows.proposals) >= 0)
+    *others, _ = RISKS.values()
+    rule, held = _held_back(case, plan, others, empty, barred)
+    is_capped = (held != barred).any()
+    rule, held = _held_back(_guided(case, others), plan, [error], rule, held)
     if not (asked and is_capped):
         return rule
-    alone = replace(empty, certificates=tuple(error.certify(case, planned, barred)))
-    share = float(np.mean((alone.stops(rows.proposals) < 0) & ~barred))
+    share = float(np.mean(~_held_back(case, plan, [error], empty, barred)[1]))
     return replace(rule, uncapped=share) if share > np.mean(~held) else rule
+
+
+def _held_back(
+    case: Case, plan: Sequence[Certificate], risks: Sequence[Risk], rule: Rule, held: Bools
+) -> tuple[Rule, Bools]:
+    """The rule with these risks certified too, and the calibration rows that it holds back."""
+    for risk in risks:
+        rule = replace(rule, certificates=(*rule.certificates, *risk.certify(case, plan, held)))
+        held = held | (rule.stops(case.evidence.proposals) >= 0)
+    return rule, held
+
+
+def _guided(case: Case, risks: Sequence[Risk]) -> Case:
+    """With the guide's rows held back as these risks would do, going by those rows alone."""
+    if case.guide is None:
+        return case
+    own = Case(case.proposer, replace(case.terms, per_stratum=False), case.guide)
+    empty = Rule(len(case.answers), len(case.proposer.calibration.stratum_names), ())
+    held = _held_back(own, planned([own])[0], risks, empty, ~case.guide.eligible)[1]
+    return replace(case, guide=replace(case.guide, eligible=~held))

@@ -1,17 +1,21 @@
-"""One exact binomial test for all thresholds at once.
+"""Exact binomial tests of all thresholds at once. The proofs are in docs/proofs.md.
 
-A boundary says how many right rows it takes to outweigh 0, 1, 2 ... wrong ones. It is drawn so
+A *boundary* says how many right rows it takes to outweigh 0, 1, 2 ... wrong ones. It is drawn so
 that a run of rows, each wrong with probability `max_error`, ever reaches it with probability at
 most `risk`. Then no threshold whose true error is higher reaches it either, except with that
-probability, whatever the ties and however the error varies with confidence. The proof is in
-docs/certification.md. It needs the boundary to follow from the number of rows and from other
-rows, and from nothing else.
+probability, whatever the ties and however the error varies with confidence.
+
+A *descent* starts from one threshold and lowers it for as long as each passes a test of its own.
+It spends all its risk where it matters, but needs a start that is sure to pass.
+
+The boundary and the start must follow from the number of rows and from other rows, and from
+nothing else.
 """
 
 import math
 from bisect import bisect_right
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import combinations
 from typing import Self
 
@@ -26,6 +30,8 @@ Window = tuple[float, float]
 ALL_ROWS = (0.0, 1.0)
 WINDOWS = (ALL_ROWS, *combinations((0.0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1.0), 2))
 _CHECKPOINTS = 512
+_PROSPECTS, _SURE = 40, 0.97
+_FOR_DESCENT = 0.9  # the rest of the risk goes to a boundary, in case the guide misleads
 _FEW_STEPS = 50
 _AMPLE_ERRORS = 2000  # with room for this many, a guide gains too little to be worth its time
 _REHEARSALS, _REHEARSAL_POINTS, _GUIDE_BINS = 200, 160, 20
@@ -38,29 +44,28 @@ class Cuts:
     confidence: Array
     rows: Ints
     wrong: Ints
+    size: int
+    """The rows that these stand for, which is more than reach the last cut if some don't count."""
 
     @classmethod
-    def of(cls, confidence: Array, wrong: Bools) -> Self:
+    def of(cls, confidence: Array, wrong: Bools, size: int = 0) -> Self:
         ordered, mistaken = np.sort(confidence), np.sort(confidence[wrong])
         is_first = np.ones(len(ordered), np.bool_)
         is_first[1:] = ordered[1:] != ordered[:-1]
         below = np.flatnonzero(is_first)[::-1]
         values = ordered[below]
-        return cls(values, len(ordered) - below, len(mistaken) - np.searchsorted(mistaken, values))
+        errors = len(mistaken) - np.searchsorted(mistaken, values)
+        return cls(values, len(ordered) - below, errors, max(size, len(ordered)))
 
-    @property
-    def size(self) -> int:
-        return int(self.rows[-1]) if len(self.rows) else 0
-
-    def threshold(self, at: int) -> float:
-        """A low threshold that accepts just this cut's rows, but none below every row.
+    @cached_property
+    def thresholds(self) -> Floats:
+        """For each cut, a low threshold that accepts just its rows, but none below every row.
 
         It keeps a little way from the next cut, so that the two still differ once rounded.
         """
-        if at == len(self.rows) - 1:
-            return float(self.confidence[at])
-        own, below = self.confidence[at : at + 2]
-        return float(max(below + (own - below) / 256, np.nextafter(below, own)))
+        own = self.confidence.astype(np.float64)
+        below = np.append(own[1:], own[-1:])
+        return np.asarray(np.maximum(below + (own - below) / 256, np.nextafter(below, own)))
 
     def spread(self, points: int) -> Ints:
         """The places of up to `points` cuts, evenly spaced in rows and ending with the last."""
@@ -93,28 +98,65 @@ def most_losses(rows: int, limit: float, risk: float) -> int:
     return bisect_right(range(rows), risk, key=lambda losses: bdtr(losses, rows, limit)) - 1
 
 
-def certified_cuts(
+def certified_thresholds(
     cuts: Cuts, rows: int, max_error: float, risk: float, guide: Cuts | None = None
-) -> Bools:
-    """Which cuts reach the boundary for a group of `rows` rows, of which some may not count."""
+) -> Floats:
+    """Each cut's threshold, or infinity unless it is certified. Not all `rows` need count."""
     from scipy.special import bdtr
 
-    passed = np.zeros(len(cuts.rows), np.bool_)
+    passed = np.full(len(cuts.rows), np.inf)
     if cuts.size < fewest_rows(max_error, risk):
         return passed
-    # Only to save time: a cut that fails a test of its own can't reach any boundary.
+    # Only to save time: a cut that fails a test of its own can pass neither of the two.
     hopeful = np.flatnonzero(np.diff(cuts.wrong, append=cuts.size + 1))
     if bdtr(cuts.wrong[hopeful], cuts.rows[hopeful], max_error).min() > risk:
         return passed
     window = ALL_ROWS
-    has_choice = bdtr(1, rows, max_error) <= risk
-    if guide is not None and guide.size and has_choice and rows * max_error < _AMPLE_ERRORS:
-        window = _best_window(rows, max_error, risk, guide)
+    if guide is not None and len(guide.rows) and bdtr(1, rows, max_error) <= risk:
+        places, chances = prospects(guide, rows, max_error, risk)
+        if chances.max() >= _SURE:
+            # Well inside the sure starts, since the guide's confidences may be on another scale.
+            sure = places[chances >= _SURE]
+            start = guide.confidence[sure[len(sure) * 2 // 3]]
+            _descend(cuts, start, max_error, risk * _FOR_DESCENT, passed)
+            risk *= 1 - _FOR_DESCENT
+        elif rows * max_error < _AMPLE_ERRORS:
+            window = _best_window(rows, max_error, risk, guide)
     needed = boundary(rows, max_error, risk, window)
     within = np.searchsorted(cuts.wrong, len(needed))
     wrong = cuts.wrong[:within]
-    passed[:within] = cuts.rows[:within] - wrong >= needed[wrong]
+    reaching = np.flatnonzero(cuts.rows[:within] - wrong >= needed[wrong])
+    passed[reaching] = cuts.thresholds[reaching]
     return passed
+
+
+def _descend(cuts: Cuts, start: float, max_error: float, risk: float, passed: Floats) -> None:
+    from scipy.special import bdtr
+
+    if (first := np.count_nonzero(cuts.confidence >= start) - 1) < 0:
+        return
+    # Until the next error, more rows only make a test easier.
+    tested = first + np.flatnonzero(np.diff(cuts.wrong[first:], prepend=-1))
+    failed = tested[bdtr(cuts.wrong[tested], cuts.rows[tested], max_error) > risk]
+    kept = slice(first, failed.min(initial=len(passed)))
+    passed[kept] = np.minimum(cuts.thresholds[kept], start)
+
+
+def prospects(guide: Cuts, rows: float, max_error: float, risk: float) -> tuple[Ints, Floats]:
+    """Some of the guide's cuts, and each one's chance of passing a test of its own on `rows` rows.
+
+    The guide is a sample too, so the chance is that of the beta-binomial law, by its moments.
+    """
+    from scipy.special import bdtrik, betainc
+
+    places = guide.spread(_PROSPECTS)
+    seen, wrong = guide.rows[places], guide.wrong[places]
+    reached = np.maximum(np.rint(seen * rows / guide.size), 1)
+    is_enough = reached >= fewest_rows(max_error, risk)
+    allowed = np.floor(np.nan_to_num(bdtrik(risk, reached, max_error))) * is_enough
+    error, widening = (wrong + 0.5) / (seen + 1), 1 + reached / (seen + 2)
+    hits, others = (allowed + 0.5) / widening + 0.5, (reached - allowed) / widening
+    return places, (1 - betainc(hits, others, error)) * is_enough
 
 
 @lru_cache(maxsize=8192)
@@ -196,7 +238,10 @@ def _best_window(rows: int, max_error: float, risk: float, guide: Cuts) -> Windo
     """The window that accepts the most rows in rehearsals drawn from the guide."""
     points = np.linspace(0, rows, _REHEARSAL_POINTS + 1).round().astype(np.int64)
     edges = np.linspace(0, guide.size, _GUIDE_BINS + 1)
-    seen = np.diff(np.interp(edges, np.append(0, guide.rows), np.append(0, guide.wrong)))
+    # Past the rows that count, there is nothing more to gain.
+    lost = guide.wrong[-1] + guide.size - guide.rows[-1]
+    ends = np.r_[0, guide.rows, guide.size], np.r_[0, guide.wrong, lost]
+    seen = np.minimum(np.diff(np.interp(edges, *ends)), np.diff(edges))
     # The guide is a sample too, so each rehearsal draws its own error rates.
     random, prior = np.random.default_rng(0), 1 / _GUIDE_BINS
     rates = random.beta(seen + prior, np.diff(edges) - seen + prior, (_REHEARSALS, _GUIDE_BINS))

@@ -22,7 +22,13 @@ from sureset.certification.risk import (
     by_answer,
     limit_range,
 )
-from sureset.certification.thresholds import Cuts, certified_cuts, fewest_rows, most_losses
+from sureset.certification.thresholds import (
+    Cuts,
+    certified_thresholds,
+    fewest_rows,
+    most_losses,
+    prospects,
+)
 from sureset.display import level, percent
 from sureset.errors import listing, require
 from sureset.inputs.arrays import Bools, Floats, Ints
@@ -34,6 +40,7 @@ _AMPLE = 10  # times the fewest rows that can pass
 _FAR_OVER = 3  # times the limit
 _FEWEST_GUIDING = 200
 _ROUND_ERRORS = (0.1, 0.2, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50)
+_LITTLE, _UNLIKELY = 0.1, 0.03
 _MANY_TIED = 0.2
 _NAMED = 4
 
@@ -56,7 +63,7 @@ class Error(Risk):
         if asked is not None:
             limits = read_max_errors(asked, case.answers, terms.per_class)
         counts = case.counts(np.where(rows.eligible, rows.proposals.answers, -1))
-        return [
+        promises = [
             Certificate(
                 self.name,
                 tuple(group.tolist()),
@@ -68,24 +75,33 @@ class Error(Risk):
             for stratum, given in zip(case.strata, counts, strict=True)
             for group in _groups(case, given, limits)
         ]
+        if not (case.guide and terms.simultaneous and asked is not None and promises[1:]):
+            return promises
+        return [
+            replace(one, chance=(one.chance or 0) * _need(one, guide, terms.strictness))
+            for one, guide in zip(promises, guide_cuts(case, promises), strict=True)
+        ]
 
     def certify(self, case: Case, planned: Sequence[Certificate], held: Bools) -> list[Certificate]:
         promises, rows, costs = self.own(planned), case.evidence, Costs.of(case)
         groups = _members(case, promises, rows)
         certificates = []
         for promise, group, guiding in zip(promises, groups, _guiding(case, promises), strict=True):
-            counted = _counted(rows, group, held, is_pool=len(promise.answers) > 1)
-            cuts = Cuts.of(rows.proposals.confidence[counted], rows.wrong[counted])
+            cuts = _cuts(rows, _counted(rows, group, held, is_pool=len(promise.answers) > 1))
             if not promise.rows:
                 certificates.append(replace(promise, reason=NO_ROWS))
             elif costs and promise.limit == 1:
                 certificates.append(costs.bounded(promise, cuts, group, guiding))
             else:
-                guide = None
-                if case.guide and len(guiding):
-                    guide = Cuts.of(
-                        case.guide.proposals.confidence[guiding], case.guide.wrong[guiding]
+                guide = (
+                    None
+                    if case.guide is None
+                    else _cuts(
+                        case.guide,
+                        _counted(case.guide, guiding, ~case.guide.eligible),
+                        len(guiding),
                     )
+                )
                 savings = costs.savings(rows, group, cuts.confidence) if costs else None
                 certificates.append(_tested(case, promise, cuts, guide, savings))
         return certificates
@@ -225,7 +241,26 @@ def _guiding(case: Case, promises: Sequence[Certificate]) -> list[Ints]:
     return [np.concatenate([given[column] for column in one.answers]) for one in promises]
 
 
-def _counted(rows: Evidence, group: Ints, held: Bools, *, is_pool: bool) -> Ints:
+def guide_cuts(case: Case, promises: Sequence[Certificate]) -> list[Cuts]:
+    assert case.guide is not None
+    return [_cuts(case.guide, group) for group in _guiding(case, promises)]
+
+
+def _cuts(rows: Evidence, group: Ints, size: int = 0) -> Cuts:
+    return Cuts.of(rows.proposals.confidence[group], rows.wrong[group], size)
+
+
+def _need(promise: Certificate, guide: Cuts, strictness: float) -> float:
+    """How much of a share of the risk a promise can use: little, if its fate is plain anyway."""
+    if guide.size < _FEWEST_GUIDING:
+        return 1.0
+    limit, chance = promise.limit * strictness, promise.chance or 0
+    is_sure = prospects(guide, promise.rows, limit, chance * _LITTLE**2)[1][-1] > 1 - _UNLIKELY
+    is_lost = prospects(guide, promise.rows, limit, chance)[1].max() < _UNLIKELY
+    return _LITTLE if is_sure or is_lost else 1.0
+
+
+def _counted(rows: Evidence, group: Ints, held: Bools, *, is_pool: bool = False) -> Ints:
     """The rows that the test counts: every wrong one, but no right one that is held back anyway.
 
     A class with no calibration row is never accepted, so in a pool the first right row of each
@@ -247,15 +282,19 @@ def _tested(
 ) -> Certificate:
     """With the lowest certified threshold, or the one that saves the most."""
     limit, chance = promise.limit * case.terms.strictness, promise.chance or 0
-    passed = np.flatnonzero(certified_cuts(cuts, promise.rows, limit, chance, guide))
-    if len(passed):
+    thresholds = certified_thresholds(cuts, promise.rows, limit, chance, guide)
+    if len(passed := np.flatnonzero(thresholds < math.inf)):
         at = passed[-1] if savings is None else passed[savings[passed].argmax()]
         if savings is not None and savings[at] <= 0:
             return promise
         counted, lost = int(cuts.rows[at]), int(cuts.wrong[at])
-        return replace(promise, threshold=cuts.threshold(at), counted=counted, wrong=lost)
+        return replace(promise, threshold=float(thresholds[at]), counted=counted, wrong=lost)
     looser = (share / 100 for share in _ROUND_ERRORS if share / 100 > limit)
-    certifiable = (one for one in looser if certified_cuts(cuts, promise.rows, one, chance).any())
+    certifiable = (
+        one
+        for one in looser
+        if (certified_thresholds(cuts, promise.rows, one, chance) < math.inf).any()
+    )
     # A handful of answers at the very top says nothing of the error there.
     is_telling = cuts.rows >= min(cuts.size / 2, max(cuts.size / 20, 20))
     rows, wrong = cuts.rows[is_telling], cuts.wrong[is_telling]

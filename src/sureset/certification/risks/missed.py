@@ -186,4 +186,4 @@ def _held(case: Case, promise: Certificate, at_stake: Ints) -> Certificate:
     cuts = Cuts.of(clearance[others], is_missed[others])
     if not (passing := int(np.searchsorted(cuts.wrong, allowed, "right"))):
         return replace(promise, threshold=math.inf, reason=TIES)
-    return replace(promise, threshold=cuts.threshold(passing - 1))
+    return replace(promise, threshold=float(cuts.thresholds[passing - 1]))

@@ -44,7 +44,12 @@ class Values(Proposer):
 
     def propose(self, output: Any, **parts: Any) -> Proposals:
         if not isinstance(output, Forecast):
-            given = {"predictions": output, "spread": None, "lower": None, "upper": None}
+            given: dict[str, Any] = {
+                "predictions": output,
+                "spread": None,
+                "lower": None,
+                "upper": None,
+            }
             output = Forecast.read(**given | parts)
         return self._of(output)
 

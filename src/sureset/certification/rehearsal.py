@@ -1,0 +1,58 @@
+"""How much a rule would automate with more or fewer calibration rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sureset.certification.certify import proposer_for
+from sureset.certification.proposals import Evidence, Proposals
+from sureset.certification.risk import Case, Terms
+from sureset.certification.risks.error import Error, guide_cuts
+from sureset.certification.rule import planned
+from sureset.certification.thresholds import prospects
+from sureset.inputs.arrays import Floats
+
+_SEARCH = 0.6  # roughly what the search for a threshold leaves of a promise's chance
+
+
+def rehearse(
+    cal: Any,
+    sizes: Sequence[int],
+    max_error: Any,
+    *,
+    tolerance: float | str | None = None,
+    cutoff: float | None = None,
+    **terms: Any,
+) -> Floats:
+    """The share of rows that `max_error` is expected to automate, with each number of rows.
+
+    `cal` is a split calibration of out-of-fold output, which only stands in for the rows to come.
+    `terms` are `assurance`, `per_class`, `per_stratum` and `simultaneous`. Nothing is drawn at
+    random, and the cap on missed rows is left out.
+
+    >>> from sureset.certification.tasks.answers import AnswerCalibration
+    >>> cal = AnswerCalibration.of(np.arange(1000), np.arange(1000) % 40 > 0)
+    >>> few, many = rehearse(cal, [40, 4000], 0.05)
+    >>> bool(few == 0 and many > 0.95)
+    True
+    """
+    proposer = proposer_for(cal, {"tolerance": tolerance, "cutoff": cutoff})
+    asked = Terms({"max_error": max_error, "max_missed": 1}, **terms)
+    guide = Evidence.of(*proposer.own_rows())
+    own, shares = guide.proposals, np.zeros(len(sizes))
+    order = np.lexsort((own.answers, own.strata))
+    for at, size in enumerate(sizes):
+        # A plan goes by counts alone, and these rows have the counts to be expected.
+        rows = order[((np.arange(size) + 0.5) * len(guide) / max(size, 1)).astype(np.int64)]
+        expected = Proposals(own.answers[rows], own.confidence[rows], own.strata[rows])
+        case = Case(proposer, asked, Evidence.of(expected, guide.truth[rows]), guide)
+        promises = Error().own(planned([case])[0])
+        for promise, cuts in zip(promises, guide_cuts(case, promises), strict=True):
+            if promise.rows and cuts.size:
+                chance = (promise.chance or 0) * _SEARCH
+                places, passing = prospects(cuts, promise.rows, promise.limit, chance)
+                reaching = np.maximum.accumulate(passing[::-1])[::-1]
+                steps = np.diff(cuts.rows[places], prepend=0) / cuts.size
+                shares[at] += steps @ reaching * promise.rows / size
+    return shares
