@@ -65,9 +65,13 @@ def learn_kinds(
         elif values.is_null(nan_is_null=True).false_count == 0:
             column = Column(name, BLANK)
         elif is_number(values.type):
-            column = of_numbers(name, numbers.as_float64(values).to_numpy(zero_copy_only=False))
+            column = _of_arrow(name, numbers.as_float64(values))
         elif is_date(values.type):
             column = Column(name, DATE)
+        elif (plain := numbers.parse_plain(as_text(values, name))) is not None:
+            column, spelling = _of_arrow(name, plain), as_text(values, name)
+            if column.kind == NUMBER:
+                marks[name] = marks_shown(spelling[:_SAMPLE]) or marks_shown(spelling)
         else:
             spelled = _Spelled(cells, name)
             column = spelled.column(kinds)
@@ -99,6 +103,10 @@ def of_numbers(name: str, values: Floats) -> Column:
         if dates.are_compact(distinct):
             return Column(name, DATE)
     return Column(name, NUMBER)
+
+
+def _of_arrow(name: str, values: pa.Array) -> Column:
+    return of_numbers(name, values.to_numpy(zero_copy_only=False))
 
 
 class _Spelled:

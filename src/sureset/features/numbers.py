@@ -54,13 +54,18 @@ def parse_numbers(text: pa.Array, mark: str | None) -> pa.Array:
     """
     if mark == "." or not (raw_bytes(text) == ord(".")).any():
         plain = pc.replace_substring(text, ",", ".") if mark == "," else text
-        for prepare in (flat, without_missing):
-            # A cast that fails is slow, so a few cells go first.
-            if _cast(prepare(plain[:50])) is not None:
-                values = _cast(prepare(plain))
-                if values is not None:
-                    return finite(values)
+        if (values := parse_plain(plain)) is not None:
+            return values
     return per_distinct(text, lambda distinct: _parse_spelled(_tidied(distinct), mark))
+
+
+def parse_plain(text: pa.Array) -> pa.Array | None:
+    """The quick way, for cells that are all missing or spelled as programs spell numbers."""
+    for prepare in (flat, without_missing):
+        # A cast that fails is slow, so a few cells go first.
+        if _cast(prepare(text[:50])) is not None and (values := _cast(prepare(text))) is not None:
+            return finite(values)
+    return None
 
 
 def parse_flags(text: pa.Array) -> pa.Array | None:
