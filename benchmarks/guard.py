@@ -12,6 +12,7 @@ import pandas as pd
 
 from benchmarks import datasets
 from benchmarks.tables import print_table
+from sureset.features.schema import Schema
 from sureset.guard.model import Guard
 from sureset.guard.report import FEWEST_ROWS, DriftReport
 from sureset.inputs.columns import Columns, Texts, as_columns
@@ -28,10 +29,10 @@ NUMBER_FAULTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 def data_sets() -> Iterator[tuple[str, Columns, np.ndarray | None]]:
     """Each set's name, features and, if it has them, classes."""
-    for kind in ("binary", "multiclass", "regression", "multilabel"):
+    for kind in ("binary", "multiclass", "regression", "multilabel", "extra"):
         for name in datasets.names(kind):
             X, y = datasets.load(name)
-            yield name, as_columns(X), y if kind in ("binary", "multiclass") else None
+            yield name, Schema.settle(X), y if kind in ("binary", "multiclass") else None
 
 
 def judged(guard: Guard, batch: Columns) -> DriftReport:
@@ -71,8 +72,8 @@ def shifted_batches(
 
 def broken_batches(
     columns: Columns, rng: np.random.Generator, *, rows: int
-) -> Iterator[tuple[str, bool, bool]]:
-    """Each fault in each column that varies: was that column stopped, and was it named at all?"""
+) -> Iterator[tuple[str, bool, bool, float]]:
+    """Each fault in each column that varies: was it stopped or named, and how many rows flagged?"""
     training, held_out = np.array_split(rng.permutation(len(columns)), 2)
     if len(held_out) < rows:
         return
@@ -84,16 +85,18 @@ def broken_batches(
         if kind == "number":
             for fault, damage in NUMBER_FAULTS.items():
                 damaged[fault] = kind, damage(batch.values[:, at])
-        else:
+        elif isinstance(kind, Texts):
             damaged["text blanked"] = kind, -1
             damaged["text respelled"] = Texts(f"{text}_" for text in kind), batch.values[:, at]
         for fault, (new_kind, cells) in damaged.items():
             values = batch.values.copy()
             values[:, at] = cells
             kinds = (*batch.kinds[:at], new_kind, *batch.kinds[at + 1 :])
-            report = judged(guard, replace(batch, kinds=kinds, values=values))
+            inspection = guard.inspect(replace(batch, kinds=kinds, values=values))
+            report = guard.judge(inspection.tally)
             stopped = any(finding.column == name for finding in report.broken)
-            yield fault, stopped, stopped or any(found.column == name for found in report.drifted)
+            named = stopped or any(found.column == name for found in report.drifted)
+            yield fault, stopped, named, 1 - inspection.eligible.mean()
 
 
 def far_share(columns: Columns, rng: np.random.Generator, *, splits: int) -> float:
@@ -132,14 +135,14 @@ def main() -> None:
         "Drawn at random": [
             (name, report)
             for name, columns, _ in sets
-            for report in honest_batches(columns, rng, splits=600)
+            for report in honest_batches(columns, rng, splits=150)
         ]
     }
     for share in (0.5, 0.9, 1.0):
         groups[f"One class is {share:.0%} of the batch"] = [
             (name, report)
             for name, columns, classes in sets
-            for _ in range(10 if classes is not None else 0)
+            for _ in range(3 if classes is not None else 0)
             for report in shifted_batches(columns, classes, rng, share=share)
         ]
     print_table(
@@ -151,7 +154,7 @@ def main() -> None:
     worst = ", ".join(f"{name} {far[name]:.2%}" for name in sorted(far, key=far.get)[:-6:-1])
     print(f"Honest rows far outside: {np.mean(list(far.values())):.3%} on average; {worst}\n")
 
-    named = list(blanked_tsh(rng, splits=100))
+    named = list(blanked_tsh(rng, splits=30))
     print(f"TSH blanked: named, and alone, in {named.count(['TSH'])} of {len(named)} batches\n")
 
     trials = pd.DataFrame(
@@ -161,9 +164,16 @@ def main() -> None:
         for fault, *outcome in broken_batches(columns, rng, rows=rows)
     )
     print_table(
-        ["Fault in one column", "Rows", "Columns", "Stopped", "Stopped or reported"],
         [
-            [fault, rows, len(group), f"{group[2].mean():.1%}", f"{group[3].mean():.1%}"]
+            "Fault in one column",
+            "Rows",
+            "Columns",
+            "Stopped",
+            "Stopped or reported",
+            "Rows flagged",
+        ],
+        [
+            [fault, rows, len(group), *(f"{group[at].mean():.1%}" for at in (2, 3, 4))]
             for (fault, rows), group in trials.groupby([0, 1])
         ],
     )
