@@ -54,6 +54,13 @@ def test_logits_and_probabilities_are_never_taken_for_each_other():
         sureset.calibrate(logits, labels, logits=True).predict(special.softmax(logits, axis=1))
 
 
+def test_labels_that_are_column_numbers_get_advice_that_works():
+    logits, labels = network(100)
+    with pytest.raises(sureset.InputError, match=r"classes=range\(3\)"):
+        sureset.calibrate(logits, labels, classes=["low", "mid", "high"], logits=True)
+    assert sureset.calibrate(logits, labels, classes=range(3), logits=True).logits
+
+
 def monitored(cal, new, y):
     monitor = sureset.Monitor(sureset.certify(cal, 0.1))
     monitor.update(new, y, row_ids=range(len(y)))

@@ -229,7 +229,7 @@ def calibrate_probabilities(cal: Calibration | CrossCalibration) -> ProbabilityC
     def work(start: int, stop: int) -> list[tuple[Floats, Floats]]:
         return [_steps(scores[at], known.labels == at) for at in range(start, stop)]
 
-    shares = over_rows(work, len(scores), _STEPS_PER_SEARCH * scores.shape[1])
+    shares = over_rows(work, len(scores), _STEPS_PER_SEARCH * len(known.labels))
     cuts, bounds = zip(*(steps for share in shares for steps in share), strict=True)
     starts = np.cumsum([0, *map(len, cuts)])
     steps = (starts, np.concatenate(cuts), np.concatenate(bounds))

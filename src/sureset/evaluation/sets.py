@@ -326,5 +326,5 @@ def evaluation_from(
         compliance=compliance(coverage.value * int(rows), int(rows), promise.alpha),
         verdict=verdict(rows, class_is_short.any() or is_short_overall),
         sampling=sampling(rows),
-        reliability=by_confidence and Reliability.of(by_confidence),
+        reliability=None if by_confidence is None else Reliability.of(by_confidence),
     )

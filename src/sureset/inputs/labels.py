@@ -161,6 +161,11 @@ def labels_and_classes(y: Any, classes: Any, width: int) -> tuple[Ints, tuple[La
     require(len(names) == width, f"There are {len(names)} classes but {width} columns.")
     labels, unknown = encode(y, names, "y")
     if unknown:
+        require(
+            labels.max() >= 0 or not set(unknown) <= set(range(width)),
+            f"y holds numbers, but the classes are {listing(names)}. If they are the columns' "
+            f"numbers, pass classes=range({width}); or else spell y as the classes are.",
+        )
         raise InputError(
             f"There is no column for the label {listing(unknown)}; the classes are "
             f"{listing(names)}.{suggestion(unknown[0], names)} " + UNKNOWN_LABEL_ADVICE
