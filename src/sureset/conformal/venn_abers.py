@@ -31,6 +31,7 @@ _ROWS_SHOWN = 10
 _NEARLY_SURE = 0.999
 _DOUBT = 0.1  # spread evenly over the classes, so that none gets a probability of 0
 _STEPS_PER_SEARCH = 20
+_ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -162,12 +163,12 @@ class ProbabilityCalibration(Result):
     def calibrated(self, rounded: Array, index: Any = None) -> CalibratedProbabilities:
         """As `predict`, for probabilities that have been read and checked."""
         proba, low, high = np.empty((3, *rounded.shape))
-        steps = (self.starts, self.cuts, self.bounds)
 
         def work(start: int, stop: int) -> None:
             rows = slice(start, stop)
             _scores(rounded[rows], proba[rows])
-            _look_up(rounded[rows], *steps, proba[rows], low[rows], high[rows])
+            _look_up(self.starts, self.cuts, self.bounds, proba[rows], low[rows], high[rows])
+            _merge(rounded[rows], low[rows], high[rows], proba[rows])
 
         over_rows(work, len(rounded), _STEPS_PER_SEARCH * rounded.shape[1])
         return CalibratedProbabilities(self.class_names, proba, low, high, index)
@@ -321,30 +322,38 @@ def _fits_with_a_hit(rows: Ints, hits: Ints) -> Floats:
 
 @kernel
 def _look_up(
-    model: Array,
-    starts: Ints,
-    cuts: Floats,
-    bounds: Floats,
-    proba: Floats,
-    low: Floats,
-    high: Floats,
+    starts: Ints, cuts: Floats, bounds: Floats, scores: Floats, low: Floats, high: Floats
 ) -> None:
-    """`proba` holds the scores on the way in."""
+    """Many rows take each step of the search together, so that the processor overlaps them."""
+    own, found = np.empty(_ROWS_AT_ONCE), np.empty(_ROWS_AT_ONCE, np.uint64)
+    for first in range(0, len(scores), _ROWS_AT_ONCE):
+        count = min(_ROWS_AT_ONCE, len(scores) - first)
+        for label in range(scores.shape[1]):
+            for row in range(count):
+                own[row], found[row] = scores[first + row, label], starts[label]
+            left = starts[label + 1] - starts[label]
+            while left > 1:
+                half = np.uint64(left >> 1)
+                for row in range(count):
+                    found[row] += half * np.uint64(cuts[found[row] + half] <= own[row])
+                left -= left >> 1
+            for row in range(count):
+                low[first + row, label] = bounds[found[row], 0]
+                high[first + row, label] = bounds[found[row], 1]
+
+
+@kernel
+def _merge(model: Array, low: Floats, high: Floats, proba: Floats) -> None:
+    """One probability from each pair of bounds, which are then widened to hold it."""
     rows, classes = proba.shape
     for row in range(rows):
         total = 0.0
         for label in range(classes):
-            at, left = starts[label], starts[label + 1] - starts[label]
-            while left > 1:
-                half = left >> 1
-                at += half * (cuts[at + half] <= proba[row, label])
-                left -= half
-            least, most = bounds[at, 0], bounds[at, 1]
+            least, most = low[row, label], high[row, label]
             # The high is the calibrated one only if this is the label. Adding up the highs of many
             # unlikely classes would take far too much from the likely one.
             chance = (1 - _DOUBT) * model[row, label] + _DOUBT / classes
             proba[row, label] = most if classes == 2 else least + chance * (most - least)
-            low[row, label], high[row, label] = least, most
             total += proba[row, label]
         for label in range(classes):
             proba[row, label] /= total
