@@ -169,7 +169,7 @@ class Column:
         """Parsed cells as numbers, category codes or checksums of prose, with NaN for blanks."""
         if self.kind == BLANK:
             return np.full(len(cells), np.nan)
-        if isinstance(kind, Texts):
+        if isinstance(kind, Texts) and self.kind in (CATEGORY, PROSE):
             code = self._codes.of_text if self.kind == CATEGORY else _checksum
             codes = cells.astype(np.intp)
             if len(codes) < len(kind):  # some rows of a larger table
@@ -180,8 +180,9 @@ class Column:
         if (self.kind, kind) == (CATEGORY, NUMBER) and self._codes.takes_numbers:
             distinct, positions = np.unique(cells, return_inverse=True)
             return np.array(list(map(self._codes.of_number, distinct.tolist())))[positions]
+        now = "text" if isinstance(kind, Texts) else _HOLDS[kind]
         raise InputError(
-            f"Column {self.name!r} held {_HOLDS[self.kind]} in training, but holds {_HOLDS[kind]} "
+            f"Column {self.name!r} held {_HOLDS[self.kind]} in training, but holds {now} "
             "now. Give it the same type as in training."
         )
 

@@ -81,13 +81,16 @@ def learn_kinds(
                 orders[name] = dates.day_orders(spelled.values)
         kinds.columns[name] = column
     overall_mark, overall_order = sole(marks.values()), sole(orders.values())
-    for name, shown in marks.items():
-        mark = sole([shown]) or overall_mark
-        mark = None if (mark, cells.delimiter) in ((".", ","), (".", None)) else mark
-        kinds.columns[name] = replace(kinds.columns[name], decimal=cells.decimal or mark)
     for name, column in kinds.columns.items():
-        if column.kind == DATE and (name in orders or cells.day_first is not None):
-            known = cells.day_first, sole([orders.get(name, set())]), overall_order
+        if column.kind == NUMBER:
+            mark = (sole([marks[name]]) or overall_mark) if name in marks else None
+            mark = None if mark == "." and cells.delimiter in (",", None) else mark
+            kinds.columns[name] = replace(column, decimal=cells.decimal or mark)
+        elif column.kind == DATE:
+            known = [
+                cells.day_first,
+                *([sole([orders[name]]), overall_order] if name in orders else []),
+            ]
             order = next((order for order in known if order is not None), None)
             kinds.columns[name] = replace(column, day_first=order)
     return kinds

@@ -108,7 +108,9 @@ class Schema:
         batch = as_columns(X)
         sources = self._sources(batch)
         if batch.kinds == self._kinds and sources == range(batch.width):
-            return Features(self.names, batch.kinds, batch.values, batch.training_order, self)
+            return Features(
+                self.names, batch.kinds, batch.values, self, training_order=batch.training_order
+            )
         parsed, problems = parse_frame(self.columns, [batch.column(at) for at in sources])
         require(not problems, next(iter(problems.values()), ""))
         return Features.of(self, parsed, batch.training_order)
@@ -126,17 +128,18 @@ class Schema:
         `UNSEEN`, and prose is a checksum, which serves only to tell rows apart.
         """
         rows = self.parse(X)
-        if self._fingerprint not in rows.readings:
-            values = rows.values
-            if rows.kinds != self._kinds:
-                values = np.array(values, order="C")
-                for at, (column, kind) in enumerate(zip(self.columns, rows.kinds, strict=True)):
-                    if kind != column.kind:
-                        values[:, at] = column.read(kind, values[:, at])
-            rows.readings.clear()
-            # Always in one layout, so that each kernel compiles only once.
-            rows.readings[self._fingerprint] = np.require(values, requirements=("C", "W"))
-        return rows.readings[self._fingerprint]
+        if (values := rows.readings.get(self._fingerprint)) is not None:
+            return values
+        values = rows.values
+        if rows.kinds != self._kinds:
+            values = np.array(values, order="C")
+            for at, (column, kind) in enumerate(zip(self.columns, rows.kinds, strict=True)):
+                if kind != column.kind:
+                    values[:, at] = column.read(kind, values[:, at])
+        values = np.require(values, requirements=("C", "W"))  # so each kernel compiles only once
+        rows.readings.clear()
+        rows.readings[self._fingerprint] = values
+        return values
 
     def prose(self, X: Any) -> list[pa.Array]:
         """The text of each of `prose_names`, with null for a blank."""
@@ -182,7 +185,7 @@ class Schema:
 class Features(Columns):
     """Rows that a schema has parsed. Its kinds and spellings stay with any rows that are taken."""
 
-    schema: Schema = None  # type: ignore[assignment]
+    schema: Schema
     readings: dict[int, Floats] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -191,7 +194,7 @@ class Features(Columns):
     ) -> "Features":
         kinds, cells = zip(*parsed, strict=True)
         values = np.array(cells, dtype=np.float64).T
-        return cls(schema.names, kinds, values, order, schema)
+        return cls(schema.names, kinds, values, schema, training_order=order)
 
 
 def require_rows(rows: Columns) -> None:

@@ -11,7 +11,7 @@ from sureset.errors import InputError, listing, require, suggestion
 from sureset.features import dates
 from sureset.features.categories import E_MAIL
 from sureset.features.cells import matches, quoted
-from sureset.features.column import CLOCK, DATE, NUMBER, PROSE, Column
+from sureset.features.column import CATEGORY, CLOCK, DATE, NUMBER, PROSE, Column
 from sureset.features.conventions import Cells
 from sureset.features.kinds import Kinds, learn_kinds
 from sureset.features.schema import (
@@ -104,9 +104,8 @@ def screen(
     is_named = table.names is not None
     if not is_named:  # a stray word stops nothing where no column could be named to mend it
         for at, name in enumerate(names):
-            if kinds.problems.pop(name, None) or parsed[1].pop(name, None):
-                parsed[1].pop(name, None)
-                kinds.columns[name], parsed[0][at] = Column(name, "category"), cells[at]
+            if any([kinds.problems.pop(name, ""), parsed[1].pop(name, "")]):
+                kinds.columns[name], parsed[0][at] = Column(name, CATEGORY), cells[at]
     screened = _screened(kinds, parsed, target, None, options, "keep=[{!r}]", is_named)
     schema = replace(screened.features.schema, given=names if screened.left_out else ())
     return replace(screened, features=replace(screened.features, schema=schema))

@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -51,7 +51,7 @@ class Columns:
     names: tuple[str, ...] | None
     kinds: tuple[Kind, ...]
     values: NDArray[np.float64]
-    training_order: tuple[int, ...] | None = None
+    training_order: tuple[int, ...] | None = field(default=None, kw_only=True)
     """The order in which to train on the columns, if their own should have no say in the model."""
 
     def __len__(self) -> int:
