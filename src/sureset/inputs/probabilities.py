@@ -22,6 +22,7 @@ from sureset.inputs.tiles import row_sums, tile_rows
 from sureset.parallel import inlined, kernel, over_rows
 
 _LARGEST = np.float32(1.000001)  # leaves room for a model's own rounding
+_LARGEST_BITS = _LARGEST.view(np.uint32)
 _FOR_LOGITS = "calibrate with logits=True (--logits), which applies softmax"
 MOST_SAVED_WHOLE, _SAVED_FOR_EACH_ROW = 256, 64
 
@@ -125,7 +126,7 @@ def checked(matrix: Array) -> Array:
 def require_rounded(proba: Any, shape: tuple[int, int]) -> None:
     """Check stored probabilities, whose bits the kernels rely on."""
     require_array(proba, "proba", np.float32, shape)
-    is_sound = proba.view(np.uint32).max() <= _LARGEST.view(np.uint32) and proba.any(axis=1).all()
+    is_sound = proba.view(np.uint32).max() <= _LARGEST_BITS and proba.any(axis=1).all()
     require(is_sound, "proba must hold probabilities.")
 
 
@@ -159,7 +160,7 @@ class TopProbabilities:
         require_within(self.columns, "columns", 0, check_count(self.classes, "classes") - 1)
         require_array(self.rest, "rest", np.float32, (len(self.columns),))
         require_rounded(self.values, (len(self.columns), self.columns.shape[1]))
-        require(self.rest.view(np.uint32).max() <= _LARGEST.view(np.uint32), "rest is too large.")
+        require(self.rest.view(np.uint32).max() <= _LARGEST_BITS, "rest is too large.")
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -197,24 +198,38 @@ def _sum_tolerance(classes: int) -> float:
     return min(0.005 * classes, 0.05) + 1e-6
 
 
+@inlined
+def rounded_to_float32(value: Any) -> tuple[Any, Any]:
+    """The value, and its bits. As whole numbers, those of NaN and of negatives are the largest."""
+    rounded = np.float32(np.float32(value) + np.float32(0))  # the sum turns -0.0 into 0.0
+    return rounded, rounded.view(np.uint32)
+
+
+@inlined
+def are_probabilities(tile: Array, largest_bits: Any, sums: Array) -> Any:
+    """Whether every row is sound. `sums` is room for a number for each."""
+    sound, tolerance = largest_bits <= _LARGEST_BITS, np.float32(_sum_tolerance(tile.shape[1]))
+    row_sums(tile, sums)
+    for row in range(len(tile)):
+        sound &= abs(sums[row] - np.float32(1)) <= tolerance
+    return sound
+
+
 @kernel
 def round_and_check(matrix: Array, rounded: Array) -> bool:
     """Copy to float32, and say whether every row is a set of probabilities."""
     rows, classes = matrix.shape
-    step, tolerance = tile_rows(classes), np.float32(_sum_tolerance(classes))
+    step = tile_rows(classes)
     sums = np.empty(min(step, rows), np.float32)
-    sound: Any = True
     for first in range(0, rows, step):
-        tile = rounded[first : first + step]
-        source, cells = matrix[first : first + step].ravel(), tile.ravel()
-        for cell in range(len(cells)):
-            value = np.float32(source[cell]) + np.float32(0)  # the sum turns -0.0 into 0.0
-            cells[cell] = value
-            sound &= (value >= 0) & (value <= _LARGEST)
-        row_sums(tile, sums)
-        for row in range(len(tile)):
-            sound &= abs(sums[row] - np.float32(1)) <= tolerance
-    return bool(sound)
+        tile, largest = rounded[first : first + step], np.uint32(0)
+        source, cells = matrix[first : first + step].flat, tile.flat
+        for cell in range(tile.size):
+            cells[cell], bits = rounded_to_float32(source[cell])
+            largest = max(largest, bits)
+        if not are_probabilities(tile, largest, sums):
+            return False
+    return True
 
 
 def explain(matrix: Array) -> InputError:

@@ -8,18 +8,22 @@ from typing import Any, Self
 import numpy as np
 
 from sureset.errors import require
-from sureset.inputs.arrays import Array, Floats, Ints
+from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.labels import Label
 from sureset.inputs.options import check_count, check_number
-from sureset.inputs.tiles import row_sums, spread, summable
+from sureset.inputs.probabilities import are_probabilities, rounded_to_float32
+from sureset.inputs.tiles import row_sums, spread, summable, tile_rows
 from sureset.parallel import inlined
 from sureset.scores.base import CompiledScore
 from sureset.scores.runner import Formula
 
 ZERO_STAND_IN = 2.0**-150
 """Below every positive float32: keeps logarithms and ratios finite without making a tie."""
-_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
+_ROOT_HALF_BITS, _ROOT_HALF_BITS_32 = 0x3FE6A09E667F3BCD, 0x3F3504F3
+_TWO_BITS = 0x40000000
 _LOG_TWO = math.log(2)
+_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
+_SQUARABLE = np.float32(1e-18)  # the square of less is subnormal, which some processors do slowly
 
 
 @inlined
@@ -34,6 +38,17 @@ def _log_loss(probability: Any) -> Any:
     # The series for 2 atanh(z) / z, in pairs of terms that needn't wait for each other.
     low, high = (2 + s * (2 / 3)) + q * (2 / 5 + s * (2 / 7)), (2 / 9 + s * (2 / 11)) + q * (2 / 13)
     return z * (low + q * q * high) - np.int32(exponent) * _LOG_TWO
+
+
+@inlined
+def _rough_log_loss(probability: Any) -> Any:
+    """The same in float32, to within 2e-6 (1 + its size). Too low for a subnormal number."""
+    bits = np.float32(max(probability, _SMALLEST_NORMAL)).view(np.int32)
+    exponent = np.int32(np.int32(bits - _ROOT_HALF_BITS_32) >> 23)
+    mantissa = np.int32(bits - (exponent << 23)).view(np.float32)
+    z = (np.float32(1) - mantissa) / (np.float32(1) + mantissa)
+    series = np.float32(2) + z * z * (np.float32(2 / 3) + z * z * np.float32(2 / 5))
+    return z * series - np.float32(exponent) * np.float32(_LOG_TWO)
 
 
 @inlined
@@ -56,6 +71,33 @@ def _brier(squared_norm: Any, probability: Any) -> Any:
     return squared_norm - 2.0 * probability + 1.0
 
 
+@inlined
+def _hcs(weights: Floats, squared_norm: Any, probability: Any) -> Any:
+    brier = _brier(squared_norm, probability)
+    return weights[0] * brier + weights[1] * _log_loss(probability) + weights[2]
+
+
+@inlined
+def _least_within(limit: float) -> Any:
+    """The least float32 whose hinge score is at most the limit, by halving the range of bits."""
+    guess = np.int64(np.float32(min(max(1.0 - limit, 0.0), 2.0)).view(np.int32))
+    outside, inside, trial = np.int64(-1), np.int64(_TWO_BITS), guess
+    while inside - outside > 1:
+        if 1.0 - np.int32(trial).view(np.float32) <= limit:
+            inside = trial
+        else:
+            outside = trial
+        trial = guess - 1 if inside == trial == guess else (inside + outside) // 2
+    return np.int32(inside).view(np.float32)
+
+
+@inlined
+def _repeat_first_row(cells: Array, classes: int) -> None:
+    later = cells[classes:]
+    for cell in range(len(later)):
+        later[cell] = cells[cell]
+
+
 @dataclass(frozen=True)
 class Hinge(CompiledScore):
     """1 - p_y. Gives the fewest labels on average when the probabilities are right.
@@ -72,6 +114,27 @@ class Hinge(CompiledScore):
         p, scores = proba.ravel(), out.ravel()
         for cell in range(len(p)):
             scores[cell] = 1.0 - p[cell]
+
+    @formula.shortcut
+    @staticmethod
+    def _sets(matrix: Array, _: Floats, limits: Floats, rounded: Array, mask: Bools) -> bool:
+        # One loop copies, checks and compares, so that all of it hides behind the wait for memory.
+        rows, classes = matrix.shape
+        step = max(1, min(tile_rows(classes), rows))
+        cutoffs, sums = np.empty(step * classes, np.float32), np.empty(step, np.float32)
+        for label in range(classes):
+            cutoffs[label] = _least_within(limits[label])
+        _repeat_first_row(cutoffs, classes)
+        for first in range(0, rows, step):
+            tile, largest = rounded[first : first + step], np.uint32(0)
+            source, inside = matrix[first : first + step].flat, mask[first : first + step].flat
+            cells = tile.flat
+            for cell in range(tile.size):
+                p, bits = rounded_to_float32(source[cell])
+                cells[cell], inside[cell], largest = p, p >= cutoffs[cell], max(largest, bits)
+            if not are_probabilities(tile, largest, sums):
+                return False
+        return True
 
 
 @dataclass(frozen=True)
@@ -161,12 +224,53 @@ class HCS(CompiledScore):
     @Formula
     @staticmethod
     def formula(proba: Array, weights: Floats, draws: Floats, window: Floats, out: Floats) -> None:
-        w_brier, w_log, constant = weights[0], weights[1], weights[2]
         _spread_squared_norms(proba, out)
         p, scores = proba.ravel(), out.ravel()
         for cell in range(len(p)):
-            brier = _brier(scores[cell], p[cell])
-            scores[cell] = w_brier * brier + w_log * _log_loss(p[cell]) + constant
+            scores[cell] = _hcs(weights, scores[cell], p[cell])
+
+    @formula.shortcut
+    @staticmethod
+    def _sets(matrix: Array, weights: Floats, limits: Floats, rounded: Array, mask: Bools) -> bool:
+        # Single precision settles every label but those within its rounding of their limit.
+        rows, classes = matrix.shape
+        step = max(1, min(tile_rows(classes), rows))
+        w_brier, w_log = np.float32(weights[0]), np.float32(weights[1])
+        room, sums = np.empty((step, classes), np.float32), np.empty(step, np.float32)
+        exact, allowed = np.empty((step, classes)), np.empty(step * classes, np.float32)
+        size = 0.0
+        for label in range(classes):
+            allowed[label] = limits[label] - weights[0] - weights[2]
+            size = max(size, abs(limits[label]) if abs(limits[label]) < np.inf else 0.0)
+        slack = np.float32(4e-6 * (1 + size) + classes * 2.0**-23)
+        _repeat_first_row(allowed, classes)
+        for first in range(0, rows, step):
+            tile, largest = rounded[first : first + step], np.uint32(0)
+            source, inside = matrix[first : first + step].flat, mask[first : first + step].flat
+            cells, norms = tile.flat, room.flat
+            for cell in range(tile.size):
+                p, bits = rounded_to_float32(source[cell])
+                cells[cell], largest = p, max(largest, bits)
+                norms[cell] = max(p, _SQUARABLE) * max(p, _SQUARABLE)
+            if not are_probabilities(tile, largest, sums):
+                return False
+            row_sums(room[: len(tile)], sums)
+            spread(sums, room[: len(tile)])
+            nearest = np.uint32(_TWO_BITS)
+            for cell in range(tile.size):
+                p = cells[cell]
+                excess = w_brier * (norms[cell] - (p + p)) + w_log * _rough_log_loss(p)
+                excess -= allowed[cell]
+                inside[cell] = excess < np.float32(0)
+                distance = abs(max(excess, np.float32(0)) if p < _SMALLEST_NORMAL else excess)
+                nearest = min(nearest, np.float32(distance).view(np.uint32))
+            if np.uint32(nearest).view(np.float32) < slack:
+                _spread_squared_norms(tile, exact[: len(tile)])
+                for row in range(len(tile)):
+                    for label in range(classes):
+                        score = _hcs(weights, exact[row, label], tile[row, label])
+                        mask[first + row, label] = score <= limits[label]
+        return True
 
 
 def expected_calibration_error(proba: Array, labels: Ints, *, bins: int = 10) -> float:

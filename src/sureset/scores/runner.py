@@ -32,6 +32,14 @@ class Formula:
 
     def __init__(self, fill: Callable[..., None]) -> None:
         self._fill = getattr(fill, "__func__", fill)  # unwraps a static method
+        self.quick_sets: Callable[..., bool] | None = None
+
+    def shortcut(self, quick_sets: Callable[..., bool]) -> None:
+        """Decorates `quick_sets(matrix, parameters, limits, rounded, mask)`, which is optional.
+
+        It is a whole pass of `sets_within` for one row of limits, and must give the same sets.
+        """
+        self.quick_sets = kernel(getattr(quick_sets, "__func__", quick_sets))
 
     @cached_property
     def _compiled(self) -> Any:
@@ -91,21 +99,19 @@ def sets_within(
     probabilities in float32.
     """
     mask, rounded = np.empty(matrix.shape, np.bool_), np.empty(matrix.shape, np.float32)
-    address = formula.address
+    quick_sets = formula.quick_sets if strata is None else None
+    address = 0 if quick_sets else formula.address
 
     def work(start: int, stop: int) -> bool:
-        share = rounded[start:stop]
-        return _set_tiles(
-            contiguous(matrix[start:stop], share),
-            address,
-            parameters,
-            limits,
-            _NO_STRATA if strata is None else strata[start:stop],
-            share,
-            mask[start:stop],
-        )
+        share, inside = rounded[start:stop], mask[start:stop]
+        rows = contiguous(matrix[start:stop], share)
+        if quick_sets:
+            return quick_sets(rows, parameters, limits[0], share, inside)
+        codes = _NO_STRATA if strata is None else strata[start:stop]
+        return _set_tiles(rows, address, parameters, limits, codes, share, inside)
 
-    if not all(over_rows(work, *matrix.shape)):
+    rows, classes = matrix.shape
+    if not all(over_rows(work, rows, classes // 3 + 1 if quick_sets else classes)):
         raise explain(matrix)
     return mask, rounded
 
