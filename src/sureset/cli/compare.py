@@ -24,7 +24,8 @@ Scores = Annotated[
     str | None,
     _option(
         "NAMES",
-        "Any of fit's scores, hcs_sweep, hcs_bayes, knn_distance and embedding_distance. The "
+        "Any of fit's scores, hcs_sweep, hcs_bayes, knn_distance, embedding_distance and "
+        "single_mean_distance. The "
         "first is the one to beat (default: auto,hinge,margin,hcs,aps).",
     ),
 ]

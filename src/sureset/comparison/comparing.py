@@ -55,7 +55,8 @@ def compare(
     fold's other rows calibrate. `alpha` is the level among `alphas` that is described in full.
 
     `scores` is a list, or a dict by name, of anything that `nonconformity` takes, and of
-    "hcs_sweep" and "hcs_bayes" (HCS with tuned weights), "knn_distance" and "embedding_distance".
+    "hcs_sweep" and "hcs_bayes" (HCS with tuned weights), "knn_distance", "embedding_distance"
+    and "single_mean_distance".
     `objective` is what tuning aims for, and what the scores are judged by. With
     `task="regression"` they are regression scores, judged by their interval score.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,11 @@ from sureset.tuning.tune import tune
 
 USUAL = ("auto", "hinge", "margin", "hcs", "aps")
 TUNED = ("auto", "hcs_sweep", "hcs_bayes")
-DISTANCES: dict[str, Any] = {"knn_distance": KnnDistance, "embedding_distance": EmbeddingDistance}
+DISTANCES: dict[str, Any] = {
+    "knn_distance": KnnDistance.fit,
+    "embedding_distance": EmbeddingDistance.fit,
+    "single_mean_distance": partial(EmbeddingDistance.fit, single_mean=True),
+}
 
 
 def read_scores(scores: Any) -> dict[str, Score | str]:
@@ -107,7 +111,7 @@ def distances(name: str, learner: Learner, run: Run) -> tuple[Floats, Floats]:
     encoding = Encoding.learn(parts[0])
     training, calibration, test = _standardised(*map(encoding.encode, parts))
     labels, classes = learner.target[run.training], range(len(learner.classes))
-    score = DISTANCES[name].fit(training, labels).calibrated_on(None, labels, classes, None)
+    score = DISTANCES[name](training, labels).calibrated_on(None, labels, classes, None)
 
     def to_each_class(points: Floats) -> Any:
         return score.compute(np.empty((len(points), len(classes))), None, points)

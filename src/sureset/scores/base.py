@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.errors import InputError
 from sureset.inputs.arrays import Array, Floats, Ints, as_floats
@@ -30,8 +31,21 @@ class Score:
         if "name" in vars(cls):
             BY_NAME[cls.name] = cls
 
-    def __call__(self, proba: Any, *, features: Any = None) -> Floats:
-        """The (n, K) scores of an array of probabilities, with no random term."""
+    def __call__(self, proba: ArrayLike, *, features: ArrayLike | None = None) -> Floats:
+        """Score every label of every row, with no random term.
+
+        Parameters
+        ----------
+        proba : array of shape (rows, classes), or (classes,) for one row
+            The probabilities.
+        features : array or data frame, optional
+            The same rows' features, for a distance score.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            The scores.
+        """
         return self.compute(checked(np.atleast_2d(as_floats(proba, "proba"))), None, features)
 
     def compute(self, proba: Array, draws: Floats | None, features: Any) -> Floats:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.errors import InputError, listing, require
 from sureset.inputs.arrays import (
@@ -126,7 +127,20 @@ def _reference(features: Any, y: Any) -> dict[str, Any]:
 class KnnDistance(_Distance):
     """The mean Euclidean distance to the `k` nearest reference rows of class y.
 
-    Make one with `KnnDistance.fit(features, y, k=5)` on training rows, which it keeps.
+    Make one with `fit`. Calibrating and predicting then take `features=`.
+
+    Attributes
+    ----------
+    points : ndarray of shape (points, features)
+        The reference rows, which a saved file also holds.
+    k : int
+        The number of neighbours.
+
+    Examples
+    --------
+    >>> score = KnnDistance.fit([[0], [2], [9]], ["a", "a", "b"], k=2)
+    >>> score([0.5, 0.5], features=[[3]])
+    array([[2., 6.]])
     """
 
     k: int = 5
@@ -136,7 +150,23 @@ class KnnDistance(_Distance):
         check_count(self.k, "k")
 
     @classmethod
-    def fit(cls, features: Any, y: Any, *, k: int = 5) -> Self:
+    def fit(cls, features: ArrayLike, y: ArrayLike, *, k: int = 5) -> Self:
+        """Keep training rows as the reference.
+
+        Parameters
+        ----------
+        features : array or data frame of shape (rows, features)
+            Finite numbers, from rows that will not calibrate.
+        y : array of shape (rows,)
+            Their labels.
+        k : int, default 5
+            The number of neighbours. A smaller class uses all that it has.
+
+        Returns
+        -------
+        KnnDistance
+            The score, to pass as `nonconformity=`.
+        """
         return cls(**_reference(features, y), k=k)
 
     def compute(self, proba: Array, draws: Floats | None, features: Any) -> Floats:
@@ -145,18 +175,49 @@ class KnnDistance(_Distance):
 
 @dataclass(frozen=True, eq=False)
 class EmbeddingDistance(_Distance):
-    """The Euclidean distance to the mean embedding of class y.
+    """The Euclidean distance to the mean embedding of class y, or of all rows.
 
-    Make one with `EmbeddingDistance.fit(embeddings, y)` on training rows. Carreno et al. take
-    the mean over the calibration rows, which would spoil the guarantee.
+    Make one with `fit`. Calibrating and predicting then take `features=`. Carreno et al. take the
+    mean over the calibration rows, which would spoil the guarantee, so this takes training rows.
+
+    Attributes
+    ----------
+    points : ndarray of shape (points, features)
+        The mean that each class is measured from.
+
+    Examples
+    --------
+    >>> rows, y = [[0], [2], [10]], ["a", "a", "b"]
+    >>> EmbeddingDistance.fit(rows, y)([0.5, 0.5], features=[[3]])
+    array([[2., 7.]])
+    >>> EmbeddingDistance.fit(rows, y, single_mean=True)([0.5, 0.5], features=[[3]])
+    array([[1., 1.]])
     """
 
     @classmethod
-    def fit(cls, features: Any, y: Any) -> Self:
+    def fit(cls, features: ArrayLike, y: ArrayLike, *, single_mean: bool = False) -> Self:
+        """Take the means of training rows.
+
+        Parameters
+        ----------
+        features : array or data frame of shape (rows, features)
+            Finite numbers, from rows that will not calibrate.
+        y : array of shape (rows,)
+            Their labels.
+        single_mean : bool, default False
+            Use one mean for all classes, as the paper's formula does. The score then ignores y, so
+            without `by_class` a set holds every label or none.
+
+        Returns
+        -------
+        EmbeddingDistance
+            The score, to pass as `nonconformity=`.
+        """
         reference = _reference(features, y)
         points, labels = reference["points"], reference["point_labels"]
         present = np.arange(len(reference["class_names"]))
-        means = np.array([points[labels == label].mean(axis=0) for label in present])
+        groups = (points if single_mean else points[labels == label] for label in present)
+        means = np.array([group.mean(axis=0) for group in groups])
         return cls(**{**reference, "points": means, "point_labels": present})
 
     def compute(self, proba: Array, draws: Floats | None, features: Any) -> Floats:

@@ -100,8 +100,13 @@ def _repeat_first_row(cells: Array, classes: int) -> None:
 
 @dataclass(frozen=True)
 class Hinge(CompiledScore):
-    """1 - p_y. Gives the fewest labels on average when the probabilities are right.
+    """1 - p_y, the default score.
 
+    It gives the fewest labels on average when the probabilities are right (Sadinle, Lei and
+    Wasserman, arXiv:1609.00451).
+
+    Examples
+    --------
     >>> Hinge()([0.25, 0.75])
     array([[0.75, 0.25]])
     """
@@ -139,7 +144,15 @@ class Hinge(CompiledScore):
 
 @dataclass(frozen=True)
 class LogLoss(CompiledScore):
-    """-log p_y, which is about 104 at p_y = 0. Ranks as hinge does, but resolves tiny values."""
+    """-log p_y, which is about 104 at p_y = 0.
+
+    It ranks labels as hinge does, but also tells tiny probabilities apart.
+
+    Examples
+    --------
+    >>> LogLoss()([0.25, 0.75]).round(3)
+    array([[1.386, 0.288]])
+    """
 
     name = "log_loss"
 
@@ -155,6 +168,8 @@ class LogLoss(CompiledScore):
 class Brier(CompiledScore):
     """sum_k p_k^2 - 2 p_y + 1: the squared distance from certainty in y.
 
+    Examples
+    --------
     >>> Brier()([0.25, 0.75])
     array([[1.125, 0.125]])
     """
@@ -172,7 +187,15 @@ class Brier(CompiledScore):
 
 @dataclass(frozen=True)
 class Entropy(CompiledScore):
-    """-sum_k p_k log p_k. It ignores y, so without `by_class` a set is all or nothing."""
+    """-sum_k p_k log p_k: how unsure the whole row is.
+
+    It ignores y, so without `by_class` a set holds every label or none.
+
+    Examples
+    --------
+    >>> Entropy()([0.25, 0.75]).round(3)
+    array([[0.562, 0.562]])
+    """
 
     name = "entropy"
 
@@ -193,9 +216,22 @@ class HCS(CompiledScore):
     """The Hybrid Calibration Score: w_brier Brier + w_log log loss + w_ece ECE.
 
     From Carreno, Nguyen, Luo and Fish, "Reliable TV Audience Forecasting with Conformal
-    Prediction". The weights are rescaled to sum to 1. `ece` is measured on the calibration rows;
-    as one constant added to every score it changes no set, so only the ratio of the first two
-    weights matters.
+    Prediction". The weights are rescaled to sum to 1. The ECE is one constant added to every score,
+    so it changes no set, and only the ratio of the first two weights matters.
+
+    Parameters
+    ----------
+    w_brier, w_log : float, default 0.5
+        The weights of the Brier score and of the log loss. One of them must be positive.
+    w_ece : float, default 0
+        The weight of the expected calibration error.
+    ece : float, default 0
+        That error. `calibrate` replaces it with what the calibration rows show.
+
+    Examples
+    --------
+    >>> HCS(w_brier=3, w_log=1)([0.25, 0.75]).round(3)
+    array([[1.19 , 0.166]])
     """
 
     name = "hcs"
@@ -276,8 +312,24 @@ class HCS(CompiledScore):
 def expected_calibration_error(proba: Array, labels: Ints, *, bins: int = 10) -> float:
     """The size-weighted mean of |accuracy - confidence| over equal-width bins of confidence.
 
-    `labels` are column numbers.
+    As in Guo et al., arXiv:1706.04599.
 
+    Parameters
+    ----------
+    proba : ndarray of shape (rows, classes)
+        The probabilities. A row's confidence is its largest.
+    labels : ndarray of int
+        The column of each row's true label.
+    bins : int, default 10
+        The number of bins between 0 and 1.
+
+    Returns
+    -------
+    float
+        From 0, where confidence matches accuracy in every bin, to 1.
+
+    Examples
+    --------
     >>> expected_calibration_error(np.array([[0.75, 0.25], [0.75, 0.25]]), np.array([0, 1]))
     0.25
     """

@@ -1,4 +1,4 @@
-"""Scores that measure a label against the leaders of its row: gap, both margins and SOCOP."""
+"""Scores that measure a label against the leaders of its row: gap, margins, ratio and SOCOP."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,8 +26,12 @@ def _top_two(proba: Array, row: int) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Gap(CompiledScore):
-    """p1 - p_y, where p1 is the row's largest probability. Never gives an empty plain set.
+    """p1 - p_y: how far the label is behind the leader.
 
+    A set always holds the top label, unless the calibration is smoothed.
+
+    Examples
+    --------
     >>> Gap()([0.25, 0.75])
     array([[0.5, 0. ]])
     """
@@ -45,8 +49,10 @@ class Gap(CompiledScore):
 
 @dataclass(frozen=True)
 class Margin(CompiledScore):
-    """The largest other probability - p_y.
+    """The largest other probability - p_y, which is negative for a clear leader.
 
+    Examples
+    --------
     >>> Margin()([0.25, 0.75])
     array([[ 0.5, -0.5]])
     """
@@ -67,7 +73,12 @@ class Margin(CompiledScore):
 class TopMargin(CompiledScore):
     """p2 - p1, the margin of Carreno et al., signed so that larger is stranger.
 
-    It ignores y, so without `by_class` a set is all or nothing.
+    It ignores y, so without `by_class` a set holds every label or none.
+
+    Examples
+    --------
+    >>> TopMargin()([0.25, 0.75])
+    array([[-0.5, -0.5]])
     """
 
     name = "top_margin"
@@ -79,6 +90,44 @@ class TopMargin(CompiledScore):
             first, second = _top_two(proba, row)
             for label in range(proba.shape[1]):
                 out[row, label] = second - first
+
+
+@dataclass(frozen=True)
+class Ratio(CompiledScore):
+    """0 for the top label, and p1^power / p_y for the others.
+
+    A set always holds the top label, unless the calibration is smoothed.
+
+    Parameters
+    ----------
+    power : float, default 1
+        From 0 to 20. At 0 the other labels rank as under hinge. A higher power spends the extra
+        labels on rows with no clear leader, which leaves more rows with one label.
+
+    Examples
+    --------
+    >>> Ratio()([0.125, 0.5, 0.375]).round(2)
+    array([[4.  , 0.  , 1.33]])
+    """
+
+    name = "ratio"
+    power: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_number(self.power, "power", most=20)
+
+    def coefficients(self) -> Sequence[float]:
+        return (self.power,)
+
+    @Formula
+    @staticmethod
+    def formula(proba: Array, given: Floats, draws: Floats, window: Floats, out: Floats) -> None:
+        tops = row_maxima(proba)
+        for row in range(len(proba)):
+            lead = np.float64(tops[row]) ** given[0]
+            for label in range(proba.shape[1]):
+                p = proba[row, label]
+                out[row, label] = 0.0 if p == tops[row] else lead / max(p, ZERO_STAND_IN)
 
 
 @inlined
@@ -105,7 +154,18 @@ class SOCOP(CompiledScore):
     """Singleton-optimised score (arXiv:2509.24095): trades a little size for more singletons.
 
     The top label scores lam / p1, and the others max(eta, lam / p_y), where eta is the least
-    (1 + lam (k - 1)) / (p2 + ... + pk) over k >= 2. A smaller `lam` favours singletons more.
+    (1 + lam (k - 1)) / (p2 + ... + pk) over k >= 2.
+
+    Parameters
+    ----------
+    lam : float, default 0.1
+        The cost of one more label, where a set of several labels costs 1. A smaller value favours
+        one-label sets more.
+
+    Examples
+    --------
+    >>> SOCOP()([0.125, 0.5, 0.375]).round(2)
+    array([[2.4, 0.2, 2.4]])
     """
 
     name = "socop"

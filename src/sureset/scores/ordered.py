@@ -153,6 +153,10 @@ def _weights(
 class APS(_Ordered):
     """Adaptive prediction sets (arXiv:2006.02544): the mass of more probable labels + u p_y.
 
+    u is a uniform draw for each row if the calibration is smoothed, and otherwise 0.
+
+    Examples
+    --------
     >>> APS()([0.125, 0.5, 0.375])
     array([[0.875, 0.   , 0.5  ]])
     """
@@ -165,7 +169,20 @@ class APS(_Ordered):
 
 @dataclass(frozen=True)
 class RAPS(_Ordered):
-    """Regularised APS (arXiv:2009.14193): APS + lam max(0, rank - k_reg), with ranks from 1."""
+    """Regularised APS (arXiv:2009.14193): APS + lam max(0, rank - k_reg), with ranks from 1.
+
+    Parameters
+    ----------
+    lam : float, default 0.01
+        The penalty for each rank beyond `k_reg`. A larger one discourages long sets.
+    k_reg : int, default 1
+        How many of the leading labels have no penalty.
+
+    Examples
+    --------
+    >>> RAPS(lam=0.1)([0.125, 0.5, 0.375])
+    array([[1.075, 0.   , 0.6  ]])
+    """
 
     name = "raps"
     lam: float = 0.01
@@ -181,7 +198,20 @@ class RAPS(_Ordered):
 
 @dataclass(frozen=True)
 class SAPS(_Ordered):
-    """Sorted APS (arXiv:2310.06430): u p1 for the top label, else p1 + lam (rank - 2 + u)."""
+    """Sorted APS (arXiv:2310.06430): u p1 for the top label, else p1 + lam (rank - 2 + u).
+
+    u is as in `APS`. Of the other labels' probabilities, only their order is used.
+
+    Parameters
+    ----------
+    lam : float, default 0.2
+        What each further rank adds.
+
+    Examples
+    --------
+    >>> SAPS()([0.125, 0.5, 0.375])
+    array([[0.7, 0. , 0.5]])
+    """
 
     name = "saps"
     lam: float = 0.2
@@ -195,8 +225,10 @@ class SAPS(_Ordered):
 
 @dataclass(frozen=True)
 class Rank(_Ordered):
-    """The number of more probable labels + u. Every set is the top k labels.
+    """The number of more probable labels + u, with u as in `APS`. A set is the top k labels.
 
+    Examples
+    --------
     >>> Rank()([0.25, 0.5, 0.25])
     array([[1., 0., 1.]])
     """

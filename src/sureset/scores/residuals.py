@@ -103,11 +103,29 @@ def _reach(start: Floats, scale: Floats, y: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Residual:
-    """Every regression score, as a blend.
+    """Every regression score, as a blend: how far y lies outside a row's band, in the row's unit.
 
-    The band runs from the prediction towards its two quantiles, `quantile_weight` of the way.
-    Its unit is `constant + spread_weight * spread`. With `signed`, each end has a threshold of
-    its own, at half of alpha.
+    The defaults give the absolute error.
+
+    Parameters
+    ----------
+    quantile_weight : float, default 0
+        How far the band reaches from the prediction towards the model's two quantiles. At 1 this is
+        conformalised quantile regression (arXiv:1905.03222).
+    spread_weight : float, default 0
+        The row's unit is `constant + spread_weight * spread`.
+    constant : float, default 1
+        The part of the unit that all rows share.
+    signed : bool, default False
+        Give each end a threshold of its own, at half of alpha.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> scaled = Residual(spread_weight=1.0, constant=0.0)
+    >>> cal = sureset.calibrate_regression([0] * 9, range(9), spread=[2] * 9, nonconformity=scaled)
+    >>> cal.predict([10], spread=[1]).high
+    array([14.])
     """
 
     quantile_weight: float = 0.0

@@ -17,11 +17,19 @@ from sureset.scores.lookup import as_score
 
 @dataclass(frozen=True)
 class Tempered(Score):
-    """`score` on probabilities proportional to p^(1 / temperature).
+    """Another score, on probabilities proportional to p^(1 / temperature).
 
-    That equals dividing the logits by the temperature (Guo et al., arXiv:1706.04599): above 1 it
-    softens the probabilities, and below 1 it sharpens them.
+    That equals dividing the logits by the temperature (Guo et al., arXiv:1706.04599).
 
+    Parameters
+    ----------
+    score : str, score object or callable
+        Any score that reads probabilities.
+    temperature : float, default 1
+        From 0.001 to 1,000. Above 1 it softens the probabilities, and below 1 it sharpens them.
+
+    Examples
+    --------
     >>> Tempered("hinge", temperature=0.5)([0.25, 0.75]).round(6)
     array([[0.9, 0.1]])
     """
