@@ -1,74 +1,12 @@
 """Simulations from known populations, so that each rule's true error is computed, not sampled."""
 
-from dataclasses import dataclass
-from functools import cache
-
 import numpy as np
 import pytest
-from scipy.stats import binom
 
-from sureset import calibrate, certify_answers
-from sureset.certification.certify import certify
-from sureset.certification.selection import select
+from sureset import certify, certify_answers, select
+from tests.certification.populations import KINDS, SIX, is_plausible, population
 
 MAX_ERROR, RISK = 0.05, 0.1
-SIGNIFICANCE = 0.001
-SIX = ("binary", "many classes", "imbalanced", "heavy ties", "overconfident", "confidently wrong")
-KINDS = (*SIX, "just too wrong")
-
-
-@dataclass(frozen=True)
-class Population:
-    """Equally likely kinds of row: what the model says of each, and its true probabilities."""
-
-    stated: np.ndarray
-    truth: np.ndarray
-    calibration_rows: int
-
-    @property
-    def classes(self):
-        return self.stated.shape[1]
-
-    def draw(self, random, rows):
-        kinds = random.integers(len(self.stated), size=rows)
-        y = (self.truth[kinds, :-1].cumsum(axis=1) < random.random((rows, 1))).sum(axis=1)
-        return self.stated[kinds], y
-
-    def calibration(self, random):
-        return calibrate(*self.draw(random, self.calibration_rows), classes=range(self.classes))
-
-    def outcome(self, top, accepted):
-        """For each label, the population's share accepted, and its share accepted in error."""
-        wrong = 1 - self.truth[np.arange(len(top)), top]
-        return [np.bincount(top, w, self.classes) / len(top) for w in (accepted, accepted * wrong)]
-
-
-@cache
-def population(kind):
-    random = np.random.default_rng(KINDS.index(kind))
-    weights = {
-        "many classes": [0.03] * 12,
-        "imbalanced": [0.6, 0.08, 0.02],
-        "overconfident": [0.15] * 3,
-    }.get(kind, [0.25, 0.25])
-    stated = truth = random.dirichlet(weights, 10_000)
-    top = truth.argmax(axis=1)[:, None] == np.arange(len(weights))
-    if kind == "heavy ties":
-        stated = np.round(truth * 5) / 5
-    elif kind == "overconfident":
-        stated = truth**6 / (truth**6).sum(axis=1, keepdims=True)
-    elif kind == "confidently wrong":
-        rank = truth.max(axis=1).argsort().argsort()[:, None] / len(truth)
-        error = np.select([rank > 0.95, rank > 0.3], [0.25, 0.005], 0.14)
-        truth = np.where(top, 1 - error, error)
-    elif kind == "just too wrong":
-        truth = np.where(top, 1 - 0.0501, 0.0501)
-    return Population(stated, truth, {"many classes": 6000, "imbalanced": 2000}.get(kind, 1200))
-
-
-def is_plausible(events, draws, chance):
-    """Whether every count could come from events of at most this chance, by an exact test."""
-    return binom.sf(np.max(events) - 1, draws, chance) > SIGNIFICANCE / np.size(events)
 
 
 def simulate(kind, draws, guide=None, **options):
@@ -120,6 +58,38 @@ def test_simultaneous_keeps_every_promise_at_once(kind, record_property):
 def test_a_guide_keeps_the_promise_even_if_it_misleads(kind, guide, record_property):
     accepted, wrong = simulate(kind, 500, guide, per_class=True, simultaneous=False)
     check(kind, accepted, wrong > MAX_ERROR * accepted, record_property)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [*KINDS, "rare class", "hard classes"])
+@pytest.mark.parametrize("is_guided", [False, True])
+def test_the_defaults_keep_every_promise_beside_sets_by_class(kind, is_guided, record_property):
+    known, broken, automated, random = population(kind), 0, 0, np.random.default_rng(1)
+    for _ in range(300):
+        cal = known.calibration(random, by_class=True)
+        tuning = known.draw(random, 2 * known.calibration_rows) if is_guided else None
+        policy = certify(cal, MAX_ERROR, tuning=tuning)
+        broken += known.broken(policy)
+        automated += policy.decide(known.stated[:500]).accepted.mean() / 300
+    record_property("broken", broken / 300)
+    assert is_plausible(broken, 300, RISK)
+    assert automated > (0 if kind == "just too wrong" else 0.2)
+
+
+@pytest.mark.slow
+def test_a_descent_spends_most_of_its_risk_and_no_more(record_property):
+    """The error is 1% down to a confidence of a half and 30% below, so it is 5% at 0.42."""
+    random, broken, draws = np.random.default_rng(0), 0, 2000
+
+    def draw(rows):
+        confidence = random.random(rows)
+        return confidence, random.random(rows) > np.where(confidence > 0.5, 0.01, 0.3)
+
+    for _ in range(draws):
+        broken += certify_answers(*draw(2000), tuning=draw(2000)).thresholds[0] < 0.42
+    record_property("broken", broken / draws)
+    assert is_plausible(broken, draws, RISK)
+    assert broken > 0.05 * draws
 
 
 def test_the_simulation_catches_a_threshold_set_where_the_observed_error_meets_the_target():

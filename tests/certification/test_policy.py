@@ -14,6 +14,8 @@ from sureset.certification.automation import MOST_POINTS, automation_curve
 from sureset.certification.certify import certify
 from sureset.certification.outcomes import DecisionCounts, decision_summary
 from sureset.certification.selection import select
+from tests.certification.populations import words
+from tests.simulation import classified
 
 CLASSES = ["repaid", "late", "fraud"]
 SURE, UNSURE, RARE = [1, 0, 0], [0.4, 0.35, 0.25], [0, 0, 1]
@@ -37,10 +39,6 @@ def policy(cal):
 
 def reasons(decisions):
     return decisions.to_dict()["reason"]
-
-
-def words(result):
-    return " ".join(repr(result).split())
 
 
 @given(st.integers(0, 1000), st.sampled_from([2, 3, 17, 9000]), st.sampled_from("CF"))
@@ -134,6 +132,13 @@ def test_simultaneous_shares_the_risk_among_the_classes_that_could_pass(cal):
         ({"eligible": [True]}, "eligible has 1 rows"),
         ({"eligible": np.arange(1500)}, "True or False"),
         ({"tuning": draw(1500, 0)}, "holds the calibration rows"),
+        ({"tuning": [part[1:] for part in draw(1500, 0)]}, "holds the calibration rows"),
+        ({"tuning": [part[:100] for part in draw(1500, 0)]}, "holds the calibration rows"),
+        ({"max_missed": 2}, "Did you mean 0.02"),
+        ({"max_missed": {"Late": 0.1}}, "Did you mean 'late'"),
+        ({"per_class": "yes"}, "per_class must be one of"),
+        ({"review_cost": 1}, "needs both"),
+        ({"tolerance": 1}, "for regression"),
         ({"tuning": draw(10, 0)[0]}, "a pair"),
     ],
 )
@@ -243,3 +248,77 @@ def test_every_result_prints_and_converts(cal, options, rows):
         assert json.dumps(result.to_dict(), allow_nan=False)
         assert len(result.to_frame().columns) > 1
     assert "calibration" not in policy.to_dict()
+
+
+def test_shared_rows_are_noticed_even_where_the_probabilities_tie():
+    random = np.random.default_rng(0)
+
+    def rows():
+        first = random.integers(0, 21, 3000) / 20
+        return np.column_stack([first, 1 - first]), (random.random(3000) > first) * 1
+
+    proba, y = rows()
+    with pytest.raises(InputError, match="holds the calibration rows"):
+        certify(calibrate(proba, y), tuning=(proba[1:], y[1:]))
+    for _ in range(30):
+        assert certify(calibrate(*rows()), tuning=rows()).automated.value > 0
+
+
+def test_the_frame_has_the_inputs_index_and_what_the_command_line_writes(policy):
+    frame = pd.DataFrame([SURE, UNSURE], columns=CLASSES, index=[7, 3])
+    joined = frame.join(policy.decide(frame).to_frame())
+    assert joined.loc[7, "decision"] == "repaid"
+    assert joined.loc[7, "error"] == pytest.approx(policy.by_predicted["repaid"].error.value, 0.01)
+    assert joined.loc[3, ["decision", "error"]].isna().all()
+    assert joined["confidence"].tolist() == pytest.approx([1, 0.4])
+
+
+def test_confidences_that_round_to_one_are_ranked_by_what_is_left_for_the_others():
+    random = np.random.default_rng(0)
+    margin = random.uniform(20, 60, 3000)
+    y = (random.random(3000) < np.where(margin < 30, 0.4, 0.005)) * 1
+    proba = np.column_stack([1 / (1 + np.exp(-margin)), np.exp(-margin)]).astype(np.float32)
+    assert (proba[:, 0] == 1).all()
+    policy = certify(calibrate(proba, y), max_missed=1)
+    assert policy.automated.value > 0.75
+    assert "needs 0.99999999" in reasons(policy.decide([[1, 1e-9]]))[0]
+    with pytest.warns(SuresetWarning, match="no probability"):
+        tied = certify(calibrate(proba.astype(np.float16), y), max_missed=1)
+    assert not tied.automated.value
+    assert "tie at the highest confidence" in tied.blocks()[0]
+    assert "logits=True" in tied.blocks()[0]
+
+
+def test_twenty_rows_are_too_few_to_tell():
+    cal = calibrate([[0.9, 0.1]] * 20 + [[0.1, 0.9]] * 20, [0] * 18 + [1] * 20 + [0] * 2)
+    for own in certify(cal, per_class=True).by_predicted.values():
+        assert "Too few rows to tell" in own.reason
+
+
+def test_a_tightened_rule_accepts_less_and_a_withheld_one_says_why(cal, policy):
+    tighter = policy.tightened(0.5)
+    assert 0 < tighter.automated.value < policy.automated.value
+    assert tighter.max_errors.tolist() == policy.max_errors.tolist()
+    halved = certify(cal, 0.025, per_class=True, max_missed=1)
+    assert tighter.thresholds.tolist() == halved.thresholds.tolist()
+    rows = [SURE, [0, 1, 0]]
+    assert reasons(policy.withheld("stale", ["late"]).decide(rows)) == [None, "stale"]
+    pooled = certify(cal, per_class=False).withheld("stale", ["late"])
+    assert reasons(pooled.decide(rows)) == ["stale", "stale"]
+    assert "withheld: stale" in words(pooled)
+
+
+def test_a_rule_for_eligible_rows_is_certified_again_for_all_rows():
+    proba, y = draw(1500, 0)
+    is_clean = np.arange(1500) % 3 > 0
+    cal = calibrate(proba, np.where(is_clean, y, "fraud"), classes=CLASSES)
+    assert not certify(cal, eligible=is_clean).for_all_rows().decide(SURE).accepted[0]
+
+
+@pytest.mark.parametrize("classes", [2, 100])
+def test_the_first_block_is_short_at_any_number_of_classes(classes):
+    proba, y = classified(np.random.default_rng(0), 6000, classes, sharpness=15)
+    opening = certify(calibrate(proba, y, classes=range(classes))).blocks()[0]
+    assert opening.startswith("This rule automates about")
+    assert "missed" in opening
+    assert len(opening) < 700

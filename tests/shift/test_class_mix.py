@@ -9,12 +9,9 @@ from scipy.stats import binom
 
 from benchmarks.streams import simulated
 from sureset import InputError, calibrate, calibrate_scores, singleton_error
-from sureset.certification.certify import certify
-from sureset.certification.standing import certificate_standing
 from sureset.conformal.cross import CrossCalibration
 from sureset.evaluation.singletons import singleton_error_from
-from sureset.shift.cells import CELLS_PER_CLASS, Cells
-from sureset.shift.class_mix import BatchCounts, cells_differ
+from sureset.shift.class_mix import CELLS_PER_CLASS, BatchCounts, Cells, cells_differ
 
 EVEN, SKEWED = (0.5, 0.5), (0.85, 0.15)
 
@@ -80,22 +77,28 @@ def test_any_chunking_gives_the_same_bits(rng, cal):
 
 
 @pytest.mark.parametrize("rows", [0, 1, 10, 2000])
-def test_an_unmoved_batch_keeps_the_estimates_and_the_certificate(rng, cal, rows):
+def test_an_unmoved_batch_keeps_the_estimates(rng, cal, rows):
     batch = simulated(rng, rows, EVEN, skill=1.5)[0]
     plain, adjusted = singleton_error(cal), singleton_error(cal, batch=batch)
     assert (adjusted.class_mix is None) == (rows == 0)
     for label, rate in plain.by_predicted.items():
         other = adjusted.by_predicted[label]
         assert other.low <= rate.low < other.value == rate.value < rate.high <= other.high
-    standing = certificate_standing(certify(cal), BatchCounts.of(batch, cal))
-    assert standing.applies
-    assert "Nothing" in repr(standing)
 
 
 def test_a_fall_in_confidence_is_not_taken_for_a_mix(rng, cal):
-    mix = singleton_error(cal, batch=simulated(rng, 5000, EVEN, skill=0.5)[0]).class_mix
+    found = singleton_error(cal, batch=simulated(rng, 5000, EVEN, skill=0.5)[0])
+    assert not found.class_mix.explains_batch
+    assert np.isnan([found.overall.value, found.class_mix.batch[0].value]).all()
+    assert "no class mix explains" in repr(found)
+    assert "%" not in repr(found)
+
+
+def test_nor_is_it_among_classes_too_small_to_judge_alone(rng):
+    even = np.full(80, 1 / 80)
+    cal = calibrate(*simulated(rng, 3000, even, skill=4), classes=range(80))
+    mix = singleton_error(cal, batch=simulated(rng, 3000, even, skill=2)[0]).class_mix
     assert not mix.explains_batch
-    assert "no class mix explains" in repr(mix)
 
 
 def test_a_class_that_calibration_never_saw(rng):
@@ -113,18 +116,6 @@ def test_one_class_among_many_stands_out(rng):
     assert mix.has_moved
     assert mix.batch[7].low < surge[7] < mix.batch[7].high
     assert max(mix.batch, key=lambda label: mix.batch[label].value) == 7
-
-
-def test_a_certificate_lapses_for_the_class_that_became_rare(rng, cal):
-    policy, (proba, y) = certify(cal), simulated(rng, 20_000, SKEWED, skill=1.5)
-    counts = BatchCounts.of(proba, cal)
-    standing = certificate_standing(policy, counts)
-    assert [one.applies for one in standing.by_predicted.values()] == [True, False]
-    assert policy.evaluate(policy.decide(proba), y).by_predicted[1].error.low > 0.05
-    assert not standing.applies
-    assert "no longer applies" in repr(standing)
-    # The two classes' errors are alike, so their pooled error doesn't rise.
-    assert certificate_standing(certify(cal, per_class=False), counts).applies
 
 
 def test_bad_batches(rng, cal):

@@ -1,7 +1,6 @@
 """Certifying a rule for any task."""
 
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -11,7 +10,7 @@ from sureset.certification.multilabel import MultilabelPolicy, label_cases
 from sureset.certification.policy import Policy
 from sureset.certification.proposals import Evidence, Proposer, read_eligible
 from sureset.certification.risk import Case, Terms
-from sureset.certification.risks.missed import USUAL_ALPHA, is_certified_limit
+from sureset.certification.risks.missed import is_certified_limit
 from sureset.certification.rule import certified_rules
 from sureset.certification.tasks.answers import AnswerCalibration, Answers
 from sureset.certification.tasks.classes import Classes
@@ -122,8 +121,6 @@ def certify(  # type: ignore[misc]
     """
     if max_error is None and review_cost is miss_cost is None:
         max_error = None if is_certified_limit(max_missed) else USUAL_MAX_ERROR
-    if alpha is None and not (isinstance(max_missed, Real) and max_missed == 1):
-        alpha = USUAL_ALPHA
     given = {"max_error": max_error, "max_missed": max_missed}
     given |= {"review_cost": review_cost, "miss_cost": miss_cost}
     limits = {name: _saveable(value) for name, value in given.items() if value is not None}

@@ -16,6 +16,7 @@ from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_same_lengt
 from sureset.inputs.options import check_number
 
 AUDIT, UNSURE, RIVAL = "audit", "not confident enough", "could be another class"
+OUTSIDE_SET = "its set holds only other answers"
 _ROWS_SHOWN = 10
 
 

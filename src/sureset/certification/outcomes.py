@@ -12,7 +12,7 @@ from sureset.certification.decisions import Decider, Decisions, kind_of
 from sureset.display import DASH, Block, Result, Table, columns_of, level, percent, plain
 from sureset.errors import listing
 from sureset.evaluation.verdict import AS_PROMISED, BELOW_PROMISE, NO_PROMISE
-from sureset.inputs.arrays import Ints, require_same_length
+from sureset.inputs.arrays import Bools, Ints, require_same_length
 from sureset.inputs.labels import Label
 from sureset.stats import (
     FALSE_ALARM_RATE,
@@ -84,6 +84,12 @@ class DecisionCounts(Counts):
             _summed([count(own, promises) for own in places]),
             _summed([count(own, promises, wrong) for own in places]),
         )
+
+    def withheld(self, cells: Bools, reason: str) -> Self:
+        """As if the rows accepted in some strata and as some labels had gone to review."""
+        moved = Counter({reason: int(self.accepted[cells.ravel()].sum())})
+        accepted = np.where(cells.ravel(), 0, self.accepted)
+        return replace(self, accepted=accepted, to_review=self.to_review + moved)
 
     @property
     def rows(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset.certification.automation import AutomationCurve
-from sureset.certification.decisions import RIVAL, UNSURE, Decisions
+from sureset.certification.decisions import OUTSIDE_SET, RIVAL, UNSURE, Decisions
 from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
 from sureset.certification.proposals import Evidence, Proposals, Proposer, read_eligible
 from sureset.certification.risk import Case, Certificate, Terms
@@ -27,7 +27,7 @@ from sureset.inputs.probabilities import row_index
 from sureset.scores.residuals import Forecast
 from sureset.stats import Rate, Sample, labelled, ratios
 
-OUTSIDE_SET, INELIGIBLE = "its set holds only other answers", "not eligible"
+INELIGIBLE = "not eligible"
 NEW_STRATUM = "calibration never saw this stratum"
 
 
@@ -125,7 +125,7 @@ class Policy(Result):
             (eligible is None) <= (self.eligible is None),
             "This policy was certified on eligible rows only. Pass eligible=, by the same rule.",
         )
-        proposals, alpha = self.proposer.propose(proba, **parts), self.terms.alpha
+        proposals, alpha = self.proposer.propose(proba, **parts), self.terms.set_level
         if strata is None and self.rule.strata and not self.rule.is_by_stratum:
             alpha = None
         elif strata is not None or self.rule.strata:
@@ -249,7 +249,7 @@ class Policy(Result):
     @cached_property
     def own_decisions(self) -> Decisions:
         """What the rule does to the calibration rows."""
-        return self._decided(self.own_rows.proposals, self.eligible, self.terms.alpha)
+        return self._decided(self.own_rows.proposals, self.eligible, self.terms.set_level)
 
     @cached_property
     def counts(self) -> DecisionCounts:

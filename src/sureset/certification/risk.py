@@ -18,6 +18,7 @@ from sureset.inputs.labels import Label, positions
 from sureset.inputs.options import check_choice, check_count, check_number, check_share
 from sureset.stats import upper_bound
 
+USUAL_ALPHA = 0.1
 NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS = "no rows", "too few rows", "too many errors"
 UNDECIDED, TIES = "too few rows to tell", "ties"
 _REASONS = (None, NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS, UNDECIDED, TIES)
@@ -114,7 +115,6 @@ class Terms:
     simultaneous: bool = True
     per_stratum: bool = True
     alpha: float | None = None
-    """The level of the sets that no decision may fall outside of."""
     strictness: float = 1.0
     """Each promise is tested at this share of its limit."""
 
@@ -126,6 +126,11 @@ class Terms:
         check_choice(self.per_stratum, "per_stratum", (False, True))
         check_share(0.5 if self.alpha is None else self.alpha, "alpha")
         check_number(self.strictness, "strictness", least=1e-6, most=1)
+
+    @cached_property
+    def set_level(self) -> float | None:
+        """The level of the sets that no decision may fall outside of, if any."""
+        return self.alpha or (None if self.limits.get("max_missed") == 1 else USUAL_ALPHA)
 
 
 @dataclass(frozen=True, eq=False)

@@ -174,11 +174,13 @@ def _certified(case: Case, plan: Sequence[Certificate]) -> Rule:
         is_known &= np.isin(range(answers), asked)
     withheld = dict.fromkeys(np.flatnonzero(~is_known).tolist(), NO_RULE)
     empty = Rule(answers, len(case.proposer.calibration.stratum_names), (), withheld)
-    alpha, barred = case.terms.alpha, ~rows.eligible
+    alpha, barred = case.terms.set_level, ~rows.eligible
     if alpha and (outside := case.proposer.outside_set(rows.proposals, alpha)) is not None:
         barred = barred | outside
     *others, _ = RISKS.values()
     rule, held = _held_back(case, plan, others, empty, barred)
+    # Lifting the cap leaves the sets their say only if their level was given.
+    barred = barred if case.terms.alpha else ~rows.eligible
     is_capped = (held != barred).any()
     rule, held = _held_back(_guided(case, others), plan, [error], rule, held)
     if not (asked and is_capped):

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from sureset.certification.costs import read_costs
-from sureset.certification.decisions import Decider
+from sureset.certification.decisions import OUTSIDE_SET, Decider
 from sureset.certification.outcomes import DecisionSummary, stratum_table
 from sureset.certification.proposals import Evidence
 from sureset.certification.risk import Certificate, Terms, Wording
@@ -205,13 +205,19 @@ class Statement:
 
     def _remarks(self) -> list[str]:
         remarks, rule, terms = [], self.policy.rule, self.terms
-        if (rule.uncapped or 0) >= self.summary.automated.value + NOTABLE_COST:
+        if is_named := (rule.uncapped or 0) >= self.summary.automated.value + NOTABLE_COST:
             remarks.append(cap_remark(rule.uncapped or 0))
+        outside = self.summary.to_review.get(OUTSIDE_SET, 0) / self.summary.rows
+        if outside >= NOTABLE_COST and not remarks:
+            remarks.append(
+                f"{percent(outside)} of rows go to review because their set holds only other "
+                "answers."
+            )
         limit, names = terms.limits.get("max_error"), self.policy.proposer.answers
         if isinstance(limit, float) and len(names) > 1:
             rows = np.bincount(self.rows.truth, minlength=len(names))
             if (others := 1 - rows.max() / rows.sum()) <= limit:
-                is_lifted = remarks or not RISKS["missed"].own(rule.certificates)
+                is_lifted = is_named or not RISKS["missed"].own(rule.certificates)
                 remarks.append(
                     f"Always answering {names[rows.argmax()]!r} would be wrong only "
                     f"{percent(others)} of the time, so max_error alone asks little here"

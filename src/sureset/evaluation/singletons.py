@@ -74,6 +74,8 @@ class SingletonError(Result):
         )
 
     def blocks(self) -> list[Block]:
+        if self.class_mix and not self.class_mix.explains_batch:
+            return self.class_mix.blocks()
         rows = [
             (str(name), percent(self.share_by_predicted[name]), rate.described("never given alone"))
             for name, rate in self.by_predicted.items()

@@ -30,8 +30,7 @@ from sureset.monitoring.events import (
 from sureset.monitoring.ledger import Trials, Watch
 from sureset.monitoring.rules import RuleWatch, decided_by
 from sureset.monitoring.state import Settings
-from sureset.shift.cells import CELLS_PER_CLASS, Cells, preference_of
-from sureset.shift.class_mix import BatchCounts
+from sureset.shift.class_mix import CELLS_PER_CLASS, BatchCounts, Cells, preference_of
 from sureset.stats import upper_bound
 
 # Out of fold or bag, confidence comes from other models than the one in use.

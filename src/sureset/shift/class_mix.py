@@ -1,8 +1,12 @@
-"""What a batch's predictions say about its class mix, and whether that has moved."""
+"""What a batch's predictions say about its class mix, and whether that has moved.
+
+Rows are sorted into cells by what the model says of them, so a batch is a small table of counts.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,14 +18,103 @@ from sureset.errors import require
 from sureset.inputs.arrays import Array, Floats, Ints
 from sureset.inputs.labels import Label
 from sureset.inputs.probabilities import class_columns
+from sureset.parallel import kernel
 from sureset.scores.base import comparable
-from sureset.shift.cells import Cells
 from sureset.stats import FALSE_ALARM_RATE, Counts, Rate
 
-_UNEXPLAINED = (
+RARELY = 2e-4
+"""How often a test that takes decisions away may do so to an honest batch."""
+UNEXPLAINED = (
     "The batch's predictions have changed in a way that no class mix explains, so its rows are "
-    "unlike the calibration rows and the estimates may be far off. Label some to find out."
+    "unlike the calibration rows, and there is no estimate of their errors. Label some to find out."
 )
+# Finer among the least confident rows, which is where the other classes hide.
+_QUANTILES = np.array([1 / 128, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4])
+_BANDS, _RIVALS = len(_QUANTILES) + 1, 8
+CELLS_PER_CLASS = _BANDS * _RIVALS
+_FEWEST_IN_BAND, _FEWEST_IN_CELL = 6, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A cell is a top class, a band of its probability and a runner-up. No label is used."""
+
+    edges: Floats
+    merged: Ints
+    """The cell that stands for each: one with few calibration rows joins its band's largest."""
+    of_calibration: Ints
+
+    @classmethod
+    def of(cls, calibration: Calibration) -> "Cells":
+        if calibration not in _CELLS:
+            rows = preference_of(calibration)
+            edges = np.full((rows.shape[1], _BANDS - 1), np.inf)
+            fewest = len(rows) + 1
+            # Out of fold or bag, only the top class is spread like the final model's.
+            if calibration.method == "split":
+                _place_edges(edges, rows.argmax(axis=1), rows.max(axis=1))
+                fewest = _FEWEST_IN_CELL
+            every = np.arange(len(edges) * CELLS_PER_CLASS)
+            cells, bands = _cells(rows, edges, every), every.reshape(-1, _RIVALS)
+            counts = np.bincount(cells, minlength=len(every)).reshape(bands.shape)
+            largest = bands[:, :1] + counts.argmax(axis=1, keepdims=True)
+            merged = np.where(counts >= fewest, bands, largest).ravel()
+            _CELLS[calibration] = cls(edges, merged, merged[cells])
+        return _CELLS[calibration]
+
+    def place(self, preference: Array) -> Ints:
+        return _cells(preference, self.edges, self.merged)
+
+    def count(self, cells: Ints) -> Ints:
+        """Rows by top class, band and runner-up."""
+        return np.bincount(cells, minlength=len(self.merged)).reshape(-1, _BANDS, _RIVALS)
+
+
+_CELLS: WeakKeyDictionary[Calibration, Cells] = WeakKeyDictionary()
+
+
+def band_of(cells: Ints) -> Ints:
+    return cells // _RIVALS % _BANDS
+
+
+def preference_of(calibration: Calibration) -> Array:
+    """What orders the labels of each calibration row, as in `PredictionSets.preference`."""
+    if calibration.proba is not None:
+        return calibration.proba
+    assert calibration.all_scores is not None
+    return -calibration.all_scores
+
+
+def _place_edges(edges: Floats, top: Ints, confidence: Array) -> None:
+    ends = np.cumsum(np.bincount(top, minlength=len(edges)))
+    by_top = np.split(confidence[np.lexsort((confidence, top))], ends[:-1])
+    for column, ordered in enumerate(by_top):
+        if len(ordered) < 2 * _FEWEST_IN_BAND:
+            continue
+        below = band = 0
+        for edge in ordered[(_QUANTILES * len(ordered)).astype(np.int64)]:
+            at = int(np.searchsorted(ordered, edge))
+            if min(at - below, len(ordered) - at) >= _FEWEST_IN_BAND:
+                edges[column, band], below, band = edge, at, band + 1
+
+
+@kernel
+def _cells(preference: Array, edges: Floats, merged: Ints) -> Ints:
+    cells = np.empty(len(preference), np.int64)
+    for row in range(len(preference)):
+        first, second = preference[row, 0], preference[row, 1]
+        top = int(second > first)
+        rival, best, next_best = 1 - top, max(first, second), min(first, second)
+        for column in range(2, preference.shape[1]):
+            value = preference[row, column]
+            rival = top if value > best else column if value > next_best else rival
+            top = column if value > best else top
+            best, next_best = max(best, value), max(next_best, min(best, value))
+        band = top * _BANDS
+        for edge in range(_BANDS - 1):
+            band += best >= edges[top, edge]
+        cells[row] = merged[band * _RIVALS + rival % _RIVALS]
+    return cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +153,7 @@ def _preference(values: Any, calibration: Calibration) -> Array:
     return -comparable(class_columns(values, calibration.class_names, "batch"), "A score")
 
 
-def cells_differ(before: Ints, after: Ints) -> bool:
+def cells_differ(before: Ints, after: Ints, false_alarm: float = FALSE_ALARM_RATE) -> bool:
     """Whether two samples' rows are spread over the cells differently, beyond noise.
 
     Two tests share the false alarm rate. One adds up the evidence of all the top classes. The
@@ -73,11 +166,11 @@ def cells_differ(before: Ints, after: Ints) -> bool:
     at_least = [cells[:, ::-1].cumsum(axis=1)[:, ::-1] for cells in (before, after)]
     evidence = _deviance(at_least[0], at_least[1], *totals)
     is_used = before + after > 0
-    alone = evidence.max() / chdtri(1, FALSE_ALARM_RATE / 2 / is_used.sum())
+    alone = evidence.max() / chdtri(1, false_alarm / 2 / is_used.sum())
     # Without its own share, a class's term is that of Pearson's statistic for the whole table.
     others = 1 - (at_least[0] + at_least[1])[:, 0] / sum(totals)
     freedom = max(is_used.any(axis=1).sum() - 1, 1)
-    together = evidence[:, 0] @ others / chdtri(freedom, FALSE_ALARM_RATE / 2)
+    together = evidence[:, 0] @ others / chdtri(freedom, false_alarm / 2)
     return bool(max(alone, together) > 1)
 
 
@@ -97,16 +190,27 @@ def _deviance(first: Ints, second: Ints, first_rows: int, second_rows: int) -> F
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ClassMix(Result):
-    """The share of each true class in calibration, and as estimated for an unlabelled batch."""
+    """The share of each true class in calibration, and as estimated for an unlabelled batch.
+
+    Attributes
+    ----------
+    rows : int
+        The rows of the batch.
+    has_moved : bool
+        Whether the mix differs from calibration's by more than noise.
+    explains_batch : bool
+        False if no mix of the calibration's classes would give the batch's predictions. Then there
+        is no estimate, and every rate is NaN.
+    calibration : dict of float
+    batch : dict of Rate
+        The calibration's shares unless the mix has moved. The intervals hold either way.
+    """
 
     rows: int
     has_moved: bool
-    """Whether the mix differs from calibration's by more than noise."""
     explains_batch: bool
-    """False if no mix of the calibration's classes would give the batch's predictions."""
     calibration: dict[Label, float]
     batch: dict[Label, Rate]
-    """The calibration's shares unless the mix has moved. The intervals hold either way."""
 
     def _columns(self) -> Mapping[str, Any]:
         return columns_of(
@@ -117,9 +221,10 @@ class ClassMix(Result):
         )
 
     def blocks(self) -> list[Block]:
-        doubts = [] if self.explains_batch else [_UNEXPLAINED]
+        if not self.explains_batch:
+            return [UNEXPLAINED]
         if not self.has_moved:
-            return [*doubts] or ["The batch's class mix is within noise of the calibration's."]
+            return ["The batch's class mix is within noise of the calibration's."]
         by_change = sorted(
             self.batch, key=lambda name: -abs(self.batch[name].value - self.calibration[name])
         )
@@ -131,5 +236,4 @@ class ClassMix(Result):
             "The batch's class mix has moved. The estimates allow for that, and assume that the "
             "rows of each class still look as they did.",
             Table("", ("true class", "calibration", "this batch (95% interval)"), rows),
-            *doubts,
         ]

@@ -15,17 +15,25 @@ import numpy as np
 from sureset.conformal.calibration import Calibration
 from sureset.errors import require
 from sureset.inputs.arrays import Bools, Floats, Ints
-from sureset.shift.cells import CELLS_PER_CLASS, Cells
-from sureset.shift.class_mix import BatchCounts, ClassMix, cells_differ
-from sureset.shift.mixture import Moments, fitted_mix, weighted_tally
-from sureset.stats import Rate, upper_bound
+from sureset.parallel import kernel
+from sureset.shift.class_mix import (
+    CELLS_PER_CLASS,
+    RARELY,
+    BatchCounts,
+    Cells,
+    ClassMix,
+    band_of,
+    cells_differ,
+)
+from sureset.stats import FALSE_ALARM_RATE, Rate, upper_bound
 
 _FEWEST_DRAWS, _MOST_DRAWS, _WORK_FOR_DRAWS = 60, 250, 1_000_000
 _FEWEST_STEPS, _MOST_STEPS, _WORK_FOR_STEPS = 25, 3_000, 200_000
 _PRIOR_ROWS_PER_CLASS = 0.5
 _TOO_FEW_TO_LEAVE_OUT = 4
 _UNSEEN_ROWS = 2.5
-_FEWEST_TO_JUDGE, _SLIGHT_MISFIT = 25, 0.05
+_TOP_CREDIT = 0.5
+_FEWEST_TO_JUDGE, _SLIGHT_MISFIT, _FEW_MISPLACED = 25, 0.1, 0.03
 
 
 @dataclass(frozen=True)
@@ -62,22 +70,29 @@ class Answer:
 
 
 def reweight(
-    calibration: Calibration, counts: BatchCounts, questions: Sequence[Question]
+    calibration: Calibration,
+    counts: BatchCounts,
+    questions: Sequence[Question],
+    among: Ints | slice = slice(None),
 ) -> tuple[ClassMix, list[Answer]]:
-    """The mix of a batch of at least one row, and the answers under that mix."""
+    """The mix of a batch of at least one row, and the answers under that mix.
+
+    The batch is set against the calibration rows `among`, which the questions are about.
+    """
     names, cells = calibration.class_names, Cells.of(calibration)
     require(
         counts.cells.size == len(cells.merged),
         "The batch was counted for a calibration with other classes.",
     )
-    kinds = _Kinds(calibration, counts, questions)
-    before = calibration.class_rows / len(calibration.labels)
-    looks_moved = cells_differ(cells.count(cells.of_calibration), counts.cells)
+    labels, own = calibration.labels[among], cells.of_calibration[among]
+    kinds = _Kinds(labels, own, counts, questions)
+    before = np.bincount(labels, minlength=len(names)) / len(labels)
+    looks_moved = cells_differ(cells.count(own), counts.cells)
     prior = _PRIOR_ROWS_PER_CLASS * len(names) * kinds.class_rows / kinds.class_rows.sum()
     fitted = kinds.fit(kinds.pairs, kinds.rows, kinds.batch, prior, prior / prior.sum())
 
     generator = np.random.default_rng(0)
-    mixes, misfits, bounds = Moments(), Moments(), [Moments() for _ in questions]
+    mixes, misfits, bounds = _Moments(), _Moments(), [_Moments() for _ in questions]
     for _ in range(np.clip(_WORK_FOR_DRAWS // len(kinds.rows), _FEWEST_DRAWS, _MOST_DRAWS)):
         rows, batch, extra = map(generator.standard_gamma, (kinds.rows, kinds.batch, prior))
         drawn = kinds.fit(kinds.drawn_pairs, rows, batch, extra, fitted)
@@ -102,13 +117,15 @@ def reweight(
     low = np.minimum(low, 1 - upper_bound(counts.rows - seen, counts.rows, 0.025))
     high = np.maximum(high, upper_bound(seen, counts.rows, 0.025))
     batch_mix = _rates(mix, low, high, np.full(len(names), counts.rows))
-    class_mix = ClassMix(
-        rows=counts.rows,
-        has_moved=has_moved,
-        explains_batch=not (looks_moved and misfits.any_beyond(_SLIGHT_MISFIT)),
-        calibration=dict(zip(names, before.tolist(), strict=True)),
-        batch=dict(zip(names, batch_mix, strict=True)),
-    )
+    shares = dict(zip(names, before.tolist(), strict=True))
+    is_plain = cells_differ(cells.count(own), counts.cells, RARELY)
+    if is_plain and kinds.misplaced(fitted, misfits.beyond(_SLIGHT_MISFIT)) > _FEW_MISPLACED:
+        unknown = Rate.of(0, 0)
+        return ClassMix(counts.rows, True, False, shares, dict.fromkeys(names, unknown)), [
+            Answer([unknown] * one.count, *np.full((2, one.count), np.nan)) for one in questions
+        ]
+    batch_shares = dict(zip(names, batch_mix, strict=True))
+    class_mix = ClassMix(counts.rows, has_moved, True, shares, batch_shares)
     answers = [kinds.answer(at, mix, moments) for at, moments in enumerate(bounds)]
     return class_mix, answers if has_moved else list(map(_widened, questions, answers))
 
@@ -123,17 +140,48 @@ def _widened(question: Question, reweighted: Answer) -> Answer:
     return replace(plain, rates=rates)
 
 
+class _Moments:
+    """Bootstrap draws, summed up by their mean and variance."""
+
+    def __init__(self) -> None:
+        self.draws, self.total, self.squares = 0, np.zeros(()), np.zeros(())
+
+    def add(self, draw: Floats) -> None:
+        self.draws += 1
+        self.total, self.squares = self.total + draw, self.squares + draw * draw
+
+    def _mean_and_variance(self) -> tuple[Floats, Floats]:
+        mean = self.total / self.draws
+        variance = (self.squares / self.draws - mean**2) * self.draws / (self.draws - 1)
+        return mean, np.maximum(variance, 1e-14)
+
+    def beyond(self, margin: float) -> Bools:
+        from scipy.special import stdtrit
+
+        mean, variance = self._mean_and_variance()
+        critical = stdtrit(self.draws - 1, FALSE_ALARM_RATE / 2 / max(len(mean), 1))
+        return np.asarray(np.abs(mean) > margin - critical * np.sqrt(variance))
+
+    def quantile(self, share: float) -> Floats:
+        """Of the beta law with these moments."""
+        from scipy.special import betaincinv
+
+        mean, variance = self._mean_and_variance()
+        rows = np.maximum(mean * (1 - mean) / variance - 1, 1e-3)
+        found = betaincinv(mean * rows, (1 - mean) * rows, share)
+        return np.where(np.isnan(found), mean, found)
+
+
 class _Kinds:
     """The calibration rows, merged wherever they agree in class, cell and every answer."""
 
     def __init__(
-        self, calibration: Calibration, counts: BatchCounts, questions: Sequence[Question]
+        self, labels: Ints, cells: Ints, counts: BatchCounts, questions: Sequence[Question]
     ) -> None:
-        labels, cells = calibration.labels, Cells.of(calibration).of_calibration
-        batch, classes = counts.cells.ravel(), len(calibration.class_names)
+        batch, classes = counts.cells.ravel(), len(counts.cells)
         # A top class that calibration never gave, or has no rows of, is taken at its word.
         given = np.flatnonzero(batch)
-        is_known = np.isin(given, cells) & (calibration.class_rows[given // CELLS_PER_CLASS] > 0)
+        is_known = np.isin(given, cells) & np.isin(given // CELLS_PER_CLASS, labels)
         unseen = given[~is_known]
         labels, cells = np.append(labels, unseen // CELLS_PER_CLASS), np.append(cells, unseen)
         codes = [
@@ -158,28 +206,43 @@ class _Kinds:
         # Under the bootstrap's weights, a row picked by weight holds this share of its pair.
         self.drawn_pairs = pair_cells, pair_labels, left_out * 2 / (sizes + 1), tops
         self.cells = cells[first]
-        larger = np.maximum(self.batch, np.bincount(cells) * counts.rows / len(cells))
-        self.judged = np.flatnonzero(np.minimum(larger, np.bincount(cells)) >= _FEWEST_TO_JUDGE)
+        self.bands = band_of(used)
+        own, seen = self._parts(np.bincount(cells)), self._parts(self.batch)
+        larger = np.maximum(seen, own * counts.rows / len(cells))
+        self.judged = np.flatnonzero(np.minimum(larger, own) >= _FEWEST_TO_JUDGE)
         self.steps = int(np.clip(_WORK_FOR_STEPS // len(pairs), _FEWEST_STEPS, _MOST_STEPS))
         self.tolerance = 3e-4 / np.sqrt(min(counts.rows, len(labels)))
 
     def fit(self, pairs: Any, rows: Floats, batch: Floats, prior: Floats, start: Floats) -> Floats:
         pair_rows = np.asarray(np.bincount(self.pair_of, rows), np.float64)
-        return fitted_mix(pairs, pair_rows, batch, prior, start, self.steps, self.tolerance)
+        return _fitted_mix(pairs, pair_rows, batch, prior, start, self.steps, self.tolerance)
+
+    def _parts(self, by_cell: Any) -> Floats:
+        """Each cell's rows, then each band's over all classes, which may be too small alone."""
+        return np.append(by_cell, np.bincount(self.bands, by_cell))
+
+    def _fitted(self, rows: Floats, mix: Floats) -> Floats:
+        weights = mix / np.maximum(np.bincount(self.labels, rows, len(mix)), 1e-3)
+        return self._parts(np.bincount(self.cells, rows * weights[self.labels]))[self.judged]
 
     def misfit(self, rows: Floats, batch: Floats, mix: Floats) -> Floats:
-        """The log of observed over fitted shares, in the cells with enough rows to judge."""
-        weights = mix / np.maximum(np.bincount(self.labels, rows, len(mix)), 1e-3)
-        fitted = np.bincount(self.cells, rows * weights[self.labels])[self.judged]
-        return np.asarray(np.log((batch[self.judged] + 1) / (fitted * batch.sum() + 1)))
+        """The log of observed over fitted shares, in the parts with enough rows to judge."""
+        seen, fitted = self._parts(batch)[self.judged], self._fitted(rows, mix) * batch.sum()
+        return np.asarray(np.log((seen + 1) / (fitted + 1)))
+
+    def misplaced(self, mix: Floats, is_misfit: Bools) -> float:
+        """About what share of the batch is too many or too few for the parts that don't fit."""
+        seen = self._parts(self.batch)[self.judged] / self.batch.sum()
+        gaps, is_cell = np.abs(seen - self._fitted(self.rows, mix)), self.judged < len(self.batch)
+        return float(max(gaps @ (is_misfit & is_cell), gaps @ (is_misfit & ~is_cell)))
 
     def tally(self, at: int, rows: Floats, mix: Floats) -> tuple[Floats, Floats]:
         question = self.questions[at]
-        return weighted_tally(
+        return _weighted_tally(
             self.codes[at], self.labels, rows, mix, question.count, question.is_by_label
         )
 
-    def answer(self, at: int, mix: Floats, bounds: Moments) -> Answer:
+    def answer(self, at: int, mix: Floats, bounds: _Moments) -> Answer:
         tally, one_more = self.tally(at, self.rows, mix)
         plain = np.bincount(self.codes[at], self.rows, tally.size + 2)[2:].reshape(-1, 2)
         rows, shares = plain.sum(axis=1), tally.sum(axis=1)
@@ -194,3 +257,86 @@ class _Kinds:
 def _rates(values: Floats, low: Floats, high: Floats, rows: Any) -> list[Rate]:
     parts = (values, np.minimum(low, values), np.maximum(high, values), rows.astype(np.int64))
     return list(map(Rate, *(part.tolist() for part in parts)))
+
+
+@kernel
+def _fitted_mix(
+    pairs: tuple[Ints, Ints, Floats, Ints],
+    rows: Floats,
+    batch: Floats,
+    prior: Floats,
+    start: Floats,
+    steps: int,
+    tolerance: float,
+) -> Floats:
+    """The mix at which the batch and the reweighted calibration rows credit each class alike.
+
+    A row credits the classes by their shares of its cell. With calibration rows counted in their
+    own cells' shares, this is expectation-maximisation: closest on average, so right for the
+    estimate, but it understates every change. Intervals need each row left out.
+
+    `pairs` holds the cell, class and share to leave out of each pair, then each cell's top class,
+    which gets a little credit of its own so that no cell is ever empty.
+    """
+    cells, labels, own_share, tops = pairs
+    class_rows = np.zeros(len(start))
+    for pair in range(len(rows)):
+        class_rows[labels[pair]] += rows[pair]
+    mix, mass = start.copy(), np.empty(len(rows))
+    cell_mass, spread = np.empty(len(batch)), np.empty(len(batch))
+    batch_rows, prior_rows = batch.sum(), prior.sum()
+    for _ in range(steps):
+        weights = mix / np.maximum(class_rows, 1e-3)
+        for cell in range(len(batch)):
+            cell_mass[cell], spread[cell] = _TOP_CREDIT * weights[tops[cell]] + 1e-15, 0.0
+        for pair in range(len(rows)):
+            mass[pair] = rows[pair] * weights[labels[pair]]
+            cell_mass[cells[pair]] += mass[pair]
+        seen, expected = np.zeros(len(mix)), np.zeros(len(mix))
+        for pair in range(len(rows)):
+            own = mass[pair] * own_share[pair]
+            part = mass[pair] / (cell_mass[cells[pair]] - own)
+            spread[cells[pair]] += part
+            expected[labels[pair]] -= own * part
+        for pair in range(len(rows)):
+            cell = cells[pair]
+            seen[labels[pair]] += mass[pair] * batch[cell] / cell_mass[cell]
+            expected[labels[pair]] += mass[pair] * spread[cell]
+        for cell in range(len(batch)):
+            credit = _TOP_CREDIT * weights[tops[cell]]
+            seen[tops[cell]] += credit * batch[cell] / cell_mass[cell]
+            expected[tops[cell]] += credit * spread[cell]
+        change = total = 0.0
+        for label in range(len(mix)):
+            due = batch_rows * max(expected[label], 0.0) + prior_rows * mix[label] + 1e-300
+            share = mix[label] * (seen[label] + prior[label]) / due
+            change = max(change, abs(share - mix[label]) / np.sqrt(share + 1e-6))
+            mix[label], total = share, total + share
+        mix /= total
+        if change < tolerance:
+            break
+    return mix
+
+
+@kernel
+def _weighted_tally(
+    codes: Ints, labels: Ints, rows: Floats, mix: Floats, groups: int, is_by_label: bool
+) -> tuple[Floats, Floats]:
+    """Each group's weight of other rows and of hits, and what one more of each would weigh."""
+    weights, tally = np.full(len(mix), 1e-300), np.zeros(2 * groups + 2)
+    for kind in range(len(rows)):
+        weights[labels[kind]] += rows[kind]
+    total = squares = 0.0
+    for label in range(len(mix)):
+        weights[label] = max(mix[label], 1e-12) / max(weights[label], 1e-3)
+        total += mix[label] * weights[label]
+        squares += mix[label] * weights[label] ** 2
+    for kind in range(len(rows)):
+        tally[codes[kind]] += rows[kind] * weights[labels[kind]]
+    # An unseen row weighs as the classes it could be do, in proportion to the variance they add.
+    one_more = np.full((groups, 2), squares / total)
+    for label in range(groups if is_by_label else 0):
+        own = mix[label] * weights[label]
+        others = max(squares - own * weights[label], 1e-36) / max(total - own, 1e-24)
+        one_more[label, 0], one_more[label, 1] = weights[label], others
+    return tally[2:].reshape(groups, 2), one_more

@@ -15,6 +15,7 @@ from sureset.certification.proposals import rows_by
 from sureset.certification.risk import (
     TIES,
     TOO_FEW_ROWS,
+    USUAL_ALPHA,
     Case,
     Certificate,
     Gates,
@@ -31,7 +32,6 @@ from sureset.errors import listing, require, subject
 from sureset.inputs.arrays import Bools, Floats, Ints
 from sureset.inputs.options import check_share
 
-USUAL_ALPHA = 0.1
 _NAMED = 4
 
 
