@@ -77,6 +77,12 @@ def test_places_are_physical_lines(block, saved, monkeypatch):
     assert source.read().place(2) == "line 11 of loans.csv"
 
 
+def test_every_block_beyond_the_opening_rows_is_read_once(saved, monkeypatch):
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 5000)
+    path = saved("a,b\n" + "".join(f"{row},x\n" for row in range(6000)))
+    assert read_all(path)["a"] == list(map(str, range(6000)))
+
+
 def test_a_header_alone_gives_one_empty_chunk(saved):
     (chunk,) = open_table(saved("a,b\n")).chunks()
     assert parsed([chunk], ["b"]) == {"b": []}
