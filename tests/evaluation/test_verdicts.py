@@ -131,3 +131,34 @@ def test_frames_keep_the_index_of_the_input():
     several = sureset.calibrate_multilabel(proba[:200], np.eye(3)[labels[:200]])
     for result in (several.predict(new), several.predict_set(new)):
         assert result.to_frame().index.equals(new.index)
+
+
+def test_decisions_by_any_column_from_an_audit():
+    random = np.random.default_rng(8)
+    proba, labels = classified(random, 24_000, 2, sharpness=3)
+    is_hard = random.random(24_000) < 0.1
+    labels = np.where(is_hard & (random.random(24_000) < 0.2), 1 - labels, labels)
+    policy = sureset.certify(sureset.calibrate(proba[:4_000], labels[:4_000]), 0.07)
+    decisions, truth, is_hard = policy.decide(proba[4_000:]), labels[4_000:], is_hard[4_000:]
+    y = audit(random, decisions.accepted, truth, 0.2)[1]
+    hard = policy.evaluate(decisions, y, strata=is_hard).by_stratum[True]
+    assert hard.automated.value == decisions.accepted[is_hard].mean()
+    assert (
+        0.1
+        < hard.error.low
+        < (decisions.top != truth)[decisions.accepted & is_hard].mean()
+        < hard.error.high
+    )
+
+
+def test_a_labels_missed_rows_are_weighted_from_an_audit():
+    random = np.random.default_rng(9)
+    proba = random.beta(0.05, 0.5, (64_000, 2))
+    truth = random.random(proba.shape) < proba
+    policy = sureset.certify(sureset.calibrate_multilabel(proba[:4_000], truth[:4_000]), 0.1)
+    decisions, truth = policy.decide(proba[4_000:]), truth[4_000:]
+    is_seen = ~decisions.passed | (random.random(60_000) < 0.05)
+    found = policy.evaluate(decisions, np.where(is_seen[:, None], truth, np.nan))
+    missed = found[0].by_predicted["yes"].missed
+    assert missed.low < decisions.no[truth[:, 0], 0].mean() < missed.high
+    assert decisions.no[truth[:, 0] & is_seen, 0].mean() < missed.low

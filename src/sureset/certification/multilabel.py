@@ -24,6 +24,7 @@ from sureset.evaluation.multilabel import (
     by_label_table,
     shares_and_errors,
 )
+from sureset.evaluation.outcomes import read_sample
 from sureset.inputs.labels import Label
 from sureset.inputs.multilabel import label_probabilities, true_labels
 from sureset.inputs.probabilities import row_index
@@ -99,7 +100,9 @@ class MultilabelPolicy(Result):
         """Rules with the same promises, for where nothing can say which rows are eligible."""
         return replace(self, policies=tuple(policy.for_all_rows() for policy in self.policies))
 
-    def evaluate(self, decisions: LabelAnswers, y: ArrayLike) -> ByLabel:
+    def evaluate(
+        self, decisions: LabelAnswers, y: ArrayLike, *, groups: ArrayLike | None = None
+    ) -> ByLabel:
         """Check each label's decisions against the truth.
 
         Parameters
@@ -107,16 +110,20 @@ class MultilabelPolicy(Result):
         decisions : LabelAnswers
             What this policy's `decide` returned.
         y : array-like
-            A matrix of 0 and 1, or a list of labels for each row.
+            A matrix of 0 and 1, or a list of labels for each row. Where only reviewed and audited
+            rows have labels, the others may be missing.
+        groups : array-like, optional
+            Each row's group, if rows are not independent.
 
         Returns
         -------
         ByLabel
             With a `DecisionSummary` for each label.
         """
+        y, sample = read_sample(y, len(decisions), decisions.passed, groups)
         truth = true_labels(y, self.calibration.label_names)[:, self.columns]
         return self.summaries(
-            decisions.counted(DecisionCounts.of, truth), "Decisions against the true labels"
+            decisions.counted(DecisionCounts.of, truth, sample), "Decisions against the true labels"
         )
 
     def summaries(self, counts: Sequence[DecisionCounts], title: str) -> ByLabel:

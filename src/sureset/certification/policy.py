@@ -11,7 +11,12 @@ from numpy.typing import ArrayLike
 
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.decisions import OUTSIDE_SET, RIVAL, UNSURE, Decisions
-from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
+from sureset.certification.outcomes import (
+    DecisionCounts,
+    DecisionSummary,
+    StratumDecisions,
+    decision_summary,
+)
 from sureset.certification.proposals import Evidence, Proposals, Proposer, read_eligible
 from sureset.certification.risk import Case, Certificate, Terms
 from sureset.certification.rule import ACCEPTED, NO_RULE, Rule, certified_rules
@@ -21,7 +26,16 @@ from sureset.display import Block, Result, columns_of, plain
 from sureset.errors import require
 from sureset.evaluation.decisive import Decisive
 from sureset.evaluation.outcomes import read_sample
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, frozen, require_array
+from sureset.evaluation.strata import StratumCounts
+from sureset.inputs.arrays import (
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    frozen,
+    require_array,
+    require_same_length,
+)
 from sureset.inputs.labels import Label, label_array, positions
 from sureset.inputs.probabilities import row_index
 from sureset.scores.residuals import Forecast
@@ -137,7 +151,12 @@ class Policy(Result):
         return self._decided(proposals, mask, alpha, sets, row_index(proba, len(proposals)))
 
     def evaluate(
-        self, decisions: Decisions, y: ArrayLike, *, groups: ArrayLike | None = None
+        self,
+        decisions: Decisions,
+        y: ArrayLike,
+        *,
+        groups: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
     ) -> DecisionSummary:
         """Check decisions against the truth, promise by promise.
 
@@ -150,6 +169,8 @@ class Policy(Result):
             Where only reviewed and audited rows have one, the others may be missing.
         groups : array-like, optional
             Each row's group, such as its household, if rows are not independent.
+        strata : array-like, optional
+            Any column of categories. `by_stratum` then gives the decisions in each.
 
         Returns
         -------
@@ -160,12 +181,26 @@ class Policy(Result):
             "Pass the decisions that this policy's decide returned.",
         )
         y, sample = read_sample(y, len(decisions), decisions.passed, groups)
-        return decision_summary(self.counted(replace(decisions, policy=self), y, sample), self)
+        summary = decision_summary(self.counted(replace(decisions, policy=self), y, sample), self)
+        if strata is None:
+            return summary
+        require_same_length(len(decisions), "the decisions", strata=strata)
+        wrong = self.is_wrong(decisions, y, sample)
+        found = StratumCounts.of(strata, None, sample, decisions.passed, wrong).decided
+        return replace(summary, by_stratum={k: StratumDecisions(*own) for k, own in found.items()})
 
     def counted(self, decisions: Decisions, y: Any, sample: Sample | None = None) -> DecisionCounts:
         """Counts that add across chunks. With a `sample`, `y` is for its rows only."""
+        return DecisionCounts.of(decisions, self._truth(decisions, y, sample), sample)
+
+    def is_wrong(self, decisions: Decisions, y: Any, sample: Sample | None = None) -> Bools:
+        """Which of the labelled rows the rule passed with a wrong answer."""
+        passed, top = (labelled(own, sample) for own in (decisions.passed, decisions.top_columns))
+        return np.asarray(passed & (top != self._truth(decisions, y, sample)))
+
+    def _truth(self, decisions: Decisions, y: Any, sample: Sample | None) -> Ints:
         centre = None if decisions.centre is None else labelled(decisions.centre, sample)
-        return DecisionCounts.of(decisions, self.proposer.truth(y, centre), sample)
+        return self.proposer.truth(y, centre)
 
     def tightened(self, strictness: float) -> Self:
         """The same promises, certified again as if each limit were `strictness` times as large."""

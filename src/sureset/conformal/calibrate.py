@@ -1,9 +1,11 @@
 """Making a calibration from labelled rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.conformal.calibration import Calibration, own_draws, row_blocks
 from sureset.conformal.draws import Stream, seed_or_fresh
@@ -43,31 +45,61 @@ class Plan:
 
 
 def calibrate(
-    proba: Any,
-    y: Any,
+    proba: ArrayLike,
+    y: ArrayLike,
     *,
-    classes: Any = None,
-    nonconformity: Any = "hinge",
+    classes: ArrayLike | None = None,
+    nonconformity: str | Score | Callable[[Array], Array] = "hinge",
     by_class: bool | str = False,
-    strata: Any = None,
+    strata: ArrayLike | None = None,
     smooth: bool = False,
     seed: int | None = None,
-    features: Any = None,
+    features: ArrayLike | None = None,
     alpha: float = 0.1,
     logits: bool = False,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
 ) -> Calibration:
     """Calibrate on a model's probabilities for labelled rows that it was not trained or tuned on.
 
-    `proba` is rows by classes. A table's columns are its classes; for an array, `classes` gives
-    their order, and defaults to the sorted labels of `y`. `by_class=True` gives each true class
-    its own coverage. "auto" does so for the classes with enough rows at `alpha`, and "clustered"
-    for clusters of similar classes; otherwise `alpha` is not used until `predict`. `strata` are
-    categories that each get their own coverage. `smooth` breaks ties at random, which makes
-    coverage exact. `features` are for the distance scores. With `logits`, `proba` holds a
-    network's logits, here and in every later call. `weights` are the rows' likelihood ratios under
-    covariate shift, such as `shift_weights` gives.
+    A label's p-value is the share of calibration scores at least as large as its own, counting
+    itself. A set holds the labels whose p-value is above alpha (split conformal prediction).
 
+    Parameters
+    ----------
+    proba : array or table of shape (rows, classes)
+        The model's probabilities. A table's columns name the classes.
+    y : array of shape (rows,)
+        The true labels, matched by position.
+    classes : sequence, optional
+        The class of each column of an array. By default, the sorted labels of `y`. An order that
+        the true labels plainly contradict is refused.
+    nonconformity : str, Score or function, default "hinge"
+        How strange a label is for a row. `sureset.scores` has the choices.
+    by_class : bool, "auto" or "clustered", default False
+        True gives each true class its own coverage. "auto" does so for the classes with enough
+        rows, and "clustered" for clusters of similar classes. Coverage always holds overall.
+    strata : array of shape (rows,), optional
+        Categories that each get their own coverage.
+    smooth : bool, default False
+        Breaks ties at random, which makes coverage exact.
+    seed : int, optional
+        Fixes those draws, and the rows that choose clusters.
+    features : array of shape (rows, features), optional
+        For the distance scores.
+    alpha : float, default 0.1
+        The level for which "auto" and "clustered" size their pools. The level of the sets is
+        chosen in `predict`.
+    logits : bool, default False
+        Whether `proba` holds a network's logits, here and in every later call.
+    weights : array of shape (rows,), optional
+        The rows' likelihood ratios under covariate shift, such as `shift_weights` gives.
+
+    Returns
+    -------
+    Calibration
+
+    Examples
+    --------
     >>> cal = calibrate([[0.9, 0.1], [0.3, 0.7], [0.6, 0.4]], ["no", "yes", "yes"])
     >>> cal.predict([[0.8, 0.2], [0.45, 0.55]], alpha=0.25).to_dict()["set"]
     [['no'], ['yes', 'no']]
@@ -84,20 +116,37 @@ def calibrate(
 
 
 def calibrate_scores(
-    scores: Any,
-    y: Any,
+    scores: ArrayLike,
+    y: ArrayLike,
     *,
-    classes: Any = None,
+    classes: ArrayLike | None = None,
     by_class: bool | str = False,
-    strata: Any = None,
+    strata: ArrayLike | None = None,
     smooth: bool = False,
     seed: int | None = None,
     alpha: float = 0.1,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
 ) -> Calibration:
-    """As `calibrate`, from ready-made (n, K) scores, where larger is stranger.
+    """Calibrate on ready-made scores, where larger is stranger.
 
     `p_values` and `predict` of the result take scores too, and use them at full precision.
+
+    Parameters
+    ----------
+    scores : array or table of shape (rows, classes)
+        How strange each label would be for each row.
+    y, classes, by_class, strata, smooth, seed, alpha, weights
+        As for `calibrate`.
+
+    Returns
+    -------
+    Calibration
+
+    Examples
+    --------
+    >>> cal = calibrate_scores([[1, 9], [8, 2], [3, 7]], ["no", "yes", "no"])
+    >>> cal.predict([[2.5, 6]], alpha=0.25)[0]
+    ('no',)
     """
     plan = Plan(by_class, smooth, alpha, seed)
     matrix, labels, names = labelled_columns(scores, y, classes, "scores")

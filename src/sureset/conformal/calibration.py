@@ -6,6 +6,7 @@ from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.conformal.draws import Stream, seed_and_ids, uniforms
 from sureset.conformal.levels import left_out_misses, p_value
@@ -64,14 +65,39 @@ class Batch:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Calibration(Result):
-    """What `calibrate` returns. It is immutable, and the level is chosen at prediction time."""
+    """What `calibrate` returns. It is immutable, and the level is chosen at prediction time.
+
+    Attributes
+    ----------
+    classes : ndarray
+        The class of each column.
+    class_rows : ndarray of int
+        How many calibration rows each class has.
+    nonconformity : Score or None
+        The score. It is None if the calibration was made from ready-made scores.
+    labels, scores : ndarray of shape (rows,)
+        The column of each calibration row's true label, and that label's score.
+    proba : ndarray of shape (rows, classes), or None
+        Those rows' probabilities. With over 256 classes, a file keeps 64 for each row.
+    stratum_names : tuple
+        The strata that each have their own coverage, if any.
+    by_class, smooth, logits, weights
+        As given to `calibrate`.
+    method : {"split", "cv", "oob"}
+        How the calibration rows were kept from the model.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate([[0.9, 0.1], [0.3, 0.7], [0.6, 0.4]], ["no", "yes", "yes"])
+    >>> cal.p_values([[0.8, 0.2]]).tolist()
+    [[0.75, 0.25]]
+    """
 
     class_names: tuple[Label, ...]
     nonconformity: Score | None
-    """None if the calibration was made from ready-made scores."""
     labels: Ints
     scores: Floats
-    """The score of each row's true label."""
     probabilities: Array | TopProbabilities | None
     all_scores: Floats | None
     """Every label's score, kept only where it doesn't follow from `proba`."""
@@ -84,9 +110,7 @@ class Calibration(Result):
     method: str
     floored: Bools | None = None
     logits: bool = False
-    """Whether new rows come as logits."""
     weights: Floats | None = None
-    """The rows' likelihood ratios, under covariate shift."""
 
     def __post_init__(self) -> None:
         classes, strata = len(check_classes(self.class_names)), max(len(self.stratum_names), 1)
@@ -197,9 +221,21 @@ class Calibration(Result):
         return promise
 
     def thresholds(
-        self, alpha: float = 0.1, *, strata: Any = None, assurance: float | None = None
+        self, alpha: float = 0.1, *, strata: ArrayLike | None = None, assurance: float | None = None
     ) -> Floats:
-        """The largest score that each label may have: (K,), or (n, K) for n `strata`."""
+        """The largest score that each label may have and still be in a set.
+
+        Parameters
+        ----------
+        alpha, assurance
+            As for `predict`.
+        strata : label or array, optional
+            One stratum, or several, if the calibration has strata.
+
+        Returns
+        -------
+        ndarray of shape (classes,), or (strata, classes) for several strata
+        """
         refuse_weights(self.weights, "One threshold for all rows")
         promise = self.announced(alpha, assurance)
         codes = self._read_strata(strata, None)
@@ -208,37 +244,62 @@ class Calibration(Result):
 
     def p_values(
         self,
-        proba: Any,
+        proba: ArrayLike,
         *,
-        strata: Any = None,
-        features: Any = None,
+        strata: ArrayLike | None = None,
+        features: ArrayLike | None = None,
         seed: int | None = None,
-        row_ids: Any = None,
-        weights: Any = None,
+        row_ids: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
     ) -> Floats:
-        """Each label's p-value, as (n, K) floats.
+        """Each label's p-value: (G + u (E + 1)) / (n + 1).
 
-        When smoothed, `row_ids` make the draws repeatable, under `seed` or the calibration's own.
+        Of the n calibration scores in the label's pool, G are above its score and E equal to it.
+        u is 1, or a uniform draw for each row if the calibration is smoothed.
+
+        Parameters
+        ----------
+        proba, strata, features, seed, row_ids, weights
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
         """
         return self._p_values(self.score(proba, strata, features, seed, row_ids), weights)
 
     def predict(
         self,
-        proba: Any,
+        proba: ArrayLike,
         alpha: float = 0.1,
         *,
         assurance: float | None = None,
-        strata: Any = None,
-        features: Any = None,
+        strata: ArrayLike | None = None,
+        features: ArrayLike | None = None,
         seed: int | None = None,
-        row_ids: Any = None,
-        weights: Any = None,
+        row_ids: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
     ) -> PredictionSets:
-        """The labels whose p-value is above `alpha`.
+        """For each row, the set of labels whose p-value is above `alpha`.
 
-        Coverage is at least 1 - alpha on average over calibration sets. With `assurance`, it is
-        at least that for this very calibration set, with that probability. A weighted calibration
-        needs the new rows' `weights`.
+        Parameters
+        ----------
+        proba : array or table of shape (rows, classes)
+            The model's probabilities for new rows. A table's columns are matched by name.
+        alpha : float, default 0.1
+            How often a set may miss the true label, on average over calibration samples.
+        assurance : float, optional
+            Makes the promise hold for this very calibration sample, with that probability.
+        strata, features, weights : array, optional
+            Give the new rows' own, if calibration was given them.
+        seed : int, optional
+            For a smoothed calibration, replaces its own seed. It needs `row_ids`.
+        row_ids : array of shape (rows,), optional
+            A lasting id for each row, which makes a smoothed calibration's draws repeatable.
+
+        Returns
+        -------
+        PredictionSets
         """
         promise, score = self.announced(alpha, assurance), self.nonconformity
         is_weighted = weights is not None or self.weights is not None
@@ -258,14 +319,14 @@ class Calibration(Result):
 
     def predict_levels(
         self,
-        proba: Any,
+        proba: ArrayLike,
         alphas: Iterable[float],
         *,
-        strata: Any = None,
-        features: Any = None,
+        strata: ArrayLike | None = None,
+        features: ArrayLike | None = None,
         seed: int | None = None,
-        row_ids: Any = None,
-        weights: Any = None,
+        row_ids: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
     ) -> Iterator[PredictionSets]:
         """The sets at each of several levels, from one ranking, and without warnings."""
         batch = self.score(proba, strata, features, seed, row_ids)

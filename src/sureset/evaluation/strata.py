@@ -51,7 +51,7 @@ class StratumCounts:
     def of(
         cls,
         strata: Any,
-        covered: Array,
+        covered: Array | None,
         sample: Sample | None = None,
         accepted: Array | None = None,
         wrong: Array | None = None,
@@ -64,6 +64,7 @@ class StratumCounts:
         codes, names = factorize(strata, "strata")
         _require_few(names)
         own, length = labelled(codes, sample), len(names) + 1
+        covered = np.full(len(own), np.nan) if covered is None else covered
         judged: Bools = covered == covered
 
         def count(shares: Array | None) -> Any:
@@ -97,6 +98,16 @@ class StratumCounts:
     def coverage(self) -> dict[Label, Rate]:
         return rates_by(self.names, self.counts.covered, self.counts.judged)
 
+    @property
+    def decided(self) -> dict[Label, tuple[Rate, Rate]]:
+        """The share of each stratum that a rule accepts, and the error of those rows."""
+        counts = self.counts
+        if counts.accepted is None:
+            return {}
+        automated = rates_by(self.names, counts.accepted, counts.rows)
+        errors = rates_by(self.names, unweighted(counts.wrong), unweighted(counts.checked))
+        return {name: (automated[name], errors[name]) for name in self.names}
+
 
 def _require_few(names: Sequence[Label]) -> None:
     require(
@@ -111,8 +122,8 @@ class StratumEvaluation:
 
     rows: int
     coverage: Rate
-    automated: Rate | None
-    error: Rate | None
+    automated: Rate | None = None
+    error: Rate | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -124,18 +135,17 @@ class Breakdown(Result):
 
     @classmethod
     def of(cls, counted: StratumCounts, column: str) -> Self:
-        counts, coverage = counted.counts, counted.coverage
-
-        def stratum(at: int, name: Label) -> StratumEvaluation:
-            rows = int(counts.rows[at])
-            if counts.accepted is None:
-                return StratumEvaluation(rows, coverage[name], None, None)
-            error = Rate.of(unweighted(counts.wrong[at]), unweighted(counts.checked[at]))
-            return StratumEvaluation(
-                rows, coverage[name], Rate.of(counts.accepted[at], rows), error
-            )
-
-        return cls(column, {name: stratum(at, name) for at, name in enumerate(counted.names)})
+        each, decided = (
+            zip(counted.coverage.items(), counted.counts.rows, strict=False),
+            counted.decided,
+        )
+        return cls(
+            column,
+            {
+                name: StratumEvaluation(int(rows), rate, *decided.get(name, ()))
+                for (name, rate), rows in each
+            },
+        )
 
     def _columns(self) -> Mapping[str, Any]:
         return columns_of([{"stratum": k, **plain(own)} for k, own in self.by_stratum.items()])
