@@ -190,7 +190,7 @@ def test_a_rule_at_its_limit_on_missed_rows_keeps_to_the_risk_under_an_audit(rng
                 proba[rows], np.where(is_labelled, rng.random(4000) < share[rows], np.nan)
             )
         false += monitor.status().missed["1"].alarm
-    assert within_rate(false, 40, 0.5 / 8)
+    assert within_rate(false, 40, 0.5 / 4)
 
 
 def test_a_rule_by_stratum_is_watched_in_each(rng):

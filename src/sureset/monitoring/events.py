@@ -57,7 +57,8 @@ class Events(ABC):
 
     def __init__(self, calibration: Any, policy: Any, settings: Settings) -> None:
         self.calibration, self.policy, self.settings = calibration, policy, settings
-        self.risk = settings.false_alarm / 4  # for drift, for coverage, and twice for the rules
+        # Drift and coverage each have this chance of a false alarm, and the rules have twice it.
+        self.risk = settings.false_alarm / (2 if policy is None else 4)
 
     def prepare(self, fields: Sequence[Any], coverage: Watch | None) -> None:
         """`fields` are the task's own part of a record, and include the row's `outcome`."""

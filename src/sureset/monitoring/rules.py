@@ -69,9 +69,11 @@ class RuleWatch:
         return len(own) - 1
 
     def watches(self, risk: float) -> dict[str, Watch]:
-        """Half the risk is for the bets, and half for limits that allow for calibration's noise."""
-        share, watches = risk / 2 / len(self.promises), {}
+        """Where a limit must allow for calibration's noise, that takes half of its risk."""
+        watches = {}
         for kind, own in self.promises.items():
+            is_certified = all(one.chance for one in own if one)
+            share = risk / len(self.promises) / (1 if is_certified else 2)
             limits = [one.plausible_limit(share / len(own)) if one else 1.0 for one in own]
             # A row that one rule sends to review gets a label for the others' answers too.
             spans_layers = kind != ERROR or self.count > 1
