@@ -1,6 +1,7 @@
 """Compiling kernels, and splitting rows over threads."""
 
 import hashlib
+import importlib
 import os
 import pickle
 import sys
@@ -17,6 +18,7 @@ import numba
 import numpy as np
 from numba.core.caching import CompileResultCacheImpl, IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 
 from sureset.errors import InputError
 
@@ -120,8 +122,12 @@ class _DiskCache(NullCache):  # type: ignore[misc]
             saved = self._entry(key).load(key)
         except (OSError, EOFError, pickle.UnpicklingError):  # as after a power cut
             return None
-        context.refresh()
-        return saved and self._format.rebuild(context, saved)
+        if saved is None:
+            return None
+        # Numba would now load its whole compiler. Compiled code needs only these two parts of it.
+        importlib.import_module("numba.cpython.hashing")
+        rtsys.initialize(context)
+        return self._format.rebuild(context, saved)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if self._format is None or not self._format.check_cachable(compiled):
@@ -133,7 +139,9 @@ class _DiskCache(NullCache):  # type: ignore[misc]
                     path.unlink()
             entry = self._entry(key)
             entry.flush()
-            entry.save(key, self._format.reduce(compiled))
+            *parts, environments = self._format.reduce(compiled)
+            # Loading an environment imports its module, and some of Numba's import half of SciPy.
+            entry.save(key, (*parts, tuple(used for used in environments if used.consts)))
 
 
 def _digest(*parts: object) -> str:

@@ -1,11 +1,15 @@
 """The command line. Nothing here imports a numeric library until a command runs."""
 
+import gc
+import sys
 from typing import Annotated
 
 import typer
 
 from sureset import __version__
 from sureset.cli import calibrate, compare, demo, evaluate, fit, info, monitor, predict
+
+_APPLYING = {"predict", "evaluate", "monitor", "info"}
 
 app = typer.Typer(
     name="sureset",
@@ -46,4 +50,27 @@ def _sureset(
 
 
 def main() -> None:
-    app()
+    # Imports make many objects and no garbage, and nothing needs collecting on the way out.
+    gc.set_threshold(100_000)
+    if _APPLYING.intersection(sys.argv[1:2]) and "pandas" not in sys.modules:
+        _keep_pandas_out()
+    try:
+        app()
+    finally:
+        gc.freeze()
+
+
+def _keep_pandas_out() -> None:
+    """pyarrow imports pandas to see if its first array is a Series, and remembers a failure."""
+    import pyarrow as pa
+
+    class NoPandas:
+        def find_spec(self, name: str, *_: object) -> None:
+            if name == "pandas":
+                raise ImportError(name)
+
+    sys.meta_path.insert(0, finder := NoPandas())  # type: ignore[arg-type]
+    try:
+        pa.array([])
+    finally:
+        sys.meta_path.remove(finder)  # type: ignore[arg-type]

@@ -17,7 +17,7 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
 from sureset.errors import InputError, listing, require, warn
-from sureset.features.cells import first_true, flat, matches, quoted
+from sureset.features.cells import first_true, flat, matches, quoted, raw_bytes
 from sureset.tables.atomic import printing, refuse_overwriting, replacing
 from sureset.tables.names import refuse_duplicates
 
@@ -248,4 +248,6 @@ def unguarded(text: pa.Array) -> pa.Array:
     >>> unguarded(pa.array(["'+44 20", "+44 20", "'tis"])).to_pylist()
     ['+44 20', '+44 20', "'tis"]
     """
+    if ord("'") not in raw_bytes(text):
+        return text
     return pc.replace_substring_regex(text, f"^'({_FORMULA_START[1:]})", r"\1")

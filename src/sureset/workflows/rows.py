@@ -18,6 +18,7 @@ from sureset.inputs.hashing import combined_hashes, id_hashes, row_hashes
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import read_labels
 from sureset.tables.layout import Input
+from sureset.tables.writing import unguarded
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Rows:
             is_named |= is_filled(column)
         ids = np.zeros(len(is_named), np.uint64)
         for column in cells:
-            ids = combined_hashes(ids, id_hashes(column.fill_null("")))
+            ids = combined_hashes(ids, id_hashes(unguarded(column).fill_null("")))
         if not is_named.all():
             places = np.arange(len(ids), dtype=np.uint64) + np.uint64(self.chunk.first_row)
             ids = np.where(is_named, ids, combined_hashes(row_hashes(self.content()), places))
