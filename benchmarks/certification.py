@@ -22,6 +22,7 @@ from sureset.models.forest_training import train_forest
 
 LEVELS = (0.01, 0.02, 0.05)
 ASSURANCE = 0.9
+ALIKE = {"per_class": True, "simultaneous": False, "max_missed": 1}  # the promise that MAPIE makes
 DEFAULT_GRID = np.linspace(0, 0.99, 100)
 # Holm's correction grows with the number of thresholds, so it also gets a short list.
 SHORT_GRID = np.array([0, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99])
@@ -100,10 +101,12 @@ def measure(name, seed, splits, remember):
                 peer: proba.max(axis=1) >= found[split, top] for peer, found in peers.items()
             }
             for method, tuning in (("sureset", None), ("sureset guided", guide)):
-                policy = certify(cal, max_error, assurance=ASSURANCE, tuning=tuning)
+                policy = certify(cal, max_error, assurance=ASSURANCE, tuning=tuning, **ALIKE)
                 accepted[method] = policy.decide(proba).accepted
             best = np.array([oracle_rows(test, label, max_error) for label in classes]) / len(top)
-            is_scarce = policy.counts.predicted < fewest_rows(max_error, 1 - ASSURANCE)
+            is_scarce = policy.counts.predicted[: len(classes)] < fewest_rows(
+                max_error, 1 - ASSURANCE
+            )
             yield {
                 "set": name,
                 "max_error": max_error,

@@ -77,7 +77,8 @@ def test_the_defaults_keep_every_promise_beside_sets_by_class(kind, is_guided, r
 
 
 @pytest.mark.slow
-def test_a_descent_spends_most_of_its_risk_and_no_more(record_property):
+@pytest.mark.parametrize("is_guided", [False, True])
+def test_a_descent_spends_most_of_its_risk_and_no_more(is_guided, record_property):
     """The error is 1% down to a confidence of a half and 30% below, so it is 5% at 0.42."""
     random, broken, draws = np.random.default_rng(0), 0, 2000
 
@@ -86,10 +87,29 @@ def test_a_descent_spends_most_of_its_risk_and_no_more(record_property):
         return confidence, random.random(rows) > np.where(confidence > 0.5, 0.01, 0.3)
 
     for _ in range(draws):
-        broken += certify_answers(*draw(2000), tuning=draw(2000)).thresholds[0] < 0.42
+        tuning = draw(2000) if is_guided else None
+        broken += certify_answers(*draw(4000), tuning=tuning).thresholds[0] < 0.42
     record_property("broken", broken / draws)
     assert is_plausible(broken, draws, RISK)
     assert broken > 0.05 * draws
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("levels", [40, 10**6])
+def test_a_descent_keeps_the_promise_where_the_error_swings_about_the_limit_at_its_start(levels):
+    """The error of all rows down to a confidence is a sine around 20%, with or without ties."""
+    random, broken, draws = np.random.default_rng(levels), 0, 3000
+    edges = np.arange(levels + 1) / levels
+    errors = 0.2 + 0.0015 * np.sin(edges * 2 * np.pi / 0.05) / np.maximum(edges, 0.01)
+    local = np.clip(np.diff(edges * errors) * levels, 0, 1) + 0.1 * (edges[1:] > 0.3)
+    errors = local.cumsum() / np.arange(1, levels + 1)
+    for _ in range(draws):
+        block = random.integers(levels, size=1000)
+        policy = certify_answers(-block, random.random(1000) > local[block], 0.2)
+        if (threshold := policy.thresholds[0]) < np.inf:
+            broken += errors[int(-threshold)] > 0.2
+    assert broken > 0
+    assert is_plausible(broken, draws, RISK)
 
 
 def test_the_simulation_catches_a_threshold_set_where_the_observed_error_meets_the_target():

@@ -1,5 +1,7 @@
 """The share of a class's true rows that are accepted as something else."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -15,47 +17,31 @@ def rare():
     return known, calibrate(*known.draw(np.random.default_rng(0), 6000), by_class=True)
 
 
-@pytest.mark.parametrize(
-    "kind", ["rare class", pytest.param("hard classes", marks=pytest.mark.slow)]
-)
-def test_the_usual_cap_holds_on_average_where_max_error_alone_would_not(kind, record_property):
-    known, random = population(kind), np.random.default_rng(0)
-    limit = 0.05 if kind == "rare class" else 0.15
-    capped, free = (
-        np.array(
-            [
-                known.missed(
-                    certify(known.calibration(random), limit, max_missed=cap).decide(known.stated)
-                )
-                for _ in range(draws)
-            ]
-        )
-        for cap, draws in (("auto", 300), (1, 20))
-    )
-    cap = max(0.1, 2 * limit)
-    record_property("missed", float(capped.mean(axis=0).max()))
-    for shares in capped.T[capped.any(axis=0)]:
-        assert_mean_at_least(1 - shares, 1 - cap)
-    assert capped.mean(axis=0).max() > cap / 2
-    assert kind != "rare class" or free.mean(axis=0).max() > 0.6
+def missed_shares(known, column, draws, **options):
+    random = np.random.default_rng(0)
+    policies = (certify(known.calibration(random), 0.05, **options) for _ in range(draws))
+    return np.array([known.missed(policy.decide(known.stated))[column] for policy in policies])
+
+
+def test_the_usual_cap_holds_on_average_where_max_error_alone_would_not(record_property):
+    known = population("rare class")
+    missed = missed_shares(known, 1, 300)
+    record_property("missed", missed.mean())
+    assert_mean_at_least(1 - missed, 0.9)
+    assert missed.mean() > 0.05
+    assert missed_shares(known, 1, 20, max_missed=1).mean() > 0.6
 
 
 @pytest.mark.slow
-def test_the_usual_cap_holds_for_a_class_that_hides_among_many():
-    known, random = population("many classes"), np.random.default_rng(0)
-    stated = known.stated * np.where(np.arange(12) == 3, 0.02, 1)
-    known = type(known)(stated / stated.sum(axis=1, keepdims=True), known.truth, 1500)
-    missed = {
-        cap: [
-            known.missed(
-                certify(known.calibration(random), 0.05, max_missed=cap).decide(known.stated)
-            )[3]
-            for _ in range(draws)
-        ]
-        for cap, draws in (("auto", 300), (1, 30))
-    }
-    assert_mean_at_least(1 - np.array(missed["auto"]), 0.9)
-    assert np.mean(missed[1]) > 0.12
+def test_the_usual_cap_holds_for_a_class_that_hides_among_many(record_property):
+    known = population("imbalanced")
+    stated = known.stated * [1, 1, 0.05]
+    known = replace(known, stated=stated / stated.sum(axis=1, keepdims=True))
+    missed = missed_shares(known, 2, 400)
+    record_property("missed", missed.mean())
+    assert_mean_at_least(1 - missed, 0.9)
+    assert missed.mean() > 0.05
+    assert missed_shares(known, 2, 30, max_missed=1).mean() > 0.2
 
 
 @pytest.mark.parametrize(

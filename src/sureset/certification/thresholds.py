@@ -5,15 +5,15 @@ that a run of rows, each wrong with probability `max_error`, ever reaches it wit
 most `risk`. Then no threshold whose true error is higher reaches it either, except with that
 probability, whatever the ties and however the error varies with confidence.
 
-A *descent* starts from one threshold and lowers it for as long as each passes a test of its own.
-It spends all its risk where it matters, but needs a start that is sure to pass.
+A *descent* starts from the most confident rows, and lowers the threshold for as long as each passes
+a test of its own. It spends all its risk where it matters, but ends at the first that fails.
 
 The boundary and the start must follow from the number of rows and from other rows, and from
 nothing else.
 """
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
@@ -31,7 +31,11 @@ ALL_ROWS = (0.0, 1.0)
 WINDOWS = (ALL_ROWS, *combinations((0.0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1.0), 2))
 _CHECKPOINTS = 512
 _PROSPECTS, _SURE = 40, 0.97
-_FOR_DESCENT = 0.9  # the rest of the risk goes to a boundary, in case the guide misleads
+# A descent's share of the risk. The rest goes to a boundary, in case the start was a poor one.
+_GUIDED_SHARE, _BLIND_SHARE = 0.9, 0.85
+# With no guide, it starts from this share of the rows, or this many times the fewest that can pass.
+_BLIND_START, _BLIND_LEAST = 0.05, 4
+_BLIND_ERRORS = (50, 200)
 _FEW_STEPS = 50
 _AMPLE_ERRORS = 2000  # with room for this many, a guide gains too little to be worth its time
 _REHEARSALS, _REHEARSAL_POINTS, _GUIDE_BINS = 200, 160, 20
@@ -99,9 +103,17 @@ def most_losses(rows: int, limit: float, risk: float) -> int:
 
 
 def certified_thresholds(
-    cuts: Cuts, rows: int, max_error: float, risk: float, guide: Cuts | None = None
+    cuts: Cuts,
+    rows: int,
+    max_error: float,
+    risk: float,
+    guide: Cuts | None = None,
+    floor: float = -math.inf,
 ) -> Floats:
-    """Each cut's threshold, or infinity unless it is certified. Not all `rows` need count."""
+    """Each cut's threshold, or infinity unless it is certified. Not all `rows` need count.
+
+    `floor` is a confidence that the threshold will be raised above, whatever is certified here.
+    """
     from scipy.special import bdtr
 
     passed = np.full(len(cuts.rows), np.inf)
@@ -111,18 +123,15 @@ def certified_thresholds(
     hopeful = np.flatnonzero(np.diff(cuts.wrong, append=cuts.size + 1))
     if bdtr(cuts.wrong[hopeful], cuts.rows[hopeful], max_error).min() > risk:
         return passed
-    window = ALL_ROWS
-    if guide is not None and len(guide.rows) and bdtr(1, rows, max_error) <= risk:
-        places, chances = prospects(guide, rows, max_error, risk)
-        if chances.max() >= _SURE:
-            # Well inside the sure starts, since the guide's confidences may be on another scale.
-            sure = places[chances >= _SURE]
-            start = guide.confidence[sure[len(sure) * 2 // 3]]
-            _descend(cuts, start, max_error, risk * _FOR_DESCENT, passed)
-            risk *= 1 - _FOR_DESCENT
-        elif rows * max_error < _AMPLE_ERRORS:
-            window = _best_window(rows, max_error, risk, guide)
-    needed = boundary(rows, max_error, risk, window)
+    start, share, window = _design(rows, max_error, risk, guide)
+    first = int(np.searchsorted(cuts.rows, start, "right")) - 1
+    if share and first >= 0 and floor < cuts.confidence[first]:
+        # Until the next error, more rows only make a test easier.
+        tested = first + np.flatnonzero(np.diff(cuts.wrong[first:], prepend=-1))
+        failed = tested[bdtr(cuts.wrong[tested], cuts.rows[tested], max_error) > risk * share]
+        descent = slice(first, failed.min(initial=len(passed)))
+        passed[descent] = cuts.thresholds[descent]
+    needed = boundary(rows, max_error, risk * (1 - share), window)
     within = np.searchsorted(cuts.wrong, len(needed))
     wrong = cuts.wrong[:within]
     reaching = np.flatnonzero(cuts.rows[:within] - wrong >= needed[wrong])
@@ -130,16 +139,33 @@ def certified_thresholds(
     return passed
 
 
-def _descend(cuts: Cuts, start: float, max_error: float, risk: float, passed: Floats) -> None:
+def _design(
+    rows: int, max_error: float, risk: float, guide: Cuts | None
+) -> tuple[int, float, Window]:
+    """The rows that a descent starts from, its share of the risk, and the boundary's window."""
     from scipy.special import bdtr
 
-    if (first := np.count_nonzero(cuts.confidence >= start) - 1) < 0:
-        return
-    # Until the next error, more rows only make a test easier.
-    tested = first + np.flatnonzero(np.diff(cuts.wrong[first:], prepend=-1))
-    failed = tested[bdtr(cuts.wrong[tested], cuts.rows[tested], max_error) > risk]
-    kept = slice(first, failed.min(initial=len(passed)))
-    passed[kept] = np.minimum(cuts.thresholds[kept], start)
+    if guide is None or not len(guide.rows):
+        start = max(_BLIND_START * rows, _BLIND_LEAST * fewest_rows(max_error, risk))
+        # With few errors to go by, the boundary needs all of the risk to pass at all.
+        share = float(np.interp(rows * max_error, _BLIND_ERRORS, (0, _BLIND_SHARE)))
+        return _snapped(start, max_error, risk * share) if share else 0, share, ALL_ROWS
+    if bdtr(1, rows, max_error) > risk:  # with no room for an error, there is nothing to choose
+        return 0, 0.0, ALL_ROWS
+    places, chances = prospects(guide, rows, max_error, risk * _GUIDED_SHARE)
+    if len(sure := places[chances >= _SURE]):
+        start = guide.rows[sure[len(sure) // 2]] * rows / guide.size
+        return _snapped(start, max_error, risk * _GUIDED_SHARE), _GUIDED_SHARE, ALL_ROWS
+    is_worthwhile = rows * max_error < _AMPLE_ERRORS
+    return 0, 0.0, _best_window(rows, max_error, risk, guide) if is_worthwhile else ALL_ROWS
+
+
+def _snapped(rows: float, limit: float, risk: float) -> int:
+    """The fewest rows that may have as many losses as these. More would only add chances to fail."""
+    from scipy.special import bdtr
+
+    losses = max(most_losses(int(rows), limit, risk), 0)
+    return bisect_left(range(int(rows)), True, key=lambda n: bool(bdtr(losses, n, limit) <= risk))
 
 
 def prospects(guide: Cuts, rows: float, max_error: float, risk: float) -> tuple[Ints, Floats]:

@@ -103,7 +103,10 @@ class Error(Risk):
                     )
                 )
                 savings = costs.savings(rows, group, cuts.confidence) if costs else None
-                certificates.append(_tested(case, promise, cuts, guide, savings))
+                # Between two classes, whatever holds rows back does so by raising the threshold.
+                is_raised = held[group] & (len(case.answers) == 2) & (len(promise.answers) == 1)
+                floor = rows.proposals.confidence[group[is_raised]].max(initial=-math.inf)
+                certificates.append(_tested(case, promise, cuts, guide, savings, floor))
         return certificates
 
     def close(self, gates: Gates, certificate: Certificate) -> None:
@@ -278,11 +281,16 @@ def _counted(rows: Evidence, group: Ints, held: Bools, *, is_pool: bool = False)
 
 
 def _tested(
-    case: Case, promise: Certificate, cuts: Cuts, guide: Cuts | None, savings: Floats | None
+    case: Case,
+    promise: Certificate,
+    cuts: Cuts,
+    guide: Cuts | None,
+    savings: Floats | None,
+    floor: float,
 ) -> Certificate:
     """With the lowest certified threshold, or the one that saves the most."""
     limit, chance = promise.limit * case.terms.strictness, promise.chance or 0
-    thresholds = certified_thresholds(cuts, promise.rows, limit, chance, guide)
+    thresholds = certified_thresholds(cuts, promise.rows, limit, chance, guide, floor)
     if len(passed := np.flatnonzero(thresholds < math.inf)):
         at = passed[-1] if savings is None else passed[savings[passed].argmax()]
         if savings is not None and savings[at] <= 0:
