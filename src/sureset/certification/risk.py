@@ -207,8 +207,6 @@ class Risk(ABC):
     """A loss and its bound. A loss is always a row that is accepted and wrong."""
 
     name: ClassVar[str]
-    options: ClassVar[tuple[str, ...]]
-    """The options of `certify` that set its limits."""
 
     @abstractmethod
     def trials(self, answers: Ints, accepted: Bools, truth: Ints) -> Ints:

@@ -161,7 +161,7 @@ def _design(
 
 
 def _snapped(rows: float, limit: float, risk: float) -> int:
-    """The fewest rows that may have as many losses as these. More would only add chances to fail."""
+    """The fewest rows that may have as many losses as these. More only add chances to fail."""
     from scipy.special import bdtr
 
     losses = max(most_losses(int(rows), limit, risk), 0)

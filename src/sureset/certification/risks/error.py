@@ -49,7 +49,6 @@ class Error(Risk):
     """With costs and no `max_error`, the limit is the bound on the cheapest threshold's error."""
 
     name = "error"
-    options = ("max_error", "review_cost", "miss_cost")
 
     def trials(self, answers: Ints, accepted: Bools, truth: Ints) -> Ints:
         return np.where(accepted, answers, -1)

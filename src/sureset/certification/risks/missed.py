@@ -39,7 +39,6 @@ class Missed(Risk):
     """A number is certified. "auto" is held on average, by the rank that conformal sets use."""
 
     name = "missed"
-    options = ("max_missed",)
 
     def trials(self, answers: Ints, accepted: Bools, truth: Ints) -> Ints:
         return truth
