@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import sureset
+from sureset.parallel import ahead
 from tests.simulation import classified
 
 WORK = """
@@ -132,3 +133,12 @@ def test_a_bad_thread_setting_is_explained(monkeypatch):
     monkeypatch.setenv("SURESET_THREADS", "many")
     with pytest.raises(sureset.InputError, match="SURESET_THREADS"):
         sureset.calibrate(*classified(np.random.default_rng(0), 300_000))
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_reading_ahead_keeps_the_order_and_raises_in_turn(threads, monkeypatch):
+    monkeypatch.setenv("SURESET_THREADS", threads)
+    items = ahead(12 // divisor for divisor in (4, 24, 2, 0))
+    assert [next(items) for _ in range(3)] == [3, 0, 6]
+    with pytest.raises(ZeroDivisionError):
+        next(items)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
@@ -80,6 +80,18 @@ def over_rows(work: Callable[[int, int], Outcome], rows: int, row_cost: int) -> 
     with ThreadPoolExecutor(shares - 1) as pool:
         pending = [pool.submit(work, *bounds) for bounds in others]
         return [work(*first), *(future.result() for future in pending)]
+
+
+def ahead(items: Iterator[Outcome]) -> Iterator[Outcome]:
+    """The same items, each made on another thread while the one before it is being used."""
+    if thread_count() == 1:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(list, islice(items, 1))
+        while made := coming.result():
+            coming = pool.submit(list, islice(items, 1))
+            yield made.pop()
 
 
 class _DiskCache(NullCache):  # type: ignore[misc]

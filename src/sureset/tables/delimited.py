@@ -253,7 +253,7 @@ class _Quoting:
         if '"' not in text:
             return text, ""
         block = pa.scalar(text)
-        if ' "' in text:
+        if " " in text and ' "' in text:  # one character is found far faster than two
             block = pc.replace_substring_regex(block, self._padded_quote, r"\1\2")
             text = block.as_py()
         if pc.match_substring_regex(block, self._all_rows).as_py():

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from sureset.errors import InputError, listing, require, suggestion
+from sureset.parallel import ahead
 from sureset.tables import limits
 from sureset.tables.chunks import Chunk, joined
 from sureset.tables.names import match_columns
@@ -59,6 +60,9 @@ class TableSource:
 
     def chunks(self, rows: int = limits.CHUNK_ROWS) -> Iterator[Chunk]:
         """The rows in order, at most `rows` at a time. There is always at least one chunk."""
+        return ahead(self._chunks(rows))
+
+    def _chunks(self, rows: int) -> Iterator[Chunk]:
         first_row = 0
         for file in self._files:
             for chunk in file.chunks(first_row, rows):
@@ -69,7 +73,7 @@ class TableSource:
         """All the rows at once."""
         limits.check_held_at_once((self.rows or 0) * len(self.columns), 0, self.name)
         chunks, cells, size = [], 0, 0
-        for chunk in self.chunks():
+        for chunk in self._chunks(limits.CHUNK_ROWS):
             cells += len(chunk.table) * len(self.columns)
             size += chunk.table.nbytes
             limits.check_held_at_once(cells, size, self.name)

@@ -18,7 +18,6 @@ from sureset.tables import limits
 BLOCK_CHARACTERS = 8_000_000
 _SAMPLE_BYTES = 1_000_000
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
-_UNDECODED = re.compile("[\ud800-\udfff]")
 _ACCENTED = re.compile(r"\w{0,20}[^\0-\x7f][^\0-/:-@|]{0,20}")
 
 
@@ -64,8 +63,12 @@ class TextFile:
                 raise self._undecodable(self.name) from error
 
     def require_decoded(self, text: str, first_line: int) -> None:
-        if not text.isascii() and (escaped := _UNDECODED.search(text)):
-            raise self._undecodable(self.place(first_line + text.count("\n", 0, escaped.start())))
+        try:
+            if not text.isascii():
+                text.encode()  # fails on the stand-ins for bytes that could not be decoded
+        except UnicodeEncodeError as error:
+            line = first_line + text.count("\n", 0, error.start)
+            raise self._undecodable(self.place(line)) from None
 
     @contextmanager
     def _unpacked(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
