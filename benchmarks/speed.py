@@ -1,8 +1,14 @@
 """The library beside its peers, in one run, with input checks on.
 
 python -m benchmarks.speed [sets p_values one_row intervals scaling shapes]
+python -m benchmarks.speed --release PYTHON
+
+The second line sets this code beside the sureset that another Python has installed.
 """
 
+import argparse
+import json
+import subprocess
 import sys
 import warnings
 from functools import partial
@@ -17,27 +23,12 @@ from sklearn.ensemble import RandomForestClassifier
 
 import sureset
 from benchmarks.peers import GivenColumn, mapie_sets, torchcp_sets
+from benchmarks.probes import model_output, own_rows
 from benchmarks.tables import print_table
 from benchmarks.timing import duration, race, times
 
 SHAPES = ((1_000_000, 6), (20_000, 1_000))
-CALIBRATION_ROWS, ALPHA = 10_000, 0.1
-
-
-def model_output(rows, classes, sharpness=3.0, seed=0):
-    """Softmax probabilities, and labels drawn from them."""
-    random = np.random.default_rng(seed)
-    proba = np.exp(random.normal(size=(rows, classes)) * sharpness)
-    proba /= proba.sum(axis=1, keepdims=True)
-    labels = (random.random((rows, 1)) > proba.cumsum(axis=1)[:, :-1]).sum(axis=1)
-    return proba, labels
-
-
-def own_rows(classes, **options):
-    """Calibration rows in which every class occurs, as MAPIE requires."""
-    proba, labels = model_output(max(CALIBRATION_ROWS, 2 * classes), classes, seed=1, **options)
-    labels[: 2 * classes] = np.arange(2 * classes) % classes
-    return proba, labels
+ALPHA = 0.1
 
 
 def against_peers(name, own, new, score, given=None):
@@ -55,10 +46,19 @@ def against_peers(name, own, new, score, given=None):
     ratios = [
         times(took[peer] / took["ours"]) if peer in took else "-" for peer in ("mapie", "torchcp")
     ]
+    ratios.append(f"{took['ours'] / took['bare']:.2f}")
     return [name, *(duration(took.get(k)) for k in ("ours", "mapie", "torchcp", "bare")), *ratios]
 
 
-PEER_HEADER = ["sureset", "MAPIE", "TorchCP", "bare comparison", "against MAPIE", "against TorchCP"]
+PEER_HEADER = [
+    "sureset",
+    "MAPIE",
+    "TorchCP",
+    "bare comparison",
+    "against MAPIE",
+    "against TorchCP",
+    "time over bare",
+]
 
 
 def sets():
@@ -115,7 +115,7 @@ def one_row():
     line = against_peers("from probabilities", own_rows(6), model_output(1, 6)[0], "hinge")
     print_table(["One row", *PEER_HEADER], [line])
     X, y = make_classification(8_000, 20, n_informative=10, n_classes=4, random_state=0)
-    ours = sureset.ConformalClassifier(trees=100).fit(X, y)
+    ours = sureset.ConformalClassifier("forest", trees=100).fit(X, y)
     forest = RandomForestClassifier(100, random_state=0, n_jobs=-1).fit(X[:6_000], y[:6_000])
     peer = SplitConformalClassifier(forest, prefit=True).conformalize(X[6_000:], y[6_000:])
 
@@ -210,7 +210,27 @@ def shapes():
     print_table(["Other shapes", *PEER_HEADER], lines)
 
 
+def release(python):
+    """Each side runs twice, in turn, and keeps its better time."""
+    took = {sys.executable: [], python: []}
+    for side in [*took] * 2:
+        command = [side, "-W", "ignore", "-m", "benchmarks.probes"]
+        took[side].append(json.loads(subprocess.check_output(command)))
+    lines = []
+    for job in took[python][0]:
+        ours, theirs = (min(run[job] for run in runs) for runs in took.values())
+        lines.append([job, duration(ours), duration(theirs), f"{ours / theirs:.2f}"])
+    print_table(["Against the release", "this code", "release", "ratio of times"], lines)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or ("sets", "p_values", "one_row", "intervals", "scaling", "shapes"):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--release", metavar="PYTHON")
+    options = parser.parse_args()
+    usual = ("sets", "p_values", "one_row", "intervals", "scaling", "shapes")
+    for part in options.parts or (() if options.release else usual):
         globals()[part]()
+    if options.release:
+        release(options.release)
