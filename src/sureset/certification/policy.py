@@ -361,7 +361,7 @@ class Policy(Result):
         index: Any = None,
     ) -> Decisions:
         reasons, code_of = self._reasons
-        codes = code_of[self.rule.stops(proposals)]
+        codes = self.rule.stops(proposals, code_of)
         if alpha or sets is not None:
             outside = self.proposer.outside_set(proposals, alpha or 0, sets)
             if outside is not None:
@@ -373,9 +373,9 @@ class Policy(Result):
 
     @cached_property
     def _reasons(self) -> tuple[tuple[str, ...], Ints]:
-        """The reasons, and the place among them of each gate's. The last place is for no gate."""
+        """The reasons, and the place among them of each gate's."""
         rule, places = self.rule, {OUTSIDE_SET: 0, INELIGIBLE: 1}
-        codes = np.full(2 * rule.gates.thresholds.size + 1, ACCEPTED)
+        codes = np.full(2 * rule.gates.thresholds.size, ACCEPTED)
         limits = np.append(rule.gates.thresholds, -rule.gates.ceilings)
         for gate in np.flatnonzero(limits > -math.inf).tolist():
             stratum, column = divmod(gate, rule.answers)

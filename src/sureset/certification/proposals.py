@@ -50,6 +50,11 @@ class Evidence:
     def wrong(self) -> Bools:
         return np.asarray(self.proposals.answers != self.truth)
 
+    @cached_property
+    def mistakes(self) -> Ints:
+        """The eligible rows that are wrong."""
+        return np.flatnonzero(self.wrong & self.eligible)
+
     def __len__(self) -> int:
         return len(self.truth)
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sureset.certification.proposals import Evidence, Proposer
+from sureset.certification.proposals import Evidence, Proposer, rows_by
 from sureset.display import level
 from sureset.errors import InputError, listing, require, suggestion
 from sureset.inputs.arrays import Bools, Floats, Ints
@@ -159,10 +159,15 @@ class Case:
         cells = np.bincount(strata * width + columns + 1, minlength=len(self.strata) * width)
         return cells.reshape(-1, width)[:, 1:]
 
-    def places(self, promises: Sequence[Certificate], rows: Evidence, columns: Ints) -> Ints:
-        """Which promise each row falls under, given a column for each; or -1."""
+    def members(
+        self, promises: Sequence[Certificate], columns: Ints, among: Ints | None = None
+    ) -> list[Ints]:
+        """The calibration rows under each promise, given a column for each row, or -1 for none."""
         shape = len(self.proposer.calibration.stratum_names) or 1, len(self.answers)
-        return promise_table(promises, shape)[rows.proposals.strata, columns]
+        rows = slice(None) if among is None else among
+        places = promise_table(promises, shape)[self.evidence.proposals.strata[rows], columns[rows]]
+        groups = rows_by(places, len(promises))
+        return groups if among is None else [among[group] for group in groups]
 
 
 def promise_table(promises: Sequence[Certificate], shape: tuple[int, int]) -> Ints:

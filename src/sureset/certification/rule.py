@@ -71,20 +71,21 @@ class Rule:
     def _capped(self) -> Ints:
         return np.flatnonzero(np.isfinite(self.gates.ceilings).any(axis=0))
 
-    def stops(self, proposals: Proposals) -> Ints:
-        """The first gate that stops each row, or -1.
+    def stops(self, proposals: Proposals, codes: Ints | None = None) -> Ints:
+        """The code of the first gate that stops each row, or -1.
 
-        Gates are numbered through the flattened thresholds, and then through the ceilings.
+        `codes` has one for each of the flattened thresholds, and then for each of the ceilings.
         """
         gates, strata, capped = self.gates, proposals.strata, self._capped
-        stops = _below(proposals.answers, proposals.confidence, strata, gates.thresholds)
+        codes = np.zeros(2 * gates.thresholds.size, np.int64) if codes is None else codes
+        stops = _below(proposals.answers, proposals.confidence, strata, gates.thresholds, codes)
         if len(capped):
             ceilings = gates.ceilings[:, capped][strata if self.strata else 0]
             is_over = proposals.output[:, capped].astype(np.float32) > ceilings
             is_over &= proposals.answers[:, None] != capped
             rows = np.flatnonzero(is_over.any(axis=1) & (stops < 0))
             columns = capped[is_over[rows].argmax(axis=1)]
-            stops[rows] = gates.thresholds.size + strata[rows] * self.answers + columns
+            stops[rows] = codes[gates.thresholds.size + strata[rows] * self.answers + columns]
         return stops
 
     def trials(
@@ -117,11 +118,13 @@ class Rule:
 
 
 @kernel
-def _below(answers: Ints, confidence: Floats, strata: Ints, thresholds: Floats) -> Ints:
+def _below(
+    answers: Ints, confidence: Floats, strata: Ints, thresholds: Floats, codes: Ints
+) -> Ints:
     stops = np.empty(len(answers), np.int64)
     for row in range(len(answers)):
-        gate = strata[row] * thresholds.shape[1] + answers[row]
-        stops[row] = (confidence[row] < thresholds[strata[row], answers[row]]) * (gate + 1) - 1
+        code = codes[strata[row] * thresholds.shape[1] + answers[row]]
+        stops[row] = (confidence[row] < thresholds[strata[row], answers[row]]) * (code + 1) - 1
     return stops
 
 

@@ -58,8 +58,8 @@ class Cuts:
         is_first[1:] = ordered[1:] != ordered[:-1]
         below = np.flatnonzero(is_first)[::-1]
         values = ordered[below]
-        errors = len(mistaken) - np.searchsorted(mistaken, values)
-        return cls(values, len(ordered) - below, errors, max(size, len(ordered)))
+        errors = np.bincount(np.searchsorted(values[::-1], mistaken), minlength=len(values))
+        return cls(values, len(ordered) - below, errors[::-1].cumsum(), max(size, len(ordered)))
 
     @cached_property
     def thresholds(self) -> Floats:
@@ -114,21 +114,19 @@ def certified_thresholds(
 
     `floor` is a confidence that the threshold will be raised above, whatever is certified here.
     """
-    from scipy.special import bdtr
-
     passed = np.full(len(cuts.rows), np.inf)
     if cuts.size < fewest_rows(max_error, risk):
         return passed
     # Only to save time: a cut that fails a test of its own can pass neither of the two.
     hopeful = np.flatnonzero(np.diff(cuts.wrong, append=cuts.size + 1))
-    if bdtr(cuts.wrong[hopeful], cuts.rows[hopeful], max_error).min() > risk:
+    if not _passes(cuts.wrong[hopeful], cuts.rows[hopeful], max_error, risk).any():
         return passed
     start, share, window = _design(rows, max_error, risk, guide)
     first = int(np.searchsorted(cuts.rows, start, "right")) - 1
     if share and first >= 0 and floor < cuts.confidence[first]:
         # Until the next error, more rows only make a test easier.
         tested = first + np.flatnonzero(np.diff(cuts.wrong[first:], prepend=-1))
-        failed = tested[bdtr(cuts.wrong[tested], cuts.rows[tested], max_error) > risk * share]
+        failed = tested[~_passes(cuts.wrong[tested], cuts.rows[tested], max_error, risk * share)]
         descent = slice(first, failed.min(initial=len(passed)))
         passed[descent] = cuts.thresholds[descent]
     needed = boundary(rows, max_error, risk * (1 - share), window)
@@ -137,6 +135,17 @@ def certified_thresholds(
     reaching = np.flatnonzero(cuts.rows[:within] - wrong >= needed[wrong])
     passed[reaching] = cuts.thresholds[reaching]
     return passed
+
+
+def _passes(wrong: Ints, rows: Ints, limit: float, risk: float) -> Bools:
+    """The exact binomial test, worked out only where Chernoff's bound and the mean leave doubt."""
+    from scipy.special import bdtr
+
+    expected = rows * limit
+    passes = wrong <= expected - np.sqrt(-2 * math.log(risk) * expected)
+    close = np.flatnonzero(~passes & ((wrong < expected) | (risk >= 0.5)))
+    passes[close] = bdtr(wrong[close], rows[close], limit) <= risk
+    return np.asarray(passes)
 
 
 def _design(

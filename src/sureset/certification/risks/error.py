@@ -83,7 +83,7 @@ class Error(Risk):
 
     def certify(self, case: Case, planned: Sequence[Certificate], held: Bools) -> list[Certificate]:
         promises, rows, costs = self.own(planned), case.evidence, Costs.of(case)
-        groups = _members(case, promises, rows)
+        groups = case.members(promises, np.where(rows.eligible, rows.proposals.answers, -1))
         certificates = []
         for promise, group, guiding in zip(promises, groups, _guiding(case, promises), strict=True):
             cuts = _cuts(rows, _counted(rows, group, held, is_pool=len(promise.answers) > 1))
@@ -182,12 +182,11 @@ def within_reach(case: Case, planned: Sequence[Certificate]) -> Bools:
     This looks only at the wrong rows and the counts, so other risks may build on it.
     """
     rows, promises = case.evidence, Error().own(planned)
-    is_near = rows.wrong & rows.eligible
     if not promises:
-        return is_near
+        return rows.wrong & rows.eligible
     is_reached = np.zeros(len(rows), np.bool_)
-    for promise, group in zip(promises, _members(case, promises, rows), strict=True):
-        wrong = group[is_near[group]]
+    mistakes = case.members(promises, rows.proposals.answers, rows.mistakes)
+    for promise, wrong in zip(promises, mistakes, strict=True):
         confidence = rows.proposals.confidence[wrong]
         limit = promise.limit * case.terms.strictness
         most = most_losses(promise.rows + 1, limit, promise.chance or 0)
@@ -229,11 +228,6 @@ def _far_over(guide: Evidence, is_pooled: Bools, limit: float) -> Bools:
     )
     least = 1 - upper_bound(right, accepted, 0.05 / max(is_pooled.sum(), 1))
     return np.asarray(least > _FAR_OVER * limit)
-
-
-def _members(case: Case, promises: Sequence[Certificate], rows: Evidence) -> list[Ints]:
-    columns = np.where(rows.eligible, rows.proposals.answers, -1)
-    return rows_by(case.places(promises, rows, columns), len(promises))
 
 
 def _guiding(case: Case, promises: Sequence[Certificate]) -> list[Ints]:

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from sureset.certification.proposals import rows_by
 from sureset.certification.risk import (
     TIES,
     TOO_FEW_ROWS,
@@ -78,10 +77,12 @@ class Missed(Risk):
         if not promises:
             return []
         # A certified limit needs an order of the rows that the calibration has no part in.
-        at_stake = {False: rows.wrong & rows.eligible, True: within_reach(case, planned)}
-        groups = rows_by(case.places(promises, rows, rows.truth), len(promises))
+        reach, groups = (
+            within_reach(case, planned),
+            case.members(promises, rows.truth, rows.mistakes),
+        )
         return [
-            _held(case, one, group[at_stake[one.chance is None][group]])
+            _held(case, one, group if one.chance else group[reach[group]])
             for one, group in zip(promises, groups, strict=True)
         ]
 

@@ -1,4 +1,4 @@
-"""Classes: the answer is the most probable label, and the confidence its log odds."""
+"""Classes: the answer is the most probable label, and its probability is the confidence."""
 
 import math
 from dataclasses import dataclass, replace
@@ -26,13 +26,17 @@ from sureset.scores.base import CompiledScore
 from sureset.scores.runner import sets_within
 
 _CELLS_PER_TILE = 8192
-_LEAST_DOUBT = 1e-46  # below any float32, so that certainty has finite odds
+_NEAR_ONE = 2.0**-14
 _MOST_DIGITS = 15
 
 
 @dataclass(frozen=True, eq=False)
 class Classes(Proposer):
-    """The odds are against the sum of the other probabilities, which keep their digits near 1."""
+    """A confidence is minus the top label's doubt: 1 less its probability.
+
+    Close to 1 that loses its digits, while the other probabilities keep theirs, so there the doubt
+    is their sum. Rows are thus in the order of their log odds, however sure the model is.
+    """
 
     calibration: Calibration
     by_odds: bool = True
@@ -77,27 +81,22 @@ class Classes(Proposer):
         return None if mask is None else _left_out(mask.view(np.uint8), proposals.answers)
 
     def shown(self, confidence: Array) -> Floats:
-        if not self.by_odds:
-            return confidence
-        return np.where(confidence == np.inf, np.inf, 1 / (1 + np.exp(-confidence)))
+        return np.asarray(confidence + self.by_odds)
 
     def spelled(self, confidence: float) -> str:
         """With enough digits to show how far from 1 it is."""
-        doubt = 1 / (1 + math.exp(confidence)) if self.by_odds else 1 - confidence
-        digits = max(3, 1 - math.floor(math.log10(max(doubt, _LEAST_DOUBT))))
+        doubt = -confidence if self.by_odds else 1 - confidence
+        digits = max(3, 1 - math.floor(math.log10(doubt))) if doubt > 0 else 0
         return f"{1 - doubt:.{digits}f}" if digits <= _MOST_DIGITS else f"1 - {doubt:.1e}"
 
     def _top(self, matrix: Array) -> Proposals:
         top, confidence = np.empty(len(matrix), np.int64), np.empty(len(matrix))
 
         def work(start: int, stop: int) -> bool:
-            share, odds = matrix[start:stop], confidence[start:stop]
+            share = matrix[start:stop]
             if not share.flags.c_contiguous:
                 share = contiguous(share, np.empty(share.shape, np.float32))
-            is_sound = _find_top(share, self.by_odds, top[start:stop], odds)
-            if is_sound and self.by_odds:
-                np.log(odds, out=odds)
-            return is_sound
+            return _find_top(share, self.by_odds, top[start:stop], confidence[start:stop])
 
         if not all(over_rows(work, *matrix.shape)):
             raise explain(matrix)
@@ -140,11 +139,13 @@ def _find_top(matrix: Array, by_odds: bool, top: Ints, confidence: Floats) -> bo
             for column in range(classes):
                 best = max(best, (np.int64(bits[row, column]) << 32) + (classes - column))
             at = classes - (best & 0xFFFFFFFF)
-            most, doubt = np.float64(tile[row, at]), _LEAST_DOUBT
-            tile[row, at] = 0
-            for column in range(classes):
-                doubt += tile[row, column]
-            top[first + row], confidence[first + row] = at, most / doubt if by_odds else most
+            most = np.float64(tile[row, at])
+            top[first + row], confidence[first + row] = at, most - by_odds
+            if by_odds and most > 1 - _NEAR_ONE:
+                tile[row, at], doubt = 0, 0.0
+                for column in range(classes):
+                    doubt += tile[row, column]
+                confidence[first + row] = -min(doubt, _NEAR_ONE)
     return True
 
 
