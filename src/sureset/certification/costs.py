@@ -85,14 +85,16 @@ class Costs:
 
         The very cheapest on a sample stops just short of one of its mistakes, and so is noisy.
         """
+        if not len(places):
+            return math.inf
         savings = np.append(0, self.savings(rows, group, cuts.confidence[places]))
         mistakes = self.miss[rows.truth[group[rows.wrong[group]]]]
-        if not mistakes.any():
-            return float(cuts.thresholds[places[-1]]) if len(places) else math.inf
-        weights = np.exp((savings - savings.max()) / mistakes.mean())
+        typical = max(mistakes.mean() if len(mistakes) else self.miss.max(), 1e-300)
+        weights = np.exp((savings - savings.max()) / typical)
         # Rows that tie, or lie between two candidates, can't be split.
         weights *= np.gradient(np.append(0, cuts.rows[places]))
         middle = int(np.searchsorted(weights.cumsum(), weights.sum() / 2))
-        if savings[middle] <= 0:
+        # A few rows without a mistake don't show that they are worth the next one.
+        if savings[middle] <= typical / 2:
             return math.inf
         return float(cuts.thresholds[places[middle - 1]])

@@ -194,11 +194,14 @@ class Statement:
                 "missed (accepted as something else), and nothing caps that."
             )
         never = [k for k, own in self.by_predicted.items() if own.reason and own.automated.rows]
+        strata = self.summary.by_stratum
+        idle = [name for name, own in strata.items() if not own.automated.value]
         return _joined(
             f"This rule automates about {percent(self.summary.automated.value)} of rows and sends "
             "the rest to review.",
             *promises,
             f"Rows that the model calls {listing(never, _NAMED)} all go to review." * bool(never),
+            f"In the stratum {listing(idle, _NAMED)}, every row goes to review." * bool(idle),
             *self._remarks(),
             self.policy.proposer.meaning,
         )

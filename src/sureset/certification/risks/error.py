@@ -131,8 +131,14 @@ class Error(Risk):
             which = listing(pooled, _NAMED) if len(pooled) < classes else f"The {classes:,} classes"
             shared = f" {which} share that one promise, so a single class can be worse."
         strata = " in each stratum" * (made[0].stratum is not None)
+        most = f"{limit_range(made)} of {scope}"
+        if len({one.limit for one in made}) > 1 and len(made) == len(own) <= _NAMED:
+            pairs = zip(made, own, strict=True)
+            most = " and ".join(
+                f"{level(one.limit)} of those accepted as {k!r}" for one, k in pairs
+            )
         return (
-            f"{wording.assured}, at most {limit_range(made)} of {scope} are wrong{strata}; in "
+            f"{wording.assured}, at most {most} are wrong{strata}; in "
             f"calibration, {percent(wrong / accepted)} of the {accepted:,} accepted were.{shared}"
         )
 
@@ -151,6 +157,8 @@ class Error(Risk):
             )
         elif rows < least:
             why = f"Certifying {target} takes at least {least:,} rows, and it has {rows:,}."
+        elif reason == UNDECIDED:
+            why = f"Its {rows:,} rows are too few, or too often wrong, to certify {target}."
         else:
             why = f"Its {rows:,} rows have too many errors, at any threshold, to certify {target}."
         could = "No error rate up to 50% could be certified."
