@@ -1,1 +1,6 @@
 """Learners, and trained models as plain arrays."""
+
+BUILT_IN = {
+    "forest": "forest_training.ForestLearner",
+}
+"""Each built-in learner's name, and its class, which is imported only to train."""
