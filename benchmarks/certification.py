@@ -40,7 +40,7 @@ def forest_rows(name, seed):
     classes, y = np.unique(target, return_inverse=True)
     train, held = np.array_split(np.random.default_rng(seed).permutation(len(y)), 2)
     grown = train_forest(X.iloc[train], y[train], classes=len(classes), seed=seed, out_of_bag=True)
-    return (grown.out_of_bag, y[train]), (grown.forest.predict_proba(X.iloc[held]), y[held])
+    return (grown.out_of_bag, y[train]), (grown.forest.predict(X.iloc[held]), y[held])
 
 
 def halves(held, seed, splits):

@@ -75,7 +75,7 @@ def one_split(X, y, seed, trees):
         return hinge.predict(proba, ALPHA).mask
 
     cal = default.calibration_
-    new_proba = default.predictor_.models[0].predict_proba(X.iloc[new])
+    new_proba = default.predictor_.models[0].predict(X.iloc[new])
     # Both sides are rounded alike, or MAPIE's ties between them would break.
     new_proba = new_proba.astype(np.float32).astype(np.float64)
     masks = {

@@ -100,7 +100,7 @@ def probabilities() -> None:
         X, y = X[common], np.unique(y[common], return_inverse=True)[1]
         train, known, test = np.array_split(np.random.default_rng(0).permutation(len(y))[:6000], 3)
         forest = RandomForestClassifier(100, random_state=0).fit(X[train], y[train])
-        proba = np.clip(forest.predict_proba(X), 1e-6, 1)  # the peer divides by sums of two
+        proba = np.clip(forest.predict(X), 1e-6, 1)  # the peer divides by sums of two
         ours = sureset.calibrate_probabilities(sureset.calibrate(proba[known], y[known]))
         found = [proba[test], ours.predict(proba[test]).proba] + [
             predict_proba_prefitted_va(proba[known], y[known], proba[test], va_tpe=kind)[0]

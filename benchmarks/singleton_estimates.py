@@ -100,7 +100,7 @@ def measure(name: str, *, fits: int = FITS, trees: int = TREES) -> Distances:
         forest = train_forest(
             X.take(training), labels[training], classes=len(classes), trees=trees, seed=run.seed
         ).forest
-        proba = forest.predict_proba(X)
+        proba = forest.predict(X)
         cal = calibrated(proba[run.calibration], labels[run.calibration], run.seed)
         sets = sets_for(cal, proba[run.test])
         estimates = sureset.singleton_error(cal, ALPHA).by_predicted

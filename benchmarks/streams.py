@@ -39,7 +39,7 @@ def forest_rows(name):
     classes, y = np.unique(y, return_inverse=True)
     train, rest = np.split(np.random.default_rng(0).permutation(len(y)), [int(0.4 * len(y))])
     trained = train_forest(X.iloc[train], y[train], classes=len(classes), out_of_bag=True)
-    rows = trained.forest.predict_proba(X.iloc[rest]), y[rest], trained.out_of_bag, y[train]
+    rows = trained.forest.predict(X.iloc[rest]), y[rest], trained.out_of_bag, y[train]
     if kept:
         np.savez(kept, *rows)
     return rows

@@ -59,7 +59,7 @@ def one_split(X, labels, seed, trees):
     training, rest = np.array_split(np.random.default_rng(seed).permutation(len(labels)), 2)
     options = {"classes": int(labels.max()) + 1, "trees": trees, "seed": seed, "out_of_bag": True}
     trained = train_forest(X.iloc[training], labels[training], **options)
-    proba = trained.forest.predict_proba(X.iloc[rest])
+    proba = trained.forest.predict(X.iloc[rest])
     for choose in METHODS.values():
         start = time.process_time()
         score = choose(trained.out_of_bag, labels[training], seed)

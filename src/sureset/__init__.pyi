@@ -8,7 +8,7 @@ from .certification.decisions import Decisions as Decisions
 from .certification.outliers import calibrate_outliers as calibrate_outliers
 from .certification.policy import Policy as Policy
 from .certification.selection import select as select
-from .comparison.comparing import compare as compare
+from .comparison.compare import compare as compare
 from .conformal.calibrate import calibrate as calibrate
 from .conformal.calibrate import calibrate_scores as calibrate_scores
 from .conformal.calibration import Calibration as Calibration

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from benchmarks.hcs_paper import HOUSEHOLDS, synthetic_households
 from sureset.cli import app
-from sureset.comparison.comparing import compare
+from sureset.comparison.compare import compare
 
 PAGE = Path(__file__).parents[2] / "docs" / "reproductions.md"
 QUICK = "--target kind --trees 5 --scores hinge,gap --alphas 0.1,0.2"

@@ -9,12 +9,13 @@ from sklearn.naive_bayes import GaussianNB
 
 import sureset
 from sureset import InputError
-from sureset.comparison import contenders, running
-from sureset.comparison.comparing import compare
-from sureset.comparison.measuring import size_at_coverage
+from sureset.comparison import contenders, protocol
+from sureset.comparison.compare import compare
+from sureset.comparison.measurement import size_at_coverage
 from sureset.comparison.protocol import Protocol
-from sureset.estimators import learners
+from sureset.estimators.calibrators import classification
 from sureset.inputs.labels import factorize
+from sureset.models.forest_training import ForestLearner
 from sureset.scores import HCS, KnnDistance
 from sureset.scores.base import BY_NAME
 
@@ -72,18 +73,18 @@ def test_every_figure_is_what_the_public_functions_give_run_by_run(blobs):
 def test_each_forest_is_trained_once_and_only_its_training_rows_tune(blobs, monkeypatch):
     X, y = blobs()
     trained, tuned = [], []
-    train, choose = learners.Learner.train, contenders.choose_score
+    train, choose = ForestLearner.train, classification.choose_score
 
-    def training(self, rows, **options):
-        trained.append((rows, train(self, rows, **options)))
+    def training(self, X, target, how):
+        trained.append((how.rows, train(self, X, target, how)))
         return trained[-1][1]
 
     def choosing(proba, labels, **options):
-        tuned.append(np.allclose(proba, trained[-1][1].out_of_bag))
+        tuned.append(np.allclose(proba, trained[-1][1].held_out))
         return choose(proba, labels, **options)
 
-    monkeypatch.setattr(learners.Learner, "train", training)
-    monkeypatch.setattr(contenders, "choose_score", choosing)
+    monkeypatch.setattr(ForestLearner, "train", training)
+    monkeypatch.setattr(classification, "choose_score", choosing)
     result = compare(X, y, scores="auto,hcs_sweep,gap", alphas=[0.1, 0.2], seeds=[1, 2], trees=10)
     expected = [run.training for run in result.protocol.runs(factorize(y, "y")[0])]
     assert [rows.tolist() for rows, _ in trained] == [rows.tolist() for rows in expected]
@@ -204,8 +205,7 @@ def test_bad_labels_are_refused(blobs):
 
 @pytest.mark.slow
 def test_processes_change_no_figure(blobs, monkeypatch):
-    monkeypatch.setattr(running, "_SECONDS_WORTH_PROCESSES", 0)
-    monkeypatch.setattr(running, "_BUSY", np.inf)
+    monkeypatch.setattr(protocol, "_RUNS_WORTH_PROCESSES", 0)
     scores, results = {"auto": "auto", "aps": "aps", "own": lambda proba: -proba}, []
     for threads in "12":
         monkeypatch.setenv("SURESET_THREADS", threads)

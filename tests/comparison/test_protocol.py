@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from sureset import InputError
-from sureset.comparison import running
-from sureset.comparison.protocol import Protocol, read_levels
-from sureset.comparison.running import each_run
-from sureset.comparison.spread import Spread
+from sureset.comparison import protocol
+from sureset.comparison.protocol import Protocol, Spread, each_run, read_levels
+from sureset.estimators.splitting import Kinship
 from sureset.parallel import thread_count
 
 
@@ -53,7 +52,7 @@ def test_each_repeat_tests_every_row_once():
 def test_no_group_is_in_two_parts_and_no_part_is_empty(groups, options):
     groups = np.array(groups)
     try:
-        runs = list(Protocol.read(**options).runs(np.arange(len(groups)) % 2, groups))
+        runs = list(Protocol.read(**options).runs(np.arange(len(groups)) % 2, Kinship(groups)))
     except InputError as error:
         assert "need at least" in str(error)  # noqa: PT017
         return
@@ -125,9 +124,8 @@ def test_runs_that_share_rows_do_not_make_a_difference_out_of_nothing():
 @pytest.mark.slow
 def test_long_jobs_go_to_processes_that_share_the_threads(monkeypatch):
     monkeypatch.setenv("SURESET_THREADS", "2")
-    monkeypatch.setattr(running, "_BUSY", np.inf)
-    monkeypatch.setattr(running, "_SECONDS_WORTH_PROCESSES", 0)
-    seen = each_run(lambda run: (run, os.getpid(), thread_count()), iter(range(5)), 5)
+    monkeypatch.setattr(protocol, "_RUNS_WORTH_PROCESSES", 0)
+    seen = each_run(lambda run: (run, os.getpid(), thread_count()), iter(range(5)), 5, 100)
     assert [run for run, *_ in seen] == list(range(5))
     assert seen[0][1:] == (os.getpid(), 2)
     assert all(pid != os.getpid() and threads == 1 for _, pid, threads in seen[1:])
@@ -135,8 +133,10 @@ def test_long_jobs_go_to_processes_that_share_the_threads(monkeypatch):
 
 def test_one_thread_starts_no_process(monkeypatch):
     monkeypatch.setenv("SURESET_THREADS", "1")
-    monkeypatch.setattr(running, "_SECONDS_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(protocol, "_RUNS_WORTH_PROCESSES", 0)
     told = []
-    seen = each_run(lambda _: os.getpid(), iter(range(3)), 3, lambda *now: told.append(now[1:]))
+    seen = each_run(
+        lambda _: os.getpid(), iter(range(3)), 3, 100, lambda *now: told.append(now[1:])
+    )
     assert seen == [os.getpid()] * 3
     assert told == [(0, 3), (1, 3), (2, 3), (3, 3)]

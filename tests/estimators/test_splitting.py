@@ -5,38 +5,50 @@ from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsClassifier
 
 import sureset
-from sureset.estimators.splitting import Units
+from sureset.estimators.splitting import Kinship, Units
 from tests.simulation import assert_exactly, assert_mean_at_least, classified
 
 pytestmark = pytest.mark.filterwarnings("ignore::sureset.SuresetWarning")
 
 
 @given(st.integers(0, 2**32), st.integers(4, 200), st.floats(0.05, 0.95))
-def test_a_split_keeps_classes_in_step(seed, rows, share):
+def test_a_balanced_split_keeps_classes_in_step(seed, rows, share):
     random = np.random.default_rng(seed)
     labels = random.integers(4, size=rows)
-    split = Units.of(labels, None, np.arange(rows), random).hold_out(share)
+    split = Units.of(np.arange(rows), Kinship(), random, labels).hold_out(share)
     assert sorted([*split.training, *split.held_out]) == list(range(rows))
     held = np.bincount(labels[split.held_out], minlength=4)
     assert (abs(held - np.bincount(labels, minlength=4) * held.sum() / rows) < 1 + 1e-9).all()
 
 
 @given(st.integers(0, 2**32))
-def test_no_group_is_on_both_sides_and_each_calibrates_once(seed):
+def test_no_group_is_on_both_sides_and_none_calibrates_twice(seed):
     random = np.random.default_rng(seed)
-    labels, groups = random.integers(3, size=90), random.integers(20, size=90)
-    units = Units.of(labels, groups, np.arange(90), random)
+    groups = random.integers(20, size=90)
+    units = Units.of(np.arange(90), Kinship(groups), random)
     folds = list(units.folds(4))
     for split in (units.hold_out(0.3), *folds):
         held = groups[split.held_out]
-        assert len(set(held)) == len(held)
-        assert split.training.tolist() == np.flatnonzero(~np.isin(groups, held)).tolist()
-    assert sum(len(fold.held_out) for fold in folds) == len(set(groups))
+        assert 0 < len(set(held)) == len(held)
+        assert not np.isin(groups[split.training], held).any()
+    left_out = np.concatenate([np.setdiff1d(np.arange(90), fold.training) for fold in folds])
+    assert sorted(left_out) == list(range(90))
+
+
+def test_a_row_of_a_large_group_is_held_out_as_often_as_any():
+    random, groups = np.random.default_rng(0), np.repeat(np.arange(42), [10, 10] + [1] * 40)
+    held = [
+        Units.of(np.arange(60), Kinship(groups), random).hold_out(0.25).held_out
+        for _ in range(1000)
+    ]
+    assert_exactly([random.choice(rows) < 20 for rows in held], 20 / 60)
 
 
 def test_the_only_row_of_a_class_is_held_out_as_often_as_any():
     random, labels = np.random.default_rng(0), np.array([0] * 15 + [1])
-    splits = (Units.of(labels, None, np.arange(16), random).hold_out(0.25) for _ in range(1000))
+    splits = (
+        Units.of(np.arange(16), Kinship(), random, labels).hold_out(0.25) for _ in range(1000)
+    )
     assert_exactly([15 in split.held_out for split in splits], 0.25)
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from sureset.errors import InputError
-from sureset.estimators.forecasters import ForestForecaster
+from sureset.models.forest import ForestForecaster
 from sureset.models.forest_training import train_forest
 
 TREES = 25
@@ -59,7 +59,7 @@ def test_probabilities_are_scikit_learns_in_every_bit(classes, leaf, blanks):
     reference = RandomForestClassifier(TREES, min_samples_leaf=leaf, random_state=3).fit(X, y)
     forest = train_forest(X, y, classes=classes, trees=TREES, seed=3, min_samples_leaf=leaf).forest
     batch = hard_rows(reference, X)
-    assert_array_equal(forest.predict_proba(batch), reference.predict_proba(batch))
+    assert_array_equal(forest.predict(batch), reference.predict_proba(batch))
 
 
 @pytest.mark.parametrize("blanks", [0, 0.2])
@@ -72,7 +72,7 @@ def test_means_and_spreads_are_scikit_learns(blanks):
     assert_array_equal(forest.predict(batch), reference.predict(batch))
     assert_array_equal(forest.tree_predictions(batch), each)
     assert_allclose(
-        ForestForecaster(forest, 0.1).forecast(batch).spread, each.std(axis=1), atol=1e-12
+        ForestForecaster(forest, 0.1).predict(batch).spread, each.std(axis=1), atol=1e-12
     )
 
 
@@ -90,7 +90,7 @@ def test_out_of_bag_values_are_scikit_learns():
     assert_allclose(trained.out_of_bag, reference.oob_prediction_, atol=1e-12)
     each = np.array([tree.predict(X) for tree in reference.estimators_])
     assert_allclose(
-        ForestForecaster(trained.forest, 0.1).forecast(X, trained.in_bag).spread,
+        ForestForecaster(trained.forest, 0.1).predict(X, trained.in_bag).spread,
         each.std(axis=0, where=~trained.in_bag),
         atol=1e-12,
     )
@@ -147,17 +147,17 @@ def test_mixed_columns_in_any_container(container, mixed):
     X = CONTAINERS[container](columns)
     forest = train_forest(X, y, classes=2, trees=TREES).forest
     for other in CONTAINERS.values():
-        assert_array_equal(forest.predict_proba(other(columns)), expected)
+        assert_array_equal(forest.predict(other(columns)), expected)
     for row in range(len(y)):
-        assert_array_equal(forest.predict_proba(X[row : row + 1]), expected[row : row + 1])
+        assert_array_equal(forest.predict(X[row : row + 1]), expected[row : row + 1])
 
 
 def test_columns_are_matched_by_name(mixed):
     columns, y, expected = mixed
     frame = pd.DataFrame(columns)
     forest = train_forest(frame, y, classes=2, trees=TREES).forest
-    assert_array_equal(forest.predict_proba(frame.iloc[:, ::-1].assign(extra="x")), expected)
-    assert forest.predict_proba(frame[:0]).shape == (0, 2)
+    assert_array_equal(forest.predict(frame.iloc[:, ::-1].assign(extra="x")), expected)
+    assert forest.predict(frame[:0]).shape == (0, 2)
     for batch, message in (
         (frame.rename(columns={"town": "Town"}), "lacks 'town'.*Did you mean 'Town'"),
         (frame.assign(age="old"), "'old' in column 'age', row 0 .* not a finite number"),
@@ -168,14 +168,14 @@ def test_columns_are_matched_by_name(mixed):
         (np.zeros(4), "Reshape your data"),
     ):
         with pytest.raises(InputError, match=message):
-            forest.predict_proba(batch)
+            forest.predict(batch)
 
 
 def test_categories_beyond_the_indicators_are_still_told_apart():
     codes = np.repeat(np.arange(100), 10)
     X = pd.DataFrame({"branch": [f"b{code}" for code in codes]})
     forest = train_forest(X, codes % 2, classes=2, trees=TREES).forest
-    assert_array_equal(forest.predict_proba(X).argmax(axis=1), codes % 2)
+    assert_array_equal(forest.predict(X).argmax(axis=1), codes % 2)
 
 
 def test_names_and_free_text_are_not_copied_into_the_model():
@@ -189,9 +189,9 @@ def test_threads_blocks_and_pickling_change_nothing(monkeypatch):
     for threads in ("1", "3"):
         monkeypatch.setenv("SURESET_THREADS", threads)
         forest = train_forest(X, classes_of(target), classes=4, trees=TREES).forest
-        answers.append(pickle.loads(pickle.dumps(forest)).predict_proba(np.tile(X, (100, 1))))
+        answers.append(pickle.loads(pickle.dumps(forest)).predict(np.tile(X, (100, 1))))
     assert_array_equal(*answers)
-    assert_array_equal(answers[0], np.tile(forest.predict_proba(X), (100, 1)))
+    assert_array_equal(answers[0], np.tile(forest.predict(X), (100, 1)))
 
 
 def test_predicting_loads_neither_scikit_learn_nor_pandas():

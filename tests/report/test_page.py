@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from sureset import InputError, certify
 from sureset.cli import app
-from sureset.comparison.comparing import compare
+from sureset.comparison.compare import compare
 from sureset.display import percent
 from sureset.evaluation.profile import IntervalProfile
 from sureset.report.page import render, write_report

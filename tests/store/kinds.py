@@ -14,7 +14,7 @@ import pandas as pd
 import sureset
 from sureset import scores
 from sureset.display import plain
-from sureset.estimators.recipe import ClassifierRecipe, MultilabelRecipe, RegressorRecipe
+from sureset.estimators.recipe import Recipe
 from sureset.scores.base import BY_NAME, Score
 from sureset.store.archive import FORMAT_VERSION
 from sureset.tables.layout import Input
@@ -89,13 +89,13 @@ def save_all(folder):
     tags = np.where(labels == 0, "p, q", np.array(list("pqr"))[labels])
     probabilities = pd.DataFrame(proba, columns=list("pqr"))
     for name, make, frame, recipe in (
-        ("fit", building.fit, X.assign(y=word), ClassifierRecipe(trees=3)),
-        ("fit-regression", building.fit, X.assign(y=number), RegressorRecipe(trees=3)),
+        ("fit", building.fit, X.assign(y=word), Recipe(trees=3)),
+        ("fit-regression", building.fit, X.assign(y=number), Recipe(task="regression", trees=3)),
         (
             "calibrate-multilabel",
             building.calibrate,
             probabilities.assign(y=tags),
-            MultilabelRecipe(),
+            Recipe(task="multilabel"),
         ),
     ):
         frame.to_csv(table, index=False)

@@ -102,7 +102,10 @@ Objective = Annotated[
     str | None, _option("size|singletons", _METHOD, "What the automatic score aims for.")
 ]
 Method = Annotated[str, _option("split|cv|oob", _METHOD, "Which rows calibrate.")]
-CalibrationSize = Annotated[float, _option("SHARE", _METHOD, "The rows that a split holds out.")]
+CalibrationSize = Annotated[
+    str, _option("SHARE", _METHOD, "The rows that a split holds out, or auto.")
+]
+Learner = Annotated[str | None, _option("NAME", _METHOD, "The built-in model: auto or forest.")]
 Folds = Annotated[int, _option("N", _METHOD, "The folds of --method cv.")]
 Trees = Annotated[int, _option("N", _METHOD, "The size of the forest.")]
 Seed = Annotated[int, _option("N", _METHOD, "Makes every random choice repeatable.")]

@@ -1,10 +1,9 @@
 """From the options of fit, calibrate and compare to a recipe for the chosen task."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
-from sureset.cli.options import gather, read_max_error
+from sureset.cli.options import gather, read_max_error, read_share
 from sureset.errors import require
 
 _OF_SOME_TASKS = ("by_class", "clustered", "smooth", "objective", "tolerance", "cutoff")
@@ -19,19 +18,21 @@ def by_class_rule(given: Mapping[str, Any]) -> bool | str:
 
 
 def read_recipe(given: Mapping[str, Any]) -> Any:
-    from sureset.estimators.recipe import RECIPES
-    from sureset.inputs.options import check_choice
+    from sureset.estimators.recipe import Recipe
+    from sureset.workflows.tasks.task import task_named
 
-    task = given["task"]
-    check_choice(task, "--task", RECIPES)
-    names = {field.name for field in fields(RECIPES[task])}
-    names |= {"clustered"} if task == "classification" else set()
+    own = task_named(given["task"]).settings
     for name in _OF_SOME_TASKS:
         require(
-            name in names or given.get(name) is None or given[name] is False,
-            f"--{name.replace('_', '-')} doesn't apply to --task {task}. Leave it out.",
+            name in own or given.get(name) is None or given[name] is False,
+            f"--{name.replace('_', '-')} doesn't apply to --task {given['task']}. Leave it out.",
         )
-    settings = {"max_error": read_max_error(given.get("max_error")), "random_state": given["seed"]}
-    if "by_class" in names:
-        settings["by_class"] = by_class_rule(given)
-    return gather(RECIPES[task], given, **settings)
+    size = given.get("calibration_size", "auto")
+    return gather(
+        Recipe,
+        given,
+        max_error=read_max_error(given.get("max_error")),
+        random_state=given["seed"],
+        by_class=by_class_rule(given),
+        calibration_size=size if size == "auto" else read_share(size, "--calibration-size"),
+    )

@@ -1,25 +1,34 @@
 """The scores that `compare` can try, and how each is made ready from a run's training rows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sureset.comparison.protocol import Run
+from sureset.comparison.measurement import Observation, measured, profile_of
+from sureset.comparison.protocol import Protocol
+from sureset.comparison.sets import Comparison
+from sureset.comparison.study import Results, Study
+from sureset.conformal.calibrate import Plan, build
 from sureset.errors import require
-from sureset.estimators.classifier_fitting import HeldOut
-from sureset.estimators.learners import Learner
-from sureset.estimators.recipe import ClassifierRecipe
+from sureset.estimators.calibrators.base import Calibrator
+from sureset.estimators.calibrators.classification import (
+    ClassCalibrator,
+    classes_of,
+    require_clusterable,
+)
+from sureset.estimators.fitting import Stage
+from sureset.estimators.labelled import HeldOut, Labelled
+from sureset.estimators.recipe import Recipe
 from sureset.features.encoding import Encoding
-from sureset.inputs.arrays import Array, Floats
+from sureset.inputs.arrays import Array, Floats, Ints
 from sureset.inputs.columns import as_columns
 from sureset.inputs.options import check_choice
 from sureset.scores import EmbeddingDistance, KnnDistance
 from sureset.scores.base import BY_NAME, Score
 from sureset.scores.lookup import as_score
-from sureset.tuning.sweep import choose_score
 from sureset.tuning.tune import tune
 
 USUAL = ("auto", "hinge", "margin", "hcs", "aps")
@@ -58,59 +67,99 @@ def _read_score(score: Any) -> Score | str:
     return score if isinstance(score, str) and score not in BY_NAME else as_score(score)
 
 
-@dataclass(frozen=True)
-class Tuner:
-    """Chooses scores from training rows' out-of-bag or out-of-fold probabilities, if any."""
+class SetStudy(Study):
+    calibrator = ClassCalibrator
 
-    tuning: HeldOut | None
-    run: Run
-    recipe: ClassifierRecipe
+    @staticmethod
+    def read_scores(scores: Any, recipe: Recipe) -> dict[str, Any]:
+        named = read_scores(USUAL if scores is None else scores)
+        for score in named.values():
+            is_distance = score in DISTANCES if isinstance(score, str) else score.reads_features
+            require_clusterable(recipe, is_distance=is_distance)
+        return named
 
-    def score(self, name: str, alpha: float) -> Score:
-        recipe = self.recipe
-        if self.tuning is None:
-            return as_score("hinge" if name == "auto" else "hcs")
-        if name == "hcs_bayes":
-            return self._searched
-        return choose_score(
-            self.tuning.proba,
-            self.tuning.labels,
-            alpha=alpha,
+    @property
+    def balanced(self) -> Ints:
+        return self.table.target.values
+
+    def wants_tuning(self, task: Calibrator) -> bool:
+        searches = any(score in TUNED for score in self.scores.values())
+        return self.recipe.by_class == "clustered" or (searches and super().wants_tuning(task))
+
+    def tests(
+        self, score: Score | str, task: ClassCalibrator, stage: Stage, test: HeldOut
+    ) -> Iterator[Observation]:
+        recipe, known, given = task.recipe, stage.held_out, score
+        own = None if isinstance(given, str) else given
+        inputs = known.output, test.output
+        if isinstance(given, str) and given in DISTANCES:
+            inputs = distances(given, self.table, stage.training, known.rows, test.rows)
+        reads_features = own and own.reads_features
+        calibrating, testing = (
+            {
+                "strata": part.strata,
+                "features": self.table.features(part.rows) if reads_features else None,
+            }
+            for part in (known, test)
+        )
+        for alpha in self.alphas:
+            # The Bayesian search is slow, so its weights for the main level serve every level.
+            if given in TUNED and not (given == "hcs_bayes" and own):
+                own = _tuned(str(given), task, stage, alpha)
+            clusters = task.clusters(own, known, stage.tuning, alpha)
+            plan = Plan(
+                recipe.by_class, recipe.smooth, alpha, recipe.random_state, clusters=clusters
+            )
+            cal = build(inputs[0], known.y, classes_of(self.table), own, plan, **calibrating)
+            batch = {"proba": inputs[1], "row_ids": test.rows, **testing}
+            yield Observation.of(cal, alpha, batch, test.y, repr(own) if given in TUNED else None)
+
+    def comparison(self, results: Results, protocol: Protocol) -> Comparison:
+        recipe, classes = self.recipe, classes_of(self.table)
+        return Comparison(
+            rows=len(self.table),
+            class_names=classes,
+            protocol=protocol,
+            alpha=recipe.alpha,
             by_class=recipe.by_class,
+            smooth=bool(recipe.smooth),
             objective=recipe.objective,
-            seed=self.run.seed,
-            calibration_rows=len(self.run.calibration),
-            same_rows=False,
-            family="auto" if name == "auto" else "hcs",
-            smooth=recipe.smooth,
+            measurements=tuple(
+                measured(*key, tests, recipe.objective) for key, tests in results.items()
+            ),
+            profiles={
+                name: profile_of(classes, {level: results[name, level] for level in self.alphas})
+                for name in self.scores
+            },
         )
 
-    @cached_property
-    def _searched(self) -> Score:
-        """The search is slow, so the weights that it finds at the main level serve every level."""
-        assert self.tuning is not None
-        found = tune(
-            self.tuning.proba,
-            self.tuning.labels,
-            classes=range(self.tuning.proba.shape[1]),
-            alpha=self.recipe.alpha,
-            by_class=self.recipe.by_class,
-            objective=self.recipe.objective,
-            search="bayes",
-            seed=self.run.seed,
-        ).nonconformity
-        return replace(found, tuned_on=None)
+
+def _tuned(name: str, task: ClassCalibrator, stage: Stage, alpha: float) -> Score:
+    """A score chosen from the training rows' out-of-bag or out-of-fold probabilities, if any."""
+    recipe, tuning = task.recipe, stage.tuning
+    if tuning is None:
+        return as_score("hinge" if name == "auto" else "hcs")
+    if name != "hcs_bayes":
+        return task.tuned(stage.held_out, tuning, alpha, "auto" if name == "auto" else "hcs")
+    found = tune(
+        tuning.output,
+        tuning.y,
+        classes=range(tuning.output.shape[1]),
+        alpha=recipe.alpha,
+        by_class=recipe.by_class,
+        objective=recipe.objective,
+        search="bayes",
+        seed=recipe.random_state,
+    ).nonconformity
+    return replace(found, tuned_on=None)
 
 
-def distances(name: str, learner: Learner, run: Run) -> tuple[Floats, Floats]:
+def distances(name: str, table: Labelled, *rows: Ints) -> tuple[Floats, Floats]:
     """The calibration and the test rows' distances to each class of the training rows."""
-    assert learner.classes is not None
-    parts = [
-        as_columns(learner.features(rows)) for rows in (run.training, run.calibration, run.test)
-    ]
+    parts = [as_columns(table.features(part)) for part in rows]
     encoding = Encoding.learn(parts[0])
     training, calibration, test = _standardised(*map(encoding.encode, parts))
-    labels, classes = learner.target[run.training], range(len(learner.classes))
+    labels, classes = table.target.values[rows[0]], range(len(classes_of(table)))
     score = DISTANCES[name](training, labels).calibrated_on(None, labels, classes, None)
 
     def to_each_class(points: Floats) -> Any:

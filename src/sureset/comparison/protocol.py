@@ -1,19 +1,22 @@
-"""The plan of an experiment: which rows train, calibrate and test in each run, for any task."""
+"""An experiment, for any task: which rows train, calibrate and test in each of its runs."""
 
 import math
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
-from sureset.display import level
+from sureset.display import DASH, level
 from sureset.errors import InputError, require
-from sureset.estimators.splitting import Units
+from sureset.estimators.splitting import Kinship, Units
 from sureset.inputs.arrays import Ints
 from sureset.inputs.options import check_count, check_share
+from sureset.models.base import Progress, no_progress
+from sureset.parallel import THREADS_VARIABLE, Outcome, thread_count
 
 SPLIT, SEEDS = "60/30/10", (13, 25, 45, 50, 56)
 _CALIBRATION_SIZE = 0.25
@@ -86,8 +89,10 @@ class Protocol:
             len(self), "s" * (len(self) > 1), *(level(round(share, 3)) for share in shares)
         )
 
-    def runs(self, strata: Ints, groups: Ints | None = None) -> Iterator[Run]:
+    def runs(self, strata: Ints, kinship: Kinship | None = None) -> Iterator[Run]:
         """Every run, with `strata` in step in all three parts, and no group in two of them."""
+        kinship = kinship or Kinship()
+        groups = kinship.units
         count = len(strata) if groups is None else len(np.unique(groups))
         needed = max(self.folds or 0, math.ceil(2.5 / (1 - self.test_size)))
         require(
@@ -97,11 +102,11 @@ class Protocol:
         )
         for seed in self.seeds:
             random = np.random.default_rng(seed)
-            units = Units.of(strata, groups, np.arange(len(strata)), random)
+            units = Units.of(np.arange(len(strata)), kinship, random, strata)
             for outer in (
                 units.folds(self.folds) if self.folds else [units.hold_out(self.test_size)]
             ):
-                others = Units.of(strata, groups, outer.training, random)
+                others = Units.of(outer.training, kinship, random, strata)
                 inner = others.hold_out(self.calibration_size)
                 yield Run(
                     inner.training, inner.held_out, outer.held_out, int(random.integers(2**31))
@@ -175,3 +180,86 @@ def read_levels(alphas: Any, alpha: Any, usual: Sequence[float]) -> tuple[tuple[
     require(len(levels) <= _MOST_LEVELS, f"alphas may hold at most {_MOST_LEVELS} levels.")
     chosen = (0.1 if 0.1 in levels else levels[0]) if alpha is None else check_share(alpha, "alpha")
     return tuple(sorted({*levels, chosen})), chosen
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """The mean and the standard deviation over runs: floats, or arrays with one for each class."""
+
+    mean: Any
+    deviation: Any
+
+    @classmethod
+    def of(cls, values: Any) -> Self:
+        """`values` has one entry for each run, which is NaN where the run has nothing to say.
+
+        >>> Spread.of([0.25, np.nan, 0.75]).shown(".1%")
+        '50.0% (35.4%)'
+        """
+        values = np.asarray(values, np.float64)
+        count = np.count_nonzero(~np.isnan(values), axis=0)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            mean = np.nansum(values, axis=0) / count
+            squares = np.nansum((values - mean) ** 2, axis=0)
+            deviation = np.sqrt(squares / np.maximum(count - 1, 0))
+        return cls(*(part if part.ndim else float(part) for part in (mean, deviation)))
+
+    def at(self, index: int) -> Self:
+        return type(self)(float(self.mean[index]), float(self.deviation[index]))
+
+    def shown(self, form: str) -> str:
+        if math.isnan(self.mean):
+            return DASH
+        beside = "" if math.isnan(self.deviation) else f" ({self.deviation:{form}})"
+        return f"{self.mean:{form}}{beside}"
+
+    def columns(self, name: str) -> dict[str, Any]:
+        return {name: self.mean, f"{name}_deviation": self.deviation}
+
+
+# A new process spends seconds on imports, which only many runs repay.
+_RUNS_WORTH_PROCESSES = 20
+# A small tree's growth is mostly Python, which leaves threads idle. A larger table keeps them
+# busy, and processes would only multiply the memory.
+_MOST_ROWS_FOR_PROCESSES = 5_000
+
+
+def each_run(
+    work: Callable[[Run], Outcome],
+    runs: Iterator[Run],
+    total: int,
+    rows: int,
+    on_progress: Progress = no_progress,
+) -> list[Outcome]:
+    """What `work` makes of each run, in order, however many cores share them.
+
+    The first run is done here, where it meets any bad input and compiles the kernels.
+    """
+    on_progress("Comparing", 0, total)
+    outcomes = [work(next(runs))]
+    workers = min(thread_count(), total - 1)
+    others: Iterator[Outcome] = map(work, runs)
+    if workers > 1 and total >= _RUNS_WORTH_PROCESSES and rows <= _MOST_ROWS_FOR_PROCESSES:
+        from joblib import Parallel, delayed
+
+        threads = thread_count() // workers
+        pool = Parallel(
+            workers, backend="loky", return_as="generator", batch_size=1, max_nbytes=None
+        )
+        others = pool(delayed(_in_worker)(work, run, threads, os.getpid()) for run in runs)
+    on_progress("Comparing", 1, total)
+    for outcome in others:
+        outcomes.append(outcome)
+        on_progress("Comparing", len(outcomes), total)
+    return outcomes
+
+
+def _in_worker(work: Callable[[Run], Outcome], run: Run, threads: int, parent: int) -> Outcome:
+    if os.getpid() == parent:  # joblib stays in this process where it may not start others
+        return work(run)
+    before = os.environ.get(THREADS_VARIABLE, "")
+    os.environ[THREADS_VARIABLE] = str(threads)
+    try:
+        return work(run)
+    finally:  # joblib lends its workers to the user's next job too
+        os.environ[THREADS_VARIABLE] = before

@@ -5,113 +5,131 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils import column_or_1d, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sureset.certification.decisions import Decisions
 from sureset.conformal.draws import seed_or_fresh
-from sureset.errors import InputError, require, warn
+from sureset.errors import require
+from sureset.estimators.calibrators.base import Calibrator
+from sureset.estimators.fitting import fit
+from sureset.estimators.labelled import Labelled
+from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
 from sureset.inputs.hashing import refuse_reuse, row_hashes
+from sureset.models.own import built_in_name, learner_for
 
 
 class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     """Constructors only store. `predictor_` holds all that was learnt, and does the work."""
 
-    _recipe_type: ClassVar[type[Recipe]]
-    _needs: ClassVar[str]
-    """The method that the wrapped estimator must have."""
+    _task: ClassVar[str]
+    _calibrator: ClassVar[type[Calibrator]]
+
     estimator: Any
+    method: str
     random_state: Any
-    predictor_: Any
+    predictor_: Predictor
 
     @classmethod
-    def _from_predictor(cls, predictor: Any) -> Self:
-        """The fitted estimator for a predictor with the built-in forest."""
-        fitted = cls(**vars(predictor.recipe))
-        fitted._adopt(predictor)
-        return fitted
-
-    def _adopt(self, predictor: Any) -> None:
-        self.predictor_, columns = predictor, predictor.guard.schema
-        self.n_features_in_ = len(columns.names)
-        self.feature_names_in_ = np.array(columns.names, dtype=object)
-        if not columns.named:
-            del self.feature_names_in_
+    def _from_predictor(cls, predictor: Predictor) -> Self:
+        """The fitted estimator for a predictor with a built-in model."""
+        settings = vars(predictor.recipe) | {"estimator": predictor.recipe.model}
+        return cls(**{name: settings[name] for name in cls._get_param_names()})._adopt(predictor)
 
     @property
     def calibration_(self) -> Any:
+        """The calibration, for `singleton_error`, `certify`, `Monitor` and the like."""
         return self._fitted().calibration
 
     @property
     def policy_(self) -> Any:
-        """The certified rule, or None without `max_error`."""
+        """The certified rule, or None if no limit was set."""
         return self._fitted().policy
 
-    def _fitted(self) -> Any:
+    def decide(self, X: Any, *, strata: Any = None, allow_drift: bool = False) -> Decisions:
+        """Accept the rows that the certified rule allows, and send the others to review.
+
+        A row that is unlike any in training goes to review too.
+
+        Parameters
+        ----------
+        X : table or array
+            New rows, with the columns of `fit`.
+        strata : array-like, optional
+            Each row's stratum, if `fit` was given strata.
+        allow_drift : bool, default False
+            Go on although the batch looks broken. The promises then do not apply.
+
+        Returns
+        -------
+        Decisions
+            `accepted` marks the rows that need no person, and `to_frame()` has every column.
+
+        Raises
+        ------
+        DriftError
+            If the batch is plainly unlike the training data.
+        """
+        predictor = self._fitted()
+        rows = predictor.parsed(X)
+        inspection = predictor.inspect(rows, allow_drift)
+        decisions: Decisions = predictor.decide(predictor.ask(rows), inspection, strata)
+        return decisions
+
+    def _fitted(self) -> Predictor:
         check_is_fitted(self, "predictor_")
         return self.predictor_
 
-    def _recipe(self) -> Any:
-        names = (field.name for field in dataclasses.fields(self._recipe_type))
-        settings = {name: getattr(self, name) for name in names}
+    def _recipe(self) -> Recipe:
+        names = {field.name for field in dataclasses.fields(Recipe)}
+        settings = {k: value for k, value in self.get_params(deep=False).items() if k in names}
         state = self.random_state
         if isinstance(state, np.random.RandomState | np.random.Generator):
             state = int.from_bytes(state.bytes(4))
-        return self._recipe_type(
-            **{**settings, "random_state": seed_or_fresh(None) if state is None else state}
-        )
+        settings["random_state"] = seed_or_fresh(None) if state is None else state
+        return Recipe(task=self._task, model=built_in_name(self.estimator, self.method), **settings)
 
-    def _start_fit(self, X: Any, y: Any) -> Any:
-        """Check the wrapped estimator and note the columns. Returns y as one value to a row."""
+    def _fit(self, X: Any, y: Any, **by_row: Any) -> Self:
+        task = self._calibrator(self._recipe())
+        learner = learner_for(task.recipe.model or self.estimator, task.needs)
+        if not learner.reads_columns and len(getattr(X, "shape", ())) == 2:
+            validate_data(self, X, skip_check_array=True)
+        inner = self.estimator.estimator if learner.is_trained else None
+        if inner is not None and hasattr(inner, "_seen_rows"):
+            refuse_reuse(inner._seen_rows, inner._row_hashes(X), "to fit the model")
+        target = task.target(self._checked_outcomes(y), learner.classes)
+        self._adopt(fit(task, Labelled.of(learner, X, target, **by_row)))
+        if learner.reads_columns:
+            self._seen_rows = self._row_hashes(X)
+        return self
+
+    def _checked_outcomes(self, y: Any) -> Any:
         require(
             y is not None,
             f"{type(self).__name__} requires y to be passed, but the target y is None.",
         )
         is_complex = getattr(getattr(y, "dtype", None), "kind", "") == "c"
         require(not is_complex, "Complex data not supported. y must hold labels or real numbers.")
-        if self.estimator is not None:
-            self._check_estimator(X)
-        if self.estimator is not None and len(getattr(X, "shape", ())) == 2:
-            validate_data(self, X, skip_check_array=True)
         return column_or_1d(y, warn=True) if getattr(y, "shape", ())[1:] == (1,) else y
 
-    def _finish_fit(self, predictor: Any, X: Any) -> Self:
-        if self.estimator is not None:
-            self.predictor_ = predictor
-            return self
-        self._adopt(predictor)
-        self._seen_rows = row_hashes(predictor.guard.schema.read(X))
+    def _adopt(self, predictor: Predictor) -> Self:
+        self.predictor_ = predictor
+        if predictor.recipe.model and predictor.guard:
+            schema = predictor.guard.schema
+            self.n_features_in_ = len(schema.input_names)
+            self.feature_names_in_ = np.array(schema.input_names, dtype=object)
+            if not schema.named:
+                del self.feature_names_in_
         return self
 
-    def _check_estimator(self, X: Any) -> None:
-        estimator = self.estimator
-        require(
-            hasattr(estimator, self._needs) and not isinstance(estimator, type),
-            f"estimator must be an estimator object with {self._needs}, and {estimator!r} is not."
-            + " Wrap it in CalibratedClassifierCV." * hasattr(estimator, "decision_function"),
-        )
-        is_frozen = isinstance(estimator, FrozenEstimator)
-        inner = estimator.estimator if is_frozen else estimator
-        try:
-            check_is_fitted(inner)
-        except NotFittedError:
-            if is_frozen:
-                raise InputError("Fit the estimator before you freeze it.") from None
-            return
-        if not is_frozen:
-            warn(
-                "The estimator is already fitted, but a copy will be trained afresh on these "
-                "rows. To keep it as it is, pass sklearn.frozen.FrozenEstimator(estimator)."
-            )
-        elif hasattr(inner, "_seen_rows"):
-            hashes = row_hashes(inner.predictor_.guard.schema.read(X))
-            refuse_reuse(inner._seen_rows, hashes, "to fit the model")
+    def _row_hashes(self, X: Any) -> Any:
+        assert self.predictor_.guard is not None
+        return row_hashes(self.predictor_.guard.schema.read(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        if self.estimator is None:
+        if self.estimator is None or isinstance(self.estimator, str):
             tags.input_tags.allow_nan = tags.input_tags.string = True
         else:
             tags.input_tags = get_tags(self.estimator).input_tags

@@ -1,19 +1,18 @@
 """The scikit-learn face of classification."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClassifierMixin
 
-from sureset.certification.decisions import Decisions
+from sureset.conformal.cross import pooled
 from sureset.conformal.sets import PredictionSets
 from sureset.errors import require
 from sureset.estimators.base import ConformalEstimator
-from sureset.estimators.classifier_fitting import fit_classifier
-from sureset.estimators.classifying import ClassPredictor
-from sureset.estimators.guarding import inspect_batch
-from sureset.estimators.recipe import ClassifierRecipe
+from sureset.estimators.calibrators.classification import ClassCalibrator
 from sureset.inputs.arrays import Array, Floats
-from sureset.inputs.labels import factorize
+from sureset.inputs.labels import Label, factorize
 
 
 class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[misc]
@@ -34,8 +33,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     (0,)
     """
 
-    _recipe_type = ClassifierRecipe
-    _needs = "predict_proba"
+    _task, _calibrator = "classification", ClassCalibrator
 
     def __init__(
         self,
@@ -47,11 +45,16 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         by_class: bool | str = "auto",
         smooth: bool = False,
         method: str = "split",
-        calibration_size: float = 0.25,
+        calibration_size: float | str = "auto",
         folds: int = 5,
         trees: int = 300,
-        max_error: Any = None,
+        max_error: float | Mapping[Label, float] | None = None,
+        max_missed: float | Mapping[Label, float] | str = "auto",
         assurance: float = 0.9,
+        per_class: bool | str = "auto",
+        simultaneous: bool = True,
+        review_cost: float | None = None,
+        miss_cost: float | Mapping[Label, float] | None = None,
         random_state: Any = 0,
     ) -> None:
         self.estimator = estimator
@@ -65,7 +68,12 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         self.folds = folds
         self.trees = trees
         self.max_error = max_error
+        self.max_missed = max_missed
         self.assurance = assurance
+        self.per_class = per_class
+        self.simultaneous = simultaneous
+        self.review_cost = review_cost
+        self.miss_cost = miss_cost
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None, strata: Any = None) -> Self:
@@ -74,28 +82,16 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         `groups` are rows that belong together and stay on one side of every split. `strata` are
         categories that each get their own coverage.
         """
-        recipe, y = self._recipe(), self._start_fit(X, y)
-        values = factorize(y, "y")[1]
-        require(
-            not any(isinstance(value, float) and not value.is_integer() for value in values),
-            "Unknown label type: y is continuous. To predict a number, use ConformalRegressor; "
-            "if these are labels, make them text.",
-        )
-        predictor = fit_classifier(self.estimator, X, y, recipe, groups=groups, strata=strata)
-        return self._finish_fit(predictor, X)
+        return self._fit(X, y, groups=groups, strata=strata)
 
     @property
     def classes_(self) -> Array:
-        return self._predictor.calibration.classes
-
-    @property
-    def _predictor(self) -> ClassPredictor:
-        predictor: ClassPredictor = self._fitted()
-        return predictor
+        return pooled(self.calibration_).classes
 
     def predict_proba(self, X: Any) -> Array:
         """The model's own probabilities, in the order of `classes_`."""
-        return self._predictor.predict_proba(X)
+        output = self._fitted().ask(X)
+        return np.mean(output, axis=0) if isinstance(output, list) else np.asarray(output)
 
     def predict(self, X: Any) -> Array:
         """The most probable label, with no promise attached."""
@@ -114,26 +110,30 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         row_ids: Any = None,
     ) -> PredictionSets:
         """Sets at `alpha`, by default the estimator's own. See `Calibration.predict`."""
-        return self._predictor.predict_set(
-            X,
+        sets: PredictionSets = self.calibration_.predict(
+            self._fitted().ask(X),
             self.alpha if alpha is None else alpha,
             assurance=assurance,
-            strata=strata,
-            seed=seed,
-            row_ids=row_ids,
+            **self._by_row(X, strata=strata, seed=seed, row_ids=row_ids),
         )
+        return sets
 
     def p_values(
         self, X: Any, *, strata: Any = None, seed: int | None = None, row_ids: Any = None
     ) -> Floats:
-        return self._predictor.p_values(X, strata=strata, seed=seed, row_ids=row_ids)
+        by_row = self._by_row(X, strata=strata, seed=seed, row_ids=row_ids)
+        p_values: Floats = self.calibration_.p_values(self._fitted().ask(X), **by_row)
+        return p_values
 
-    def decide(self, X: Any, *, strata: Any = None, allow_drift: bool = False) -> Decisions:
-        """Accept the rows that the certified rule allows, and send the others to review.
+    def _by_row(self, X: Any, **options: Any) -> dict[str, Any]:
+        return self._fitted().with_features(X, options)
 
-        A row with an unseen category, or a blank where training had none, goes to review. A batch
-        that is plainly broken raises `DriftError`, unless `allow_drift`.
-        """
-        predictor = self._predictor
-        inspection = inspect_batch(predictor.guard, X, allow_drift)
-        return predictor.decide(predictor.predict_proba(X), inspection, strata)
+    def _checked_outcomes(self, y: Any) -> Any:
+        y = super()._checked_outcomes(y)
+        values = factorize(y, "y")[1]
+        require(
+            not any(isinstance(value, float) and not value.is_integer() for value in values),
+            "Unknown label type: y is continuous. To predict a number, use ConformalRegressor; "
+            "if these are labels, make them text.",
+        )
+        return y

@@ -1,66 +1,167 @@
-"""The ways of dividing one table's rows that every task's fit shares."""
+"""The one fit, for every task and learner: split, train, calibrate and certify."""
 
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
+from sureset.certification.certify import certify
 from sureset.errors import require
-from sureset.estimators.learners import Learner, Trained
-from sureset.estimators.splitting import Split, Units, read_groups
+from sureset.estimators.calibrators.base import Calibrator
+from sureset.estimators.labelled import HeldOut, Labelled
+from sureset.estimators.predictor import Predictor
+from sureset.estimators.splitting import Kinship, Split, Splitter
 from sureset.guard.model import Guard
-from sureset.inputs.arrays import Bools, Ints
+from sureset.inputs.arrays import Ints
+from sureset.models.base import Model, Progress, Training, join_outputs, no_progress
 
 _TUNING_FOLDS, _FEWEST_TO_FOLD = 3, 30
-_SPARED_SHARE = 0.25
+_SPARED_SHARE = _USUAL_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Trained models, with the rows that shaped them and the rows that are left to calibrate."""
+
+    models: tuple[Model, ...]
+    training: Ints
+    held_out: HeldOut
+    tuning: HeldOut | None
 
 
 class Fitting:
-    """`balanced` holds the codes that every split keeps in proportion."""
+    """Fits some or all rows of one table."""
 
-    def __init__(self, learner: Learner, balanced: Ints, groups: Any, strata: Any) -> None:
-        self.learner, self.recipe, self.strata = learner, learner.recipe, strata
-        self._balanced, self._groups = balanced, read_groups(groups, len(balanced))
-        self._random = np.random.default_rng(self.recipe.random_state)
-        self.everything = np.arange(len(balanced))
-        self.is_own = learner.estimator is not None
-        # With groups, a row's near-copies are in the bag even when the row is not.
-        self.has_free_tuning_rows = not self.is_own and groups is None
+    def __init__(
+        self,
+        task: Calibrator,
+        table: Labelled,
+        splitter: Splitter,
+        on_progress: Progress = no_progress,
+    ) -> None:
+        self.task, self.table, self.splitter = task, table, splitter
+        self.recipe, self.learner, self.on_progress = task.recipe, table.learner, on_progress
 
-    def units(self, rows: Ints) -> Units:
-        return Units.of(self._balanced, self._groups, rows, self._random)
+    def fit(self, rows: Ints) -> Predictor:
+        return self.calibrated(self.staged(rows))
 
-    def tuning_folds(self, training: Ints) -> list[Split]:
-        """Folds of the training rows, or none if there are too few to learn anything from."""
-        units = self.units(training)
-        return list(units.folds(_TUNING_FOLDS)) if len(units) >= _FEWEST_TO_FOLD else []
+    def staged(self, rows: Ints) -> Stage:
+        if self.learner.is_trained:
+            return self._already_trained(rows)
+        ways = {"split": self._split, "cv": self._cross, "oob": self._out_of_bag}
+        return ways[self.recipe.method](rows)
 
-    def train_folds(self, splits: Iterable[Split], doing: str) -> tuple[list[Trained], Ints, Ints]:
-        """Each fold's model; then all the held-out rows, with the fold of each."""
-        trained, rows = [], []
-        for fold, split in enumerate(splits, 1):
-            trained.append(self.learner.train(split.training, doing=f"{doing}, fold {fold}"))
-            rows.append(split.held_out)
-        return trained, np.concatenate(rows), np.repeat(range(len(rows)), list(map(len, rows)))
+    def calibrated(self, stage: Stage, guard: Guard | None = None) -> Predictor:
+        """Calibrate and certify. The guard is part of the rule, so only training rows shape it."""
+        recipe, table, held_out, tuning = self.recipe, self.table, stage.held_out, stage.tuning
+        calibration, policy = self.task.calibration(held_out, tuning), None
+        if guard is None and self._has_guard:
+            guard = Guard.learn(table.features(stage.training))
+        if recipe.certifies:
+            policy = certify(
+                calibration,
+                eligible=guard and guard.inspect(table.features(held_out.rows)).eligible,
+                tuning=tuning and (tuning.output, self.outcomes(tuning)),
+                **recipe.rule_options,
+            )
+        return Predictor(recipe, stage.models, calibration, policy, guard)
 
-    def spare(self, is_needed: bool) -> Split:
-        """For a ready-made model: rows for tuning or a guard must be spared from calibration."""
+    def trained_on(self, split: Split, wants_tuning: bool) -> Stage:
+        """One model, with output to tune on where that is wanted and can be had."""
+        is_useful = wants_tuning or self.recipe.certifies
+        model, tuning = self._train(split.training, "Training", wants_held_out=is_useful)
+        if tuning is None and wants_tuning:
+            units = self.splitter.units(split.training)
+            if len(units) >= _FEWEST_TO_FOLD:
+                tuning = self._out_of_fold(units.folds(_TUNING_FOLDS), "Tuning")[1]
+        if tuning is not None:
+            model, tuning = self.task.refined(model, tuning)
+        return Stage((model,), split.training, self.asked(model, split.held_out), tuning)
+
+    def asked(self, model: Model, rows: Ints) -> HeldOut:
+        return HeldOut(
+            self.table, rows, self.task.checked(model.predict(self.table.features(rows)))
+        )
+
+    def outcomes(self, held_out: HeldOut) -> np.ndarray:
+        return self.task.outcomes(self.table.target.take(held_out.rows))
+
+    @property
+    def _has_guard(self) -> bool:
+        return self.table.is_table and (self.learner.reads_columns or self.recipe.certifies)
+
+    def _split(self, rows: Ints) -> Stage:
+        share = _USUAL_SHARE if self.recipe.sizes_split else float(self.recipe.calibration_size)
+        split = self.splitter.hold_out(rows, share)
+        return self.trained_on(split, self.task.wants_tuning(self.table))
+
+    def _cross(self, rows: Ints) -> Stage:
+        splits = self.splitter.units(rows).folds(self.recipe.folds)
+        models, held_out = self._out_of_fold(splits, "Training")
+        return Stage(models, rows, held_out, held_out)
+
+    def _out_of_bag(self, rows: Ints) -> Stage:
+        require(
+            self.splitter.kinship.units is None,
+            "The method 'oob' can't keep groups whole: a row's near-copies are in the bag even "
+            "when it is not, so coverage would fail. Use the method 'split' or 'cv'.",
+        )
+        model, held_out = self._train(rows, "Training", wants_held_out=True, out_of_bag=True)
+        assert held_out is not None
+        return Stage((model,), rows, held_out, held_out)
+
+    def _already_trained(self, rows: Ints) -> Stage:
+        """Rows for tuning or for a guard must be spared from calibration."""
         require(
             self.recipe.method == "split",
             f"The method {self.recipe.method!r} trains models, and this one is already trained. "
             "Use the method 'split'.",
         )
-        units = self.units(self.everything)
-        if is_needed:
-            return units.hold_out(1 - _SPARED_SHARE)
-        return Split(self.everything[:0], np.sort(units.representatives))
+        task, table, units = self.task, self.table, self.splitter.units(rows)
+        can_tune = task.wants_tuning(table) and len(units) >= task.fewest_to_spare
+        split = Split(rows[:0], units.independent_rows())
+        if self._has_guard or can_tune or task.must_tune(table):
+            split = self.splitter.hold_out(rows, 1 - _SPARED_SHARE)
+        model, tuning = self._train(rows, "Reading")[0], None
+        if len(split.training):
+            spared = self.splitter.units(split.training).independent_rows()
+            model, tuning = task.refined(model, self.asked(model, spared))
+        held_out = self.asked(model, split.held_out)
+        task.check_held_out(held_out)
+        return Stage((model,), split.training, held_out, tuning)
 
-    def refuse_groups(self) -> None:
-        require(
-            self._groups is None,
-            "The method 'oob' can't keep groups whole: a row's near-copies are in the bag even "
-            "when it is not, so coverage would fail. Use the method 'split' or 'cv'.",
+    def _train(self, rows: Ints, doing: str, **wishes: bool) -> tuple[Model, HeldOut | None]:
+        recipe, table, units = self.recipe, self.table, self.splitter.kinship.units
+        training = Training(
+            rows=rows,
+            seed=recipe.random_state % 2**32,
+            trees=recipe.trees,
+            alpha=recipe.alpha,
+            groups=None if units is None else units[rows],
+            on_progress=lambda done, total: self.on_progress(doing, done, total),
+            **wishes,
         )
+        trained = self.learner.train(table.features(rows), table.target.take(rows), training)
+        if trained.held_out is None:
+            return trained.model, None
+        answered = rows if trained.held_out_rows is None else rows[trained.held_out_rows]
+        return trained.model, HeldOut(table, answered, self.task.checked(trained.held_out))
 
-    def eligible(self, guard: Guard | None, rows: Ints) -> Bools | None:
-        return guard.inspect(self.learner.features(rows)).eligible if guard else None
+    def _out_of_fold(
+        self, splits: Iterable[Split], doing: str
+    ) -> tuple[tuple[Model, ...], HeldOut]:
+        models, parts = [], []
+        for fold, split in enumerate(splits, 1):
+            models.append(self._train(split.training, f"{doing}, fold {fold}")[0])
+            parts.append(self.asked(models[-1], split.held_out))
+        rows = np.concatenate([part.rows for part in parts])
+        folds = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        output = join_outputs([part.output for part in parts])
+        return tuple(models), HeldOut(self.table, rows, output, folds)
+
+
+def fit(task: Calibrator, table: Labelled, on_progress: Progress = no_progress) -> Predictor:
+    """Train a model on some of the rows, unless it is trained, and calibrate it on the others."""
+    table.learner.check_unseen(table.given, table.target)
+    splitter = Splitter(Kinship(table.groups), task.recipe.random_state)
+    return Fitting(task, table, splitter, on_progress).fit(np.arange(len(table)))

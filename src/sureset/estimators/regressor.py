@@ -1,18 +1,18 @@
 """The scikit-learn face of regression."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
-from sureset.certification.decisions import Decisions
+from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.distributions import PredictiveDistributions
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.estimators.base import ConformalEstimator
-from sureset.estimators.guarding import inspect_batch
-from sureset.estimators.recipe import RegressorRecipe
-from sureset.estimators.regressing import IntervalPredictor, mean_prediction
-from sureset.estimators.regressor_fitting import fit_regressor
+from sureset.estimators.calibrators.regression import IntervalCalibrator
 from sureset.inputs.arrays import Floats
+from sureset.inputs.labels import Label
+from sureset.scores.residuals import Forecast
 
 
 class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[misc]
@@ -29,8 +29,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
     array([ True])
     """
 
-    _recipe_type = RegressorRecipe
-    _needs = "predict"
+    _task, _calibrator = "regression", IntervalCalibrator
 
     def __init__(
         self,
@@ -39,13 +38,18 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         alpha: float = 0.1,
         nonconformity: Any = "auto",
         method: str = "split",
-        calibration_size: float = 0.25,
+        calibration_size: float | str = "auto",
         folds: int = 5,
         trees: int = 300,
-        max_error: Any = None,
-        tolerance: float | None = None,
+        max_error: float | Mapping[Label, float] | None = None,
+        tolerance: float | str | None = None,
         cutoff: float | None = None,
+        max_missed: float | Mapping[Label, float] | str = "auto",
         assurance: float = 0.9,
+        per_class: bool | str = "auto",
+        simultaneous: bool = True,
+        review_cost: float | None = None,
+        miss_cost: float | Mapping[Label, float] | None = None,
         random_state: Any = 0,
     ) -> None:
         self.estimator = estimator
@@ -58,23 +62,22 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.max_error = max_error
         self.tolerance = tolerance
         self.cutoff = cutoff
+        self.max_missed = max_missed
         self.assurance = assurance
+        self.per_class = per_class
+        self.simultaneous = simultaneous
+        self.review_cost = review_cost
+        self.miss_cost = miss_cost
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None, strata: Any = None) -> Self:
         """Split, train, tune and calibrate. `groups` and `strata` are as for the classifier."""
-        recipe, y = self._recipe(), self._start_fit(X, y)
-        predictor = fit_regressor(self.estimator, X, y, recipe, groups=groups, strata=strata)
-        return self._finish_fit(predictor, X)
-
-    @property
-    def _predictor(self) -> IntervalPredictor:
-        predictor: IntervalPredictor = self._fitted()
-        return predictor
+        return self._fit(X, y, groups=groups, strata=strata)
 
     def predict(self, X: Any) -> Floats:
         """The model's own prediction, with no promise attached."""
-        return mean_prediction(self._predictor.ask(X))
+        forecast: Forecast = self._fitted().ask(X)
+        return forecast.mean
 
     def predict_interval(
         self,
@@ -85,18 +88,15 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         strata: Any = None,
     ) -> PredictionIntervals:
         """Intervals at `alpha`, by default the estimator's own, with `.low` and `.high`."""
-        parts = self._predictor.ask(X).parts()
+        parts = self._fitted().ask(X).parts()
         alpha = self.alpha if alpha is None else alpha
-        return self._predictor.calibration.predict(
+        calibration: RegressionCalibration = self.calibration_
+        return calibration.predict(
             parts.pop("prediction"), alpha, assurance=assurance, strata=strata, **parts
         )
 
     def predict_distribution(self, X: Any, *, strata: Any = None) -> PredictiveDistributions:
         """Each row's distribution, with `.quantile(share)` and `.probability_above(value)`."""
-        forecast, calibration = self._predictor.ask(X), self._predictor.calibration
+        forecast = self._fitted().ask(X)
+        calibration: RegressionCalibration = self.calibration_
         return calibration.distributions(forecast, calibration.read_strata(strata, forecast))
-
-    def decide(self, X: Any, *, strata: Any = None, allow_drift: bool = False) -> Decisions:
-        """Accept the rows that the certified rule allows, behind the classifier's guard."""
-        inspection = inspect_batch(self._predictor.guard, X, allow_drift)
-        return self._predictor.decide(self._predictor.ask(X), inspection, strata)

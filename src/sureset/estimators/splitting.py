@@ -1,70 +1,114 @@
-"""Dividing rows between training and calibration, keeping classes in step and groups whole."""
+"""Dividing rows between training and calibration, so that held-out rows are like new ones."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from sureset.errors import require
-from sureset.inputs.arrays import Bools, Ints, require_same_length
-from sureset.inputs.labels import factorize
+from sureset.inputs.arrays import Bools, Ints
+
+# Even the largest groups are left to training this often, or the model would know none of them.
+_MOST_HELD_OUT = 0.75
 
 
 @dataclass(frozen=True)
 class Split:
-    """Rows to train on, and held-out rows: one of each held-out group."""
+    """Rows to train on, and held-out rows that are independent of them and of each other."""
 
     training: Ints
     held_out: Ints
 
 
 @dataclass(frozen=True)
-class Units:
-    """Rows gathered into what is exchangeable: their groups, or else each row alone.
+class Kinship:
+    """Which rows of a table belong together. By default each stands alone."""
 
-    Units stand in a random order within each stratum, so evenly spaced ones are a stratified
-    sample in which every unit has the same chance, those of a tiny class too.
+    units: Ints | None = None
+    """Rows with the same code are one group, or copies of one row."""
+    is_copy: Bools | None = None
+    """The rows that only repeat an earlier one, and so are no evidence."""
+
+
+@dataclass(frozen=True)
+class Units:
+    """Rows gathered into what is exchangeable, and put in a random order.
+
+    A held-out unit gives one random row, since its other rows would only pretend to be more
+    evidence. Units are drawn in proportion to their size, so that row is a random row of the
+    table, and a promise about such rows is a promise about all rows.
     """
 
     rows: Ints
     unit_of: Ints
     """Each of those rows' position in the order of units."""
     representatives: Ints
-    """One random row of each unit. Its near-copies would only pretend to be more evidence."""
+    sizes: Ints
     offset: float
 
     @classmethod
-    def of(cls, strata: Ints, groups: Ints | None, rows: Ints, random: np.random.Generator) -> Self:
-        """`strata` and `groups` cover the whole table, and `rows` are those to divide."""
+    def of(
+        cls, rows: Ints, kinship: Kinship, random: np.random.Generator, balanced: Ints | None = None
+    ) -> Self:
+        """`kinship` and `balanced` cover the whole table, and `rows` are those to divide.
+
+        `balanced` are codes to keep in proportion on both sides. That suits an experiment, but
+        not a promise: it keeps a held-out row's classmates in training, unlike a new row's.
+        """
         shuffled = random.permutation(len(rows))
-        keys = shuffled if groups is None else groups[rows[shuffled]]
+        is_copy = np.zeros(len(rows), np.bool_)
+        if kinship.is_copy is not None:
+            shuffled = shuffled[np.argsort(kinship.is_copy[rows[shuffled]], kind="stable")]
+            is_copy = kinship.is_copy[rows[shuffled]]
+        keys = shuffled if kinship.units is None else kinship.units[rows[shuffled]]
         _, firsts, units = np.unique(keys, return_index=True, return_inverse=True)
-        chosen = rows[shuffled[firsts]]
-        order = np.lexsort((random.random(len(chosen)), strata[chosen]))
+        chosen, draws = rows[shuffled[firsts]], random.random(len(firsts))
+        order = np.argsort(draws) if balanced is None else np.lexsort((draws, balanced[chosen]))
         unit_of = np.empty(len(rows), np.int64)
         unit_of[shuffled] = np.argsort(order)[units]
-        return cls(rows, unit_of, chosen[order], random.random())
+        sizes = np.maximum(np.bincount(units[~is_copy], minlength=len(chosen)), 1)
+        return cls(rows, unit_of, chosen[order], sizes[order], random.random())
 
     def __len__(self) -> int:
         return len(self.representatives)
 
     def hold_out(self, share: float) -> Split:
-        """Hold out about `share` of the units, and always leave one on each side."""
+        """Hold out units with about `share` of the rows, and always leave one on each side."""
         self._require(2)
-        count = min(max(round(share * len(self)), 1), len(self) - 1)
-        is_held = np.zeros(len(self), np.bool_)
-        is_held[((np.arange(count) + self.offset) * len(self) / count).astype(np.int64)] = True
-        return self._split(is_held)
+        total = int(self.sizes.sum())
+        wanted = share * total**2 / float(self.sizes @ self.sizes)
+        count = round(min(wanted, max(share, _MOST_HELD_OUT) * self._most_drawn))
+        is_held = self._drawn(min(max(count, 1), len(self) - 1))
+        return self._split(is_held, is_held)
 
     def folds(self, count: int) -> Iterator[Split]:
-        """Hold out every unit once, in `count` folds, or in as many as there are units."""
+        """Leave every unit out once, in `count` folds, or in as many as have a row to hold out."""
         self._require(2)
-        count = min(count, len(self))
-        return (self._split(np.arange(len(self)) % count == fold) for fold in range(count))
+        is_drawn = self._drawn(max(int(self._most_drawn), 2))
+        count = min(count, int(is_drawn.sum()))
+        folds = np.where(is_drawn, np.cumsum(is_drawn) - 1, np.arange(len(self))) % count
+        return (self._split(folds == at, is_drawn & (folds == at)) for at in range(count))
 
-    def _split(self, is_held: Bools) -> Split:
-        return Split(self.rows[~is_held[self.unit_of]], np.sort(self.representatives[is_held]))
+    def independent_rows(self) -> Ints:
+        """As many rows as can be drawn, where none is needed for training."""
+        return np.sort(self.representatives[self._drawn(max(int(self._most_drawn), 1))])
+
+    @property
+    def _most_drawn(self) -> float:
+        """With any more, the largest unit would have to be drawn twice."""
+        return float(self.sizes.sum() / self.sizes.max())
+
+    def _drawn(self, count: int) -> Bools:
+        """Systematic sampling: evenly spaced points along the units laid end to end."""
+        ends = np.cumsum(self.sizes)
+        points = (np.arange(count) + self.offset) * ends[-1] / count
+        is_drawn = np.zeros(len(self), np.bool_)
+        is_drawn[np.searchsorted(ends, points, side="right")] = True
+        return is_drawn
+
+    def _split(self, is_left_out: Bools, is_drawn: Bools) -> Split:
+        return Split(self.rows[~is_left_out[self.unit_of]], np.sort(self.representatives[is_drawn]))
 
     def _require(self, least: int) -> None:
         what = "sample" if len(self) == len(self.rows) else "group"
@@ -75,18 +119,14 @@ class Units:
         )
 
 
-def read_groups(groups: Any, rows: int) -> Ints | None:
-    if groups is None:
-        return None
-    codes, _ = factorize(groups, "groups")
-    require_same_length(rows, "y", groups=codes)
-    return codes
+class Splitter:
+    """Divides a table's rows at random, keeping rows that belong together on one side."""
 
+    def __init__(self, kinship: Kinship, seed: int) -> None:
+        self.kinship, self._random = kinship, np.random.default_rng(seed)
 
-def take_strata(strata: Any, rows: Ints, total: int) -> Any:
-    """Some rows' strata, by position."""
-    if strata is None:
-        return None
-    codes, names = factorize(strata, "strata")
-    require_same_length(total, "y", strata=codes)
-    return np.array(names, dtype=object)[codes[rows]]
+    def units(self, rows: Ints) -> Units:
+        return Units.of(rows, self.kinship, self._random)
+
+    def hold_out(self, rows: Ints, share: float) -> Split:
+        return self.units(rows).hold_out(share)

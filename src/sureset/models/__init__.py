@@ -4,3 +4,4 @@ BUILT_IN = {
     "forest": "forest_training.ForestLearner",
 }
 """Each built-in learner's name, and its class, which is imported only to train."""
+DEFAULT = "forest"

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sureset.conformal.calibration import row_blocks
 from sureset.errors import InputError, require
 from sureset.features.encoding import Encoding
-from sureset.inputs.arrays import Bools, Floats, require_within
+from sureset.inputs.arrays import Array, Bools, Floats, require_within
+from sureset.inputs.columns import as_columns
+from sureset.inputs.options import check_share
 from sureset.models.leaves import SKIPPED, ClassLeaves, ValueLeaves
 from sureset.models.trees import LEAF, Trees
-from sureset.parallel import over_rows
+from sureset.parallel import kernel, over_rows
+from sureset.scores.residuals import Forecast
 
 # A block's rows should fit the second cache, and be many, since each block reads every tree.
 _BLOCK_CELLS = 65_536
@@ -44,15 +48,13 @@ class Forest:
         """The number of classes, or None for regression."""
         return self.leaves.classes if isinstance(self.leaves, ClassLeaves) else None
 
-    def predict_proba(self, X: Any) -> Floats:
-        """Class probabilities, rows by classes."""
-        require(self.classes, "This forest predicts a number, so it has no class probabilities.")
-        return self.average(X)
+    @property
+    def description(self) -> str:
+        return f"a random forest of {len(self.trees):,} trees"
 
     def predict(self, X: Any) -> Floats:
-        """The mean of a regression forest's trees."""
-        self._leaf_values()
-        return self.average(X)[:, 0]
+        """Class probabilities, rows by classes; or the mean of a regression forest's trees."""
+        return self.average(X) if self.classes else self.average(X)[:, 0]
 
     def tree_predictions(self, X: Any) -> Floats:
         """What each tree of a regression forest predicts, rows by trees."""
@@ -78,7 +80,7 @@ class Forest:
 
     def _leaf_values(self) -> Floats:
         if isinstance(self.leaves, ClassLeaves):
-            raise InputError("This forest predicts classes. Use predict_proba.")
+            raise InputError("This forest predicts classes. Use predict.")
         return self.leaves.values
 
     def _over_blocks(
@@ -100,3 +102,54 @@ class Forest:
 
         over_rows(work, len(values), len(self.trees) * _STEPS_PER_TREE)
         return result
+
+
+@dataclass(frozen=True, eq=False)
+class ForestForecaster:
+    """The trees' mean and deviation, and their quantiles that leave `tail` at each end."""
+
+    forest: Forest
+    tail: float
+
+    def __post_init__(self) -> None:
+        is_regression = isinstance(self.forest, Forest) and self.forest.classes is None
+        require(is_regression, "A forecaster needs a regression forest.")
+        check_share(2 * self.tail, "Twice the tail")
+
+    @property
+    def description(self) -> str:
+        return self.forest.description
+
+    def predict(self, X: Any, in_bag: Array | None = None) -> Forecast:
+        """`in_bag`, trees by rows, leaves out the trees that saw a row."""
+        columns = as_columns(X)
+        out = np.empty((4, len(columns)))
+        for rows in row_blocks(len(columns), len(self.forest.trees) // 4 + 1):
+            values = self.forest.tree_predictions(columns.take(rows))
+            if in_bag is not None:
+                # A row that every tree saw keeps them all.
+                values[(in_bag[:, rows] & ~in_bag[:, rows].all(axis=0)).T] = np.inf
+            self._summarise(values, out[:, rows])
+        return Forecast(*out)
+
+    def _summarise(self, values: Floats, out: Floats) -> None:
+        def work(start: int, stop: int) -> None:
+            values[start:stop].sort(axis=1)
+            _summarise_sorted(values[start:stop], self.tail, out[:, start:stop])
+
+        over_rows(work, len(values), 10 * values.shape[1])
+
+
+@kernel
+def _summarise_sorted(values: Floats, tail: float, out: Floats) -> None:
+    for row in range(len(values)):
+        count, total, squares = values.shape[1], 0.0, 0.0
+        while values[row, count - 1] == np.inf and count > 1:
+            count -= 1
+        middle = values[row, count // 2]  # sums around it lose no digits to a large mean
+        for tree in range(count):
+            gap = values[row, tree] - middle
+            total, squares = total + gap, squares + gap * gap
+        mean, cut = total / count, int(tail * count)
+        out[0, row], out[1, row] = middle + mean, max(squares / count - mean * mean, 0.0) ** 0.5
+        out[2, row], out[3, row] = values[row, cut], values[row, count - 1 - cut]

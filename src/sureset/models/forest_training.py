@@ -16,7 +16,8 @@ from sureset.features.encoding import Encoding
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.columns import as_columns
 from sureset.inputs.options import check_count
-from sureset.models.forest import Forest
+from sureset.models.base import Learner, Target, Trained, Training
+from sureset.models.forest import Forest, ForestForecaster
 from sureset.models.leaves import ClassLeaves, ValueLeaves
 from sureset.models.trees import LEAF, Trees
 from sureset.parallel import thread_count
@@ -48,6 +49,31 @@ class _Tree:
     missing_left: Bools
     leaves: Array
     mixtures: list[bytes]
+
+
+class ForestLearner(Learner):
+    """A random forest, whose out-of-bag output comes at little cost."""
+
+    def train(self, X: Any, target: Target, training: Training) -> Trained:
+        require(
+            target.values.ndim == 1,
+            "The forest predicts one label or number to a row. Use the model 'auto'.",
+        )
+        # With groups, a row's near-copies are in the bag even when the row is not.
+        gives_held_out = training.wants_held_out and training.groups is None
+        grown = train_forest(
+            X,
+            target.values,
+            classes=None if target.classes is None else len(target.classes),
+            trees=training.trees,
+            seed=training.seed,
+            out_of_bag=gives_held_out and target.classes is not None,
+            on_progress=lambda done: training.on_progress(done, training.trees),
+        )
+        if target.classes is not None:
+            return Trained(grown.forest, grown.out_of_bag)
+        model = ForestForecaster(grown.forest, training.alpha / 2)
+        return Trained(model, model.predict(X, grown.in_bag) if gives_held_out else None)
 
 
 def train_forest(

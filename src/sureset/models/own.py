@@ -10,7 +10,7 @@ from sureset.errors import InputError, require, warn
 from sureset.inputs.arrays import Array, Ints
 from sureset.inputs.labels import Label, label_array, positions
 from sureset.inputs.options import check_choice
-from sureset.models import BUILT_IN
+from sureset.models import BUILT_IN, DEFAULT
 from sureset.models.base import Learner, Model, Target, Trained, Training
 from sureset.scores.residuals import Forecast, finite
 
@@ -124,12 +124,8 @@ class ReadyMadeLearner(Learner):
 
     is_trained, reads_columns = True, False
 
-    def __init__(self, model: Model, classes: tuple[Label, ...] | None = None) -> None:
-        self._model, self._classes = model, classes
-
-    @property
-    def classes(self) -> Any:
-        return self._classes
+    def __init__(self, model: Model) -> None:
+        self._model = model
 
     def prepared(self, X: Any) -> Any:
         return X
@@ -144,15 +140,22 @@ class ReadyMadeLearner(Learner):
         return Trained(self._model)
 
 
-def built_in_learner(name: str) -> Learner:
-    check_choice(name, "The model", BUILT_IN)
-    module, _, kind = BUILT_IN[name].rpartition(".")
-    learner: Learner = getattr(import_module(f"sureset.models.{module}"), kind)()
-    return learner
+def built_in_name(estimator: Any, method: str = "split") -> str | None:
+    """Which built-in learner `estimator` asks for, or None if it is the user's own."""
+    if estimator is None:
+        return "forest" if method == "oob" else DEFAULT
+    if not isinstance(estimator, str):
+        return None
+    check_choice(estimator, "The model", BUILT_IN)
+    return estimator
 
 
-def own_learner(estimator: Any, needs: str) -> Learner:
-    """The learner for an estimator, which must have the method `needs`."""
+def learner_for(estimator: Any, needs: str) -> Learner:
+    """The built-in learner of that name, or one for an estimator that has the method `needs`."""
+    if isinstance(estimator, str):
+        module, _, kind = BUILT_IN[estimator].rpartition(".")
+        learner: Learner = getattr(import_module(f"sureset.models.{module}"), kind)()
+        return learner
     from sklearn.frozen import FrozenEstimator
 
     require(

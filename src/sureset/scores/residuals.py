@@ -43,6 +43,11 @@ class Forecast:
         parts = zip(*(forecast.parts().values() for forecast in forecasts), strict=True)
         return cls(*(None if arrays[0] is None else join(arrays) for arrays in parts))  # type: ignore[arg-type]
 
+    @property
+    def mean(self) -> Floats:
+        """The prediction, or the mean of the folds' predictions."""
+        return self.prediction.mean(axis=0) if self.prediction.ndim > 1 else self.prediction
+
     def parts(self) -> dict[str, Any]:
         return {part.name: getattr(self, part.name) for part in fields(self)}
 

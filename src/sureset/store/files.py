@@ -1,40 +1,40 @@
 """Saving and loading."""
 
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import is_dataclass, replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from sureset.conformal.calibrate import true_label_scores
 from sureset.conformal.calibration import Calibration
+from sureset.display import Result
 from sureset.errors import require
+from sureset.estimators.predictor import Predictor
 from sureset.monitoring.monitor import Monitor
 from sureset.store.archive import open_archive, write_archive
 from sureset.store.nodes import SAVEABLE, Builder, Packer, Unpacker
 from sureset.store.upgrade import upgraded
 
-
-@dataclass(frozen=True)
-class Stored:
-    """A file's object, and the layout of the table that it was made from, if any."""
-
-    content: Any
-    layout: Any = None
+_ESTIMATORS = {"classification": "ConformalClassifier", "regression": "ConformalRegressor"}
+_SURROUNDINGS: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
+"""The rest of the file from which a bare policy or calibration was loaded, to save it whole."""
 
 
-def write_file(path: Path | str, stored: Stored) -> None:
+def write_file(path: Path | str, content: Any) -> None:
     packer = Packer()
-    parts = {"content": packer.node(stored.content), "layout": packer.node(stored.layout)}
-    write_archive(path, parts, packer.arrays)
+    write_archive(path, {"content": packer.node(content)}, packer.arrays)
 
 
-def read_file(path: Path | str, function: Any = None) -> Stored:
+def read_file(path: Path | str, function: Any = None) -> Any:
     with open_archive(path) as (manifest, read_array):
         unpacker, builder = Unpacker(read_array), Builder(function)
-        parts = unpacker.value(manifest["content"]), unpacker.value(manifest["layout"])
-        stored = Stored(*builder.built(upgraded(*parts) if manifest["version"] == 1 else parts))
-        require(is_dataclass(stored.content) or _is_monitor(stored.content), "it holds no model")
+        saved = unpacker.value(manifest["content"])
+        if manifest["version"] == 1:
+            saved = upgraded(saved, unpacker.value(manifest["layout"]))
+        content = builder.built(saved)
+        require(is_dataclass(content) or _is_monitor(content), "it holds no model")
     require(
         builder.used_function or function is None,
         f"{path} holds its own score, so leave out nonconformity=.",
@@ -42,7 +42,7 @@ def read_file(path: Path | str, function: Any = None) -> Stored:
     for part in builder.objects.values():
         if function is not None and isinstance(part, Calibration):
             _require_same_scores(part)
-    return stored
+    return content
 
 
 def _is_monitor(content: Any) -> bool:
@@ -66,18 +66,22 @@ def save(obj: Any, path: Path | str) -> None:
     The file appears whole or not at all. It holds no pickle, and every later release opens it.
     """
     if hasattr(obj, "_from_predictor"):
+        predictor = obj._fitted()
         require(
-            obj.estimator is None,
+            predictor.recipe.model,
             "Your own estimator is yours to pickle, and the whole wrapper pickles with it. "
             "Its .calibration_ and .policy_ can be saved here on their own.",
         )
-        predictor = obj._fitted()
         obj = replace(predictor, recipe=replace(predictor.recipe, alpha=obj.alpha))
     elif isinstance(obj, Monitor):
         obj = (obj.state, obj.calibration, obj.policy)
     else:
         require(is_dataclass(obj), f"The type {type(obj).__name__} can't be saved. {SAVEABLE}")
-    write_file(path, Stored(obj))
+        if isinstance(obj, Result) and (rest := _SURROUNDINGS.get(obj)):
+            calibration = getattr(obj, "calibration", obj)
+            policy = None if calibration is obj else obj
+            obj = Predictor(calibration=calibration, policy=policy, **rest)
+    write_file(path, obj)
 
 
 def load(path: Path | str, *, nonconformity: Any = None) -> Any:
@@ -89,11 +93,14 @@ def load(path: Path | str, *, nonconformity: Any = None) -> Any:
     """
     import sureset
 
-    content = read_file(path, nonconformity).content
+    content = read_file(path, nonconformity)
     if _is_monitor(content):
         return Monitor.resume(*content)
-    if not hasattr(content, "recipe"):
+    if not isinstance(content, Predictor):
         return content
-    if not content.models:
-        return content.policy or content.calibration
-    return getattr(sureset, content.estimator_name)._from_predictor(content)
+    if content.reads_output:
+        bare = content.policy or content.calibration
+        parts = vars(content).items()
+        _SURROUNDINGS[bare] = {k: part for k, part in parts if k not in ("calibration", "policy")}
+        return bare
+    return getattr(sureset, _ESTIMATORS[content.recipe.task])._from_predictor(content)

@@ -9,34 +9,16 @@ from typing import Any
 
 _FIELDS = {
     # Fitted models
-    "class_predictor": (
-        "estimators.classifying.ClassPredictor",
-        "recipe models calibration policy guard",
+    "predictor": (
+        "estimators.predictor.Predictor",
+        "recipe models calibration policy guard layout",
     ),
-    "interval_predictor": (
-        "estimators.regressing.IntervalPredictor",
-        "recipe models calibration policy guard",
+    "recipe": (
+        "estimators.recipe.Recipe",
+        "task model alpha method calibration_size folds trees random_state nonconformity "
+        "objective by_class smooth max_error max_missed assurance per_class simultaneous "
+        "tolerance cutoff review_cost miss_cost",
     ),
-    "multilabel_predictor": (
-        "estimators.multilabel.MultilabelPredictor",
-        "recipe calibration policy",
-    ),
-    "classifier_recipe": (
-        "estimators.recipe.ClassifierRecipe",
-        "alpha method calibration_size folds trees max_error assurance random_state "
-        "nonconformity objective by_class smooth",
-    ),
-    "regressor_recipe": (
-        "estimators.recipe.RegressorRecipe",
-        "alpha method calibration_size folds trees max_error assurance random_state "
-        "nonconformity tolerance cutoff",
-    ),
-    "multilabel_recipe": (
-        "estimators.recipe.MultilabelRecipe",
-        "alpha method calibration_size folds trees max_error assurance random_state "
-        "nonconformity by_class",
-    ),
-    "forest_forecaster": ("estimators.forecasters.ForestForecaster", "forest tail"),
     "layout": ("tables.layout.Layout", "schema target ids strata"),
     # Columns, and the guard
     "schema": ("features.schema.Schema", "columns named given"),
@@ -48,6 +30,8 @@ _FIELDS = {
     "guard": ("guard.model.Guard", "schema cuts training rare_categories"),
     "tally": ("guard.tally.Tally", "rows above"),
     # Trained models
+    "ready_made": ("models.own.ReadyMade", "parts"),
+    "forest_forecaster": ("models.forest.ForestForecaster", "forest tail"),
     "forest": ("models.forest.Forest", "encoding trees leaves"),
     "trees": ("models.trees.Trees", "node_columns thresholds missing_left leaf_outcomes"),
     "class_leaves": ("models.leaves.ClassLeaves", "classes starts labels shares"),

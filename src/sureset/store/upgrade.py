@@ -6,6 +6,7 @@ leaves out takes its default.
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from sureset.store.nodes import Saved
@@ -48,9 +49,26 @@ def _share_spellings(content: Any, layout: Saved) -> None:
             record.fields |= {habit: own[habit] for habit in ("decimal", "day_first", "percent")}
 
 
+def _predictor(task: str, record: Saved) -> None:
+    """Each task had its own predictor and recipe, and another's output came with no model."""
+    fields, recipe = record.fields, record.fields["recipe"]
+    record.name, recipe.name = "predictor", "recipe"
+    recipe.fields |= {"task": task, "model": "forest" if fields.get("models") else None}
+    if recipe.fields["max_error"] is not None:
+        recipe.fields |= {"per_class": True, "simultaneous": False}
+    if not fields.get("models"):
+        forecast = fields["calibration"].fields.get("forecast")
+        given = forecast.fields if forecast else {}
+        parts = tuple(name for name, values in given.items() if values is not None)
+        fields["models"] = (Saved("ready_made", {"parts": parts}),)
+
+
 _STEPS: dict[str, Callable[[Saved], None]] = {
     **RULE_STEPS,
     "Calibration": _calibration,
+    "ClassPredictor": partial(_predictor, "classification"),
+    "IntervalPredictor": partial(_predictor, "regression"),
+    "MultilabelPredictor": partial(_predictor, "multilabel"),
     "Column": _column,
     "Feature": _column,
     "FeatureSet": _schema,
@@ -60,7 +78,7 @@ _STEPS: dict[str, Callable[[Saved], None]] = {
 """By the record's name in version 1."""
 
 
-def upgraded(content: Any, layout: Any) -> tuple[Any, Any]:
+def upgraded(content: Any, layout: Any) -> Any:
     """A version-1 file's content and the layout of its table, as today's records."""
     for record in list(records_in((content, layout), set())):
         old = record.name
@@ -69,7 +87,8 @@ def upgraded(content: Any, layout: Any) -> tuple[Any, Any]:
             _STEPS[old](record)
     if layout is not None:
         _share_spellings(content, layout)
-    return content, layout
+        content.fields["layout"] = layout
+    return content
 
 
 def records_in(value: Any, seen: set[Saved]) -> Iterator[Saved]:

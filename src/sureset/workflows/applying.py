@@ -6,14 +6,15 @@ from typing import Any
 
 from sureset.display import Table
 from sureset.errors import listing, require
-from sureset.estimators.learners import Progress, no_progress
+from sureset.models.base import Progress, no_progress
 from sureset.store.files import read_file
 from sureset.tables.layout import Input
 from sureset.tables.reading import TableSource
 from sureset.tables.writing import table_writer
-from sureset.workflows.job import Job, task_for
+from sureset.workflows.job import Job
 from sureset.workflows.summary import Summary
-from sureset.workflows.tasks.task import Request, Tally, add_tallies
+from sureset.workflows.tasks.task import Request, Tally, add_tallies, task_for
+from sureset.workflows.wording import unlabelled
 
 Runner = Callable[[Job, str, TableSource], Iterator[tuple[Any, Tally]]]
 """Applies the job's method of that name to every chunk, and yields the results in order."""
@@ -69,23 +70,18 @@ def evaluate(
     return job.task.judge(total) + unlabelled(total["rows"] - total["labelled"]) + about_input
 
 
-def unlabelled(rows: int) -> Summary:
-    note = f"Rows without a label, which were left out: {rows:,}."
-    return Summary([note] if rows else [], {"unlabelled_rows": rows})
-
-
 def info(model: Path | str, request: Request) -> Summary:
     """What a file holds and what it promises."""
-    stored = read_file(model)
-    task = task_for(stored.content, request)
-    predictor, layout = task.predictor, stored.layout
-    trees = sum(len(forest.trees) for forest in predictor.models)
-    reads = layout.schema.names if layout else None
-    if reads is None:
-        reads = predictor.guard.schema.names if predictor.guard else task.input_names
-    facts = {
-        "task": type(task).__name__.lower(),
-        "trees": trees,
+    task = task_for(read_file(model), request)
+    predictor, layout = task.predictor, task.predictor.layout
+    schema = predictor.guard.schema if predictor.guard else layout and layout.schema
+    reads = schema.names if schema else task.input_names
+    facts: dict[str, Any] = {
+        "task": predictor.recipe.task,
+        "model": predictor.description,
+        "trees": predictor.recipe.trees
+        * len(predictor.models)
+        * (predictor.recipe.model == "forest"),
         "columns": reads,
         "target": layout and layout.target,
         "ids": layout.ids if layout else (),
@@ -93,7 +89,7 @@ def info(model: Path | str, request: Request) -> Summary:
     }
     lines = [
         ("task", facts["task"]),
-        ("model", f"a random forest of {trees:,} trees" if trees else "none: it reads another's"),
+        ("model", predictor.description),
         ("columns", listing(reads, most=4)),
         *((role, repr(facts[role])) for role in ("target", "strata") if facts[role]),
         *([("ids", listing(facts["ids"]))] if facts["ids"] else []),

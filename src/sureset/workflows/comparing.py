@@ -2,18 +2,20 @@
 
 from typing import Any
 
-from sureset.comparison import comparing
+from sureset.comparison.compare import compare as compare_scores
 from sureset.tables.layout import Input
 from sureset.workflows.labelled import LabelledTable, Roles
 from sureset.workflows.summary import Summary
+from sureset.workflows.tasks.task import task_named
 
 
 def compare(data: Input, roles: Roles, **options: Any) -> Summary:
     """Read the table as `fit` does, and pass `options` to `sureset.compare`."""
     table = LabelledTable(data, roles)
-    outcomes, has_outcome = table.outcomes(options.get("task") == "regression")
+    known = task_named(options.get("task", "classification")).known_outcomes(table)
+    outcomes, has_outcome = known.y, known.rows
     X, _, about_table = table.features(outcomes, has_outcome)
-    comparison = comparing.compare(X, outcomes, **table.groups_and_strata(has_outcome), **options)
+    comparison = compare_scores(X, outcomes, **table.groups_and_strata(has_outcome), **options)
     opening = f"Read {len(X):,} labelled rows with {X.width:,} features from {table.name}."
     return (
         Summary([opening], {"rows": len(X), "alpha": comparison.alpha})

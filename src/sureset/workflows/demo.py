@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from sureset.estimators.learners import Progress
-from sureset.estimators.recipe import ClassifierRecipe
-from sureset.estimators.splitting import Units
+from sureset.estimators.recipe import Recipe
+from sureset.estimators.splitting import Kinship, Units
+from sureset.models.base import Progress
 from sureset.tables.layout import Input
 from sureset.tables.writing import table_writer
 from sureset.workflows.applying import evaluate
@@ -17,7 +17,7 @@ from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request
 
 LABELLED, LATER, MODEL = "biopsies.csv", "later-biopsies.csv", "biopsies.sureset"
-_RECIPE = ClassifierRecipe(max_error=0.05, calibration_size=0.5)
+_RECIPE = Recipe(max_error=0.05, calibration_size=0.5)
 
 
 def demo(folder: Path, on_progress: Progress) -> Summary:
@@ -48,7 +48,7 @@ def _write_tables(folder: Path) -> None:
     data = load_breast_cancer()
     columns = dict(zip(data.feature_names, data.data.T, strict=True))
     table = pa.table({**columns, "diagnosis": data.target_names[data.target]})
-    units = Units.of(data.target, None, np.arange(len(table)), np.random.default_rng(0))
+    units = Units.of(np.arange(len(table)), Kinship(), np.random.default_rng(0), data.target)
     split = units.hold_out(0.2)
     for name, rows in ((LABELLED, split.training), (LATER, split.held_out)):
         with table_writer(folder / name, inputs=[]) as writer:

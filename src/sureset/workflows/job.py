@@ -1,6 +1,5 @@
 """A saved model, set up to work through one table."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,16 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sureset.certification.multilabel import MultilabelPolicy
-from sureset.certification.policy import Policy
-from sureset.conformal.calibration import Calibration
-from sureset.conformal.multilabel.calibration import MultilabelCalibration
-from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.errors import InputError, require, warn
-from sureset.estimators.classifying import ClassPredictor
-from sureset.estimators.multilabel import MultilabelPredictor
-from sureset.estimators.recipe import ClassifierRecipe, MultilabelRecipe, RegressorRecipe
-from sureset.estimators.regressing import IntervalPredictor
 from sureset.features.schema import Schema
 from sureset.inputs.labels import encode
 from sureset.inputs.probabilities import BadRow
@@ -29,49 +19,20 @@ from sureset.tables.reading import TableSource
 from sureset.workflows import wording
 from sureset.workflows.rows import Rows, read_filled
 from sureset.workflows.summary import Summary
-from sureset.workflows.tasks.classification import Classification
-from sureset.workflows.tasks.multilabel import Multilabel
-from sureset.workflows.tasks.regression import Regression
-from sureset.workflows.tasks.task import Request, Tally, Task
+from sureset.workflows.tasks.task import Request, Tally, task_for
 
-_TASKS: dict[type, Callable[[Any, Request], Task]] = {
-    ClassPredictor: Classification,
-    IntervalPredictor: Regression,
-    MultilabelPredictor: Multilabel,
-}
 _CELLS_PER_CHUNK = 2_000_000
-
-
-def task_for(content: Any, request: Request) -> Task:
-    """The task for whatever a file holds. A bare calibration or policy reads probabilities."""
-    policy: Any = content if isinstance(content, Policy | MultilabelPolicy) else None
-    calibration = policy.calibration if policy else content
-    if isinstance(calibration, Calibration):
-        content = ClassPredictor(ClassifierRecipe(), (), calibration, policy)
-    elif isinstance(calibration, RegressionCalibration):
-        recipe = RegressorRecipe(**vars(policy.decisive) if policy else {})
-        content = IntervalPredictor(recipe, (), calibration, policy)
-    elif isinstance(calibration, MultilabelCalibration):
-        content = MultilabelPredictor(MultilabelRecipe(), calibration, policy)
-    if type(content) in _TASKS:
-        return _TASKS[type(content)](content, request)
-    raise InputError(
-        f"The file holds a {type(content).__name__}, which can't answer for a table. "
-        "Give a model made by sureset fit or sureset calibrate, or open it with sureset.load."
-    )
 
 
 class Job:
     """It pickles, and its chunk methods keep nothing, so workers can each hold a copy."""
 
     def __init__(self, model: Path | str, data: Input, request: Request) -> None:
-        stored = read_file(model)
-        self.task, self.data = task_for(stored.content, request), data
+        self.task, self.data = task_for(read_file(model), request), data
         self.guard = self.task.predictor.guard
-        layout = stored.layout or Layout(
+        layout = self.task.predictor.layout or Layout(
             self.guard.schema if self.guard else Schema.numbers(self.task.input_names)
         )
-        require(isinstance(layout, Layout), f"{model} is damaged: its layout is not one.")
         require(
             layout.schema.named,
             "This model was fitted on an array, so its columns have no names to look for. "
@@ -88,7 +49,7 @@ class Job:
     @property
     def chunk_rows(self) -> int:
         """Few enough that every class's numbers for a chunk take little memory."""
-        width = len(self.task.input_names) * max(len(self.task.predictor.models), 1)
+        width = len(self.task.input_names) * len(self.task.predictor.models)
         return max(min(limits.CHUNK_ROWS, _CELLS_PER_CHUNK // width), 1)
 
     def open(self, *, labelled: bool | None = False) -> TableSource:
@@ -113,7 +74,7 @@ class Job:
     def rows(self, chunk: Chunk) -> Rows:
         layout, guard = self.layout, self.guard
         X: Any = self.data.parse(guard.schema if guard else layout.schema, chunk)
-        if not self.task.predictor.models:
+        if self.task.predictor.reads_output:
             X = checked_in(chunk, self.task.checked_input, X.values)
         names = self.task.stratum_names
         return Rows(
@@ -121,7 +82,7 @@ class Job:
             np.arange(len(chunk.table)),
             X,
             layout.strata and read_filled(chunk, layout.strata, "--strata", names),
-            guard and guard.inspect(X),
+            guard.inspect(X) if guard else None,
             layout.ids,
             lambda: guard.schema.read(X) if guard else X,
         )
@@ -143,7 +104,7 @@ class Job:
 
     def counted(self, rows: Rows) -> Tally:
         tally: Tally = {"rows": len(rows)}
-        if rows.inspection:
+        if rows.inspection and self.guard:
             faults = rows.inspection.reason_codes[~rows.inspection.eligible]
             tally["guard"] = rows.inspection.tally
             tally["odd"] = np.bincount(faults, minlength=len(self.guard.reasons))
@@ -165,7 +126,9 @@ class Job:
             report.raise_if_broken()
         shown = report.blocks() if report.broken or report.drifted else []
         summary += wording.odd_rows(self.guard.reasons, tally["odd"], self.task.predictor.policy)
-        return summary + Summary(shown, {"drift": report}, headline=shown[:1] * bool(report.broken))
+        return summary + Summary(
+            shown, {"drift": report}, headline=[str(shown[0])] if report.broken else []
+        )
 
 
 def checked_in(chunk: Chunk, check: Any, numbers: Any, kept: Any = None) -> Any:

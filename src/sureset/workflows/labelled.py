@@ -18,9 +18,9 @@ from sureset.inputs.spellings import folded
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import check_spellings, read_labels
 from sureset.tables.layout import Input, Layout, find_columns
-from sureset.workflows.applying import unlabelled
 from sureset.workflows.rows import is_filled, numeric_target, read_filled
 from sureset.workflows.summary import Summary
+from sureset.workflows.wording import unlabelled
 
 MOST_CLASSES = 10_000
 _MANY_VALUES, _FEW_ROWS_EACH = 50, 10
@@ -63,9 +63,6 @@ class LabelledTable:
         self.candidates = [name for name in named or source.columns if named or name not in others]
         self.chunk: Chunk = source.read()
         require(len(self.chunk.table), f"{source.name} has a header but no rows.")
-
-    def outcomes(self, are_numbers: bool) -> tuple[Any, Bools]:
-        return self.numbers() if are_numbers else self.class_labels()
 
     def class_labels(self) -> tuple[pa.Array, Bools]:
         """The labels of the rows that have one, and which rows those are."""
@@ -113,7 +110,7 @@ class LabelledTable:
             self.data.cells(self.chunk),
             self.data.files(self.chunk),
             self.candidates,
-            outcomes if isinstance(outcomes, np.ndarray) else factorize(outcomes, "y")[0],
+            _one_to_a_row(outcomes),
             has_outcome,
             keep=self.trusted,
             categories=self.categories,
@@ -138,3 +135,10 @@ class LabelledTable:
             )
 
         return {"groups": read(self.groups, "--groups"), "strata": read(self.strata, "--strata")}
+
+
+def _one_to_a_row(outcomes: Any) -> Array:
+    """Numbers as they are, and a code for each label or combination of labels."""
+    if not isinstance(outcomes, np.ndarray):
+        return factorize(outcomes, "y")[0]
+    return outcomes if outcomes.ndim == 1 else np.unique(outcomes, axis=0, return_inverse=True)[1]

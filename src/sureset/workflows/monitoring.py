@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from sureset.errors import InputError, require
-from sureset.estimators.learners import Progress, no_progress
+from sureset.models.base import Progress, no_progress
 from sureset.monitoring.monitor import Monitor
 from sureset.monitoring.state import MonitorState
-from sureset.store.files import Stored, read_file, write_file
+from sureset.store.files import read_file, write_file
 from sureset.tables.layout import Input
 from sureset.tables.reading import TableSource
 from sureset.tables.writing import table_writer
@@ -56,7 +56,7 @@ def monitor(
                 writer.write(job.with_ids(rows.chunk, task.set_columns(sets)))
             on_progress("Monitoring", rows.chunk.first_row + len(rows), total["rows"])
         status = watcher.status()
-        write_file(state, Stored(watcher.state))
+        write_file(state, watcher.state)
     new, labels = status.rows - before.rows, status.labelled - before.labelled
     opening = f"Read {total['rows']:,} rows: {new:,} are new, and {labels:,} bring a new label."
     facts = status.to_dict() | {"new_rows": new, "new_labels": labels}
@@ -67,7 +67,7 @@ def _resumed(state: Path, task: Classification, settings: dict[str, Any]) -> Mon
     calibration = task.predictor.calibration
     if not state.exists():
         return Monitor(calibration, policy=task.policy, **{"alpha": task.alpha, **settings})
-    saved = read_file(state).content
+    saved = read_file(state)
     require(
         isinstance(saved, MonitorState),
         f"{state} is not a monitor's state. Give --state a new file name, to start one.",

@@ -89,3 +89,8 @@ def flattery(fails: str, wrong: int, rows: int, own_wrong: int, own_rows: int) -
     )
     warn(note)
     return Summary([note], {"looks_like_training_rows": True}, headline=[note])
+
+
+def unlabelled(rows: int) -> Summary:
+    note = f"Rows without a label, which were left out: {rows:,}."
+    return Summary([note] if rows else [], {"unlabelled_rows": rows})

@@ -1,1 +1,8 @@
 """Each task's columns and summary."""
+
+TASKS = {
+    "classification": "classification.Classification",
+    "regression": "regression.Regression",
+    "multilabel": "multilabel.Multilabel",
+}
+"""Each task's name, and its class, which is imported only when it is needed."""

@@ -1,7 +1,7 @@
 """The classification task: sets and decisions for a chunk, and what they come to."""
 
 from collections import Counter
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,37 +11,65 @@ import pyarrow as pa
 from sureset.certification.automation import automation_curve
 from sureset.certification.outcomes import DecisionCounts, decision_summary
 from sureset.certification.standing import certificate_standing
-from sureset.conformal.cross import pooled
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.sets import PredictionSets
 from sureset.display import Block, Table, level, number, percent
 from sureset.errors import InputError, listing, warn
-from sureset.estimators.classifying import ClassPredictor
+from sureset.estimators.calibrators.base import Calibrator
+from sureset.estimators.predictor import Predictor
+from sureset.estimators.recipe import Recipe
 from sureset.evaluation.profile import LevelProfile
 from sureset.evaluation.sets import OutcomeCounts, SetCounts, evaluation_from
 from sureset.evaluation.singletons import posterior_from, singleton_error, singleton_error_from
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.labels import encode
 from sureset.inputs.probabilities import checked
+from sureset.models.own import ReadyMade
 from sureset.shift.class_mix import BatchCounts
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import check_spellings, read_labels
 from sureset.tables.layout import Input
-from sureset.workflows import outputs, wording
+from sureset.workflows import model_columns, outputs, wording
+from sureset.workflows.labelled import LabelledTable
 from sureset.workflows.rows import Rows, is_filled
 from sureset.workflows.summary import Summary
-from sureset.workflows.tasks.task import Request, Tally, Task
+from sureset.workflows.tasks.task import Outcomes, OutputColumns, Request, Tally, Task
 
 
 class Classification(Task):
     options = ("p_values",)
-    predictor: ClassPredictor
+    calibrations = (Calibration, CrossCalibration)
+    settings = ("by_class", "clustered", "smooth", "objective")
 
-    def __init__(self, predictor: ClassPredictor, request: Request) -> None:
+    def __init__(self, predictor: Predictor, request: Request) -> None:
         super().__init__(predictor, request)
         self.calibration, self.policy = pooled(predictor.calibration), predictor.policy
-        self.names, self.promise = predictor.class_names, self.calibration.promise(self.alpha)
+        self.names, self.promise = (
+            self.calibration.class_names,
+            self.calibration.promise(self.alpha),
+        )
         self.stratum_names = self.calibration.stratum_names
         self.input_names = tuple(map(str, self.names))
+
+    @staticmethod
+    def calibrator(recipe: Recipe) -> Calibrator:
+        from sureset.estimators.calibrators.classification import ClassCalibrator
+
+        return ClassCalibrator(recipe)
+
+    @staticmethod
+    def known_outcomes(table: LabelledTable) -> Outcomes:
+        return Outcomes(*table.class_labels())
+
+    @classmethod
+    def model_output(cls, table: LabelledTable) -> tuple[Outcomes, OutputColumns]:
+        outcomes = cls.known_outcomes(table)
+        present = sorted(outcomes.y.unique().to_pylist())
+        columns = model_columns.of_classes(table, present)
+        classes = tuple(dict.fromkeys([*columns.values(), *present]))
+        output = OutputColumns(tuple(columns), probabilities, ReadyMade())
+        return replace(outcomes, classes=classes), output
 
     def checked_input(self, numbers: Array) -> Array:
         return numbers if self.calibration.nonconformity is None else probabilities(numbers)

@@ -1,5 +1,6 @@
 """The multi-label task: each label's answer and a set for a chunk, and what they come to."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,37 +8,65 @@ import pyarrow as pa
 
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.outcomes import DecisionCounts
+from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers
 from sureset.conformal.sets import members
 from sureset.display import Table, number, percent
-from sureset.estimators.multilabel import MultilabelPredictor
+from sureset.estimators.calibrators.base import Calibrator
+from sureset.estimators.predictor import Predictor
+from sureset.estimators.recipe import Recipe
 from sureset.evaluation.multilabel import LabelSetCounts, LabelSetEvaluation, answer_evaluations
 from sureset.evaluation.sets import OutcomeCounts
 from sureset.evaluation.singletons import singleton_error
 from sureset.evaluation.verdict import BELOW_PROMISE
 from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.multilabel import label_probabilities
+from sureset.models.own import ReadyMade
 from sureset.tables.chunks import Chunk
 from sureset.tables.label_lists import LabelLists
 from sureset.tables.layout import Input
-from sureset.workflows import outputs, wording
+from sureset.workflows import model_columns, outputs, wording
+from sureset.workflows.labelled import LabelledTable
 from sureset.workflows.rows import Rows
 from sureset.workflows.summary import Summary
-from sureset.workflows.tasks.task import Request, Tally, Task
+from sureset.workflows.tasks.task import Outcomes, OutputColumns, Request, Tally, Task
 
 
 class Multilabel(Task):
     options = ("control",)
-    predictor: MultilabelPredictor
+    calibrations = (MultilabelCalibration,)
+    settings = ("by_class",)
 
-    def __init__(self, predictor: MultilabelPredictor, request: Request) -> None:
+    def __init__(self, predictor: Predictor, request: Request) -> None:
         super().__init__(predictor, request)
         self.calibration, self.policy = predictor.calibration, predictor.policy
         self.names, self.control = self.calibration.label_names, request.control or "missed_share"
         self.input_names = tuple(map(str, self.names))
+        self.stratum_names = self.calibration.stratum_names
         self.promise = self.calibration.promise(self.alpha, self.control)
         self.sentences = self.calibration.sentences(self.alpha)
         self.sentences.append(str(self.promise))
+
+    @staticmethod
+    def calibrator(recipe: Recipe) -> Calibrator:
+        from sureset.estimators.calibrators.multilabel import LabelCalibrator
+
+        return LabelCalibrator(recipe)
+
+    @staticmethod
+    def known_outcomes(table: LabelledTable) -> Outcomes:
+        lists = LabelLists(table.chunk, table.target)
+        names = tuple(lists.labels(()))
+        return Outcomes(*lists.matrix(names), names)
+
+    @classmethod
+    def model_output(cls, table: LabelledTable) -> tuple[Outcomes, OutputColumns]:
+        lists = LabelLists(table.chunk, table.target)
+        columns = model_columns.of_labels(table, lists.labels(table.candidates))
+        names = tuple(columns.values())
+        check = partial(label_probabilities, labels=names)
+        output = OutputColumns(tuple(columns), check, ReadyMade())
+        return Outcomes(*lists.matrix(names), names), output
 
     def checked_input(self, numbers: Array) -> Array:
         return label_probabilities(numbers, self.names)
@@ -53,8 +82,11 @@ class Multilabel(Task):
         return summary + Summary.of(singleton_error=errors, policy=self.policy) + self._figures()
 
     def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
-        sets = self.calibration.predict_set(rows.X, self.alpha, control=self.control)
-        answers, sizes = self.calibration.predict(rows.X, self.alpha), sets.sizes
+        proba = self.predictor.ask(rows.X)
+        sets = self.calibration.predict_set(
+            proba, self.alpha, control=self.control, strata=rows.strata
+        )
+        answers, sizes = self.calibration.predict(proba, self.alpha, strata=rows.strata), sets.sizes
         columns = {
             "set": outputs.lists(*members(sets.mask, sets.proba, sizes), self.names),
             "size": outputs.numbers(sizes),
@@ -66,7 +98,7 @@ class Multilabel(Task):
             seed = self.predictor.recipe.random_state
             made = [
                 outputs.audited(d, rows, self.request, seed)
-                for d in self.policy.decide(rows.X).parts
+                for d in self.predictor.decide(proba, rows.inspection, rows.strata).parts
             ]
             columns |= _columns("decision", LabelAnswers.of(self.policy.label_names, tuple(made)))
             tally["decisions"] = _addable(map(DecisionCounts.of, made))
@@ -95,8 +127,11 @@ class Multilabel(Task):
         return LabelLists(chunk, target).matrix(self.input_names)
 
     def check(self, rows: Rows, outcomes: Bools) -> Tally:
-        sets = self.calibration.predict_set(rows.X, self.alpha, control=self.control)
-        answers = self.calibration.predict(rows.X, self.alpha)
+        proba = self.predictor.ask(rows.X)
+        sets = self.calibration.predict_set(
+            proba, self.alpha, control=self.control, strata=rows.strata
+        )
+        answers = self.calibration.predict(proba, self.alpha, strata=rows.strata)
         tally = {
             "sets": LabelSetCounts.of(sets, outcomes),
             "answers": _addable(answers.counted(OutcomeCounts.of, outcomes)),
@@ -104,7 +139,9 @@ class Multilabel(Task):
         if self.policy:
             truth = outcomes[:, self.policy.columns]
             tally["decisions"] = _addable(
-                self.policy.decide(rows.X).counted(DecisionCounts.of, truth)
+                self.predictor.decide(proba, rows.inspection, rows.strata).counted(
+                    DecisionCounts.of, truth
+                )
             )
         return tally
 

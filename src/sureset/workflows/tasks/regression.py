@@ -8,9 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from sureset.certification.outcomes import DecisionCounts, decision_summary
+from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.display import level, percent, quantity
-from sureset.estimators.regressing import IntervalPredictor, mean_prediction
+from sureset.estimators.calibrators.base import Calibrator
+from sureset.estimators.predictor import Predictor
+from sureset.estimators.recipe import Recipe
 from sureset.evaluation.decisive import DecisiveCounts, DecisiveError, decisive_error
 from sureset.evaluation.intervals import (
     IntervalCounts,
@@ -20,25 +23,57 @@ from sureset.evaluation.intervals import (
 )
 from sureset.evaluation.profile import IntervalProfile
 from sureset.inputs.arrays import Array, Bools, Floats
+from sureset.models.own import ReadyMade
 from sureset.scores.residuals import Forecast
 from sureset.tables.chunks import Chunk
 from sureset.tables.layout import Input
-from sureset.workflows import outputs, wording
+from sureset.workflows import model_columns, outputs, wording
+from sureset.workflows.labelled import LabelledTable
 from sureset.workflows.rows import Rows, numeric_target
 from sureset.workflows.summary import Summary
-from sureset.workflows.tasks.task import Request, Tally, Task
+from sureset.workflows.tasks.task import Outcomes, OutputColumns, Request, Tally, Task
 
 
 class Regression(Task):
     options = ("quantiles", "exceeding")
-    predictor: IntervalPredictor
+    calibrations = (RegressionCalibration,)
+    settings = ("tolerance", "cutoff")
 
-    def __init__(self, predictor: IntervalPredictor, request: Request) -> None:
+    def __init__(self, predictor: Predictor, request: Request) -> None:
         super().__init__(predictor, request)
         self.calibration, self.policy = predictor.calibration, predictor.policy
         self.decisive = predictor.recipe.decisive
-        self.stratum_names, self.input_names = self.calibration.stratum_names, predictor.input_names
+        self.stratum_names, self.input_names = (
+            self.calibration.stratum_names,
+            _parts(self.calibration),
+        )
         self.sentences = self.calibration.sentences(self.alpha)
+
+    @staticmethod
+    def calibrator(recipe: Recipe) -> Calibrator:
+        from sureset.estimators.calibrators.regression import IntervalCalibrator
+
+        return IntervalCalibrator(recipe)
+
+    @staticmethod
+    def known_outcomes(table: LabelledTable) -> Outcomes:
+        return Outcomes(*table.numbers())
+
+    @classmethod
+    def model_output(cls, table: LabelledTable) -> tuple[Outcomes, OutputColumns]:
+        outcomes, columns = cls.known_outcomes(table), model_columns.of_forecast(table)
+        model = ReadyMade(tuple(columns.values()))
+
+        def check(numbers: Array) -> Array:
+            Forecast.read(*vars(model.predict(numbers)).values())
+            return numbers
+
+        return outcomes, OutputColumns(tuple(columns), check, model)
+
+    @classmethod
+    def around(cls, name: str, calibration: Any, policy: Any) -> Predictor:
+        recipe = Recipe(task=name, **vars(policy.decisive) if policy else {})
+        return Predictor(recipe, (ReadyMade(_parts(calibration)),), calibration, policy)
 
     def checked_input(self, numbers: Array) -> Array:
         forecast = Forecast.read(*self.predictor.ask(numbers).parts().values())
@@ -72,7 +107,7 @@ class Regression(Task):
         forecast, calibration = self.predictor.ask(rows.X), self.calibration
         strata = calibration.read_strata(rows.strata, forecast)
         intervals = calibration.intervals(forecast, strata, self.alpha)
-        values = {"prediction": mean_prediction(forecast), "low": intervals.low}
+        values = {"prediction": forecast.mean, "low": intervals.low}
         values |= {"high": intervals.high, "width": intervals.width}
         if self.request.quantiles or self.request.exceeding:
             distributions = calibration.distributions(forecast, strata)
@@ -119,7 +154,7 @@ class Regression(Task):
     def check(self, rows: Rows, outcomes: Floats) -> Tally:
         forecast, calibration = self.predictor.ask(rows.X), self.calibration
         strata = calibration.read_strata(rows.strata, forecast)
-        errors = np.abs(outcomes - mean_prediction(forecast))
+        errors = np.abs(outcomes - forecast.mean)
         tally: Tally = {"far": int(np.count_nonzero(errors > self._large_error))}
         for alpha, edges in self._edges.items():
             intervals: PredictionIntervals = calibration.intervals(forecast, strata, alpha)
@@ -170,8 +205,14 @@ class Regression(Task):
 
     @cached_property
     def _own_errors(self) -> Floats:
-        return np.abs(self.calibration.y - self.calibration.forecast.prediction)
+        return np.asarray(np.abs(self.calibration.y - self.calibration.forecast.prediction))
 
     @cached_property
     def _large_error(self) -> float:
         return float(np.quantile(self._own_errors, 0.8))
+
+
+def _parts(calibration: RegressionCalibration) -> tuple[str, ...]:
+    """The parts of a forecast that calibration was given."""
+    parts = calibration.forecast.parts()
+    return tuple(name for name, values in parts.items() if values is not None)

@@ -1,19 +1,28 @@
 """What each kind of model does with a chunk, and says about a whole table."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from importlib import import_module
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from sureset.errors import require
+from sureset.errors import InputError, require
+from sureset.estimators.calibrators.base import Calibrator
+from sureset.estimators.predictor import Predictor
+from sureset.estimators.recipe import Recipe
 from sureset.evaluation.profile import LEVELS
 from sureset.inputs.arrays import Array, Bools
-from sureset.inputs.options import check_share
+from sureset.inputs.labels import Label
+from sureset.inputs.options import check_choice, check_share
+from sureset.models.own import ReadyMade
 from sureset.tables.chunks import Chunk
 from sureset.tables.layout import Input
+from sureset.workflows.labelled import LabelledTable
 from sureset.workflows.rows import Rows
 from sureset.workflows.summary import Summary
+from sureset.workflows.tasks import TASKS
 
 _OF_SOME_TASKS = {
     "p_values": "--p-values",
@@ -47,16 +56,40 @@ class Request:
     control: str | None = None
 
 
+@dataclass(frozen=True)
+class Outcomes:
+    """The outcomes of a table's rows that have one, and which rows those are."""
+
+    y: Any
+    rows: Bools
+    classes: tuple[Label, ...] | None = None
+    """The classes or labels in order, where `y` alone doesn't settle that."""
+
+
+@dataclass(frozen=True)
+class OutputColumns:
+    """The columns that hold another model's output, and how to read them."""
+
+    names: tuple[str, ...]
+    check: Callable[[Array], Array]
+    """Gives the checked numbers. May raise `BadRow`."""
+    model: ReadyMade
+
+
 class Task(ABC):
     """Chunk methods return tallies and keep nothing, so one machine and many share them."""
 
+    calibrations: ClassVar[tuple[type, ...]]
+    """The kinds of calibration that this task answers with."""
+    settings: ClassVar[tuple[str, ...]] = ()
+    """The options of fit and calibrate that apply to this task, but not to every one."""
     options: tuple[str, ...] = ()
     """The task-specific parts of a request that this task understands."""
     input_names: tuple[str, ...]
     """The columns that a calibration without a model of ours reads by default."""
     stratum_names: tuple[Any, ...] = ()
 
-    def __init__(self, predictor: Any, request: Request) -> None:
+    def __init__(self, predictor: Predictor, request: Request) -> None:
         self.predictor, self.request = predictor, request
         asked = predictor.recipe.alpha if request.alpha is None else request.alpha
         self.alpha = check_share(asked, "alpha")
@@ -73,6 +106,26 @@ class Task(ABC):
                 "--audit samples the rows that a certified rule accepts, and this model has no "
                 "such rule. Make it with --max-error.",
             )
+
+    @staticmethod
+    @abstractmethod
+    def calibrator(recipe: Recipe) -> Calibrator:
+        """The task's part in a fit."""
+
+    @staticmethod
+    @abstractmethod
+    def known_outcomes(table: LabelledTable) -> Outcomes:
+        """The outcomes to train a model on."""
+
+    @classmethod
+    @abstractmethod
+    def model_output(cls, table: LabelledTable) -> tuple[Outcomes, OutputColumns]:
+        """The outcomes in a table of another model's output, and where that output is."""
+
+    @classmethod
+    def around(cls, name: str, calibration: Any, policy: Any) -> Predictor:
+        """The predictor for a calibration or policy that was saved on its own."""
+        return Predictor(Recipe(task=name), (ReadyMade(),), calibration, policy)
 
     @abstractmethod
     def checked_input(self, numbers: Array) -> Array:
@@ -101,3 +154,27 @@ class Task(ABC):
     @abstractmethod
     def judge(self, tally: Tally) -> Summary:
         """Whether a whole table bears the promises out."""
+
+
+def task_named(name: str) -> type[Task]:
+    check_choice(name, "--task", TASKS)
+    module, _, kind = TASKS[name].rpartition(".")
+    task: type[Task] = getattr(import_module(f"sureset.workflows.tasks.{module}"), kind)
+    return task
+
+
+def task_for(content: Any, request: Request) -> Task:
+    """The task for whatever a file holds. A bare calibration or policy reads a model's output."""
+    if isinstance(content, Predictor):
+        task = task_named(content.recipe.task)
+        require(isinstance(content.calibration, task.calibrations), "The model file is damaged.")
+        return task(content, request)
+    policy = content.for_all_rows() if hasattr(content, "for_all_rows") else None
+    calibration = policy.calibration if policy else content
+    for name in TASKS:
+        if isinstance(calibration, (task := task_named(name)).calibrations):
+            return task(task.around(name, calibration, policy), request)
+    raise InputError(
+        f"The file holds a {type(content).__name__}, which can't answer for a table. "
+        "Give a model made by sureset fit or sureset calibrate, or open it with sureset.load."
+    )

@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from sureset.comparison.spread import Spread
+from sureset.comparison.protocol import Spread
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.promise import Promise
 from sureset.evaluation.profile import LevelProfile

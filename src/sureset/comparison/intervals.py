@@ -1,27 +1,26 @@
 """Trying regression scores against each other, over repeated splits or folds."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from sureset.comparison.advice import Advice
-from sureset.comparison.protocol import Protocol, Run
-from sureset.comparison.running import each_run
-from sureset.comparison.spread import Spread
+from sureset.comparison.protocol import Protocol, Spread
+from sureset.comparison.sets import Advice
+from sureset.comparison.study import Results, Study
 from sureset.conformal.regression.calibration import build_regression
 from sureset.display import Block, Result, Table, columns_of, level, percent, plain, quantity
 from sureset.errors import require
-from sureset.estimators.learners import Learner, Progress
-from sureset.estimators.recipe import RegressorRecipe
-from sureset.estimators.regressor_fitting import RegressorFitting
-from sureset.estimators.splitting import read_groups, take_strata
+from sureset.estimators.calibrators.regression import IntervalCalibrator
+from sureset.estimators.fitting import Stage
+from sureset.estimators.labelled import HeldOut
+from sureset.estimators.recipe import Recipe
 from sureset.evaluation.intervals import IntervalCounts, even_width_edges
 from sureset.evaluation.profile import IntervalProfile
-from sureset.inputs.arrays import Floats
+from sureset.inputs.arrays import Floats, Ints
 from sureset.scores.residuals import RESIDUALS, Residual, as_residual
 
 _MEASURES = {"coverage": ".1%", "mean_width": ".4g", "interval_score": ".4g"}
@@ -90,76 +89,48 @@ class IntervalComparison(Result):
         ]
 
 
-def compare_intervals(
-    learner: Learner,
-    scores: Any,
-    alphas: tuple[float, ...],
-    protocol: Protocol,
-    groups: Any,
-    strata: Any,
-    on_progress: Progress,
-) -> IntervalComparison:
-    rows = len(learner.target)
-    if scores is None:
-        scores = [
-            "auto",
-            *(name for name in RESIDUALS if learner.estimator is None or name != "quantile"),
-        ]
-    if isinstance(scores, str):
-        scores = [name.strip() for name in scores.split(",")]
-    if not isinstance(scores, Mapping):
-        scores = {str(score): score for score in scores}
-    require(scores, "scores must hold at least one score.")
-    named = {k: None if score == "auto" else as_residual(score) for k, score in scores.items()}
-    codes, strata = read_groups(groups, rows), take_strata(strata, np.arange(rows), rows)
-    work = partial(_run, learner, named, alphas, codes, strata)
-    runs = each_run(
-        work, protocol.runs(np.zeros(rows, np.int64), codes), len(protocol), on_progress
-    )
-    counts = {key: [run[key] for run in runs] for key in runs[0]}
-    alpha = learner.recipe.alpha
-    return IntervalComparison(
-        rows,
-        protocol,
-        alpha,
-        {
-            name: IntervalProfile.of(
-                {a: reduce(operator.add, counts[name, a]) for a in alphas}, alpha
-            )
-            for name in named
-        },
-        {key: np.array([own.means() for own in each]) for key, each in counts.items()},
-    )
+class IntervalStudy(Study):
+    calibrator = IntervalCalibrator
 
+    @staticmethod
+    def read_scores(scores: Any, recipe: Recipe) -> dict[str, Any]:
+        require(
+            (recipe.by_class, recipe.smooth, recipe.objective) == ("auto", False, "size"),
+            "by_class, smooth and objective don't apply to regression. Leave them out.",
+        )
+        if scores is None:
+            has_quantiles = recipe.model == "forest"
+            scores = ["auto", *(name for name in RESIDUALS if has_quantiles or name != "quantile")]
+        if isinstance(scores, str):
+            scores = [name.strip() for name in scores.split(",")]
+        if not isinstance(scores, Mapping):
+            scores = {str(score): score for score in scores}
+        require(scores, "scores must hold at least one score.")
+        return {k: None if score == "auto" else as_residual(score) for k, score in scores.items()}
 
-def _run(
-    learner: Learner,
-    scores: dict[str, Residual | None],
-    alphas: tuple[float, ...],
-    groups: Any,
-    strata: Any,
-    run: Run,
-) -> dict[tuple[str, float], IntervalCounts]:
-    recipe = replace(learner.recipe, random_state=run.seed)
-    assert isinstance(recipe, RegressorRecipe)
-    fitting, y = (
-        RegressorFitting(replace(learner, recipe=recipe), recipe, groups, None),
-        learner.target,
-    )
-    model, tuning = fitting.trained_on(run.training)
-    own, new = (model.forecast(learner.features(rows)) for rows in (run.calibration, run.test))
-    own_strata, new_strata = (
-        None if strata is None else strata[rows] for rows in (run.calibration, run.test)
-    )
-    counts = {}
-    for name, given in scores.items():
-        for alpha in alphas:
-            score = fitting.score(given, alpha, tuning, own, run.training)
-            cal = build_regression(own, y[run.calibration], score, strata=own_strata)
-            intervals = cal.intervals(new, cal.read_strata(new_strata, new), alpha)
-            counted = IntervalCounts.of(intervals, y[run.test], even_width_edges(intervals.width))
+    @property
+    def balanced(self) -> Ints:
+        return np.zeros(len(self.table), np.int64)
+
+    def tests(
+        self, score: Residual | None, task: IntervalCalibrator, stage: Stage, test: HeldOut
+    ) -> Iterator[IntervalCounts]:
+        known = stage.held_out
+        for alpha in self.alphas:
+            own = task.score(score, alpha, known, stage.tuning)
+            cal = build_regression(known.output, known.y, own, strata=known.strata)
+            intervals = cal.intervals(test.output, cal.read_strata(test.strata, test.output), alpha)
+            counted = IntervalCounts.of(intervals, test.y, even_width_edges(intervals.width))
             # Runs see different strata, so those counts don't add.
-            counts[name, alpha] = replace(
-                counted, stratum_rows=np.zeros(0, int), stratum_covered=np.zeros(0, int)
-            )
-    return counts
+            yield replace(counted, stratum_rows=np.zeros(0, int), stratum_covered=np.zeros(0, int))
+
+    def comparison(self, results: Results, protocol: Protocol) -> IntervalComparison:
+        alpha = self.recipe.alpha
+
+        def profile(name: str) -> IntervalProfile:
+            pooled = {level: reduce(operator.add, results[name, level]) for level in self.alphas}
+            return IntervalProfile.of(pooled, alpha)
+
+        profiles = {name: profile(name) for name in self.scores}
+        means = {key: np.array([run.means() for run in runs]) for key, runs in results.items()}
+        return IntervalComparison(len(self.table), protocol, alpha, profiles, means)

@@ -1,0 +1,1 @@
+"""Each task's way from a model's held-out output to a calibration."""

@@ -1,0 +1,51 @@
+"""What the one fit needs to know of a task."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from sureset.estimators.labelled import HeldOut, Labelled
+from sureset.estimators.recipe import Recipe
+from sureset.inputs.arrays import Array
+from sureset.models.base import Model, Output, Target
+
+
+class Calibrator(ABC):
+    """A task's part in a fit. Making one checks the settings that only this task understands."""
+
+    needs: ClassVar[str] = "predict_proba"
+    """The method that the user's own estimator must have."""
+    fewest_to_spare: ClassVar[int] = 1_000
+    """A trained model has no training rows to tune on. From here up, calibration spares some."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+
+    @abstractmethod
+    def target(self, y: Any, classes: Any = None) -> Target:
+        """The user's outcomes, checked. `classes` are those of a model that is already trained."""
+
+    def outcomes(self, target: Target) -> Array:
+        """The outcomes as a user would give them."""
+        return target.values
+
+    def checked(self, output: Output) -> Output:
+        return output
+
+    def wants_tuning(self, table: Labelled) -> bool:
+        """Whether rows other than the calibration rows are worth extra fits."""
+        return False
+
+    def must_tune(self, table: Labelled) -> bool:
+        """Whether the settings can't be met without such rows, however few there are."""
+        return False
+
+    def check_held_out(self, held_out: HeldOut) -> None:  # noqa: B027
+        """Look over the output of a model that we did not train."""
+
+    def refined(self, model: Model, tuning: HeldOut) -> tuple[Model, HeldOut]:
+        """The model with whatever its held-out output can add to it."""
+        return model, tuning
+
+    @abstractmethod
+    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
+        """Calibrate, with a score that is tuned on `tuning` if the settings leave it open."""

@@ -1,0 +1,32 @@
+"""From each label's held-out probability to a multi-label calibration."""
+
+from typing import Any
+
+from sureset.conformal.multilabel.calibration import calibrate_multilabel
+from sureset.errors import require
+from sureset.estimators.calibrators.base import Calibrator
+from sureset.estimators.labelled import HeldOut
+from sureset.estimators.recipe import Recipe
+from sureset.inputs.multilabel import true_labels
+from sureset.models.base import Target
+
+
+class LabelCalibrator(Calibrator):
+    def __init__(self, recipe: Recipe) -> None:
+        require(recipe.method == "split", "Multi-label data takes only the method 'split'.")
+        super().__init__(recipe)
+
+    def target(self, y: Any, classes: Any = None) -> Target:
+        return Target(true_labels(y, classes), tuple(classes))
+
+    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
+        recipe = self.recipe
+        return calibrate_multilabel(
+            held_out.output,
+            held_out.y,
+            labels=held_out.table.target.classes,
+            nonconformity="gap" if recipe.nonconformity == "auto" else recipe.nonconformity,
+            by_class=recipe.by_class,
+            strata=held_out.strata,
+            alpha=recipe.alpha,
+        )
