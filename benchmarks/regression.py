@@ -18,7 +18,7 @@ from benchmarks import datasets
 from benchmarks.peers import GivenColumn
 from benchmarks.tables import print_table
 from sureset.display import quantity
-from sureset.estimators.splitting import Units
+from sureset.estimators.splitting import Kinship, Splitter
 from sureset.scores.residuals import interval_scores
 
 ALPHA, TEST_SHARE = 0.1, 0.25
@@ -39,11 +39,10 @@ def one_split(X, y, seed, trees):
     """Each method's (low, high) on the test rows, and their true values."""
     order = np.random.default_rng(1_000 + seed).permutation(len(y))
     test, known = np.split(order, [int(TEST_SHARE * len(y))])
-    model = sureset.ConformalRegressor(trees=trees, random_state=seed).fit(X.iloc[known], y[known])
-    units = Units.of(
-        np.zeros(len(known), int), None, np.arange(len(known)), np.random.default_rng(seed)
+    model = sureset.ConformalRegressor("forest", trees=trees, random_state=seed).fit(
+        X.iloc[known], y[known]
     )
-    split = units.hold_out(model.calibration_size)
+    split = Splitter(Kinship(), seed).hold_out(np.arange(len(known)), 0.25)
     training, own = known[split.training], known[split.held_out]
     assert np.array_equal(y[own], model.calibration_.y)
 

@@ -19,7 +19,7 @@ FIT = "fit loans.csv --trees 5 -o model --target"
         (f"{FIT} outcome --max-error 0.1 --max-error 0.2", "one for each class"),
         (f"{FIT} outcome --max-error 0.1 --method cv", "Only split"),
         (f"{FIT} outcome --cutoff 3", "doesn't apply"),
-        (f"{FIT} outcome --task multilabel", "sureset calibrate"),
+        (f"{FIT} outcome --task multilabel --model forest", "one label or number"),
         (f"{FIT} outcome --task regression", "line 2"),
         (f"{FIT} income --task regression --max-error 0.1", "tolerance"),
         (f"{FIT} outcome --report model", "same name"),

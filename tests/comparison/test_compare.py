@@ -186,8 +186,9 @@ def test_advice_names_a_class_that_one_threshold_neglects(blobs):
         ({"groups": [1, 2]}, "groups"),
         ({"groups": np.arange(400) % 2}, "at least 3 groups"),
         ({"cv": 500, "seeds": None}, "fewer folds"),
-        ({"estimator": FrozenEstimator(GaussianNB())}, "frozen"),
-        ({"estimator": "forest"}, "predict_proba"),
+        ({"estimator": FrozenEstimator(GaussianNB().fit([[0], [1]], [0, 1]))}, "frozen"),
+        ({"estimator": object()}, "predict_proba"),
+        ({"estimator": "forrest"}, "Did you mean 'forest'"),
     ],
 )
 def test_bad_input_is_refused(blobs, options, message):

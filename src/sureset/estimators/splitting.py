@@ -87,7 +87,7 @@ class Units:
         self._require(2)
         is_drawn = self._drawn(max(int(self._most_drawn), 2))
         count = min(count, int(is_drawn.sum()))
-        folds = np.where(is_drawn, np.cumsum(is_drawn) - 1, np.arange(len(self))) % count
+        folds = np.argsort(np.argsort(~is_drawn, kind="stable")) % count
         return (self._split(folds == at, is_drawn & (folds == at)) for at in range(count))
 
     def independent_rows(self) -> Ints:
