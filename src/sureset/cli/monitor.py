@@ -13,15 +13,17 @@ def monitor(
     model: o.Model,
     data: o.Data,
     state: Annotated[
-        Path, typer.Option(metavar="FILE", help="What it has seen so far. Made on first use.")
-    ],
+        Path | None,
+        typer.Option(metavar="FILE", help="What it has seen so far (default: MODEL's name.state)."),
+    ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Write sets at the current level."),
+        typer.Option("--output", "-o", metavar="FILE", help="Write the sets or intervals."),
     ] = None,
+    report: o.Report = None,
     alpha: o.OtherAlpha = None,
     adapt: Annotated[
-        bool | None, typer.Option("--adapt", help="Move the level to hold coverage under drift.")
+        bool | None, typer.Option("--adapt", help="Let labels steer the sets or intervals.")
     ] = None,
     false_alarm: Annotated[
         float | None,
@@ -42,16 +44,17 @@ def monitor(
     decimal: o.Decimal = None,
     day_first: o.DayFirst = None,
 ) -> None:
-    """Feed one more batch, with or without labels, and say whether the promise still holds.
+    """Feed one more batch, with or without labels, and say whether the promises still hold.
 
-    To add labels later, feed the rows again with them. Exits with 3 if the promise has failed.
+    Late labels need only the id and the target. Exits with 3 if a promise has failed.
     """
     given = dict(locals())
     with running(as_json) as console:
         from sureset.workflows import monitoring
         from sureset.workflows.tasks import task
 
-        check_outputs([state, output], [model, data])
+        state = state or monitoring.state_beside(model)
+        check_outputs([state, output, report], [model, data])
         names = ("alpha", "adapt", "false_alarm", "window")
         summary = monitoring.monitor(
             model,
@@ -62,6 +65,6 @@ def monitor(
             output=output,
             on_progress=console.progress,
         )
-        console.show(summary)
+        console.show(summary, report=report, title=f"The stream of {model.name}")
     if not summary["holds"]:
         raise typer.Exit(DRIFT)

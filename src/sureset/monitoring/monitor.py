@@ -31,7 +31,7 @@ from sureset.monitoring.events import Events, listed
 from sureset.monitoring.memory import NO_ID, content_key, named_key, scrambled
 from sureset.monitoring.multilabel import LabelEvents
 from sureset.monitoring.regression import IntervalEvents, JointEvents
-from sureset.monitoring.state import MonitorState, Settings, fingerprint
+from sureset.monitoring.state import MonitorState, Settings, Totals, fingerprint
 from sureset.monitoring.status import Alarm, MonitorStatus
 from sureset.monitoring.stream import AmbiguousId, Stream
 
@@ -225,7 +225,7 @@ class Monitor:
         result = answered.result
         return self._events.adapted(result, rows) if self.settings.adapt else result  # type: ignore[no-any-return]
 
-    def label(self, row_ids: Ids, y: ArrayLike, *, batch_start: int = 0) -> None:
+    def label(self, row_ids: Ids, y: ArrayLike, *, batch_start: int = 0) -> int:
         """Give labels to rows that were fed earlier with these ids, or correct their labels.
 
         Where an id has named several rows, the label is the latest one's. It is refused if the
@@ -239,6 +239,11 @@ class Monitor:
             The true outcomes. None or NaN changes nothing.
         batch_start : int, default=0
             Where this chunk begins, if a batch of labels comes in several.
+
+        Returns
+        -------
+        int
+            How many of the labels found their row. A warning counts the others.
         """
         ids, outcomes = id_hashes(listed(row_ids)), self._events.outcomes(y)
         require_same_length(len(ids), "row_ids", y=outcomes[1])
@@ -254,6 +259,12 @@ class Monitor:
                 f"{self.settings.window:,} rows that were fed. Feed the rows first, with the same "
                 "ids, or raise the window."
             )
+        return int(outcomes[1].sum() - lost.sum())
+
+    @property
+    def totals(self) -> Totals:
+        """How many rows and labels there have been."""
+        return self._stream.totals
 
     @property
     def alarms(self) -> tuple[Alarm, ...]:

@@ -71,6 +71,10 @@ class Job:
         self.layout = replace(layout, ids=ids, target=target)
         return source
 
+    def lacking(self, source: TableSource) -> list[str]:
+        """The columns that the model reads and the table doesn't have."""
+        return [name for name in self.layout.schema.names if not _if_present(source, name)]
+
     def rows(self, chunk: Chunk) -> Rows:
         layout, guard = self.layout, self.guard
         X: Any = self.data.parse(guard.schema if guard else layout.schema, chunk)

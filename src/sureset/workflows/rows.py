@@ -54,17 +54,20 @@ class Rows:
     @cached_property
     def ids(self) -> Array:
         """A lasting hash for each row: of its id, or else of its values and its place."""
-        cells = [read_labels(self.chunk, name) for name in self.id_columns]
-        is_named = np.zeros(len(self.chunk.table), np.bool_)
-        for column in cells:
-            is_named |= is_filled(column)
-        ids = np.zeros(len(is_named), np.uint64)
-        for column in cells:
-            ids = combined_hashes(ids, id_hashes(unguarded(column).fill_null("")))
+        ids, is_named = named_rows(self.chunk, self.id_columns)
         if not is_named.all():
             places = np.arange(len(ids), dtype=np.uint64) + np.uint64(self.chunk.first_row)
             ids = np.where(is_named, ids, combined_hashes(row_hashes(self.content()), places))
         return ids[self.kept]
+
+
+def named_rows(chunk: Chunk, id_columns: tuple[str, ...]) -> tuple[Array, Bools]:
+    """A hash of each row's id, and which rows have one."""
+    ids, is_named = np.zeros(len(chunk.table), np.uint64), np.zeros(len(chunk.table), np.bool_)
+    for column in (read_labels(chunk, name) for name in id_columns):
+        ids = combined_hashes(ids, id_hashes(unguarded(column).fill_null("")))
+        is_named |= is_filled(column)
+    return ids, is_named
 
 
 def is_filled(column: pa.Array) -> Bools:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.outcomes import DecisionCounts
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
-from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers
+from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers, LabelSets
 from sureset.conformal.sets import members
 from sureset.display import Table, number, percent
 from sureset.estimators.calibrators.base import Calibrator
@@ -87,11 +87,7 @@ class Multilabel(Task):
             proba, self.alpha, control=self.control, strata=rows.strata
         )
         answers, sizes = self.calibration.predict(proba, self.alpha, strata=rows.strata), sets.sizes
-        columns = {
-            "set": outputs.lists(*members(sets.mask, sets.proba, sizes), self.names),
-            "size": outputs.numbers(sizes),
-            **_columns("answer", answers),
-        }
+        columns = self.set_columns(sets) | _columns("answer", answers)
         given = np.array([mask.sum(axis=0) for mask in (answers.yes, answers.no, answers.review)])
         tally: Tally = {"labels": int(sizes.sum()), "given": given}
         if self.policy:
@@ -103,6 +99,12 @@ class Multilabel(Task):
             columns |= _columns("decision", LabelAnswers.of(self.policy.label_names, tuple(made)))
             tally["decisions"] = _addable(map(DecisionCounts.of, made))
         return columns, tally
+
+    def set_columns(self, sets: LabelSets) -> dict[str, pa.Array]:
+        return {
+            "set": outputs.lists(*members(sets.mask, sets.proba, sets.sizes), self.names),
+            "size": outputs.numbers(sets.sizes),
+        }
 
     def summarise(self, tally: Tally) -> Summary:
         rows, given = tally["rows"], tally["given"].T.tolist()

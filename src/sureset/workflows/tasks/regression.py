@@ -135,6 +135,14 @@ class Regression(Task):
             tally["decisions"] = DecisionCounts.of(decisions)
         return columns, tally
 
+    def monitored(self, rows: Rows) -> dict[str, Any]:
+        parts = self.predictor.ask(rows.X).parts()
+        return {"predictions": parts.pop("prediction"), "strata": rows.strata, **parts}
+
+    def set_columns(self, sets: PredictionIntervals) -> dict[str, pa.Array]:
+        names = ("prediction", "low", "high", "width")
+        return {name: outputs.numbers(getattr(sets, name)) for name in names}
+
     def summarise(self, tally: Tally) -> Summary:
         rows = tally["rows"]
         width = float(tally["widths"] / rows) if rows else np.nan

@@ -155,6 +155,15 @@ class Task(ABC):
     def judge(self, tally: Tally) -> Summary:
         """Whether a whole table bears the promises out."""
 
+    def monitored(self, rows: Rows) -> dict[str, Any]:
+        """The model's output for some rows, and what goes with it, as `Monitor.update` takes it."""
+        given = {"proba": self.predictor.ask(rows.X), "strata": rows.strata}
+        return self.predictor.with_features(rows.X, given)
+
+    def set_columns(self, sets: Any) -> dict[str, pa.Array]:
+        """The output columns for some rows' sets or intervals."""
+        raise InputError("This model gives no sets or intervals to write. Leave out --output.")
+
 
 def task_named(name: str) -> type[Task]:
     check_choice(name, "--task", TASKS)
