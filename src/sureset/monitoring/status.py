@@ -193,7 +193,7 @@ class MonitorStatus(Result):
         -------
         str
         """
-        return " ".join([self._verdict(remedy), *self._figures(), *self._notes()])
+        return " ".join([self._verdict(remedy), *self._figures(), *self._doubt()])
 
     def details(self) -> list[Block]:
         """The tables behind the answer.
@@ -202,7 +202,7 @@ class MonitorStatus(Result):
         -------
         list of Table or str
         """
-        blocks: list[Block] = []
+        blocks: list[Block] = [" ".join(notes)] if (notes := self._notes()) else []
         if self.alarms:
             found = [(one.finding, f"{one.row:,}") for one in self.alarms]
             blocks.append(Table("", ("alarm", "raised at row"), found))
@@ -289,6 +289,18 @@ class MonitorStatus(Result):
             if own and whole and _FEWEST_TO_SHOW <= own.rows < whole.rows and own.value >= 0
         ]
         return [f"In the latest labelled batch, {', and '.join(parts)}."] * bool(parts)
+
+    def _doubt(self) -> list[str]:
+        """Explains a figure whose whole interval is on the wrong side, yet has raised no alarm."""
+        limits = [*self.by_predicted.values(), *self.by_promise.values(), *self.missed.values()]
+        limits += [self.accepted] if self.accepted else []
+        is_past = any(one.error.low > one.max_error for one in limits)
+        is_past |= self.coverage.high < 1 - self.alpha and not self.adapts
+        words = (
+            "A figure is past its limit. An alarm needs more evidence than that, since it allows "
+            "for repeated checks and for the calibration's own noise."
+        )
+        return [words] * (is_past and self.holds)
 
     def _notes(self) -> list[str]:
         counted = {
