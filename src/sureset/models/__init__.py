@@ -1,7 +1,8 @@
 """Learners, and trained models as plain arrays."""
 
 BUILT_IN = {
+    "auto": "blend_training.BlendLearner",
     "forest": "forest_training.ForestLearner",
 }
 """Each built-in learner's name, and its class, which is imported only to train."""
-DEFAULT = "forest"
+DEFAULT = "auto"
