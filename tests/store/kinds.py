@@ -25,6 +25,7 @@ SAVED = Path(__file__).parent / "saved"
 IDS = {"row_ids": ["a", "b", "c", "d"]}
 PROBA = np.array([[0.9, 0.05, 0.05], [0.2, 0.5, 0.3], [0.0, 0.25, 0.75], [0.4, 0.35, 0.25]])
 FRAME = pd.DataFrame({"amount": [-2.0, 0.1, None, 2.0], "area": ["n", "s", "n", "new"]})
+FRAME["note"] = ["very low", "it was very high today", None, "mid"]
 
 
 def own_score(proba):
@@ -38,6 +39,7 @@ def save_all(folder):
     X = pd.DataFrame({"amount": random.normal(size=120).round(1), "area": ["n", "s"] * 60})
     number = X["amount"] + random.normal(size=120) / 3
     word = np.array(["low", "mid", "high"])[np.digitize(number, [-0.5, 0.5])]
+    notes = [f"they said that case {row} was very {size} today" for row, size in enumerate(word)]
     plain_cal = sureset.calibrate(proba, labels)
     monitor = sureset.Monitor(sureset.certify(plain_cal, 0.4), window=50, recent=20)
     monitor.update(proba[:40], labels[:40], row_ids=range(40))
@@ -49,10 +51,14 @@ def save_all(folder):
         return sureset.calibrate(proba, labels, nonconformity=score, **options)
 
     def classifier(**options):
-        return sureset.ConformalClassifier(trees=3, folds=2, alpha=0.2, **options).fit(X, word)
+        return sureset.ConformalClassifier("forest", trees=3, folds=2, alpha=0.2, **options).fit(
+            X, word
+        )
 
     def regressor(**options):
-        return sureset.ConformalRegressor(trees=3, folds=2, alpha=0.2, **options).fit(X, number)
+        return sureset.ConformalRegressor("forest", trees=3, folds=2, alpha=0.2, **options).fit(
+            X, number
+        )
 
     objects = {
         "scores": (*(make() for make in BY_NAME.values()), scores.Tempered("aps", 2)),
@@ -78,6 +84,10 @@ def save_all(folder):
         "several-targets": sureset.calibrate_regression(proba, proba**2, bounds=(0, 1)),
         "regressor": regressor(nonconformity="quantile", max_error=0.4, tolerance=1.5),
         "regressor-cv": regressor(method="cv"),
+        "blend": sureset.ConformalClassifier(trees=3, max_error=0.4).fit(
+            X.assign(note=notes), word
+        ),
+        "blend-regressor": sureset.ConformalRegressor(trees=3).fit(X, number**2),
         "multilabel": sureset.certify(multilabel, 0.3),
     }
     for score in objects.pop("scores"):

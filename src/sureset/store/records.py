@@ -31,6 +31,18 @@ _FIELDS = {
     "tally": ("guard.tally.Tally", "rows above"),
     # Trained models
     "ready_made": ("models.own.ReadyMade", "parts"),
+    "blend": ("models.blend.Blend", "schema ensemble link reliance"),
+    "ensemble": ("models.blend.Ensemble", "design names members biases"),
+    "odds": ("models.blend.Odds", "width is_multilabel"),
+    "errors": ("models.blend.Errors", "centre scale sizes least_root unit low high"),
+    "design": ("models.design.Design", "sources kinds shifts scales table edges edge_starts"),
+    "tree_sum": (
+        "models.members.TreeSum",
+        "starts parents columns limits sizes outputs values weight floor is_odds",
+    ),
+    "network": ("models.members.Network", "columns weights biases curvature"),
+    "word_sum": ("models.members.WordSum", "vocabulary weights biases weight"),
+    "vocabulary": ("features.text.Vocabulary", "buckets weights"),
     "forest_forecaster": ("models.forest.ForestForecaster", "forest tail"),
     "forest": ("models.forest.Forest", "encoding trees leaves"),
     "trees": ("models.trees.Trees", "node_columns thresholds missing_left leaf_outcomes"),
