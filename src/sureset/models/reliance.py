@@ -40,11 +40,13 @@ class Reliance(Result):
     def of(cls, models: Iterable[object]) -> "Reliance | None":
         """The mean over the blends among `models`, or None if there is none."""
         blends = [model for model in models if isinstance(model, Blend)]
+        if not blends:
+            return None
         totals: Counter[str] = Counter()
         for blend in blends:
             totals.update(dict(zip(blend.schema.names, blend.reliance.tolist(), strict=True)))
         whole = sum(totals.values()) or 1
-        return cls({name: share / whole for name, share in totals.most_common()}) if blends else None
+        return cls({name: share / whole for name, share in totals.most_common()})
 
     def blocks(self) -> list[Block]:
         ranked = list(self.shares.items())
