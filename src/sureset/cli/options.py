@@ -105,9 +105,9 @@ Method = Annotated[str, _option("split|cv|oob", _METHOD, "Which rows calibrate."
 CalibrationSize = Annotated[
     str, _option("SHARE", _METHOD, "The rows that a split holds out, or auto.")
 ]
-Learner = Annotated[str | None, _option("NAME", _METHOD, "The built-in model: auto or forest.")]
+Learner = Annotated[str | None, _option("NAME", _METHOD, "auto (a blend of models) or forest.")]
 Folds = Annotated[int, _option("N", _METHOD, "The folds of --method cv.")]
-Trees = Annotated[int, _option("N", _METHOD, "The size of the forest.")]
+Trees = Annotated[int, _option("N", _METHOD, "The forest's trees, or the blend's most.")]
 Seed = Annotated[int, _option("N", _METHOD, "Makes every random choice repeatable.")]
 DrawSeed = Annotated[
     int | None, _option("N", None, "For smoothing and audits (default: the model's).")

@@ -99,7 +99,7 @@ class IntervalStudy(Study):
             "by_class, smooth and objective don't apply to regression. Leave them out.",
         )
         if scores is None:
-            has_quantiles = recipe.model == "forest"
+            has_quantiles = recipe.model is not None
             scores = ["auto", *(name for name in RESIDUALS if has_quantiles or name != "quantile")]
         if isinstance(scores, str):
             scores = [name.strip() for name in scores.split(",")]

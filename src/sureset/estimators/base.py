@@ -18,6 +18,7 @@ from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
 from sureset.inputs.hashing import refuse_reuse, row_hashes
 from sureset.models.own import built_in_name, learner_for
+from sureset.models.reliance import Reliance
 
 
 class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
@@ -46,6 +47,11 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     def policy_(self) -> Any:
         """The certified rule, or None if no limit was set."""
         return self._fitted().policy
+
+    @property
+    def reliance_(self) -> Reliance | None:
+        """How much the built-in blend relies on each column, or None for any other model."""
+        return Reliance.of(self._fitted().models)
 
     def decide(self, X: Any, *, strata: Any = None, allow_drift: bool = False) -> Decisions:
         """Accept the rows that the certified rule allows, and send the others to review.

@@ -1,6 +1,7 @@
 """The report's figures. Each draws one result on `ax`, or on new axes, and returns the axes."""
 
 from sureset.plot.automation import automation
+from sureset.plot.columns import reliance
 from sureset.plot.intervals import coverage_by_width, interval_score, interval_width
 from sureset.plot.levels import coverage, label_error, set_size, singleton_error, singleton_rate
 from sureset.plot.reliability import reliability
@@ -15,6 +16,7 @@ __all__ = [
     "interval_width",
     "label_error",
     "reliability",
+    "reliance",
     "set_size",
     "singleton_error",
     "singleton_rate",

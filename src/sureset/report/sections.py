@@ -12,6 +12,7 @@ from sureset import plot
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.policy import Policy
 from sureset.evaluation.profile import IntervalProfile, LevelProfile
+from sureset.models.reliance import Reliance
 from sureset.monitoring.history import History
 from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named, shortened
 from sureset.workflows.summary import Summary
@@ -242,8 +243,20 @@ def _stream(subject: Subject) -> Iterator[Section]:
     )
 
 
+def _reliance(subject: Subject) -> Iterator[Section]:
+    caption = "If one column has nearly all of it, check that it is known before the answer is."
+    yield Section(
+        "Which columns does the model rely on?",
+        "From training rows that were held out from the model",
+        "Each column was shuffled in turn, and its bar is its share in the harm that this did. "
+        "Reliance is not cause, and columns that say the same thing divide their share.",
+        [Panel("Reliance on each column", caption, partial(plot.reliance, subject.result))],
+    )
+
+
 _BY_TYPE: dict[type, Callable[[Subject], Iterator[Section]]] = {
     History: _stream,
+    Reliance: _reliance,
     LevelProfile: _sets,
     IntervalProfile: _intervals,
     Policy: _automation,

@@ -14,7 +14,7 @@ from sureset.tables.writing import table_writer
 from sureset.workflows.job import Job
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Tally, add_tallies, task_for
-from sureset.workflows.wording import unlabelled
+from sureset.workflows.wording import reliance, unlabelled
 
 Runner = Callable[[Job, str, TableSource], Iterator[tuple[Any, Tally]]]
 """Applies the job's method of that name to every chunk, and yields the results in order."""
@@ -94,4 +94,5 @@ def info(model: Path | str, request: Request) -> Summary:
         *((role, repr(facts[role])) for role in ("target", "strata") if facts[role]),
         *([("ids", listing(facts["ids"]))] if facts["ids"] else []),
     ]
-    return Summary([Table("", ("file", str(model)), lines)], facts) + task.describe()
+    opening = Summary([Table("", ("file", str(model)), lines)], facts)
+    return opening + task.describe() + reliance(predictor.models)

@@ -19,7 +19,7 @@ from sureset.workflows.job import checked_in
 from sureset.workflows.labelled import LabelledTable, Roles
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, task_for, task_named
-from sureset.workflows.wording import unlabelled
+from sureset.workflows.wording import reliance, unlabelled
 
 
 def fit(
@@ -74,5 +74,6 @@ def calibrate(
 
 def saved(predictor: Predictor, output: Path | str, opening: Summary, figures: bool) -> Summary:
     description = task_for(predictor, Request(figures=figures)).describe()
+    description += reliance(predictor.models)
     write_file(output, predictor)
     return opening + description + Summary([f"Saved {Path(output).name}."], {"output": str(output)})

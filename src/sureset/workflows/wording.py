@@ -12,6 +12,7 @@ from sureset.evaluation.sets import Evaluation
 from sureset.evaluation.singletons import SingletonError
 from sureset.evaluation.verdict import BELOW_PROMISE
 from sureset.inputs.arrays import Ints
+from sureset.models.reliance import Reliance
 from sureset.stats import Rate, ratio, upper_bound
 from sureset.workflows.summary import Summary
 
@@ -65,6 +66,15 @@ def _lone_errors(verb: str, overall: Rate, by_label: Mapping[Any, Rate]) -> str:
         return f"{text}."
     (least, best), (most, worst) = given[0], given[-1]
     return f"{text}: from {percent(least)} for a lone {best!r} to {percent(most)} for {worst!r}."
+
+
+def reliance(models: Sequence[object]) -> Summary:
+    """Which columns the models rely on, if they are blends."""
+    found = Reliance.of(models)
+    if found is None:
+        return Summary()
+    blocks = found.blocks()
+    return Summary(blocks, {"reliance": found.shares}, [found], [str(blocks[0])])
 
 
 def odd_rows(reasons: Sequence[str], rows: Ints, policy: Any) -> Summary:
