@@ -4,6 +4,7 @@ This file is also run by the interpreter of an earlier release, so it imports th
 """
 
 import json
+import pkgutil
 import sys
 import warnings
 from unittest import mock
@@ -52,18 +53,18 @@ def interval_outcome(low, high, y, alpha=0.1):
 
 def release_rules(name, seed):
     """Release 0.1.0 at its defaults. Its forest doesn't depend on the limit, so it grows once."""
-    from sureset.forest import training as forest_training
 
     import sureset
 
     (X, y), (new, truth) = split_of(name, seed)
-    grow, grown, found = forest_training.train_forest, [], {}
+    trainer = "sureset.forest.training.train_forest"  # where that release has it
+    grow, grown, found = pkgutil.resolve_name(trainer), [], {}
 
     def grow_once(*arguments, **options):
         grown[:] = grown or [grow(*arguments, **options)]
         return grown[0]
 
-    with mock.patch.object(forest_training, "train_forest", grow_once):
+    with mock.patch(trainer, grow_once):
         for limit in LIMITS:  # its rules don't read the score, so none is searched for
             clf = sureset.ConformalClassifier(
                 max_error=limit, nonconformity="hinge", random_state=seed
