@@ -71,9 +71,38 @@ MaxError = Annotated[
         "Certify a rule with at most this error: 0.05, or by class, good=0.05,bad=0.1.",
     ),
 ]
+MaxMissed = Annotated[
+    list[str] | None,
+    _option(
+        "SHARE",
+        _PROMISES,
+        "Certify that at most this share of a class is accepted as another: 0.02, or yes=0.02. "
+        "By default it is capped on average, and 1 lifts the cap.",
+    ),
+]
+PerClass = Annotated[
+    bool | None,
+    _option(
+        None,
+        _PROMISES,
+        "A certificate for each class, or one for all. By default, small classes share one.",
+        "--per-class/--pooled",
+        show_default=False,
+    ),
+]
+PerStratum = Annotated[bool, _option(None, _PROMISES, "With --strata, certify in each of them.")]
+Simultaneous = Annotated[bool, _option(None, _PROMISES, "Make all certificates hold at once.")]
+ReviewCost = Annotated[
+    float | None, _option("COST", _PROMISES, "Choose the cheapest rule: what a review costs.")
+]
+MissCost = Annotated[
+    list[str] | None,
+    _option("COST", _PROMISES, "What a wrong decision costs: 100, or by true class, yes=100,no=5."),
+]
 Assurance = Annotated[float, _option("SHARE", _PROMISES, "How sure the certificate is.")]
 Tolerance = Annotated[
-    float | None, _option("WIDTH", _PROMISES, "Regression: an interval this narrow is decisive.")
+    str | None,
+    _option("WIDTH", _PROMISES, "Regression: an interval this narrow is decisive: 10, or 20%."),
 ]
 Cutoff = Annotated[
     float | None,
@@ -155,19 +184,19 @@ def read_share(text: str, option: str) -> float:
         raise InputError(f"{option} must be a number such as 0.05, not {text!r}.") from None
 
 
-def read_max_error(texts: list[str] | None) -> float | dict[str, float] | None:
+def read_by_class(texts: list[str] | None, option: str) -> float | dict[str, float] | None:
     """
-    >>> read_max_error(["good=0.05,<=50K=1%", "yes, twice=0.1"])
+    >>> read_by_class(["good=0.05,<=50K=1%", "yes, twice=0.1"], "--max-error")
     {'good': 0.05, '<=50K': 0.01, 'yes, twice': 0.1}
     """
     if not texts:
         return None
     if len(texts) == 1 and "=" not in texts[0]:
-        return read_share(texts[0], "--max-error")
+        return read_share(texts[0], option)
     pair = r"\s*(.+?)\s*=\s*([\d.eE-]+%?)\s*(?:,|$)"
     require(
         all(not re.sub(pair, "", text) for text in texts),
-        "--max-error takes one number, or one for each class, as in good=0.05,bad=0.1.",
+        f"{option} takes one number, or one for each class, as in good=0.05,bad=0.1.",
     )
     pairs = [found for text in texts for found in re.findall(pair, text)]
-    return {label: read_share(share, "--max-error") for label, share in pairs}
+    return {label: read_share(share, option) for label, share in pairs}

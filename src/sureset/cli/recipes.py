@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sureset.cli.options import gather, read_max_error, read_share
+from sureset.cli.options import gather, read_by_class, read_share
 from sureset.errors import require
 
 _OF_SOME_TASKS = ("by_class", "clustered", "smooth", "objective", "tolerance", "cutoff")
@@ -27,11 +27,15 @@ def read_recipe(given: Mapping[str, Any]) -> Any:
             name in own or given.get(name) is None or given[name] is False,
             f"--{name.replace('_', '-')} doesn't apply to --task {given['task']}. Leave it out.",
         )
+    width, missed = given.get("tolerance"), given.get("max_missed")
     size = given.get("calibration_size", "auto")
     return gather(
         Recipe,
         given,
-        max_error=read_max_error(given.get("max_error")),
+        max_error=read_by_class(given.get("max_error"), "--max-error"),
+        max_missed="auto" if missed == ["auto"] else read_by_class(missed, "--max-missed"),
+        miss_cost=read_by_class(given.get("miss_cost"), "--miss-cost"),
+        tolerance=width if width is None or "%" in width else read_share(width, "--tolerance"),
         random_state=given["seed"],
         by_class=by_class_rule(given),
         calibration_size=size if size == "auto" else read_share(size, "--calibration-size"),

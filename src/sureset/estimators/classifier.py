@@ -52,6 +52,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         max_missed: float | Mapping[Label, float] | str = "auto",
         assurance: float = 0.9,
         per_class: bool | str = "auto",
+        per_stratum: bool = True,
         simultaneous: bool = True,
         review_cost: float | None = None,
         miss_cost: float | Mapping[Label, float] | None = None,
@@ -71,6 +72,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         self.max_missed = max_missed
         self.assurance = assurance
         self.per_class = per_class
+        self.per_stratum = per_stratum
         self.simultaneous = simultaneous
         self.review_cost = review_cost
         self.miss_cost = miss_cost

@@ -14,8 +14,8 @@ from sureset.inputs.options import check_choice, check_count, check_share
 
 MOST_TREES = 100_000
 _OF_A_RULE = (
-    *("max_error", "max_missed", "assurance", "per_class", "simultaneous", "alpha"),
-    *("tolerance", "cutoff", "review_cost", "miss_cost"),
+    *("max_error", "max_missed", "assurance", "per_class", "per_stratum", "simultaneous"),
+    *("alpha", "tolerance", "cutoff", "review_cost", "miss_cost"),
 )
 
 
@@ -44,6 +44,7 @@ class Recipe:
     max_missed: Any = "auto"
     assurance: float = 0.9
     per_class: bool | str = "auto"
+    per_stratum: bool = True
     simultaneous: bool = True
     tolerance: Any = None
     cutoff: float | None = None

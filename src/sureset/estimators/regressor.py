@@ -47,6 +47,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         max_missed: float | Mapping[Label, float] | str = "auto",
         assurance: float = 0.9,
         per_class: bool | str = "auto",
+        per_stratum: bool = True,
         simultaneous: bool = True,
         review_cost: float | None = None,
         miss_cost: float | Mapping[Label, float] | None = None,
@@ -65,6 +66,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.max_missed = max_missed
         self.assurance = assurance
         self.per_class = per_class
+        self.per_stratum = per_stratum
         self.simultaneous = simultaneous
         self.review_cost = review_cost
         self.miss_cost = miss_cost

@@ -16,8 +16,8 @@ _FIELDS = {
     "recipe": (
         "estimators.recipe.Recipe",
         "task model alpha method calibration_size folds trees random_state nonconformity "
-        "objective by_class smooth max_error max_missed assurance per_class simultaneous "
-        "tolerance cutoff review_cost miss_cost",
+        "objective by_class smooth max_error max_missed assurance per_class per_stratum "
+        "simultaneous tolerance cutoff review_cost miss_cost",
     ),
     "layout": ("tables.layout.Layout", "schema target ids strata"),
     # Columns, and the guard

@@ -55,7 +55,7 @@ def _predictor(task: str, record: Saved) -> None:
     record.name, recipe.name = "predictor", "recipe"
     recipe.fields |= {"task": task, "model": "forest" if fields.get("models") else None}
     if recipe.fields["max_error"] is not None:
-        recipe.fields |= {"per_class": True, "simultaneous": False}
+        recipe.fields |= {"per_class": True, "per_stratum": False, "simultaneous": False}
     if not fields.get("models"):
         forecast = fields["calibration"].fields.get("forecast")
         given = forecast.fields if forecast else {}

@@ -41,7 +41,7 @@ _FAR_OVER = 3  # times the limit
 _FEWEST_GUIDING = 200
 _ROUND_ERRORS = (0.1, 0.2, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50)
 _LITTLE, _UNLIKELY = 0.1, 0.03
-_MANY_TIED = 0.2
+_MANY_TIED, _LOOKS = 0.2, 200
 _NAMED = 4
 
 
@@ -305,8 +305,9 @@ def _tested(
         if (certified_thresholds(cuts, promise.rows, one, chance) < math.inf).any()
     )
     # A handful of answers at the very top says nothing of the error there.
-    is_telling = cuts.rows >= min(cuts.size / 2, max(cuts.size / 20, 20))
-    rows, wrong = cuts.rows[is_telling], cuts.wrong[is_telling]
+    places = cuts.spread(_LOOKS)
+    telling = places[cuts.rows[places] >= min(cuts.size / 2, max(cuts.size / 20, 20))]
+    rows, wrong = cuts.rows[telling], cuts.wrong[telling]
     reason = UNDECIDED
     if promise.rows < fewest_rows(limit, chance):
         reason = TOO_FEW_ROWS
