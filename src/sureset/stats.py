@@ -216,6 +216,19 @@ def counted(codes: Any, length: int, sample: Sample | None = None, values: Any =
     return sample.holding(np.bincount(places, values, math.prod(shape)).reshape(shape)[1:])
 
 
+def thinned(counts: Any, share: float) -> Any:
+    """Any nest of counts, for a batch of which only this share of the accepted rows was kept."""
+    if isinstance(counts, SampleCount):
+        return replace(counts, rows=np.rint(counts.rows / (1, share)).astype(np.int64))
+    if type(counts) is dict:
+        return {key: thinned(own, share) for key, own in counts.items()}
+    if isinstance(counts, np.ndarray) and counts.dtype == object:
+        return np.array([thinned(own, share) for own in counts], object)
+    if isinstance(counts, Counts):
+        return replace(counts, **thinned(vars(counts), share))
+    return counts
+
+
 def seen(count: Any) -> Any:
     """The rows that were really counted, as plain counts."""
     return count.cells.sum(axis=(-2, -1)) if isinstance(count, SampleCount) else count

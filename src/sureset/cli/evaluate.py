@@ -1,5 +1,9 @@
 """sureset evaluate"""
 
+from typing import Annotated
+
+import typer
+
 from sureset.cli import options as o
 from sureset.cli.cluster import runner
 from sureset.cli.console import check_outputs, running
@@ -16,7 +20,22 @@ def evaluate(
     as_json: o.Json = False,
     target: o.KnownTarget = None,
     ids: o.Ids = None,
-    strata: o.Strata = None,
+    strata: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Report coverage and decisions by this column."),
+    ] = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Rows that belong together. By default, as at fit."),
+    ] = None,
+    audit: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="The table holds only this share of the accepted rows."),
+    ] = None,
+    exceeding: Annotated[
+        list[float] | None,
+        typer.Option(metavar="VALUE", help="Regression: check the probability of exceeding this."),
+    ] = None,
     encoding: o.Encoding = None,
     delimiter: o.Delimiter = None,
     sheet: o.Sheet = None,

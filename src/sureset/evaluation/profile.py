@@ -159,7 +159,8 @@ def across_levels(
     if proba is None:
         return LevelProfile.of(calibration, dict.fromkeys(levels))
     labels, observed = read_outcomes(y, calibration.class_names), {}
-    for sets in cal.predict_levels(proba, levels, **options):
+    given: Any = proba  # under cross-conformal calibration, a list with each fold's
+    for sets in cal.predict_levels(given, levels, **options):
         require_same_length(len(sets), "proba", y=labels)
         observed[sets.alpha] = OutcomeCounts.of(sets, labels)
     return LevelProfile.of(calibration, observed)

@@ -41,7 +41,7 @@ class _ByStratum(Counts):
 
 
 @dataclass(frozen=True, eq=False)
-class StratumCounts:
+class StratumCounts(Counts):
     """Counts by name, since each chunk meets its own strata. Each ends in an entry of zero."""
 
     names: tuple[Label, ...]
@@ -146,6 +146,21 @@ class Breakdown(Result):
                 for (name, rate), rows in each
             },
         )
+
+    def extremes(self) -> str:
+        """The strata that do worst, going by their intervals so that a tiny one hides no other."""
+        found = []
+        covered = {k: own.coverage for k, own in self.by_stratum.items() if own.coverage.value >= 0}
+        if covered:
+            name = min(covered, key=lambda name: covered[name].high)
+            found.append(f"coverage is lowest for {name!r}, at {covered[name]}")
+        errors = {
+            k: own.error for k, own in self.by_stratum.items() if own.error and own.error.rows
+        }
+        if errors:
+            name = max(errors, key=lambda name: errors[name].low)
+            found.append(f"accepted rows are wrong most often for {name!r}, at {errors[name]}")
+        return f"By {self.column}, {', and '.join(found) or 'there are too few labels to compare'}."
 
     def _columns(self) -> Mapping[str, Any]:
         return columns_of([{"stratum": k, **plain(own)} for k, own in self.by_stratum.items()])

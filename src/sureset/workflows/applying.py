@@ -11,6 +11,7 @@ from sureset.store.files import read_file
 from sureset.tables.layout import Input
 from sureset.tables.reading import TableSource
 from sureset.tables.writing import table_writer
+from sureset.workflows.checking import by_stratum, for_whole_batch
 from sureset.workflows.job import Job
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Tally, add_tallies, task_for
@@ -67,7 +68,9 @@ def evaluate(
         f"No row of {source.name} has a value in {job.layout.target!r}. Give labelled rows.",
     )
     about_input = job.input_summary(total, stop_if_broken=False)
-    return job.task.judge(total) + unlabelled(total["rows"] - total["labelled"]) + about_input
+    total, about_audit = for_whole_batch(total, request.audit, job.task.usually_accepted)
+    found = job.task.judge(total) + by_stratum(total, request.strata) + about_audit
+    return found + unlabelled(total["rows"] - total["labelled"]) + about_input
 
 
 def info(model: Path | str, request: Request) -> Summary:

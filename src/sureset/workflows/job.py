@@ -9,14 +9,17 @@ import pyarrow as pa
 
 from sureset.errors import InputError, require, warn
 from sureset.features.schema import Schema
+from sureset.inputs.hashing import id_hashes
 from sureset.inputs.labels import encode
 from sureset.inputs.probabilities import BadRow
 from sureset.store.files import read_file
 from sureset.tables import limits
 from sureset.tables.chunks import Chunk
+from sureset.tables.labels import read_labels
 from sureset.tables.layout import Input, Layout, find_columns
 from sureset.tables.reading import TableSource
 from sureset.workflows import wording
+from sureset.workflows.checking import Known
 from sureset.workflows.rows import Rows, read_filled
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Tally, task_for
@@ -38,13 +41,7 @@ class Job:
             "This model was fitted on an array, so its columns have no names to look for. "
             "Fit it on a data frame, or use it in Python.",
         )
-        self.layout = replace(layout, strata=request.strata or layout.strata)
-        require(
-            bool(self.layout.strata) == bool(self.task.stratum_names),
-            "This model is calibrated by stratum. Name the column with --strata."
-            if self.task.stratum_names
-            else "This model has no strata. Leave out --strata.",
-        )
+        self.layout, self.groups = layout, request.groups
 
     @property
     def chunk_rows(self) -> int:
@@ -68,8 +65,18 @@ class Job:
             target = source.find(str(target))
         else:
             target = _if_present(source, target) if target and labelled is None else None
-        self.layout = replace(layout, ids=ids, target=target)
+        self.layout = replace(layout, ids=ids, target=target, strata=self._strata(source, labelled))
+        self.groups = request.groups and source.find(request.groups, "--groups")
         return source
+
+    def _strata(self, source: TableSource, is_evaluating: bool | None) -> str | None:
+        """The column of the model's own strata. For `evaluate`, --strata may name any other."""
+        given, own = self.task.request.strata, self.layout.strata
+        if not self.task.stratum_names:
+            require(is_evaluating or not given, "This model has no strata. Leave out --strata.")
+            return None
+        require(given or own, "This model is calibrated by stratum. Name the column with --strata.")
+        return own if is_evaluating and own and _if_present(source, own) else given or own
 
     def lacking(self, source: TableSource) -> list[str]:
         """The columns that the model reads and the table doesn't have."""
@@ -83,7 +90,6 @@ class Job:
         names = self.task.stratum_names
         return Rows(
             chunk,
-            np.arange(len(chunk.table)),
             X,
             layout.strata and read_filled(chunk, layout.strata, "--strata", names),
             guard.inspect(X) if guard else None,
@@ -102,8 +108,16 @@ class Job:
 
     def check(self, chunk: Chunk) -> tuple[None, Tally]:
         rows = self.rows(chunk)
-        outcomes, has_outcome = self.task.outcomes(chunk, str(self.layout.target), self.data)
-        tally = self.task.check(rows.take(has_outcome), outcomes)
+        task, by = self.task, self.task.request.strata
+        y, has_outcome = task.outcomes(chunk, str(self.layout.target), self.data)
+        known = Known(
+            y,
+            has_outcome,
+            id_hashes(_as_text(chunk, self.groups)) if self.groups else None,
+            _as_text(chunk, by) if by else None,
+            task.audit_draws(rows) if task.predictor.policy and self.layout.ids else None,
+        )
+        tally = task.check(rows, known)
         return None, tally | self.counted(rows) | {"labelled": int(has_outcome.sum())}
 
     def counted(self, rows: Rows) -> Tally:
@@ -142,6 +156,10 @@ def checked_in(chunk: Chunk, check: Any, numbers: Any, kept: Any = None) -> Any:
     except BadRow as error:
         row = error.row if kept is None else kept[error.row]
         raise InputError(f"In {chunk.place(row)}, {error.cause}") from None
+
+
+def _as_text(chunk: Chunk, name: str) -> pa.Array:
+    return read_labels(chunk, name).cast(pa.string()).fill_null("(blank)")
 
 
 def _if_present(source: TableSource, name: str) -> str | None:

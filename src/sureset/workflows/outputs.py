@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from sureset.certification.decisions import Decisions
-from sureset.conformal.draws import Stream, uniforms
-from sureset.inputs.arrays import Array, Ints
+from sureset.inputs.arrays import Array, Bools, Ints
 from sureset.workflows.rows import Rows
-from sureset.workflows.tasks.task import Request
+from sureset.workflows.tasks.task import Task
 
 
 def numbers(values: Array) -> pa.Array:
@@ -33,15 +32,17 @@ def chosen(codes: Ints, values: Sequence[Any]) -> pa.Array:
     )
 
 
-def lists(columns: Ints, starts: Ints, values: Sequence[Any]) -> pa.Array:
-    return pa.ListArray.from_arrays(numbers(starts.astype(np.int32)), chosen(columns, values))
+def lists(
+    columns: Ints, starts: Ints, values: Sequence[Any], blank: Bools | None = None
+) -> pa.Array:
+    mask = None if blank is None else numbers(blank.view(np.uint8)).cast(pa.bool_())
+    ends, items = numbers(starts.astype(np.int32)), chosen(columns, values)
+    return pa.ListArray.from_arrays(ends, items, mask=mask)
 
 
-def audited(decisions: Decisions, rows: Rows, request: Request, seed: int) -> Decisions:
-    if request.audit is None:
-        return decisions
-    seed = seed if request.seed is None else request.seed
-    return decisions.audited(request.audit, uniforms(seed, rows.ids, Stream.AUDIT))
+def audited(decisions: Decisions, rows: Rows, task: Task) -> Decisions:
+    share = task.request.audit
+    return decisions if share is None else decisions.audited(share, task.audit_draws(rows))
 
 
 def decision_columns(decisions: Decisions) -> dict[str, pa.Array]:

@@ -1,8 +1,8 @@
 """From a chunk of a table to what a model reads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +12,7 @@ from sureset.errors import InputError
 from sureset.features.cells import first_true
 from sureset.features.schema import Schema
 from sureset.guard.model import Inspection
-from sureset.inputs.arrays import Array, Bools, Ints
-from sureset.inputs.columns import Columns
+from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.hashing import combined_hashes, id_hashes, row_hashes
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import read_labels
@@ -23,10 +22,9 @@ from sureset.tables.writing import unguarded
 
 @dataclass(frozen=True)
 class Rows:
-    """Some rows of a chunk, ready for a model. `X` is features, or another model's numbers."""
+    """The rows of a chunk, ready for a model. `X` is features, or another model's numbers."""
 
     chunk: Chunk
-    kept: Ints
     X: Any
     strata: Any
     inspection: Inspection | None
@@ -35,21 +33,7 @@ class Rows:
     """The rows as numbers that don't depend on the other rows of the chunk, when called."""
 
     def __len__(self) -> int:
-        return len(self.kept)
-
-    def take(self, mask: Bools) -> Self:
-        if mask.all():
-            return self
-        inspection = self.inspection and replace(
-            self.inspection, reason_codes=self.inspection.reason_codes[mask]
-        )
-        return replace(
-            self,
-            kept=self.kept[mask],
-            X=self.X.take(mask) if isinstance(self.X, Columns) else self.X[mask],
-            strata=None if self.strata is None else self.strata.filter(pa.array(mask)),
-            inspection=inspection,
-        )
+        return len(self.chunk.table)
 
     @cached_property
     def ids(self) -> Array:
@@ -58,7 +42,7 @@ class Rows:
         if not is_named.all():
             places = np.arange(len(ids), dtype=np.uint64) + np.uint64(self.chunk.first_row)
             ids = np.where(is_named, ids, combined_hashes(row_hashes(self.content()), places))
-        return ids[self.kept]
+        return ids
 
 
 def named_rows(chunk: Chunk, id_columns: tuple[str, ...]) -> tuple[Array, Bools]:

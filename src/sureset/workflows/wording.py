@@ -7,13 +7,13 @@ import numpy as np
 
 from sureset.certification.outcomes import DecisionSummary
 from sureset.display import Table, level, percent
-from sureset.errors import listing, warn
+from sureset.errors import warn
 from sureset.evaluation.sets import Evaluation
 from sureset.evaluation.singletons import SingletonError
-from sureset.evaluation.verdict import BELOW_PROMISE
+from sureset.evaluation.verdict import BELOW_PROMISE, held
 from sureset.inputs.arrays import Ints
 from sureset.models.reliance import Reliance
-from sureset.stats import Rate, ratio, upper_bound
+from sureset.stats import Rate, independent, ratio, upper_bound
 from sureset.workflows.summary import Summary
 
 MOST_NAMED = 20
@@ -46,16 +46,14 @@ def evaluated(evaluation: Evaluation) -> list[str]:
     short = [name for name, row in evaluation.by_class.items() if row.verdict == BELOW_PROMISE]
     by_label = {name: row.singleton_error for name, row in evaluation.by_predicted.items()}
     return [
-        f"The sets held the true label on {percent(evaluation.coverage.value)} of "
-        f"{evaluation.rows:,} rows, against a promised {level(1 - evaluation.alpha)}: "
-        f"{evaluation.verdict}{f', for {listing(short)}' * bool(short)}.",
+        held("sets", "label", evaluation.coverage, evaluation.alpha, evaluation.verdict, short),
         f"{percent(evaluation.singleton_rate.value, 0)} of the rows got a single label."
         + _lone_errors("were", evaluation.singleton_error, by_label),
     ]
 
 
 def _lone_errors(verb: str, overall: Rate, by_label: Mapping[Any, Rate]) -> str:
-    if not overall.rows:
+    if not overall.value >= 0:
         return ""
     text = (
         f" Those answers {verb} wrong {percent(overall.value)} of the time (with 95% confidence, "
@@ -86,9 +84,14 @@ def odd_rows(reasons: Sequence[str], rows: Ints, policy: Any) -> Summary:
     return Summary(shown, {"odd_rows": found})
 
 
-def flattery(fails: str, wrong: int, rows: int, own_wrong: int, own_rows: int) -> Summary:
-    """A model is nearly always right on its training rows, so far fewer errors give them away."""
-    rate, own = ratio(wrong, rows), own_wrong / own_rows
+def flattery(fails: str, by_outcome: Any, own_wrong: int, own_rows: int) -> Summary:
+    """A model is nearly always right on its training rows, so far fewer errors give them away.
+
+    `by_outcome` counts the rows that it gets right, and those that it gets wrong.
+    """
+    rate, own = ratio(by_outcome[1], by_outcome.sum()), own_wrong / own_rows
+    right, rows = independent(by_outcome[0], by_outcome.sum())
+    wrong = rows - right
     plausible = 1 - upper_bound(own_rows - own_wrong, own_rows, 0.001)
     if not (rate < own / 2 and upper_bound(wrong, rows, 0.001) < plausible):
         return Summary(facts={"looks_like_training_rows": False})

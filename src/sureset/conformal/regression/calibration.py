@@ -140,6 +140,11 @@ class RegressionCalibration(Result):
         ranks = self._ranked((self.y - centre) / unit, self.folds)
         return Residuals(ranks, centre, unit, self.y, self.strata, self.bounds)
 
+    @property
+    def point_masses(self) -> Floats:
+        """Values that many rows have exactly, for which `probability_above` is recalibrated."""
+        return self._residuals.point_masses if self.weights is None else np.empty(0)
+
     def _ranked(self, scores: Floats, folds: Ints) -> FoldRanks:
         shape = (len(self.stratum_names) or 1, int(folds.max()) + 1)
         return FoldRanks.of(scores, self.strata, folds, shape)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import fields, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,15 +21,17 @@ from sureset.estimators.recipe import Recipe
 from sureset.evaluation.profile import LevelProfile
 from sureset.evaluation.sets import OutcomeCounts, SetCounts, evaluation_from
 from sureset.evaluation.singletons import posterior_from, singleton_error, singleton_error_from
-from sureset.inputs.arrays import Array, Bools, Floats, Ints
+from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.labels import encode
 from sureset.inputs.probabilities import checked
 from sureset.models.own import ReadyMade
 from sureset.shift.class_mix import BatchCounts
+from sureset.stats import counted, labelled
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import check_spellings, read_labels
 from sureset.tables.layout import Input
 from sureset.workflows import model_columns, outputs, wording
+from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
 from sureset.workflows.rows import Rows, is_filled
 from sureset.workflows.summary import Summary
@@ -95,17 +96,21 @@ class Classification(Task):
         asked, options = self.predictor.ask(rows.X), self.draws_and_strata(rows)
         sets = calibration.predict(asked, self.alpha, **options)
         columns = self.set_columns(sets)
-        columns["error"] = outputs.numbers(self._lone_errors[sets.lone_columns])
+        columns["error"] = outputs.numbers(sets.errors)
         tally = {"sets": SetCounts.of(sets), "mix": BatchCounts.of(sets, calibration)}
         if self.policy:
             decisions = self.predictor.decide(asked, rows.inspection, rows.strata)
-            decisions = outputs.audited(decisions, rows, self.request, self.calibration.seed)
+            decisions = outputs.audited(decisions, rows, self)
             columns |= outputs.decision_columns(decisions)
             tally["decisions"] = DecisionCounts.of(decisions)
         if self.request.p_values:
             p_values = calibration.p_values(asked, **options)
             for at, name in enumerate(self.names):
                 columns[f"p_{name}"] = outputs.numbers(p_values[:, at])
+        is_settled = decisions.accepted if self.policy else sets.sizes == 1
+        columns.setdefault("confidence", outputs.numbers(sets.confidence.astype(float).round(6)))
+        listed, starts = sets.shortlisted(~is_settled)
+        columns["shortlist"] = outputs.lists(listed, starts, self.names, is_settled)
         return columns, tally
 
     def set_columns(self, sets: PredictionSets) -> dict[str, pa.Array]:
@@ -164,22 +169,28 @@ class Classification(Task):
         check_spellings(labels, chunk, target, self.input_names)
         return labels.drop_null(), is_filled(labels)
 
-    def check(self, rows: Rows, outcomes: pa.Array) -> Tally:
-        labels, unknown = encode(outcomes, self.names, "y")
+    def check(self, rows: Rows, known: Known) -> Tally:
+        labels, unknown = encode(known.y, self.names, "y")
         calibration, asked = self.predictor.calibration, self.predictor.ask(rows.X)
         options = self.draws_and_strata(rows)
-        if len(self.levels) == 1:
-            all_sets: Any = [calibration.predict(asked, self.alpha, **options)]
-        else:
-            all_sets = calibration.predict_levels(asked, self.levels, **options)
+        sets = calibration.predict(asked, self.alpha, **options)
+        made = self.policy and self.predictor.decide(asked, rows.inspection, rows.strata)
+        sample = known.sample(made.passed if self.policy else None)
+        decided: tuple[Bools, ...] = ()
         tally: Tally = {"unknown": Counter(unknown[: wording.MOST_NAMED])}
-        for sets in all_sets:
-            tally[sets.alpha] = OutcomeCounts.of(sets, labels)
-        tally["top_wrong"] = _top_wrong(sets, labels)
+        for one in (
+            calibration.predict_levels(asked, self.levels, **options) if self.levels[1:] else [sets]
+        ):
+            tally[one.alpha] = OutcomeCounts.of(one, labels, sample)
+        own = labelled(sets, sample)
+        tally["top_wrong"] = counted((own.top_columns != labels) * 1, 2, sample)
         if self.policy:
-            decisions = self.predictor.decide(asked, rows.inspection, rows.strata)
-            tally["decisions"] = DecisionCounts.of(decisions, labels)
-        return tally
+            tally["decisions"] = DecisionCounts.of(made, labels, sample)
+            decided = (
+                made.passed,
+                (sample.layers == 1) & (labelled(made.top_columns, sample) != labels),
+            )
+        return tally | known.tally(sample, own.holds(labels), *decided)
 
     def judge(self, tally: Tally) -> Summary:
         counts = tally[self.alpha]
@@ -187,7 +198,7 @@ class Classification(Task):
         evaluation = evaluation_from(counts, self.promise)
         facts = {field.name: getattr(evaluation, field.name) for field in fields(evaluation)}
         facts["posterior_error"] = posterior_from(counts.sets, self.promise)
-        summary = self._flattery(tally, evaluation.rows)
+        summary = self._flattery(tally)
         summary += Summary([*evaluation.blocks(), *self.promise.sentences()[1:]], facts)
         decisions = decision_summary(tally["decisions"], self.policy) if self.policy else None
         summary += Summary.of(decisions=decisions)
@@ -206,8 +217,8 @@ class Classification(Task):
         return self.predictor.with_features(rows.X, options)
 
     def _mind_the_labels(self, tally: Tally, counts: OutcomeCounts) -> None:
-        unknown, rows = sorted(tally["unknown"]), counts.sets.rows
-        if len(unknown) > 1 and counts.class_rows[-1] == rows:
+        unknown, rows = sorted(tally["unknown"]), tally["labelled"]
+        if len(unknown) > 1 and int(counts.class_rows[-1]) == rows:
             raise InputError(
                 f"None of the labels ({listing(unknown)}) is a class ({listing(self.names)}). "
                 "Spell them as in calibration, or name another column with --target."
@@ -215,28 +226,22 @@ class Classification(Task):
         if unknown:
             warn(f"The model can't predict the label {listing(unknown)}.")
 
-    def _flattery(self, tally: Tally, rows: int) -> Summary:
+    def _flattery(self, tally: Tally) -> Summary:
         proba, labels = self.calibration.proba, self.calibration.labels
         if proba is None:
             return Summary()
         own_wrong = int(np.count_nonzero(proba.argmax(axis=1) != labels))
-        return wording.flattery("is wrong", tally["top_wrong"], rows, own_wrong, len(labels))
+        return wording.flattery("is wrong", tally["top_wrong"], own_wrong, len(labels))
 
     @property
     def _guarantee(self) -> str:
         return " ".join(self.promise.sentences())
 
-    @cached_property
-    def _lone_errors(self) -> Floats:
-        """By column, and then NaN for the rows that have no lone label."""
-        rates = singleton_error(self.calibration, self.alpha).by_predicted.values()
-        return np.array([*(rate.value for rate in rates), np.nan]).round(4)
+    @property
+    def audit_seed(self) -> int:
+        return self.calibration.seed
 
 
 def probabilities(numbers: Array) -> Array:
     """Checked probabilities. A single column is the first of two classes."""
     return checked(np.hstack([numbers, 1 - numbers]) if numbers.shape[1] == 1 else numbers)
-
-
-def _top_wrong(sets: PredictionSets, labels: Ints) -> int:
-    return int(np.count_nonzero(sets.top_columns != labels))

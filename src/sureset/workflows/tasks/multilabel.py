@@ -11,21 +11,29 @@ from sureset.certification.outcomes import DecisionCounts
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers, LabelSets
 from sureset.conformal.sets import members
-from sureset.display import Table, number, percent
+from sureset.display import Table, number
+from sureset.errors import listing
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
-from sureset.evaluation.multilabel import LabelSetCounts, LabelSetEvaluation, answer_evaluations
+from sureset.evaluation.multilabel import (
+    LabelSetCounts,
+    LabelSetEvaluation,
+    answer_evaluations,
+    promised_shares,
+)
 from sureset.evaluation.sets import OutcomeCounts
 from sureset.evaluation.singletons import singleton_error
 from sureset.evaluation.verdict import BELOW_PROMISE
 from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.multilabel import label_probabilities
 from sureset.models.own import ReadyMade
+from sureset.stats import labelled
 from sureset.tables.chunks import Chunk
 from sureset.tables.label_lists import LabelLists
 from sureset.tables.layout import Input
 from sureset.workflows import model_columns, outputs, wording
+from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
 from sureset.workflows.rows import Rows
 from sureset.workflows.summary import Summary
@@ -91,9 +99,8 @@ class Multilabel(Task):
         given = np.array([mask.sum(axis=0) for mask in (answers.yes, answers.no, answers.review)])
         tally: Tally = {"labels": int(sizes.sum()), "given": given}
         if self.policy:
-            seed = self.predictor.recipe.random_state
             made = [
-                outputs.audited(d, rows, self.request, seed)
+                outputs.audited(d, rows, self)
                 for d in self.predictor.decide(proba, rows.inspection, rows.strata).parts
             ]
             columns |= _columns("decision", LabelAnswers.of(self.policy.label_names, tuple(made)))
@@ -128,24 +135,25 @@ class Multilabel(Task):
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
         return LabelLists(chunk, target).matrix(self.input_names)
 
-    def check(self, rows: Rows, outcomes: Bools) -> Tally:
-        proba = self.predictor.ask(rows.X)
+    def check(self, rows: Rows, known: Known) -> Tally:
+        proba, truth = self.predictor.ask(rows.X), known.y
         sets = self.calibration.predict_set(
             proba, self.alpha, control=self.control, strata=rows.strata
         )
         answers = self.calibration.predict(proba, self.alpha, strata=rows.strata)
+        made = self.policy and self.predictor.decide(proba, rows.inspection, rows.strata)
+        sample = known.sample(made.passed if self.policy else None)
         tally = {
-            "sets": LabelSetCounts.of(sets, outcomes),
-            "answers": _addable(answers.counted(OutcomeCounts.of, outcomes)),
+            "sets": LabelSetCounts.of(sets, truth, sample),
+            "answers": _addable(answers.counted(OutcomeCounts.of, truth, sample)),
         }
+        decided: tuple[Array, ...] = ()
         if self.policy:
-            truth = outcomes[:, self.policy.columns]
-            tally["decisions"] = _addable(
-                self.predictor.decide(proba, rows.inspection, rows.strata).counted(
-                    DecisionCounts.of, truth
-                )
-            )
-        return tally
+            asked = truth[:, self.policy.columns]
+            tally["decisions"] = _addable(made.counted(DecisionCounts.of, asked, sample))
+            wrong = np.where(asked, labelled(made.no, sample), labelled(made.yes, sample))
+            decided = 1 - made.review.mean(axis=1), wrong.mean(axis=1)
+        return tally | known.tally(sample, promised_shares(sets, truth, sample), *decided)
 
     def judge(self, tally: Tally) -> Summary:
         promises = [own.promise(self.alpha) for own in self.calibration.calibrations]
@@ -156,12 +164,16 @@ class Multilabel(Task):
         )
         results = [*answers.by_label.items(), *(decisions.by_label.items() if decisions else ())]
         short = {name for name, result in results if result.verdict == BELOW_PROMISE}
-        opening = (
-            f"On {sets.rows:,} labelled rows, {len(self.names) - len(short):,} of the "
-            f"{len(self.names):,} labels are as promised, and the sets miss "
-            f"{percent(sets.missed_share)} of a row's true labels on average."
+        opening = f"On {sets.rows:,} labelled rows, " + (
+            f"the answers for {listing(sorted(short, key=self.names.index))} are below promise."
+            if short
+            else "no label's answers are found to be below promise."
         )
-        summary = Summary([opening], {"alpha": self.alpha, "rows": sets.rows}, headline=[opening])
+        summary = Summary(
+            [opening],
+            {"alpha": self.alpha, "rows": sets.rows},
+            headline=[opening, str(sets.blocks()[0])],
+        )
         return (
             summary + Summary.of(sets=sets, answers=answers, decisions=decisions) + self._figures()
         )

@@ -15,6 +15,7 @@ from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
 from sureset.evaluation.decisive import DecisiveCounts, DecisiveError, decisive_error
+from sureset.evaluation.exceedance import ExceedanceCounts, ExceedanceEvaluation
 from sureset.evaluation.intervals import (
     IntervalCounts,
     exact_sum,
@@ -25,9 +26,11 @@ from sureset.evaluation.profile import IntervalProfile
 from sureset.inputs.arrays import Array, Bools, Floats
 from sureset.models.own import ReadyMade
 from sureset.scores.residuals import Forecast
+from sureset.stats import counted, labelled
 from sureset.tables.chunks import Chunk
 from sureset.tables.layout import Input
 from sureset.workflows import model_columns, outputs, wording
+from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
 from sureset.workflows.rows import Rows, numeric_target
 from sureset.workflows.summary import Summary
@@ -107,7 +110,7 @@ class Regression(Task):
         forecast, calibration = self.predictor.ask(rows.X), self.calibration
         strata = calibration.read_strata(rows.strata, forecast)
         intervals = calibration.intervals(forecast, strata, self.alpha)
-        values = {"prediction": forecast.mean, "low": intervals.low}
+        values = {"prediction": intervals.prediction, "low": intervals.low}
         values |= {"high": intervals.high, "width": intervals.width}
         if self.request.quantiles or self.request.exceeding:
             distributions = calibration.distributions(forecast, strata)
@@ -126,8 +129,7 @@ class Regression(Task):
             tally["decisive"] = DecisiveCounts.of(self.decisive, intervals)
         if self.policy:
             made = self.predictor.decide(forecast, rows.inspection, rows.strata)
-            seed = self.predictor.recipe.random_state
-            decisions = outputs.audited(made, rows, self.request, seed)
+            decisions = outputs.audited(made, rows, self)
             columns |= outputs.decision_columns(decisions)
             if made.is_value:
                 accepted = np.where(decisions.accepted, np.asarray(made.centre), np.nan)
@@ -159,20 +161,32 @@ class Regression(Task):
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
         return numeric_target(chunk, target, data)
 
-    def check(self, rows: Rows, outcomes: Floats) -> Tally:
-        forecast, calibration = self.predictor.ask(rows.X), self.calibration
+    def check(self, rows: Rows, known: Known) -> Tally:
+        forecast, calibration, y = self.predictor.ask(rows.X), self.calibration, known.y
         strata = calibration.read_strata(rows.strata, forecast)
-        errors = np.abs(outcomes - forecast.mean)
-        tally: Tally = {"far": int(np.count_nonzero(errors > self._large_error))}
+        at_levels = {alpha: calibration.intervals(forecast, strata, alpha) for alpha in self.levels}
+        intervals = at_levels[self.alpha]
+        made = self.policy and self.predictor.decide(forecast, rows.inspection, rows.strata)
+        sample = known.sample(made.passed if self.policy else None)
+        is_far = np.abs(y - labelled(forecast.mean, sample)) > self._large_error
+        tally: Tally = {"far": counted(is_far * 1, 2, sample)}
         for alpha, edges in self._edges.items():
-            intervals: PredictionIntervals = calibration.intervals(forecast, strata, alpha)
-            tally[alpha] = IntervalCounts.of(intervals, outcomes, edges)
-            if self.decisive and alpha == self.alpha:
-                tally["decisive"] = DecisiveCounts.of(self.decisive, intervals, outcomes)
+            tally[alpha] = IntervalCounts.of(at_levels[alpha], y, edges, sample)
+        if self.decisive:
+            tally["decisive"] = DecisiveCounts.of(self.decisive, intervals, y, sample)
+        for value in self._checked_values:
+            stated = calibration.distributions(forecast, strata).probability_above(value)
+            tally["above", value] = ExceedanceCounts.of(stated, y > value, sample)
+        decided: tuple[Bools, ...] = ()
         if self.policy:
-            made = self.predictor.decide(forecast, rows.inspection, rows.strata)
-            tally["decisions"] = self.policy.counted(made, outcomes)
-        return tally
+            tally["decisions"] = self.policy.counted(made, y, sample)
+            decided = made.passed, self.policy.is_wrong(made, y, sample)
+        return tally | known.tally(sample, labelled(intervals, sample).contains(y), *decided)
+
+    @cached_property
+    def _checked_values(self) -> tuple[float, ...]:
+        """Those asked for, or else the value that many rows have, such as a claim of zero."""
+        return self.request.exceeding or tuple(self.calibration.point_masses[:1].tolist())
 
     def judge(self, tally: Tally) -> Summary:
         evaluation = interval_evaluation_from(
@@ -181,18 +195,22 @@ class Regression(Task):
         decisions = self._decided(tally)
         own_far = int(np.count_nonzero(self._own_errors > self._large_error))
         own_rows = len(self.calibration.y)
-        summary = wording.flattery("is far off", tally["far"], evaluation.rows, own_far, own_rows)
+        summary = wording.flattery("is far off", tally["far"], own_far, own_rows)
         facts = {field.name: getattr(evaluation, field.name) for field in fields(evaluation)}
-        held = (
-            f"The intervals held the true value on {percent(evaluation.coverage.value)} of "
-            f"{evaluation.rows:,} rows, against a promised {level(1 - self.alpha)}: "
-            f"{evaluation.verdict}. They were {quantity(evaluation.mean_width)} wide on average."
-        )
-        headline = [*wording.decided(decisions, self.policy), held]
+        headline = [*wording.decided(decisions, self.policy), str(evaluation.blocks()[0])]
         summary += Summary([*evaluation.blocks(), *self.sentences[1:]], facts, headline=headline)
         rule = self.decisive
         decisive = DecisiveError.of(tally["decisive"], rule, self.alpha) if rule else None
         summary += Summary.of(decisive_error=decisive, decisions=decisions)
+        chances = [
+            ExceedanceEvaluation.of(tally["above", value], value, own_rows)
+            for value in self._checked_values
+        ]
+        summary += Summary(
+            [block for one in chances for block in one.blocks()],
+            {"exceeding": chances},
+            headline=[str(one.blocks()[0]) for one in chances if self.request.exceeding],
+        )
         return summary + self._figures(tally)
 
     def _decided(self, tally: Tally) -> Any:

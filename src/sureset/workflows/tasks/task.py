@@ -8,17 +8,19 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from sureset.conformal.draws import Stream, uniforms
 from sureset.errors import InputError, require
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
 from sureset.evaluation.profile import LEVELS
-from sureset.inputs.arrays import Array, Bools
+from sureset.inputs.arrays import Array, Bools, Floats
 from sureset.inputs.labels import Label
 from sureset.inputs.options import check_choice, check_share
 from sureset.models.own import ReadyMade
 from sureset.tables.chunks import Chunk
 from sureset.tables.layout import Input
+from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
 from sureset.workflows.rows import Rows
 from sureset.workflows.summary import Summary
@@ -46,6 +48,7 @@ class Request:
     target: str | None = None
     ids: tuple[str, ...] = ()
     strata: str | None = None
+    groups: str | None = None
     p_values: bool = False
     audit: float | None = None
     allow_drift: bool = False
@@ -107,6 +110,21 @@ class Task(ABC):
                 "such rule. Make it with --max-error.",
             )
 
+    @property
+    def audit_seed(self) -> int:
+        return self.predictor.recipe.random_state
+
+    def audit_draws(self, rows: Rows) -> Floats:
+        """A number from 0 to 1 for each row. `--audit` takes those below its share."""
+        seed = self.audit_seed if self.request.seed is None else self.request.seed
+        return uniforms(seed, rows.ids, Stream.AUDIT)
+
+    @property
+    def usually_accepted(self) -> float | None:
+        """The share of the calibration rows that the rule accepts, if there is one."""
+        automated = getattr(self.predictor.policy, "automated", None)
+        return automated and float(automated)
+
     @staticmethod
     @abstractmethod
     def calibrator(recipe: Recipe) -> Calibrator:
@@ -148,8 +166,8 @@ class Task(ABC):
         """The true outcomes of the rows that have one, and which rows those are."""
 
     @abstractmethod
-    def check(self, rows: Rows, outcomes: Any) -> Tally:
-        """Count the answers against the true outcomes."""
+    def check(self, rows: Rows, known: Known) -> Tally:
+        """Count the answers to all the rows against the outcomes of those that have one."""
 
     @abstractmethod
     def judge(self, tally: Tally) -> Summary:

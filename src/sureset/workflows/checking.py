@@ -1,0 +1,95 @@
+"""What `evaluate` knows of a table beside the answers: its outcomes, groups, strata and audit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sureset.display import percent
+from sureset.errors import warn
+from sureset.evaluation.outcomes import sampling
+from sureset.evaluation.strata import Breakdown, StratumCounts
+from sureset.inputs.arrays import Array, Bools, Floats, Ints
+from sureset.stats import Sample, counted, labelled, thinned, upper_bound
+from sureset.workflows.summary import Summary
+
+_DRAW_BINS, _IMPLAUSIBLE = 1_000, 1e-6
+
+
+@dataclass(frozen=True)
+class Known:
+    """A chunk's outcomes. `y` is for the rows that `has_outcome` marks, and the rest for all."""
+
+    y: Any
+    has_outcome: Bools
+    groups: Array | None
+    strata: pa.Array | None
+    """The column to report by."""
+    audit_draws: Floats | None
+    """What `predict --audit` drew for these rows, where ids make that repeatable."""
+
+    def sample(self, passed: Bools | None) -> Sample:
+        return Sample.of(self.has_outcome, passed, self.groups)
+
+    def tally(
+        self,
+        sample: Sample,
+        covered: Array | None,
+        accepted: Array | None = None,
+        wrong: Array | None = None,
+    ) -> dict[str, Any]:
+        """What every task counts alike. The arguments are those of `StratumCounts.of`."""
+        tally = {"layers": counted(sample.layers, 2, sample)}
+        if self.strata is not None:
+            tally["by"] = StratumCounts.of(self.strata, covered, sample, accepted, wrong)
+        if self.audit_draws is not None:
+            draws = labelled(self.audit_draws, sample)[sample.layers == 1]
+            tally["draws"] = counted((draws * _DRAW_BINS).astype(np.int64), _DRAW_BINS)
+        return tally
+
+
+def for_whole_batch(
+    tally: dict[Any, Any], audit: float | None, usual: float | None
+) -> tuple[dict[Any, Any], Summary]:
+    """The tally, with accepted rows that were left out of the table allowed for, and a note.
+
+    `audit` is the share of them that the user says was kept, and `usual` the share of calibration
+    rows that the rule accepts.
+    """
+    rows = tally["layers"].sum()
+    (_, accepted), (_, audited) = rows.rows, rows.labelled
+    share = None if accepted > 2 * audited else audit or _drawn_share(tally.get("draws"))
+    if share:
+        note = (
+            f"Of the accepted rows, this table holds only an audit of about {percent(share)}. "
+            "Coverage and missed rows allow for those that were left out."
+        )
+        return thinned(tally, share), Summary([note], {"audit": share}, headline=[note])
+    if note := sampling(rows):
+        return tally, Summary(headline=[note])
+    if usual and upper_bound(accepted, tally["rows"], _IMPLAUSIBLE) < usual / (4 - 3 * usual):
+        note = (
+            f"The rule accepts {percent(accepted / tally['rows'])} of these rows, against "
+            f"{percent(usual)} in calibration. If accepted rows were left out, the figures for "
+            "coverage and missed rows are wrong: keep those rows with a blank label, or give the "
+            "share that was kept with --audit."
+        )
+        warn(note)
+        return tally, Summary([note], headline=[note])
+    return tally, Summary()
+
+
+def _drawn_share(draws: Ints | None) -> float | None:
+    """An audit takes the rows whose draw is below its share, so their draws give that away."""
+    if draws is None or not draws.any():
+        return None
+    rows, largest = draws.sum(), (np.flatnonzero(draws)[-1] + 1) / _DRAW_BINS
+    return float(largest * (rows + 1) / rows) if largest**rows < _IMPLAUSIBLE else None
+
+
+def by_stratum(tally: dict[Any, Any], column: str | None) -> Summary:
+    if column is None:
+        return Summary()
+    found = Breakdown.of(tally["by"], column)
+    return Summary(found.blocks(), {"breakdown": found}, headline=[found.extremes()])
