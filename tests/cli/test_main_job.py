@@ -29,6 +29,8 @@ def test_predict_writes_a_row_for_each_row(run, model):
         "reason",
         "p_bad",
         "p_good",
+        "confidence",
+        "shortlist",
     ]
     assert out["id"].tolist() == model["id"].tolist()
     sets = out["set"].map(json.loads)

@@ -85,7 +85,8 @@ def _drawn_share(draws: Ints | None) -> float | None:
     if draws is None or not draws.any():
         return None
     rows, largest = draws.sum(), (np.flatnonzero(draws)[-1] + 1) / _DRAW_BINS
-    return float(largest * (rows + 1) / rows) if largest**rows < _IMPLAUSIBLE else None
+    is_audit = largest ** np.count_nonzero(draws) < _IMPLAUSIBLE  # repeated ids count once
+    return float(largest * (rows + 1) / rows) if is_audit else None
 
 
 def by_stratum(tally: dict[Any, Any], column: str | None) -> Summary:
