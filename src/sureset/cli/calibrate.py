@@ -49,7 +49,7 @@ def calibrate(
     with running(as_json) as console:
         from sureset.workflows import building, labelled
 
-        check_outputs([output, report], [data])
+        check_outputs([data], model=output, report=report)
         summary = building.calibrate(
             o.table_input(given),
             o.gather(labelled.Roles, given),

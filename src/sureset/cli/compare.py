@@ -87,7 +87,7 @@ def compare(
     with running(as_json) as console:
         from sureset.workflows import comparing, labelled
 
-        check_outputs([report], [data])
+        check_outputs([data], report=report)
         summary = comparing.compare(
             o.table_input(given),
             o.gather(labelled.Roles, given),

@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -127,9 +127,17 @@ def _announcing_compilation() -> Any:
     return event.install_listener("numba:run_pass", Announcer())
 
 
-def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
-    """Refuse at once what could otherwise fail only after the long part of a job."""
-    paths = [path for path in outputs if path is not None]
+def check_outputs(
+    inputs: Sequence[Path],
+    *,
+    model: Path | None = None,
+    report: Path | None = None,
+    others: Sequence[Path | None] = (),
+) -> None:
+    """Refuse at once what would destroy a file, or fail only after the long part of a job."""
+    from sureset.store.files import holds_model
+
+    paths = [path for path in (model, report, *others) if path is not None]
     require(
         len({path.resolve() for path in paths}) == len(paths),
         "Two outputs have the same name. Give each its own.",
@@ -139,3 +147,16 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> Non
         require(path.parent.is_dir(), f"Cannot write {path}: there is no folder {path.parent}.")
         require(not path.is_dir(), f"{path} is a folder. Give the output a file name.")
         refuse_overwriting(path, inputs)
+    for output, kind, is_kind in ((model, "model", holds_model), (report, "web page", _is_page)):
+        if output is not None and output.is_file() and output.stat().st_size:
+            require(
+                is_kind(output),
+                f"{output} is not a {kind}, and would be lost. Give the output another name, or "
+                "delete that file first.",
+            )
+
+
+def _is_page(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as page:
+        return page.read(14).lower().startswith((b"<!doctype html", b"<html"))
+    return False

@@ -48,7 +48,7 @@ def evaluate(
         from sureset.workflows import applying
         from sureset.workflows.tasks import task
 
-        check_outputs([report], [model, data])
+        check_outputs([model, data], report=report)
         request = o.gather(task.Request, given, figures=report is not None)
         summary = applying.evaluate(
             model, o.table_input(given), request, run=run, on_progress=console.progress

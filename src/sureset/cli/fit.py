@@ -52,7 +52,7 @@ def fit(
     with running(as_json) as console:
         from sureset.workflows import building, labelled
 
-        check_outputs([output, report], [data])
+        check_outputs([data], model=output, report=report)
         summary = building.fit(
             o.table_input(given),
             o.gather(labelled.Roles, given),

@@ -54,7 +54,7 @@ def monitor(
         from sureset.workflows.tasks import task
 
         state = state or monitoring.state_beside(model)
-        check_outputs([state, output, report], [model, data])
+        check_outputs([model, data], report=report, others=[state, output])
         names = ("alpha", "adapt", "false_alarm", "window")
         summary = monitoring.monitor(
             model,

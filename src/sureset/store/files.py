@@ -10,7 +10,7 @@ import numpy as np
 from sureset.conformal.calibrate import true_label_scores
 from sureset.conformal.calibration import Calibration
 from sureset.display import Result
-from sureset.errors import require
+from sureset.errors import InputError, require
 from sureset.estimators.predictor import Predictor
 from sureset.monitoring.monitor import Monitor
 from sureset.store.archive import open_archive, write_archive
@@ -18,6 +18,7 @@ from sureset.store.nodes import SAVEABLE, Builder, Packer, Unpacker
 from sureset.store.upgrade import upgraded
 
 _ESTIMATORS = {"classification": "ConformalClassifier", "regression": "ConformalRegressor"}
+_STATES = ("monitor_state", "MonitorState")  # in versions 2 and 1
 _SURROUNDINGS: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 """The rest of the file from which a bare policy or calibration was loaded, to save it whole."""
 
@@ -43,6 +44,16 @@ def read_file(path: Path | str, function: Any = None) -> Any:
         if function is not None and isinstance(part, Calibration):
             _require_same_scores(part)
     return content
+
+
+def holds_model(path: Path | str) -> bool:
+    """Whether this is one of our files, and not a monitor's state. It reads only the manifest."""
+    try:
+        with open_archive(path) as (manifest, _):
+            content = manifest["content"]
+            return isinstance(content, dict) and content["type"] not in _STATES
+    except InputError:
+        return False
 
 
 def _is_monitor(content: Any) -> bool:

@@ -19,7 +19,7 @@ _FIELDS = {
         "objective by_class smooth max_error max_missed assurance per_class per_stratum "
         "simultaneous tolerance cutoff review_cost miss_cost",
     ),
-    "layout": ("tables.layout.Layout", "schema target ids strata"),
+    "layout": ("tables.layout.Layout", "schema target ids strata stated"),
     # Columns, and the guard
     "schema": ("features.schema.Schema", "columns named given"),
     "column": (

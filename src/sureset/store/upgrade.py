@@ -87,6 +87,7 @@ def upgraded(content: Any, layout: Any) -> Any:
             _STEPS[old](record)
     if layout is not None:
         _share_spellings(content, layout)
+        layout.fields["stated"] = {}
         content.fields["layout"] = layout
     return content
 

@@ -47,12 +47,14 @@ class DelimitedFile:
 
     rows = None
 
-    def __init__(self, text: TextFile, delimiter: str | None, expected: Sequence[str]) -> None:
+    def __init__(
+        self, text: TextFile, delimiter: str | None, usual: str | None, expected: Sequence[str]
+    ) -> None:
         self._text, self._place, head = text, text.place, text.head
         stated = _SEPARATOR_LINE.match(head)
         if stated:
             head = "\n" + head[stated.end() :]
-        self._delimiter = delimiter or (stated[1] if stated else _likeliest_delimiter(head))
+        self._delimiter = delimiter or (stated[1] if stated else _likeliest_delimiter(head, usual))
         self._quoting = _Quoting(self._delimiter)
         whole, unfinished = self._quoting.whole_rows(head)
         if not whole.strip():
@@ -212,7 +214,7 @@ class DelimitedFile:
         return table, misfits
 
 
-def _likeliest_delimiter(head: str) -> str:
+def _likeliest_delimiter(head: str, usual: str | None) -> str:
     """The mark found in the longest run of lines, which starts at the header.
 
     `csv.Sniffer` wants equal counts in nine lines of ten, so it gives up on a title above a short
@@ -226,7 +228,8 @@ def _likeliest_delimiter(head: str) -> str:
         run = max((list(counts) for found, counts in groups if found), key=len, default=[])
         return len(run), -len(set(run))
 
-    return max(_DELIMITERS, key=merit) if any(merit(mark)[0] for mark in _DELIMITERS) else ","
+    marks = (usual or "") + _DELIMITERS
+    return max(marks, key=merit) if any(merit(mark)[0] for mark in marks) else ","
 
 
 class _Quoting:

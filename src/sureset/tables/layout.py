@@ -1,7 +1,7 @@
 """Which columns of a user's table play which part, and how to read such a table."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sureset.errors import require
@@ -22,13 +22,22 @@ class Input:
     decimal: str | None = None
     day_first: bool | None = None
 
-    def open(self, expected: Sequence[str] = ()) -> TableSource:
+    @property
+    def stated(self) -> dict[str, str]:
+        """The options that were given about the file's format."""
+        options = {"encoding": self.encoding, "delimiter": self.delimiter, "sheet": self.sheet}
+        return {name: value for name, value in options.items() if value}
+
+    def open(
+        self, expected: Sequence[str] = (), usual: Mapping[str, str] | None = None
+    ) -> TableSource:
         return open_table(
             self.path,
             encoding=self.encoding,
             delimiter=self.delimiter,
             sheet=self.sheet,
             expected=expected,
+            usual=usual,
         )
 
     def cells(self, chunk: Chunk) -> Cells:
@@ -60,12 +69,14 @@ class Layout:
     target: str | None = None
     ids: tuple[str, ...] = ()
     strata: str | None = None
+    stated: dict[str, str] = field(default_factory=dict, hash=False)
+    """The first file's `Input.stated`, which holds for later files unless they show otherwise."""
 
     def __post_init__(self) -> None:
         require(
             isinstance(self.schema, Schema)
             and isinstance(self.ids, tuple)
-            and all(isinstance(name, str) for name in self.ids)
+            and all(isinstance(name, str) for name in (*self.ids, *self.stated.values()))
             and all(isinstance(name, str | None) for name in (self.target, self.strata)),
             "A layout must hold a schema and column names.",
         )

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -88,14 +88,20 @@ def open_table(
     delimiter: str | None = None,
     sheet: str | None = None,
     expected: Sequence[str] = (),
+    usual: Mapping[str, str] | None = None,
 ) -> TableSource:
     """Open a file, a folder of files with the same columns, or standard input ("-").
 
     A file's first bytes tell its format. `expected` are column names that should be there,
-    which help to find the header and the sheet.
+    which help to find the header and the sheet. `usual` holds the same options as given for an
+    earlier file: they settle whatever this file leaves open.
     """
-    delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
+    habits = usual or {}
+    delimiter, usual_delimiter = (
+        "\t" if mark in ("tab", r"\t") else mark for mark in (delimiter, habits.get("delimiter"))
+    )
     _check_options(encoding, delimiter)
+    _check_options(habits.get("encoding"), usual_delimiter)
 
     def open_file(file: Path, root: Path) -> _File:
         name = "standard input" if str(file) == "-" else str(file)
@@ -110,13 +116,13 @@ def open_table(
         if start in WORKBOOK_STARTS:
             from sureset.tables.workbook import Workbook
 
-            return Workbook(_workbook_bytes(open_bytes), name, sheet=sheet, expected=expected)
+            return Workbook(_workbook_bytes(open_bytes), name, sheet, habits.get("sheet"), expected)
         from sureset.tables.delimited import DelimitedFile
         from sureset.tables.text import TextFile
 
-        text = TextFile(open_bytes, name, encoding)
+        text = TextFile(open_bytes, name, encoding, habits.get("encoding"))
         if not (json := _JSON_START.match(text.head)):
-            return DelimitedFile(text, delimiter, expected)
+            return DelimitedFile(text, delimiter, usual_delimiter, expected)
         from sureset.tables.json_lines import JsonLinesFile
 
         require(

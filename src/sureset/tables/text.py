@@ -1,5 +1,6 @@
 """A text file, which may be gzipped, decoded in pieces of whole lines."""
 
+import codecs
 import gzip
 import io
 import re
@@ -22,18 +23,27 @@ _ACCENTED = re.compile(r"\w{0,20}[^\0-\x7f][^\0-/:-@|]{0,20}")
 
 
 class TextFile:
-    """`head` is its first megabyte. Without `encoding`, it is Unicode or else Windows-1252."""
+    """`head` is its first megabyte. Without `encoding`, it is Unicode or else a code page.
+
+    That is the `usual` encoding, if one was stated for an earlier file, or Windows-1252.
+    """
 
     def __init__(
-        self, open_bytes: Callable[[], IO[bytes]], name: str, encoding: str | None
+        self,
+        open_bytes: Callable[[], IO[bytes]],
+        name: str,
+        encoding: str | None,
+        usual: str | None,
     ) -> None:
         self._open_bytes, self.name = open_bytes, name
         self._encoding = encoding or self._detect_encoding()
+        is_assumed = not encoding and self._encoding.lower() not in _UNICODE
+        if is_assumed and usual and not codecs.lookup(usual).name.startswith("utf"):
+            self._encoding, is_assumed = usual, False
         with closing(self.pieces(size=_SAMPLE_BYTES)) as pieces:
             self.head = next(pieces, "")
         require("\0" not in self.head[:1000], self._not_text())
         self.require_decoded(self.head, 1)
-        is_assumed = not encoding and self._encoding.lower() not in _UNICODE
         if is_assumed and (word := _ACCENTED.search(self.head)):
             warn(
                 f"{name} is not UTF-8, so it was read as {self._encoding}, which gives "

@@ -39,12 +39,12 @@ class Workbook:
     """The sheet that was asked for, else the only one that holds the table."""
 
     def __init__(
-        self, data: bytes, name: str, *, sheet: str | None, expected: Sequence[str]
+        self, data: bytes, name: str, sheet: str | None, usual: str | None, expected: Sequence[str]
     ) -> None:
         try:
             data, markups = read_markup(data, name)
             book = fastexcel.read_excel(data)
-            chosen = _choose_sheet(book, name, sheet, expected)
+            chosen = _choose_sheet(book, name, sheet, usual, expected)
             columns, typed, margin = _cells(book, chosen)
         except _UNREADABLE as error:
             raise InputError(
@@ -82,7 +82,11 @@ def _first_rows(columns: Sequence[pa.Array]) -> list[list[str]]:
 
 
 def _choose_sheet(
-    book: fastexcel.ExcelReader, name: str, sheet: str | None, expected: Sequence[str]
+    book: fastexcel.ExcelReader,
+    name: str,
+    sheet: str | None,
+    usual: str | None,
+    expected: Sequence[str],
 ) -> str:
     titles = book.sheet_names
     if sheet is not None:
@@ -101,7 +105,14 @@ def _choose_sheet(
         rows = _first_rows(head.to_arrow().columns)
         named = max((len(wanted.intersection(map(folded, row))) for row in rows), default=0)
         is_table = sum(sum(map(bool, row)) > 1 for row in rows) > 1
-        merits[title] = (head.visible == "visible", named, is_table, bool(rows))
+        is_usual = folded(title) == folded(usual or "") and named > 0
+        merits[title] = (
+            is_usual or head.visible == "visible",
+            named,
+            is_table,
+            bool(rows),
+            is_usual,
+        )
     best = [title for title in titles if merits[title] == max(merits.values())]
     require(
         len(best) == 1,

@@ -52,7 +52,7 @@ class Job:
     def open(self, *, labelled: bool | None = False) -> TableSource:
         """Open the table, and settle its id and target columns. None takes a target if present."""
         request, layout = self.task.request, self.layout
-        source = self.data.open(layout.schema.names)
+        source = self.data.open(layout.schema.names, layout.stated)
         ids = find_columns(source, request.ids, "--id")
         if layout.ids and not ids:
             ids = tuple(filter(None, (_if_present(source, name) for name in layout.ids)))

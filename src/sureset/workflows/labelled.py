@@ -25,6 +25,11 @@ from sureset.workflows.wording import unlabelled
 MOST_CLASSES = 10_000
 _MANY_VALUES, _FEW_ROWS_EACH = 50, 10
 
+ANSWER_COLUMNS = frozenset(
+    {"top", "set", "size", "error", "decision", "reason", "confidence", "shortlist"}
+    | {"prediction", "low", "high", "empty", "decisive"}
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
@@ -51,6 +56,11 @@ class LabelledTable:
         self.groups = roles.groups and source.find(roles.groups, "--groups")
         self.strata = roles.strata and source.find(roles.strata, "--strata")
         self.ids = find_columns(source, roles.ids, "--id")
+        for name in self.ids:
+            require(
+                name not in ANSWER_COLUMNS,
+                f"The id column {name!r} has the name of a column that predict writes. Rename it.",
+            )
         named = find_columns(source, roles.features, "--features")
         self.trusted = {*named, *find_columns(source, roles.keep, "--keep")}
         self.categories = find_columns(source, roles.categories, "--categories")
@@ -126,7 +136,7 @@ class LabelledTable:
         return replace(X, training_order=tuple(by_name)), self.layout(X.schema), summary
 
     def layout(self, schema: Schema) -> Layout:
-        return Layout(schema, self.target, self.ids, self.strata or None)
+        return Layout(schema, self.target, self.ids, self.strata or None, stated=self.data.stated)
 
     def groups_and_strata(self, has_outcome: Bools) -> dict[str, Any]:
         def read(name: str | None, role: str) -> Any:

@@ -14,22 +14,15 @@ from sureset.workflows.tasks.task import Task
 
 def numbers(values: Array) -> pa.Array:
     """NaN becomes a blank."""
-    # pyarrow's own conversion of NumPy arrays imports pandas, which takes longer than a small job.
-    values = np.ascontiguousarray(values)
-    present = np.packbits(values == values, bitorder="little")
-    buffers = [pa.py_buffer(present), pa.py_buffer(values)]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+    return pa.array(values, mask=np.isnan(values))
 
 
 def chosen(codes: Ints, values: Sequence[Any]) -> pa.Array:
     """`values[code]` for each row, and a blank where the code is negative."""
     is_uniform = len(set(map(type, values))) == 1
     dictionary = pa.array(list(values) if is_uniform else list(map(str, values)))
-    present = np.packbits(codes >= 0, bitorder="little")
-    buffers = [pa.py_buffer(present), pa.py_buffer(np.maximum(codes, 0).astype(np.int32))]
-    return pa.DictionaryArray.from_arrays(
-        pa.Array.from_buffers(pa.int32(), len(codes), buffers), dictionary
-    )
+    indices = pa.array(codes.astype(np.int32), mask=codes < 0)
+    return pa.DictionaryArray.from_arrays(indices, dictionary)
 
 
 def lists(
