@@ -209,3 +209,10 @@ def test_reliance_falls_on_the_columns_that_matter(whole):
     shares = dict(zip(whole[1].schema.names, whole[1].reliance, strict=True))
     assert max(shares["noise"], shares["shop"]) < 0.03 < min(shares["a"], shares["b"])
     assert sum(shares.values()) == pytest.approx(1)
+
+
+def test_a_price_from_a_list_is_predicted_exactly():
+    random = np.random.default_rng(0)
+    items, prices = random.integers(12, size=600), random.uniform(1, 500, 12).round(2)
+    X = pd.DataFrame({"item": [f"item {number}" for number in items]})
+    assert np.array_equal(train(X, prices[items]).model.predict(X).prediction, prices[items])

@@ -96,8 +96,11 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         settings["random_state"] = seed_or_fresh(None) if state is None else state
         return Recipe(task=self._task, model=built_in_name(self.estimator, self.method), **settings)
 
+    def _calibrator_for(self, y: Any) -> Calibrator:
+        return self._calibrator(self._recipe())
+
     def _fit(self, X: Any, y: Any, **by_row: Any) -> Self:
-        task = self._calibrator(self._recipe())
+        task = self._calibrator_for(y)
         learner = learner_for(task.recipe.model or self.estimator, task.needs)
         if not learner.reads_columns and len(getattr(X, "shape", ())) == 2:
             validate_data(self, X, skip_check_array=True)

@@ -1,6 +1,7 @@
 """The scikit-learn face of classification."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,16 +11,19 @@ from sureset.conformal.cross import pooled
 from sureset.conformal.sets import PredictionSets
 from sureset.errors import require
 from sureset.estimators.base import ConformalEstimator
+from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.calibrators.classification import ClassCalibrator
+from sureset.estimators.calibrators.multilabel import LabelCalibrator
 from sureset.inputs.arrays import Array, Floats
-from sureset.inputs.labels import Label, factorize
+from sureset.inputs.labels import Label, factorize, label_array
+from sureset.inputs.multilabel import labels_in
 
 
 class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[misc]
     """Prediction sets and certified decisions from any classifier.
 
-    `estimator` is a classifier or pipeline with `predict_proba`, or None for the built-in random
-    forest of `trees` trees. A `FrozenEstimator` is calibrated without being trained.
+    `estimator` is a classifier or pipeline with `predict_proba`, None for the built-in blend, or
+    "forest". A `FrozenEstimator` is calibrated without being trained.
 
     `method` "split" holds out `calibration_size` of the rows; "cv" calibrates across `folds`
     folds, and "oob" out of bag. `nonconformity="auto"` picks the score with the best `objective`,
@@ -81,6 +85,9 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     def fit(self, X: Any, y: Any, groups: Any = None, strata: Any = None) -> Self:
         """Split, train, tune and calibrate.
 
+        `y` has a label for each row. For multi-label data it is a matrix of 0 and 1, or has a list
+        of labels for each row; `predict_set` then gives `LabelSets`, and `decide` `LabelAnswers`.
+
         `groups` are rows that belong together and stay on one side of every split. `strata` are
         categories that each get their own coverage.
         """
@@ -88,6 +95,8 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
 
     @property
     def classes_(self) -> Array:
+        if self._is_multilabel:
+            return label_array(self.calibration_.label_names)
         return pooled(self.calibration_).classes
 
     def predict_proba(self, X: Any) -> Array:
@@ -96,7 +105,9 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         return np.mean(output, axis=0) if isinstance(output, list) else np.asarray(output)
 
     def predict(self, X: Any) -> Array:
-        """The most probable label, with no promise attached."""
+        """The most probable label, or a 0/1 matrix of labels, with no promise attached."""
+        if self._is_multilabel:
+            return (self.predict_proba(X) > 0.5).astype(np.int64)
         top = self.predict_proba(X).argmax(axis=1)
         labels: Array = self.classes_[top]
         return labels
@@ -112,9 +123,13 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         row_ids: Any = None,
     ) -> PredictionSets:
         """Sets at `alpha`, by default the estimator's own. See `Calibration.predict`."""
+        alpha = self.alpha if alpha is None else alpha
+        if self._is_multilabel:
+            require(assurance is None, "Sets of several labels take no assurance. Leave it out.")
+            return self.calibration_.predict_set(self._fitted().ask(X), alpha, strata=strata)  # type: ignore[no-any-return]
         sets: PredictionSets = self.calibration_.predict(
             self._fitted().ask(X),
-            self.alpha if alpha is None else alpha,
+            alpha,
             assurance=assurance,
             **self._by_row(X, strata=strata, seed=seed, row_ids=row_ids),
         )
@@ -123,6 +138,10 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     def p_values(
         self, X: Any, *, strata: Any = None, seed: int | None = None, row_ids: Any = None
     ) -> Floats:
+        require(
+            not self._is_multilabel,
+            "With several labels to a row, each has its own p-values: see calibration_.by_label.",
+        )
         by_row = self._by_row(X, strata=strata, seed=seed, row_ids=row_ids)
         p_values: Floats = self.calibration_.p_values(self._fitted().ask(X), **by_row)
         return p_values
@@ -130,7 +149,24 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     def _by_row(self, X: Any, **options: Any) -> dict[str, Any]:
         return self._fitted().with_features(X, options)
 
+    @property
+    def _is_multilabel(self) -> bool:
+        return self._fitted().recipe.task == "multilabel"
+
+    def _calibrator_for(self, y: Any) -> Calibrator:
+        if labels_in(y) is None:
+            return super()._calibrator_for(y)
+        recipe = replace(self._recipe(), task="multilabel")
+        require(
+            recipe.model,
+            "y has several labels to a row. Fit your own model on some rows, and pass its "
+            "probabilities for the others to calibrate_multilabel; or leave out the estimator.",
+        )
+        return LabelCalibrator(recipe)
+
     def _checked_outcomes(self, y: Any) -> Any:
+        if labels_in(y) is not None:
+            return y
         y = super()._checked_outcomes(y)
         values = factorize(y, "y")[1]
         require(

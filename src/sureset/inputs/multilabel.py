@@ -7,8 +7,10 @@ import numpy as np
 
 from sureset.errors import InputError, listing, require, suggestion
 from sureset.inputs.arrays import Array, Bools, as_floats, on_host
-from sureset.inputs.labels import Label, check_classes, positions
+from sureset.inputs.labels import Label, check_classes, factorize, positions
 from sureset.inputs.probabilities import BadRow, as_table, class_columns
+
+_COLLECTIONS = list | tuple | set | frozenset | np.ndarray
 
 
 def label_names(proba: Any, labels: Any) -> tuple[Label, ...]:
@@ -18,6 +20,26 @@ def label_names(proba: Any, labels: Any) -> tuple[Label, ...]:
     if labels is None:
         labels = range(np.atleast_2d(as_floats(_one_column_each(proba), "proba")).shape[-1])
     return check_classes(labels)
+
+
+def labels_in(y: Any) -> tuple[Label, ...] | None:
+    """The labels of a 0/1 matrix or of a collection for each row. None if a row has one label."""
+    shape = getattr(y, "shape", ())
+    if len(shape) == 2:
+        table = as_table(y)
+        names = range(shape[1]) if table is None else table.columns
+        return check_classes(names) if shape[1] > 1 else None
+    rows = y.to_pylist() if hasattr(y, "to_pylist") else y.to_list() if hasattr(y, "to_list") else y
+    first = next(iter(rows), None) if isinstance(rows, list | tuple | np.ndarray) else None
+    if not isinstance(first, _COLLECTIONS):
+        return None
+    require(
+        all(isinstance(row, _COLLECTIONS) for row in rows),
+        "Some rows of y hold a list of labels and others don't. Give [] for a row with no label.",
+    )
+    if len(first) and all(_is_indicators(row, len(first)) for row in rows):
+        return tuple(range(len(first))) if len(first) > 1 else None
+    return factorize([label for row in rows for label in row], "y")[1]
 
 
 def label_probabilities(proba: Any, labels: Sequence[Label]) -> Array:

@@ -21,6 +21,7 @@ from sureset.scores.residuals import Forecast
 _BLOCK_CELLS, _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 250_000, 64, 1_024
 _STEPS_PER_ROW = 1_000
 _LARGEST_PLAIN_GAP = 20.0
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +137,9 @@ class Errors:
     The prediction is `centre + scale * estimate`. From the features and the estimate, `sizes`
     predicts the square root of the error, of which at least `least_root` is believed. The spread
     is `unit` times its square, and the quantiles lie `low` and `high` spreads from the prediction.
+
+    Members work in single precision, so a prediction that all but equals one of the target's
+    `usual` values, such as a price from a list, becomes that value.
     """
 
     centre: float
@@ -145,6 +149,7 @@ class Errors:
     unit: float
     low: float
     high: float
+    usual: Floats
 
     width = 2
     outputs = 1
@@ -157,6 +162,8 @@ class Errors:
             and all(map(math.isfinite, numbers)),
             "The blend's model of its errors is incomplete.",
         )
+        require_array(self.usual, "usual", np.float64, (None,))
+        require(np.isfinite(self.usual).all(), "A usual value is not a number.")
 
     def check(self, features: int, prose: int) -> None:
         self.sizes.check(features + 1, prose)
@@ -165,10 +172,18 @@ class Errors:
         out[:, 0], out[:, 1] = totals[0], self.sizes.totals(rows.beside(totals[0]))[0]
 
     def output(self, filled: Floats) -> Forecast:
-        prediction = self.centre + self.scale * filled[:, 0]
+        prediction = snapped(self.centre + self.scale * filled[:, 0], self.usual, self.scale)
         spread = self.unit * np.square(np.maximum(filled[:, 1], self.least_root))
         ends = prediction + self.low * spread, prediction + self.high * spread
         return Forecast(prediction, spread, *ends)
+
+
+def snapped(predictions: Floats, usual: Floats, scale: float) -> Floats:
+    """Each prediction, or the one of the sorted `usual` values that it misses only by rounding."""
+    if not len(usual):
+        return predictions
+    nearest = usual[np.searchsorted((usual[:-1] + usual[1:]) / 2, predictions)]
+    return np.where(np.abs(predictions - nearest) <= _ROUNDING * scale, nearest, predictions)
 
 
 @dataclass(frozen=True, eq=False)

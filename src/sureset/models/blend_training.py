@@ -12,7 +12,7 @@ from sureset.errors import require
 from sureset.features.schema import Schema
 from sureset.inputs.arrays import Floats, Ints
 from sureset.models.base import Learner, Target, Trained, Training
-from sureset.models.blend import Blend, Ensemble, Errors, Odds
+from sureset.models.blend import Blend, Ensemble, Errors, Odds, snapped
 from sureset.models.member_training import LINEAR, RADIAL, RANDOMISED, Goal
 from sureset.models.rows import RowReader, Rows
 from sureset.models.stacking import THREAD_POOLS, Stack, Stacker, losses
@@ -70,7 +70,7 @@ def train_blend(X: Any, target: Target, training: Training) -> Trained:
         reliance = _reliance(stacker, stack, reader)
         link: Odds | Errors
         if target.classes is None:
-            link, held, filled = _errors(stacker, stack, centre, scale, training.alpha)
+            link, held, filled = _errors(stacker, stack, target.values[order], centre, scale, training)
         else:
             link, held = Odds(len(target.classes), target.values.ndim == 2), stack.held
             filled = np.empty((len(held), link.width))
@@ -109,17 +109,20 @@ def _standardised(y: Floats) -> tuple[Goal, float, float]:
 
 
 def _errors(
-    stacker: Stacker, stack: Stack, centre: float, scale: float, alpha: float
+    stacker: Stacker, stack: Stack, y: Floats, centre: float, scale: float, training: Training
 ) -> tuple[Errors, Ints, Floats]:
     """A model of the held-out errors' size; and rows, with their held-out estimate and size."""
     held, estimates = stack.held, stack.totals[0]
     if not len(held):
         guess = Ensemble(stack.ensemble.design, (), (), np.ones(1, np.float32))
-        return Errors(centre, scale, guess, 1.0, scale, -1.0, 1.0), held, np.empty((0, 2))
+        return Errors(centre, scale, guess, 1.0, scale, -1.0, 1.0, y[:0]), held, np.empty((0, 2))
     picked = np.argsort(held)[:_MOST_SIZE_ROWS]
     held, estimates = held[picked], estimates[picked]
-    errors = stacker.goal.y[held, 0] - estimates
-    goal, usual, variation = _standardised(np.sqrt(np.abs(errors)))
+    predictions = centre + scale * estimates.astype(np.float64)
+    usual = _usual_values(y, y[held], predictions, scale)
+    is_exact = snapped(predictions, usual, scale) == y[held]
+    errors = np.where(is_exact, 0, stacker.goal.y[held, 0] - estimates)
+    goal, mean_root, variation = _standardised(np.sqrt(np.abs(errors)))
     sizes = replace(
         stacker,
         rows=stacker.rows.take(held).beside(estimates),
@@ -134,17 +137,25 @@ def _errors(
     model = replace(
         sizes.ensemble,
         members=tuple(member.weighted(variation) for member in sizes.ensemble.members),
-        biases=(usual + variation * sizes.ensemble.biases).astype(np.float32),
+        biases=(mean_root + variation * sizes.ensemble.biases).astype(np.float32),
     )
-    roots = usual + variation * sizes.totals[0].astype(np.float64)
-    least = max(usual / 5, 1e-3)
+    roots = mean_root + variation * sizes.totals[0].astype(np.float64)
+    least = max(mean_root / 5, 1e-3)
     scaled = errors[sizes.held] / np.square(np.maximum(roots, least))
+    tails = training.alpha / 2, 1 - training.alpha / 2
     typical = float(np.abs(scaled).mean() or 1.0) if len(scaled) else 1.0
     low, high = (
-        np.quantile(scaled / typical, [alpha / 2, 1 - alpha / 2]) if len(scaled) else (-1, 1)
+        np.quantile(scaled / typical, tails) if len(scaled) else (-1, 1)
     )
-    link = Errors(centre, scale, model, least, scale * typical, float(low), float(high))
+    link = Errors(centre, scale, model, least, scale * typical, float(low), float(high), usual)
     return link, held[sizes.held], np.column_stack([estimates[sizes.held], roots])
+
+
+def _usual_values(y: Floats, truths: Floats, predictions: Floats, scale: float) -> Floats:
+    """The values that recur in `y`, if the model gets a fair share of held-out rows exactly."""
+    values, counts = np.unique(y, return_counts=True)
+    usual = values[counts > 1]
+    return usual if (snapped(predictions, usual, scale) == truths).mean() >= 0.05 else usual[:0]
 
 
 def _reliance(stacker: Stacker, stack: Stack, reader: RowReader) -> Floats:

@@ -1,7 +1,7 @@
 """What a multi-label calibration gives for new rows: an answer to each label, or a set."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,11 @@ class LabelAnswers(Result):
             return np.where(part.accepted, part.top_columns, 2)
 
         return cls(names, np.array([column(part) for part in parts], np.int8).T, parts)
+
+    def sent_to_review(self, codes: Ints, reasons: Sequence[str]) -> "LabelAnswers":
+        """Send every label of some rows to review. See `Decisions.sent_to_review`."""
+        parts = tuple(part.sent_to_review(codes, reasons) for part in self.parts)
+        return replace(self.of(self.label_names, parts), index=self.index)
 
     def counted(self, count: Callable[..., Any], truth: Bools, *sample: Sample | None) -> list[Any]:
         """What `count` makes of each label's sets or decisions and its true answers."""

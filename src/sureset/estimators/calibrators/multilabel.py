@@ -7,7 +7,7 @@ from sureset.errors import require
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import HeldOut
 from sureset.estimators.recipe import Recipe
-from sureset.inputs.multilabel import true_labels
+from sureset.inputs.multilabel import labels_in, true_labels
 from sureset.models.base import Target
 
 
@@ -17,6 +17,7 @@ class LabelCalibrator(Calibrator):
         super().__init__(recipe)
 
     def target(self, y: Any, classes: Any = None) -> Target:
+        classes = classes or labels_in(y)
         return Target(true_labels(y, classes), tuple(classes))
 
     def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
