@@ -70,7 +70,9 @@ def train_blend(X: Any, target: Target, training: Training) -> Trained:
         reliance = _reliance(stacker, stack, reader)
         link: Odds | Errors
         if target.classes is None:
-            link, held, filled = _errors(stacker, stack, target.values[order], centre, scale, training)
+            link, held, filled = _errors(
+                stacker, stack, target.values[order], centre, scale, training
+            )
         else:
             link, held = Odds(len(target.classes), target.values.ndim == 2), stack.held
             filled = np.empty((len(held), link.width))
@@ -144,9 +146,7 @@ def _errors(
     scaled = errors[sizes.held] / np.square(np.maximum(roots, least))
     tails = training.alpha / 2, 1 - training.alpha / 2
     typical = float(np.abs(scaled).mean() or 1.0) if len(scaled) else 1.0
-    low, high = (
-        np.quantile(scaled / typical, tails) if len(scaled) else (-1, 1)
-    )
+    low, high = np.quantile(scaled / typical, tails) if len(scaled) else (-1, 1)
     link = Errors(centre, scale, model, least, scale * typical, float(low), float(high), usual)
     return link, held[sizes.held], np.column_stack([estimates[sizes.held], roots])
 

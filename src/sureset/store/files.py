@@ -17,7 +17,11 @@ from sureset.store.archive import open_archive, write_archive
 from sureset.store.nodes import SAVEABLE, Builder, Packer, Unpacker
 from sureset.store.upgrade import upgraded
 
-_ESTIMATORS = {"classification": "ConformalClassifier", "regression": "ConformalRegressor"}
+_ESTIMATORS = {
+    "classification": "ConformalClassifier",
+    "multilabel": "ConformalClassifier",
+    "regression": "ConformalRegressor",
+}
 _STATES = ("monitor_state", "MonitorState")  # in versions 2 and 1
 _SURROUNDINGS: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 """The rest of the file from which a bare policy or calibration was loaded, to save it whole."""

@@ -34,7 +34,7 @@ _FIELDS = {
     "blend": ("models.blend.Blend", "schema ensemble link reliance"),
     "ensemble": ("models.blend.Ensemble", "design names members biases"),
     "odds": ("models.blend.Odds", "width is_multilabel"),
-    "errors": ("models.blend.Errors", "centre scale sizes least_root unit low high"),
+    "errors": ("models.blend.Errors", "centre scale sizes least_root unit low high usual"),
     "design": ("models.design.Design", "sources kinds shifts scales table edges edge_starts"),
     "tree_sum": (
         "models.members.TreeSum",
