@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial, reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -24,22 +24,83 @@ from sureset.workflows.job import Job
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Tally, add_tallies
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 _CONNECT_SECONDS = 10
 
 
 def predict(
-    model: Path | str, data: Path | str, output: Path | str, *, client: Any = None, **options: Any
+    model: Path | str,
+    data: Path | str,
+    output: Path | str,
+    *,
+    client: "Client | str | None" = None,
+    **options: object,
 ) -> Summary:
-    """As `sureset predict`, whose options these are: `alpha`, `ids`, `p_values`, `audit`...
+    """Answer every row of a Parquet table on a cluster, exactly as `sureset predict` would.
 
-    `client` is a `distributed.Client` or a scheduler's address; by default, the current client.
+    Parameters
+    ----------
+    model : path
+        A file from `sureset fit`, `sureset calibrate` or `sureset.save`.
+    data : path
+        A Parquet file or folder, which every worker sees under this path.
+    output : path
+        The table that this process writes, in the format that its suffix names.
+    client : distributed.Client or str, optional
+        A client or a scheduler's address. By default, the current client.
+    **options
+        The command's options, such as `alpha`, `ids`, `p_values`, `audit` and `allow_drift`.
+
+    Returns
+    -------
+    Summary
+        What the command prints. `summary[name]` gives a field of its `--json` output.
+
+    Examples
+    --------
+    >>> import tempfile, distributed, pandas as pd, sureset
+    >>> rows = pd.DataFrame({"no": [0.9, 0.2] * 10, "yes": [0.1, 0.8] * 10})
+    >>> local = {"processes": False, "host": "127.0.0.1", "dashboard_address": None}
+    >>> with tempfile.TemporaryDirectory() as at, distributed.Client(**local):
+    ...     sureset.save(sureset.calibrate(rows, ["no", "yes"] * 10), f"{at}/model")
+    ...     rows.to_parquet(f"{at}/new.parquet")
+    ...     predict(f"{at}/model", f"{at}/new.parquet", f"{at}/out.csv")["rows"]
+    20
     """
     with cluster_runner(client) as run:
         return applying.predict(model, Input(data), output, _request(options), run=run)
 
 
-def evaluate(model: Path | str, data: Path | str, *, client: Any = None, **options: Any) -> Summary:
-    """As `sureset evaluate`. The result has the fields of an evaluation: `result["coverage"]`."""
+def evaluate(
+    model: Path | str, data: Path | str, *, client: "Client | str | None" = None, **options: object
+) -> Summary:
+    """Check a model's promises on a labelled Parquet table, exactly as `sureset evaluate` would.
+
+    Parameters
+    ----------
+    model, data, client
+        As in `predict`.
+    **options
+        The command's options, such as `target`, `alpha` and `strata`.
+
+    Returns
+    -------
+    Summary
+        What the command prints. It has the fields of an evaluation, as in `summary["coverage"]`.
+
+    Examples
+    --------
+    >>> import tempfile, distributed, pandas as pd, sureset
+    >>> rows, y = pd.DataFrame({"no": [0.9, 0.2] * 10, "yes": [0.1, 0.8] * 10}), ["no", "yes"] * 10
+    >>> local = {"processes": False, "host": "127.0.0.1", "dashboard_address": None}
+    >>> with tempfile.TemporaryDirectory() as at, distributed.Client(**local):
+    ...     sureset.save(sureset.calibrate(rows, y), f"{at}/model")
+    ...     rows.assign(y=y).to_parquet(f"{at}/new.parquet")
+    ...     evaluate(f"{at}/model", f"{at}/new.parquet", target="y")["coverage"].value
+    1.0
+    """
     with cluster_runner(client) as run:
         return applying.evaluate(model, Input(data), _request(options), run=run)
 
@@ -51,6 +112,7 @@ def _request(options: dict[str, Any]) -> Request:
 
 @contextmanager
 def cluster_runner(client: Any) -> Iterator[applying.Runner]:
+    """What runs a job's chunks on the cluster. A client that is made here is closed again."""
     try:
         import distributed
     except ImportError:
