@@ -87,6 +87,9 @@ def save_all(folder):
         "blend": sureset.ConformalClassifier(trees=3, max_error=0.4).fit(
             X.assign(note=notes), word
         ),
+        "regressor-targets": sureset.ConformalRegressor("forest", trees=3, alpha=0.2).fit(
+            X, np.c_[number, number**2]
+        ),
         "blend-regressor": sureset.ConformalRegressor(trees=3).fit(X, number**2),
         "multilabel": sureset.certify(multilabel, 0.3),
     }
@@ -110,6 +113,14 @@ def save_all(folder):
     ):
         frame.to_csv(table, index=False)
         make(Input(table), Roles(target="y"), recipe, folder / f"{name}.sureset")
+    outputs = pd.DataFrame(points[:, :2], columns=["prediction_p", "prediction_q"])
+    outputs.join(probabilities[["p", "q"]]).to_csv(table, index=False)
+    building.calibrate(
+        Input(table),
+        Roles(target="p,q"),
+        Recipe(task="regression"),
+        folder / "calibrate-targets.sureset",
+    )
     table.unlink()
 
 
@@ -144,7 +155,7 @@ def answers(model):
     if hasattr(model, "select"):
         return plain(model.select(PROBA[:, 0] * 3))
     if hasattr(model, "by_target"):
-        return plain(model.predict(PROBA))
+        return plain(model.predict(PROBA[:, : len(model.by_target)]))
     if hasattr(model, "decisive"):
         given = {"predictions": PROBA[:, 0] * 3, "spread": PROBA[:, 1] + 1}
         return plain([model.decide(**given), model.calibration.predict(**given)])

@@ -32,6 +32,7 @@ def calibrate(
     miss_cost: o.MissCost = None,
     tolerance: o.Tolerance = None,
     cutoff: o.Cutoff = None,
+    bounds: o.Bounds = None,
     nonconformity: o.Nonconformity = "auto",
     objective: o.Objective = None,
     seed: o.Seed = 0,

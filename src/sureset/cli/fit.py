@@ -33,6 +33,7 @@ def fit(
     miss_cost: o.MissCost = None,
     tolerance: o.Tolerance = None,
     cutoff: o.Cutoff = None,
+    bounds: o.Bounds = None,
     nonconformity: o.Nonconformity = "auto",
     objective: o.Objective = None,
     model: o.Learner = None,

@@ -46,7 +46,7 @@ Scheduler = Annotated[
     str | None, _option("ADDRESS", None, "Run on this Dask cluster. DATA must be Parquet.")
 ]
 
-Target = Annotated[str, _column("The column to predict.")]
+Target = Annotated[str, _column("The column to predict, or for regression several: a,b.")]
 KnownTarget = Annotated[
     str | None, _column("The true labels, if not in the model's target column.")
 ]
@@ -107,6 +107,10 @@ Tolerance = Annotated[
 Cutoff = Annotated[
     float | None,
     _option("VALUE", _PROMISES, "Regression: an interval on one side of this is decisive."),
+]
+Bounds = Annotated[
+    list[str] | None,
+    _option("LOW,HIGH", _PROMISES, "Regression: the possible values: 0,100 or 0, or price=0,"),
 ]
 ByClass = Annotated[
     bool | None,

@@ -141,7 +141,9 @@ class Fitting:
             on_progress=lambda done, total: self.on_progress(doing, done, total),
             **wishes,
         )
-        trained = self.learner.train(table.features(rows), table.target.take(rows), training)
+        trained = self.task.train(
+            self.learner, table.features(rows), table.target.take(rows), training
+        )
         if trained.held_out is None:
             return trained.model, None
         answered = rows if trained.held_out_rows is None else rows[trained.held_out_rows]

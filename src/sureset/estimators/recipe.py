@@ -8,6 +8,7 @@ from sureset.certification.risks.missed import is_certified_limit
 from sureset.conformal.cross import MOST_FOLDS
 from sureset.conformal.pools import BY_CLASS_CHOICES
 from sureset.conformal.promise import GUARANTEES
+from sureset.conformal.regression.intervals import read_bounds
 from sureset.errors import require
 from sureset.evaluation.decisive import Decisive
 from sureset.inputs.options import check_choice, check_count, check_share
@@ -39,6 +40,7 @@ class Recipe:
     objective: str = "size"
     by_class: bool | str = "auto"
     smooth: bool = False
+    bounds: Any = None
 
     max_error: Any = None
     max_missed: Any = "auto"
@@ -63,6 +65,10 @@ class Recipe:
         check_choice(self.smooth, "smooth", (False, True))
         require(self.folds <= MOST_FOLDS, f"folds must be at most {MOST_FOLDS}.")
         require(self.trees <= MOST_TREES, f"trees must be at most {MOST_TREES:,}.")
+        if isinstance(self.bounds, Mapping):
+            self._set("bounds", {name: read_bounds(own) for name, own in self.bounds.items()})
+        elif self.bounds is not None:
+            self._set("bounds", read_bounds(self.bounds))
         if isinstance(self.max_error, Mapping):
             limits = {key: check_share(limit, "max_error") for key, limit in self.max_error.items()}
             self._set("max_error", limits)

@@ -1,17 +1,25 @@
 """The scikit-learn face of regression."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.distributions import PredictiveDistributions
-from sureset.conformal.regression.intervals import PredictionIntervals
+from sureset.conformal.regression.intervals import Bounds, PredictionIntervals, clipped
+from sureset.conformal.regression.joint import JointCalibration, JointIntervals
+from sureset.errors import require
 from sureset.estimators.base import ConformalEstimator
+from sureset.estimators.calibrators.base import Calibrator
+from sureset.estimators.calibrators.joint import JointCalibrator
 from sureset.estimators.calibrators.regression import IntervalCalibrator
 from sureset.inputs.arrays import Floats
 from sureset.inputs.labels import Label
+from sureset.inputs.probabilities import row_index
 from sureset.scores.residuals import Forecast
 
 
@@ -20,7 +28,8 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
 
     The parameters are those of `ConformalClassifier`; the method "cv" is CV+. `nonconformity` is
     "absolute", "signed", "normalised", "quantile", a `Residual`, or "auto" for a blend tuned on
-    out-of-bag or out-of-fold rows. `max_error` needs a `tolerance` or a `cutoff`.
+    out-of-bag or out-of-fold rows. `max_error` needs a `tolerance` or a `cutoff`. `bounds`, such as
+    `(0, None)`, are the least and greatest possible values; for several targets they may be a dict.
 
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)
@@ -41,6 +50,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         calibration_size: float | str = "auto",
         folds: int = 5,
         trees: int = 300,
+        bounds: Bounds | Mapping[Label, Bounds] | None = None,
         max_error: float | Mapping[Label, float] | None = None,
         tolerance: float | str | None = None,
         cutoff: float | None = None,
@@ -60,6 +70,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.calibration_size = calibration_size
         self.folds = folds
         self.trees = trees
+        self.bounds = bounds
         self.max_error = max_error
         self.tolerance = tolerance
         self.cutoff = cutoff
@@ -73,13 +84,29 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None, strata: Any = None) -> Self:
-        """Split, train, tune and calibrate. `groups` and `strata` are as for the classifier."""
+        """Split, train, tune and calibrate. `groups` and `strata` are as for the classifier.
+
+        If `y` has several columns, each gets a model, and a row's intervals all hold at once.
+        """
         return self._fit(X, y, groups=groups, strata=strata)
 
     def predict(self, X: Any) -> Floats:
-        """The model's own prediction, with no promise attached."""
+        """The model's own prediction, kept within the bounds, with no promise attached.
+
+        Parameters
+        ----------
+        X : table or array
+            New rows, with the columns of `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows,), or (rows, targets)
+        """
         forecast: Forecast = self._fitted().ask(X)
-        return forecast.mean
+        if isinstance(calibration := self.calibration_, JointCalibration):
+            each = zip(forecast.prediction, calibration.calibrations, strict=True)
+            return np.column_stack([clipped(line, own.bounds) for line, own in each])
+        return clipped(forecast.mean, calibration.bounds)
 
     def predict_interval(
         self,
@@ -87,18 +114,64 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         alpha: float | None = None,
         *,
         assurance: float | None = None,
-        strata: Any = None,
-    ) -> PredictionIntervals:
-        """Intervals at `alpha`, by default the estimator's own, with `.low` and `.high`."""
-        parts = self._fitted().ask(X).parts()
-        alpha = self.alpha if alpha is None else alpha
-        calibration: RegressionCalibration = self.calibration_
-        return calibration.predict(
-            parts.pop("prediction"), alpha, assurance=assurance, strata=strata, **parts
-        )
+        strata: ArrayLike | None = None,
+    ) -> PredictionIntervals | JointIntervals:
+        """Intervals that hold the true value with probability at least 1 - alpha.
 
-    def predict_distribution(self, X: Any, *, strata: Any = None) -> PredictiveDistributions:
-        """Each row's distribution, with `.quantile(share)` and `.probability_above(value)`."""
-        forecast = self._fitted().ask(X)
-        calibration: RegressionCalibration = self.calibration_
-        return calibration.distributions(forecast, calibration.read_strata(strata, forecast))
+        Parameters
+        ----------
+        X : table or array
+            New rows, with the columns of `fit`.
+        alpha : float, optional
+            By default, the estimator's own.
+        assurance : float, optional
+            Makes the promise hold for this very calibration sample, with that probability.
+        strata : array of shape (rows,), optional
+            Each row's stratum, if `fit` was given strata.
+
+        Returns
+        -------
+        PredictionIntervals or JointIntervals
+            The second is for several targets, and holds all of a row's values at once.
+        """
+        forecast, alpha = self._fitted().ask(X), self.alpha if alpha is None else alpha
+        options: dict[str, Any] = {name: getattr(forecast, name) for name in forecast.given}
+        if isinstance(self.calibration_, JointCalibration):
+            require(assurance is None, "Several targets take no assurance. Leave it out.")
+            options = {name: lines.T for name, lines in options.items()}
+        else:
+            options["assurance"] = assurance
+        found: PredictionIntervals | JointIntervals = self.calibration_.predict(
+            options.pop("prediction"), alpha, strata=strata, **options
+        )
+        return replace(found, index=row_index(X, len(found)))
+
+    def predict_distribution(
+        self, X: Any, *, strata: ArrayLike | None = None
+    ) -> PredictiveDistributions:
+        """Each row's distribution, with `.quantile(share)` and `.probability_above(value)`.
+
+        Parameters
+        ----------
+        X, strata
+            As for `predict_interval`.
+
+        Returns
+        -------
+        PredictiveDistributions
+        """
+        forecast, calibration = self._fitted().ask(X), self.calibration_
+        require(
+            isinstance(calibration, RegressionCalibration),
+            "A distribution is for one target. Fit that target on its own.",
+        )
+        found: PredictiveDistributions = calibration.distributions(
+            forecast, calibration.read_strata(strata, forecast)
+        )
+        return replace(found, index=row_index(X, len(found)))
+
+    def _calibrator_for(self, y: Any) -> Calibrator:
+        shape = getattr(y, "shape", None) or np.shape(np.asarray(y, object))
+        if len(shape) != 2 or shape[1] < 2:
+            return super()._calibrator_for(y)
+        return JointCalibrator(replace(self._recipe(), task="joint"))

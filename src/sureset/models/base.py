@@ -30,7 +30,7 @@ def take_output(output: Output, rows: Any) -> Output:
 def join_outputs(outputs: Sequence[Output]) -> Output:
     """The outputs for several lots of rows, end to end."""
     is_forecast = isinstance(outputs[0], Forecast)
-    return Forecast.joined(outputs, np.concatenate) if is_forecast else np.concatenate(outputs)
+    return Forecast.joined(outputs, np.hstack) if is_forecast else np.concatenate(outputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,8 @@ class Target:
     """What is to be predicted.
 
     `values` holds each row's place in `classes`; or, without `classes`, numbers; or, for
-    multi-label data, a row of True and False with one for each of `classes`.
+    multi-label data, a row of True and False with one for each of `classes`; or, for several
+    targets, a row of numbers with one for each of them.
     """
 
     values: Array

@@ -51,6 +51,11 @@ class Forecast:
     def parts(self) -> dict[str, Any]:
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
+    @property
+    def given(self) -> tuple[str, ...]:
+        """The names of the parts that the model gave."""
+        return tuple(name for name, values in self.parts().items() if values is not None)
+
     def take(self, rows: Any) -> Self:
         parts = self.parts().values()
         return type(self)(*(None if part is None else part[..., rows] for part in parts))  # type: ignore[arg-type]

@@ -21,6 +21,7 @@ _ESTIMATORS = {
     "classification": "ConformalClassifier",
     "multilabel": "ConformalClassifier",
     "regression": "ConformalRegressor",
+    "joint": "ConformalRegressor",
 }
 _STATES = ("monitor_state", "MonitorState")  # in versions 2 and 1
 _SURROUNDINGS: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()

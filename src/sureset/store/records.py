@@ -17,7 +17,7 @@ _FIELDS = {
         "estimators.recipe.Recipe",
         "task model alpha method calibration_size folds trees random_state nonconformity "
         "objective by_class smooth max_error max_missed assurance per_class per_stratum "
-        "simultaneous tolerance cutoff review_cost miss_cost",
+        "simultaneous tolerance cutoff review_cost miss_cost bounds",
     ),
     "layout": ("tables.layout.Layout", "schema target ids strata stated"),
     # Columns, and the guard
@@ -31,6 +31,8 @@ _FIELDS = {
     "tally": ("guard.tally.Tally", "rows above"),
     # Trained models
     "ready_made": ("models.own.ReadyMade", "parts"),
+    "ready_made_targets": ("models.targets.ReadyMadeTargets", "parts"),
+    "target_models": ("models.targets.TargetModels", "models"),
     "blend": ("models.blend.Blend", "schema ensemble link reliance"),
     "ensemble": ("models.blend.Ensemble", "design names members biases"),
     "odds": ("models.blend.Odds", "width is_multilabel"),

@@ -7,6 +7,7 @@ from pathlib import Path
 from sureset.errors import require
 from sureset.features.conventions import Cells
 from sureset.features.schema import Features, Schema
+from sureset.inputs.spellings import folded
 from sureset.tables.chunks import Chunk
 from sureset.tables.reading import TableSource, open_table
 
@@ -87,6 +88,6 @@ def find_columns(source: TableSource, names: Sequence[str], role: str) -> tuple[
     parts = (
         part.strip()
         for name in names
-        for part in ([name] if name in source.columns else name.split(","))
+        for part in ([name] if folded(name) in map(folded, source.columns) else name.split(","))
     )
     return tuple(dict.fromkeys(source.find(part, role) for part in parts if part))

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sureset.errors import listing
+from sureset.errors import listing, require
 from sureset.estimators import fitting
+from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import Labelled
 from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
@@ -18,7 +19,7 @@ from sureset.tables.layout import Input
 from sureset.workflows.job import checked_in
 from sureset.workflows.labelled import LabelledTable, Roles
 from sureset.workflows.summary import Summary
-from sureset.workflows.tasks.task import Request, task_for, task_named
+from sureset.workflows.tasks.task import Request, Task, task_for, task_named
 from sureset.workflows.wording import reliance, unlabelled
 
 
@@ -32,9 +33,9 @@ def fit(
     on_progress: Progress = no_progress,
 ) -> Summary:
     """Train a built-in model, tune, calibrate and save."""
-    task, model = task_named(recipe.task), built_in_name(recipe.model, recipe.method)
-    calibrator = task.calibrator(replace(recipe, model=model))
-    table, learner = LabelledTable(data, roles), learner_for(model, calibrator.needs)
+    model = built_in_name(recipe.model, recipe.method)
+    table, task, calibrator = _opened(data, roles, replace(recipe, model=model))
+    learner = learner_for(model, calibrator.needs)
     known = task.known_outcomes(table)
     X, layout, about_table = table.features(known.y, known.rows)
     target = calibrator.target(known.y, known.classes)
@@ -54,8 +55,7 @@ def calibrate(
     data: Input, roles: Roles, recipe: Recipe, output: Path | str, *, figures: bool = False
 ) -> Summary:
     """Calibrate another model's output, and save."""
-    task = task_named(recipe.task)
-    calibrator, table = task.calibrator(recipe), LabelledTable(data, roles)
+    table, task, calibrator = _opened(data, roles, recipe)
     known, columns = task.model_output(table)
     schema = Schema.numbers(columns.names)
     numbers = data.parse(schema, table.chunk).values[known.rows]
@@ -70,6 +70,23 @@ def calibrate(
     )
     summary = Summary([opening], {"rows": len(rows)}) + unlabelled(len(known.rows) - len(rows))
     return saved(replace(predictor, layout=table.layout(schema)), output, summary, figures)
+
+
+def _opened(
+    data: Input, roles: Roles, recipe: Recipe
+) -> tuple[LabelledTable, type[Task], Calibrator]:
+    """The table, and the task that its targets call for. Bad settings fail before it is read."""
+    task = task_named(recipe.task)
+    calibrator, table = task.calibrator(recipe), LabelledTable(data, roles)
+    if len(table.targets) == 1:
+        return table, task, calibrator
+    require(
+        recipe.task in ("regression", "joint"),
+        "Several targets are for --task regression. For several labels to a row, list them in "
+        "one column and use --task multilabel.",
+    )
+    task = task_named("joint")
+    return table, task, task.calibrator(replace(recipe, task="joint"))
 
 
 def saved(predictor: Predictor, output: Path | str, opening: Summary, figures: bool) -> Summary:

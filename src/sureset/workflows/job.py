@@ -62,7 +62,7 @@ class Job:
         target = request.target or layout.target
         if labelled or request.target:
             require(target, "Name the column of true labels with --target.")
-            target = source.find(str(target))
+            target = ",".join(find_columns(source, [str(target)], "--target"))
         else:
             target = _if_present(source, target) if target and labelled is None else None
         self.layout = replace(layout, ids=ids, target=target, strata=self._strata(source, labelled))
@@ -164,6 +164,6 @@ def _as_text(chunk: Chunk, name: str) -> pa.Array:
 
 def _if_present(source: TableSource, name: str) -> str | None:
     try:
-        return source.find(name)
+        return ",".join(find_columns(source, [name], "the column"))
     except InputError:
         return None

@@ -52,7 +52,9 @@ class LabelledTable:
         self.data, self.source = data, data.open([roles.target])
         source = self.source
         self.name = Path(source.name).name  # a report gets passed on, so it shows no folders
-        self.target = source.find(roles.target)
+        self.targets = find_columns(source, [roles.target], "--target")
+        require(self.targets, "Name the column to predict with --target.")
+        self.target = ",".join(self.targets)
         self.groups = roles.groups and source.find(roles.groups, "--groups")
         self.strata = roles.strata and source.find(roles.strata, "--strata")
         self.ids = find_columns(source, roles.ids, "--id")
@@ -65,11 +67,11 @@ class LabelledTable:
         self.trusted = {*named, *find_columns(source, roles.keep, "--keep")}
         self.categories = find_columns(source, roles.categories, "--categories")
         require(
-            self.target not in {*self.trusted, self.groups, self.strata},
+            {*self.trusted, self.groups, self.strata}.isdisjoint(self.targets),
             f"{self.target!r} is the target, so it can't play another part too.",
         )
         ignored = find_columns(source, roles.ignore, "--ignore")
-        others = {self.target, self.groups, *self.ids, *ignored}
+        others = {*self.targets, self.groups, *self.ids, *ignored}
         self.candidates = [name for name in named or source.columns if named or name not in others]
         self.chunk: Chunk = source.read()
         require(len(self.chunk.table), f"{source.name} has a header but no rows.")
@@ -116,20 +118,25 @@ class LabelledTable:
     def features(self, outcomes: Any, has_outcome: Bools) -> tuple[Columns, Layout, Summary]:
         """The labelled rows' features, without the columns that would only mislead a model."""
         require(self.candidates, f"{self.source.name} has no column left to predict from.")
-        screened = screen_file(
-            self.data.cells(self.chunk),
-            self.data.files(self.chunk),
-            self.candidates,
-            _one_to_a_row(outcomes),
-            has_outcome,
-            keep=self.trusted,
-            categories=self.categories,
-            reads_prose=False,
-        )
+        left_out: dict[str, str] = {}
+        notes: list[str] = []
+        for own in outcomes.T if self.targets[1:] else [outcomes]:
+            screened = screen_file(
+                self.data.cells(self.chunk),
+                self.data.files(self.chunk),
+                [name for name in self.candidates if name not in left_out],
+                _one_to_a_row(own),
+                has_outcome,
+                keep=self.trusted,
+                categories=self.categories,
+                reads_prose=False,
+            )
+            left_out |= screened.left_out
+            notes += [note for note in screened.notes if note not in notes]
         X = screened.features
-        for note in screened.notes:
+        for note in notes:
             warn(note)
-        summary = Summary(screened.notes, {"features": X.names, "left_out": screened.left_out})
+        summary = Summary(notes, {"features": X.names, "left_out": left_out})
         summary += unlabelled(int(np.count_nonzero(~has_outcome)))
         # A tree draws its columns by position, and an export's order must not change the model.
         by_name = sorted(range(X.width), key=[(folded(n), n) for n in X.schema.names].__getitem__)

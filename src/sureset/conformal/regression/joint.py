@@ -44,6 +44,15 @@ def target_columns(values: Any, names: Sequence[Label], name: str) -> Floats:
     return np.asarray(matrix, np.float64)
 
 
+def target_lines(forecast: Forecast) -> list[Forecast]:
+    """Each target's own, from a forecast with a line for each."""
+    parts = forecast.parts().values()
+    return [
+        Forecast(*(part if part is None else part[at] for part in parts))
+        for at in range(len(forecast.prediction))
+    ]
+
+
 def target_forecasts(names: Sequence[Label], **given: Any) -> list[Forecast]:
     """Each target's forecast, from `predictions`, `spread`, `lower` and `upper`."""
     parts = [

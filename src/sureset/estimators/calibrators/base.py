@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from sureset.estimators.labelled import HeldOut, Labelled
 from sureset.estimators.recipe import Recipe
 from sureset.inputs.arrays import Array
-from sureset.models.base import Model, Output, Target
+from sureset.models.base import Learner, Model, Output, Target, Trained, Training
 
 
 class Calibrator(ABC):
@@ -38,6 +38,9 @@ class Calibrator(ABC):
     def must_tune(self, table: Labelled) -> bool:
         """Whether the settings can't be met without such rows, however few there are."""
         return False
+
+    def train(self, learner: Learner, X: Any, target: Target, training: Training) -> Trained:
+        return learner.train(X, target, training)
 
     def check_held_out(self, held_out: HeldOut) -> None:  # noqa: B027
         """Look over the output of a model that we did not train."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sureset.conformal.regression.calibration import build_regression, implied_score
+from sureset.conformal.regression.intervals import read_bounds, require_within_bounds
 from sureset.errors import require
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import HeldOut, Labelled
@@ -47,7 +48,9 @@ class IntervalCalibrator(Calibrator):
             Decisive(recipe.tolerance, recipe.cutoff)
 
     def target(self, y: Any, classes: Any = None) -> Target:
-        return Target(finite(y, "y"))
+        values = finite(y, "y")
+        require_within_bounds(values, read_bounds(self.recipe.bounds))
+        return Target(values)
 
     def wants_tuning(self, table: Labelled) -> bool:
         return self.given is None if table.learner.reads_columns else self._learns_spread(table)
@@ -81,6 +84,7 @@ class IntervalCalibrator(Calibrator):
             strata=held_out.strata,
             folds=held_out.folds,
             method=self.recipe.method,
+            bounds=self.recipe.bounds,
         )
 
     def score(

@@ -3,6 +3,7 @@
 TASKS = {
     "classification": "classification.Classification",
     "regression": "regression.Regression",
+    "joint": "joint.Joint",
     "multilabel": "multilabel.Multilabel",
 }
 """Each task's name, and its class, which is imported only when it is needed."""

@@ -40,7 +40,7 @@ from sureset.workflows.tasks.task import Outcomes, OutputColumns, Request, Tally
 class Regression(Task):
     options = ("quantiles", "exceeding")
     calibrations = (RegressionCalibration,)
-    settings = ("tolerance", "cutoff")
+    settings = ("tolerance", "cutoff", "bounds")
 
     def __init__(self, predictor: Predictor, request: Request) -> None:
         super().__init__(predictor, request)
@@ -48,7 +48,7 @@ class Regression(Task):
         self.decisive = predictor.recipe.decisive
         self.stratum_names, self.input_names = (
             self.calibration.stratum_names,
-            _parts(self.calibration),
+            self.calibration.forecast.given,
         )
         self.sentences = self.calibration.sentences(self.alpha)
 
@@ -76,7 +76,7 @@ class Regression(Task):
     @classmethod
     def around(cls, name: str, calibration: Any, policy: Any) -> Predictor:
         recipe = Recipe(task=name, **vars(policy.decisive) if policy else {})
-        return Predictor(recipe, (ReadyMade(_parts(calibration)),), calibration, policy)
+        return Predictor(recipe, (ReadyMade(calibration.forecast.given),), calibration, policy)
 
     def checked_input(self, numbers: Array) -> Array:
         forecast = Forecast.read(*self.predictor.ask(numbers).parts().values())
@@ -236,9 +236,3 @@ class Regression(Task):
     @cached_property
     def _large_error(self) -> float:
         return float(np.quantile(self._own_errors, 0.8))
-
-
-def _parts(calibration: RegressionCalibration) -> tuple[str, ...]:
-    """The parts of a forecast that calibration was given."""
-    parts = calibration.forecast.parts()
-    return tuple(name for name, values in parts.items() if values is not None)
