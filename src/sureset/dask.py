@@ -62,7 +62,7 @@ def predict(
     --------
     >>> import tempfile, distributed, pandas as pd, sureset
     >>> rows = pd.DataFrame({"no": [0.9, 0.2] * 10, "yes": [0.1, 0.8] * 10})
-    >>> local = {"processes": False, "host": "127.0.0.1", "dashboard_address": None}
+    >>> local = {"processes": False, "host": "tcp://127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     >>> with tempfile.TemporaryDirectory() as at, distributed.Client(**local):
     ...     sureset.save(sureset.calibrate(rows, ["no", "yes"] * 10), f"{at}/model")
     ...     rows.to_parquet(f"{at}/new.parquet")
@@ -94,7 +94,7 @@ def evaluate(
     --------
     >>> import tempfile, distributed, pandas as pd, sureset
     >>> rows, y = pd.DataFrame({"no": [0.9, 0.2] * 10, "yes": [0.1, 0.8] * 10}), ["no", "yes"] * 10
-    >>> local = {"processes": False, "host": "127.0.0.1", "dashboard_address": None}
+    >>> local = {"processes": False, "host": "tcp://127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     >>> with tempfile.TemporaryDirectory() as at, distributed.Client(**local):
     ...     sureset.save(sureset.calibrate(rows, y), f"{at}/model")
     ...     rows.assign(y=y).to_parquet(f"{at}/new.parquet")

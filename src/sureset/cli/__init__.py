@@ -69,8 +69,8 @@ def _keep_pandas_out() -> None:
             if name == "pandas":
                 raise ImportError(name)
 
-    sys.meta_path.insert(0, finder := NoPandas())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, finder := NoPandas())
     try:
         pa.array([])
     finally:
-        sys.meta_path.remove(finder)  # type: ignore[arg-type]
+        sys.meta_path.remove(finder)
