@@ -84,6 +84,7 @@ def one_row(options):
         frame, y = datasets.load(name)
         order = np.random.default_rng(0).permutation(len(y))[:4_000]
         frame, y = frame.iloc[order].astype(float), np.unique(y, return_inverse=True)[1][order]
+        frame.columns = [f"x{at}" for at in range(frame.shape[1])]  # LightGBM refuses some names
         for form, X in (("array", frame.to_numpy()), ("data frame", frame)):
             ours = sureset.ConformalClassifier(max_error=0.05).fit(X, y)
             light = LGBMClassifier(verbose=-1).fit(X[:3_000], y[:3_000])

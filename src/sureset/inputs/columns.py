@@ -120,8 +120,11 @@ def _from_array(array: NDArray[Any]) -> Columns:
 
 def _from_pandas(frame: Any) -> Columns:
     names = frame.columns.tolist()
-    if len(frame) == 1:  # making a Series of each column would take longer than the forest does
+    if len(frame) == 1:  # making a Series of each column would take longer than the model does
         cells = frame.to_numpy(dtype=object)[0].tolist()
+        if cells and set(map(type, cells)) <= {float, int, bool}:
+            values = np.array([cells], np.float64)
+            return Columns(tuple(map(str, names)), ("number",) * len(cells), values)
         return _assemble(names, [_cell_column([cell]) for cell in cells], rows=1)
     return _assemble(names, [_pandas_column(cells) for _, cells in frame.items()], rows=len(frame))
 
