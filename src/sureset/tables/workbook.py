@@ -28,7 +28,7 @@ from sureset.tables.names import folded
 
 _UNREADABLE = (
     *(fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, ParseError),
-    *(EOFError, RuntimeError, UnicodeError, OSError, KeyError),
+    *(EOFError, RuntimeError, UnicodeError, OSError, LookupError),
 )
 _ERROR = re.compile(r"Error\((\w+)\)")
 _ERROR_TEXTS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?"}
