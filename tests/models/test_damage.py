@@ -6,12 +6,17 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from sureset.errors import InputError
 from sureset.guard.model import Guard
+from sureset.models import stacking
+from sureset.models.base import Target, Training
+from sureset.models.blend_training import train_blend
 from sureset.models.forest_training import train_forest
 from sureset.models.trees import LEAF, Trees
 
@@ -35,6 +40,8 @@ def damaged(value, rng):
 
 
 def damaged_array(array, rng):
+    if not array.size:
+        return np.ones(3, array.dtype)
     flipped, nudged = array.copy(), array.copy()
     flipped.view(np.uint8).flat[rng.integers(array.nbytes)] ^= 1 << rng.integers(8)
     nudged.flat[rng.integers(array.size)] = rng.choice([-2, -1, 0, array.max() + 1])
@@ -42,6 +49,43 @@ def damaged_array(array, rng):
     reshaped = [array[1:], array[:0], array[None], array[::-1], np.concatenate([array, array])]
     options = [flipped, flipped, nudged, nudged, shuffled, array.astype(np.complex64), *reshaped]
     return options[rng.integers(len(options))]
+
+
+def whole_blends():
+    """Blends with every kind of member, and the rows that they read."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=320)
+    X = pd.DataFrame({"size": y + rng.normal(size=320), "shop": [f"s{n % 40}" for n in range(320)]})
+    X["note"] = [f"they said that case {row} was of kind {kind}" for row, kind in enumerate(y)]
+    training = Training(rows=np.arange(320), trees=2)
+
+    def all_alike(weighing):
+        return dict.fromkeys(weighing.names, 0.2), 0.0
+
+    with mock.patch.object(stacking, "_weights_of", all_alike):
+        targets = Target(y, (0, 1, 2)), Target(y.astype(float))
+        return [train_blend(X, target, training).model for target in targets], X[:9]
+
+
+def fuzz_blends(rounds):
+    rng, (blends, X) = np.random.default_rng(0), whole_blends()
+    for blend in blends:
+        outcomes = Counter()
+        for _ in range(rounds):
+            try:
+                part = rng.choice(["ensemble", "ensemble", "link"])
+                copy = dataclasses.replace(blend, **{part: damaged(getattr(blend, part), rng)})
+            except (InputError, TypeError, ValueError, OverflowError):  # load reports all as damage
+                outcomes["refused"] += 1
+                continue
+            with np.errstate(all="ignore"):
+                copy.predict(X)
+            outcomes["ran"] += 1
+        assert min(outcomes["ran"], outcomes["refused"]) > rounds / 20
+
+
+def test_a_damaged_blend_is_refused_or_runs():
+    fuzz_blends(400)
 
 
 def fuzz(rounds):
@@ -72,7 +116,8 @@ def test_a_damaged_model_is_refused_or_runs():
 @pytest.mark.slow
 def test_no_accepted_model_makes_a_kernel_leave_its_arrays(tmp_path):
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    script = f"import runpy; runpy.run_path({__file__!r})['fuzz'](10_000)"
+    script = f"import runpy; run = runpy.run_path({__file__!r})"
+    script += "; run['fuzz'](10_000); run['fuzz_blends'](2_000)"
     subprocess.run([sys.executable, "-c", script], env=checked, check=True, timeout=900)
 
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from sureset.errors import require
 from sureset.features.text import Prose, Vocabulary
 from sureset.inputs.arrays import Ints, require_array, require_within
+from sureset.inputs.options import check_number
 from sureset.models.design import Bins, Singles
 from sureset.parallel import kernel
 
@@ -69,7 +70,9 @@ class TreeSum:
         require_array(self.outputs, "outputs", np.uint32, (int(self.sizes.sum()),))
         require_array(self.values, "values", np.float32, self.outputs.shape)
         require_within(self.values, "values", 0 if self.floor else -_LARGEST, _LARGEST)
-        require_within(np.array([self.weight, self.floor], np.float64), "weight", 0, _LARGEST)
+        check_number(self.weight, "weight", most=_LARGEST)
+        check_number(self.floor, "floor", most=1)
+        require(isinstance(self.is_odds, bool), "is_odds must be true or false.")
 
     def check(self, inputs: int, outputs: int, prose: int) -> None:
         require_within(self.columns, "columns", 0, inputs - 1)
@@ -91,7 +94,7 @@ class TreeSum:
             self._is_plain,
             float(self.weight),
             float(self.floor),
-            bool(self.is_odds),
+            self.is_odds,
             np.empty(total.shape[1], np.uint8),
             np.zeros(total.shape, np.float32),
             total,
@@ -287,7 +290,8 @@ class WordSum:
         require(isinstance(self.vocabulary, Vocabulary), "The model of prose has no vocabulary.")
         require_array(self.biases, "biases", np.float32, (None,))
         require_array(self.weights, "weights", np.float16, (len(self.vocabulary), len(self.biases)))
-        for array in (self._weights, self.biases, np.array([self.weight], np.float64)):
+        check_number(self.weight, "weight", most=_LARGEST)
+        for array in (self._weights, self.biases):
             require_within(array, "weights", -_LARGEST, _LARGEST)
 
     def check(self, inputs: int, outputs: int, prose: int) -> None:
