@@ -42,7 +42,7 @@ def test_predict_overwrites_no_input(run, model, output):
     assert "would be lost" in run("predict model new.csv -o", output, code=2).stderr
 
 
-def test_ids_free_text_and_leaks_are_left_out(run, loans):
+def test_ids_and_leaks_are_left_out(run, loans):
     loans(
         "loans.csv",
         note=lambda table: "called about loan number " + table["id"],
@@ -50,8 +50,9 @@ def test_ids_free_text_and_leaks_are_left_out(run, loans):
         lost=lambda table: table["income"].where(table["outcome"] == "bad"),
     )
     summary = run(f"{FIT} outcome --json")
-    assert summary["features"] == ["income", "region", "opened"]
-    assert sorted(summary["left_out"]) == ["id", "lost", "note", "status"]
+    assert summary["features"] == ["income", "region", "opened", "note"]
+    assert sorted(summary["left_out"]) == ["id", "lost", "status"]
+    assert "note" in run(f"{FIT} outcome --model forest --json")["left_out"]
     assert "status" in run(f"{FIT} outcome --keep status --json")["features"]
     assert "--keep 'status'" in run(f"{FIT} outcome").stdout
 

@@ -38,7 +38,7 @@ def test_a_column_that_gives_the_target_away_is_left_out_unless_kept():
     X = pd.DataFrame({"status": np.where(Y, "repaid", "lost"), "x": NOISE})
     assert "keep=['status']" in screen(X, Y).notes[0]
     assert not screen(X, Y, keep=["status"]).left_out
-    assert (giveaways(X, Y), giveaways(X, Y, keep=[0])) == (["status"], [])
+    assert giveaways(X, Y) == {"status": 0}
     with pytest.raises(InputError, match="no column to predict from"):
         screen(X[["status"]], Y)
     with pytest.raises(InputError, match="Did you mean 'status'"):

@@ -17,6 +17,7 @@ def fit(
     ignore: o.Ignore = None,
     keep: o.Keep = None,
     categories: o.Categories = None,
+    text: o.Text = None,
     groups: o.Groups = None,
     strata: o.Strata = None,
     alpha: o.Alpha = 0.1,

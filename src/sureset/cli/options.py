@@ -55,6 +55,7 @@ Features = Annotated[list[str] | None, _column("Use only these columns (default:
 Ignore = Annotated[list[str] | None, _column("Leave these columns out.")]
 Keep = Annotated[list[str] | None, _column("Use these, even if they look like ids or leaks.")]
 Categories = Annotated[list[str] | None, _column("Read these as categories, whatever they hold.")]
+Text = Annotated[list[str] | None, _column("Read these as free text, such as messages.")]
 Groups = Annotated[str | None, _column("Rows that belong together, such as a household's.")]
 Strata = Annotated[str | None, _column("Categories that each get their own coverage.")]
 

@@ -16,6 +16,7 @@ from sureset.estimators.fitting import fit
 from sureset.estimators.labelled import Labelled
 from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
+from sureset.estimators.screening import check_own_columns, screened
 from sureset.inputs.hashing import refuse_reuse, row_hashes
 from sureset.models.own import built_in_name, learner_for
 from sureset.models.reliance import Reliance
@@ -108,9 +109,12 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         if inner is not None and hasattr(inner, "_seen_rows"):
             refuse_reuse(inner._seen_rows, inner._row_hashes(X), "to fit the model")
         target = task.target(self._checked_outcomes(y), learner.classes)
-        self._adopt(fit(task, Labelled.of(learner, X, target, **by_row)))
+        table = Labelled.of(learner, screened(learner, X, target, task.recipe), target, **by_row)
+        predictor = fit(task, dataclasses.replace(table, given=X))
+        check_own_columns(table, predictor.models[0], task.recipe)
+        self._adopt(predictor)
         if learner.reads_columns:
-            self._seen_rows = self._row_hashes(X)
+            self._seen_rows = self._row_hashes(table.X)
         return self
 
     def _checked_outcomes(self, y: Any) -> Any:

@@ -35,6 +35,8 @@ class Recipe:
     folds: int = 5
     trees: int = 300
     random_state: int = 0
+    keep: Any = ()
+    text: Any = ()
 
     nonconformity: Any = "auto"
     objective: str = "size"
@@ -59,6 +61,10 @@ class Recipe:
             self._set(name, check_share(getattr(self, name), name))
         for name, least in (("folds", 2), ("trees", 1), ("random_state", 0)):
             self._set(name, check_count(getattr(self, name), name, least=least))
+        for name in ("keep", "text"):
+            given = getattr(self, name)
+            columns = () if given is None else [given] if isinstance(given, str | int) else given
+            self._set(name, tuple(columns))
         check_choice(self.method, "method", GUARANTEES)
         check_choice(self.objective, "objective", ("size", "singletons"))
         check_choice(self.by_class, "by_class", BY_CLASS_CHOICES)

@@ -1,6 +1,6 @@
 """The scikit-learn face of regression."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -61,6 +61,8 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         simultaneous: bool = True,
         review_cost: float | None = None,
         miss_cost: float | Mapping[Label, float] | None = None,
+        keep: Sequence[str | int] | None = None,
+        text: Sequence[str | int] | None = None,
         random_state: Any = 0,
     ) -> None:
         self.estimator = estimator
@@ -81,6 +83,8 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.simultaneous = simultaneous
         self.review_cost = review_cost
         self.miss_cost = miss_cost
+        self.keep = keep
+        self.text = text
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None, strata: Any = None) -> Self:

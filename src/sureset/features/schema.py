@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sureset.errors import InputError, listing, require, suggestion
 from sureset.features.categories import EXACT
-from sureset.features.cells import as_text, matches, trimmed
+from sureset.features.cells import as_text, is_text, matches, trimmed
 from sureset.features.column import BLANK, CATEGORY, DATE, NUMBER, PROSE, Column, Reader
 from sureset.features.conventions import Cells
 from sureset.features.kinds import Kinds, learn_kinds, of_numbers
@@ -84,6 +84,18 @@ class Schema:
     def numbers(cls, names: Sequence[str]) -> "Schema":
         """Columns that must all hold numbers, such as probabilities."""
         return cls(tuple(Column(name, NUMBER, percent=True) for name in names))
+
+    @classmethod
+    def learn_numbers(cls, cells: Cells, names: Sequence[str]) -> tuple["Schema", list[str]]:
+        """`numbers` with the spellings and units that a file gives them, and any notes on those."""
+        kinds, columns = learn_kinds(cells, names), []
+        for name, found in kinds.columns.items():
+            column = found if found.kind == NUMBER else Column(name, NUMBER)
+            has_comma = cells.decimal_mark(name, {name: column.decimal}) == ","
+            decimal = "," if has_comma and is_text(cells.table[name].type) else column.decimal
+            columns.append(replace(column, decimal=decimal, percent=True))
+        notes = [kinds.notes.get(name, []) for name in names if kinds.columns[name].kind == NUMBER]
+        return cls(tuple(columns)), [note for own in notes for note in own]
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -92,6 +92,10 @@ def screen(
     if isinstance(X, Features):
         return Screened(X, {}, [])
     table = as_columns(X)
+    require(
+        len(table) == len(target),
+        f"X has {len(table):,} rows but y has {len(target):,}. Give one label for each row.",
+    )
     require_rows(table)
     names = column_names(table)
     prose, codes = _named(text, names, "text"), _named(categories, names, "categories")
@@ -136,12 +140,11 @@ def screen_file(
     return screened
 
 
-def giveaways(X: Any, target: Array, keep: Collection[str | int] = ()) -> list[str]:
-    """The columns that give the target away, for a model whose columns are not ours to drop."""
+def giveaways(X: Any, target: Array) -> dict[str, int]:
+    """The columns that give the target away, each with its position."""
     table = as_columns(X)
-    names, test = column_names(table), _Giveaway(target, table.names is not None)
-    kept = _named(keep, names, "keep")
-    return [name for at, name in enumerate(names) if name not in kept and test(table.column(at))]
+    test = _Giveaway(target, table.names is not None)
+    return {name: at for at, name in enumerate(column_names(table)) if test(table.column(at))}
 
 
 @dataclass(frozen=True)
@@ -170,7 +173,7 @@ def _screened(
             column = replace(column, cycles=tuple(dates.CYCLES) if column.kind == DATE else ())
         elif column.kind == PROSE:
             if not options.reads_prose:
-                left_out[name] = "holds free text, which only the model 'auto' can use"
+                left_out[name] = "holds free text, which the forest cannot use"
                 notes.append(f"The column {name!r} {left_out[name]}, so it is left out.")
                 continue
         elif name not in options.keep:
@@ -194,7 +197,7 @@ def _screened(
 
 def _named(given: Collection[str | int], names: Sequence[str], option: str) -> set[str]:
     found = set()
-    for one in [given] if isinstance(given, str | int) else given:
+    for one in given:
         if str(one) in names:
             found.add(str(one))
         elif isinstance(one, int | np.integer) and 0 <= one < len(names):
@@ -241,6 +244,11 @@ class _Giveaway:
     """Tests whether rows that are neighbours by a column nearly always have the same target."""
 
     def __init__(self, target: Array, is_named: bool) -> None:
+        if target.ndim > 1:  # the first of several numbers, or each combination of labels
+            is_number = target.dtype.kind == "f"
+            target = (
+                target[:, 0] if is_number else np.unique(target, axis=0, return_inverse=True)[1]
+            )
         # In random order, so that a file sorted by its target doesn't make ties look telling.
         self._rows = np.random.default_rng(0).permutation(len(target))[:_MOST_ROWS]
         self._target, self._only_copies = target[self._rows], not is_named

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from sureset.features.schema import Schema
 from sureset.inputs.arrays import Array, Ints
-from sureset.inputs.columns import as_columns
 from sureset.inputs.labels import Label
 from sureset.scores.residuals import Forecast
 
@@ -96,6 +96,7 @@ class Learner(ABC):
     """Whether `train` only hands over a model that exists, and has seen none of the rows."""
     reads_columns: ClassVar[bool] = True
     """Whether sureset reads the columns for it, and so may leave some out or respell them."""
+    reads_prose: ClassVar[bool] = True
 
     @property
     def classes(self) -> Any:
@@ -104,7 +105,7 @@ class Learner(ABC):
 
     def prepared(self, X: Any) -> Any:
         """The whole table, in the form from which `take` picks rows."""
-        return as_columns(X)
+        return Schema.settle(X)
 
     def take(self, X: Any, rows: Ints) -> Any:
         return X.take(rows)

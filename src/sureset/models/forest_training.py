@@ -54,6 +54,8 @@ class _Tree:
 class ForestLearner(Learner):
     """A random forest, whose out-of-bag output comes at little cost."""
 
+    reads_prose = False
+
     def train(self, X: Any, target: Target, training: Training) -> Trained:
         require(
             target.values.ndim == 1,

@@ -15,11 +15,11 @@ _FIELDS = {
     ),
     "recipe": (
         "estimators.recipe.Recipe",
-        "task model alpha method calibration_size folds trees random_state nonconformity "
+        "task model alpha method calibration_size folds trees keep text random_state nonconformity "
         "objective by_class smooth max_error max_missed assurance per_class per_stratum "
         "simultaneous tolerance cutoff review_cost miss_cost bounds",
     ),
-    "layout": ("tables.layout.Layout", "schema target ids strata stated"),
+    "layout": ("tables.layout.Layout", "schema outcomes target ids strata stated"),
     # Columns, and the guard
     "schema": ("features.schema.Schema", "columns named given"),
     "column": (

@@ -87,6 +87,8 @@ def upgraded(content: Any, layout: Any) -> Any:
             _STEPS[old](record)
     if layout is not None:
         _share_spellings(content, layout)
+        if content.fields.get("guard"):
+            layout.fields["schema"] = None
         layout.fields["stated"] = {}
         content.fields["layout"] = layout
     return content

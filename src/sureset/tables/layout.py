@@ -64,22 +64,26 @@ class Input:
 
 @dataclass(frozen=True)
 class Layout:
-    """`schema` lists what the model reads: its features, or one probability for each class."""
+    """The part that each column played. The guard's schema has the features.
 
-    schema: Schema
+    `schema` says how to read another model's output, and `outcomes` how to read numeric targets.
+    """
+
+    schema: Schema | None = None
     target: str | None = None
     ids: tuple[str, ...] = ()
     strata: str | None = None
     stated: dict[str, str] = field(default_factory=dict, hash=False)
     """The first file's `Input.stated`, which holds for later files unless they show otherwise."""
+    outcomes: Schema | None = None
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.schema, Schema)
+            all(isinstance(one, Schema | None) for one in (self.schema, self.outcomes))
             and isinstance(self.ids, tuple)
             and all(isinstance(name, str) for name in (*self.ids, *self.stated.values()))
             and all(isinstance(name, str | None) for name in (self.target, self.strata)),
-            "A layout must hold a schema and column names.",
+            "A layout must hold column names.",
         )
 
 

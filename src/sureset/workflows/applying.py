@@ -98,4 +98,8 @@ def info(model: Path | str, request: Request) -> Summary:
         *([("ids", listing(facts["ids"]))] if facts["ids"] else []),
     ]
     opening = Summary([Table("", ("file", str(model)), lines)], facts)
+    if predictor.guard:
+        read_as = {column.name: column.describe() for column in predictor.guard.schema.columns}
+        listed = Table("How each column is read", ("column", "read as"), list(read_as.items()))
+        opening += Summary([listed], {"read_as": read_as})
     return opening + task.describe() + reliance(predictor.models)

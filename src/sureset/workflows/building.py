@@ -11,7 +11,6 @@ from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import Labelled
 from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
-from sureset.features.schema import Schema
 from sureset.models.base import Progress, no_progress
 from sureset.models.own import ReadyMadeLearner, built_in_name, learner_for
 from sureset.store.files import write_file
@@ -37,7 +36,7 @@ def fit(
     table, task, calibrator = _opened(data, roles, replace(recipe, model=model))
     learner = learner_for(model, calibrator.needs)
     known = task.known_outcomes(table)
-    X, layout, about_table = table.features(known.y, known.rows)
+    X, layout, about_table = table.features(known.y, known.rows, reads_prose=learner.reads_prose)
     target = calibrator.target(known.y, known.classes)
     rows = Labelled.of(learner, X, target, **table.groups_and_strata(known.rows))
     predictor = fitting.fit(calibrator, rows, on_progress)
@@ -57,7 +56,7 @@ def calibrate(
     """Calibrate another model's output, and save."""
     table, task, calibrator = _opened(data, roles, recipe)
     known, columns = task.model_output(table)
-    schema = Schema.numbers(columns.names)
+    schema = table.number_schema(columns.names)
     numbers = data.parse(schema, table.chunk).values[known.rows]
     numbers = checked_in(table.chunk, columns.check, numbers, np.flatnonzero(known.rows))
     target = calibrator.target(known.y, known.classes)

@@ -33,11 +33,11 @@ class Job:
     def __init__(self, model: Path | str, data: Input, request: Request) -> None:
         self.task, self.data = task_for(read_file(model), request), data
         self.guard = self.task.predictor.guard
-        layout = self.task.predictor.layout or Layout(
-            self.guard.schema if self.guard else Schema.numbers(self.task.input_names)
-        )
+        layout = self.task.predictor.layout or Layout()
+        schema = self.guard.schema if self.guard else layout.schema
+        self.schema = schema or Schema.numbers(self.task.input_names)
         require(
-            layout.schema.named,
+            self.schema.named,
             "This model was fitted on an array, so its columns have no names to look for. "
             "Fit it on a data frame, or use it in Python.",
         )
@@ -52,7 +52,7 @@ class Job:
     def open(self, *, labelled: bool | None = False) -> TableSource:
         """Open the table, and settle its id and target columns. None takes a target if present."""
         request, layout = self.task.request, self.layout
-        source = self.data.open(layout.schema.names, layout.stated)
+        source = self.data.open(self.schema.names, layout.stated)
         ids = find_columns(source, request.ids, "--id")
         if layout.ids and not ids:
             ids = tuple(filter(None, (_if_present(source, name) for name in layout.ids)))
@@ -80,11 +80,11 @@ class Job:
 
     def lacking(self, source: TableSource) -> list[str]:
         """The columns that the model reads and the table doesn't have."""
-        return [name for name in self.layout.schema.names if not _if_present(source, name)]
+        return [name for name in self.schema.names if not _if_present(source, name)]
 
     def rows(self, chunk: Chunk) -> Rows:
         layout, guard = self.layout, self.guard
-        X: Any = self.data.parse(guard.schema if guard else layout.schema, chunk)
+        X: Any = self.data.parse(self.schema, chunk)
         if self.task.predictor.reads_output:
             X = checked_in(chunk, self.task.checked_input, X.values)
         names = self.task.stratum_names

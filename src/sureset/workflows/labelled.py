@@ -1,5 +1,6 @@
 """Reading a whole labelled table, and catching the usual slips in it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,7 @@ class Roles:
     ignore: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
 
 
 class LabelledTable:
@@ -66,8 +68,10 @@ class LabelledTable:
         named = find_columns(source, roles.features, "--features")
         self.trusted = {*named, *find_columns(source, roles.keep, "--keep")}
         self.categories = find_columns(source, roles.categories, "--categories")
+        self.text = find_columns(source, roles.text, "--text")
+        self._outcomes: Schema | None = None
         require(
-            {*self.trusted, self.groups, self.strata}.isdisjoint(self.targets),
+            {*self.trusted, *self.text, self.groups, self.strata}.isdisjoint(self.targets),
             f"{self.target!r} is the target, so it can't play another part too.",
         )
         ignored = find_columns(source, roles.ignore, "--ignore")
@@ -111,11 +115,21 @@ class LabelledTable:
 
     def numbers(self) -> tuple[Array, Bools]:
         """The numeric target of the rows that have one, and which rows those are."""
-        values, has_value = numeric_target(self.chunk, self.target, self.data)
+        self._outcomes = self.number_schema([self.target])
+        values, has_value = numeric_target(self.chunk, self.target, self.data, self._outcomes)
         require(len(values), f"The target {self.target!r} is blank in every row.")
         return values, has_value
 
-    def features(self, outcomes: Any, has_outcome: Bools) -> tuple[Columns, Layout, Summary]:
+    def number_schema(self, names: Sequence[str]) -> Schema:
+        """How this table spells some columns that must hold numbers."""
+        schema, notes = Schema.learn_numbers(self.data.cells(self.chunk), names)
+        for note in notes:
+            warn(note)
+        return schema
+
+    def features(
+        self, outcomes: Any, has_outcome: Bools, *, reads_prose: bool = False
+    ) -> tuple[Columns, Layout, Summary]:
         """The labelled rows' features, without the columns that would only mislead a model."""
         require(self.candidates, f"{self.source.name} has no column left to predict from.")
         left_out: dict[str, str] = {}
@@ -125,11 +139,12 @@ class LabelledTable:
                 self.data.cells(self.chunk),
                 self.data.files(self.chunk),
                 [name for name in self.candidates if name not in left_out],
-                _one_to_a_row(own),
+                own if isinstance(own, np.ndarray) else factorize(own, "y")[0],
                 has_outcome,
                 keep=self.trusted,
                 categories=self.categories,
-                reads_prose=False,
+                text=self.text,
+                reads_prose=reads_prose,
             )
             left_out |= screened.left_out
             notes += [note for note in screened.notes if note not in notes]
@@ -140,10 +155,12 @@ class LabelledTable:
         summary += unlabelled(int(np.count_nonzero(~has_outcome)))
         # A tree draws its columns by position, and an export's order must not change the model.
         by_name = sorted(range(X.width), key=[(folded(n), n) for n in X.schema.names].__getitem__)
-        return replace(X, training_order=tuple(by_name)), self.layout(X.schema), summary
+        return replace(X, training_order=tuple(by_name)), self.layout(), summary
 
-    def layout(self, schema: Schema) -> Layout:
-        return Layout(schema, self.target, self.ids, self.strata or None, stated=self.data.stated)
+    def layout(self, schema: Schema | None = None) -> Layout:
+        return Layout(
+            schema, self.target, self.ids, self.strata or None, self.data.stated, self._outcomes
+        )
 
     def groups_and_strata(self, has_outcome: Bools) -> dict[str, Any]:
         def read(name: str | None, role: str) -> Any:
@@ -152,10 +169,3 @@ class LabelledTable:
             )
 
         return {"groups": read(self.groups, "--groups"), "strata": read(self.strata, "--strata")}
-
-
-def _one_to_a_row(outcomes: Any) -> Array:
-    """Numbers as they are, and a code for each label or combination of labels."""
-    if not isinstance(outcomes, np.ndarray):
-        return factorize(outcomes, "y")[0]
-    return outcomes if outcomes.ndim == 1 else np.unique(outcomes, axis=0, return_inverse=True)[1]

@@ -42,7 +42,7 @@ def monitor(
     source = job.open(labelled=None)
     # A table that lacks just a few of the model's columns is whole rows gone wrong.
     layout, lacking = job.layout, job.lacking(source)
-    has_only_outcomes = layout.ids and layout.target and 2 * len(lacking) > len(layout.schema.names)
+    has_only_outcomes = layout.ids and layout.target and 2 * len(lacking) > len(job.schema.names)
     with _locked(state), ExitStack() as closing:
         watcher = _resumed(state, job.task, settings)
         before = watcher.totals

@@ -1,6 +1,6 @@
 """From a chunk of a table to what a model reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from sureset.features.schema import Schema
 from sureset.guard.model import Inspection
 from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.hashing import combined_hashes, id_hashes, row_hashes
+from sureset.inputs.spellings import folded
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import read_labels
 from sureset.tables.layout import Input
@@ -69,6 +70,11 @@ def read_filled(chunk: Chunk, name: str, role: str, known: Any = ()) -> pa.Array
     return values
 
 
-def numeric_target(chunk: Chunk, name: str, data: Input) -> tuple[Array, Bools]:
-    values = data.parse(Schema.numbers([name]), chunk).values[:, 0]
+def numeric_target(
+    chunk: Chunk, name: str, data: Input, learnt: Schema | None = None
+) -> tuple[Array, Bools]:
+    """The numbers of the rows that have one, and which rows those are. `learnt` is from the fit."""
+    columns = learnt.columns if learnt else Schema.numbers([name]).columns
+    column = next((one for one in columns if folded(one.name) == folded(name)), columns[0])
+    values = data.parse(Schema((replace(column, name=name),)), chunk).values[:, 0]
     return values[~np.isnan(values)], ~np.isnan(values)

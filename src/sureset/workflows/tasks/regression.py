@@ -159,7 +159,8 @@ class Regression(Task):
         return summary + Summary.of(decisive_error=self._estimate, decisions=self._decided(tally))
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
-        return numeric_target(chunk, target, data)
+        layout = self.predictor.layout
+        return numeric_target(chunk, target, data, layout.outcomes if layout else None)
 
     def check(self, rows: Rows, known: Known) -> Tally:
         forecast, calibration, y = self.predictor.ask(rows.X), self.calibration, known.y
