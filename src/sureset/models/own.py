@@ -1,17 +1,21 @@
 """Other people's models: an estimator to train, one that is trained, or only its output."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from sureset.errors import InputError, require, warn
-from sureset.inputs.arrays import Array, Ints
+from sureset.errors import InputError, listing, require, warn
+from sureset.inputs.arrays import Array, Ints, as_floats, on_host
 from sureset.inputs.labels import Label, label_array, positions
 from sureset.inputs.options import check_choice
+from sureset.inputs.probabilities import class_columns
 from sureset.models import BUILT_IN, DEFAULT
 from sureset.models.base import Learner, Model, Target, Trained, Training
+from sureset.models.fit_params import FitParams, row_count, take_rows
 from sureset.scores.residuals import Forecast, finite
 
 
@@ -21,24 +25,39 @@ class OwnModel:
 
     estimator: Any
     classes: tuple[Label, ...] | None
+    known: tuple[Label, ...] = ()
+    """The classes of the estimator's own columns."""
 
     @property
     def description(self) -> str:
         return f"your own {type(self.estimator).__name__}"
 
     def predict(self, X: Any) -> Array | Forecast:
-        is_number = self.classes is None
-        return self.read((self.estimator.predict if is_number else self.estimator.predict_proba)(X))
+        method = "predict" if self.classes is None else "predict_proba"
+        output = self.read(getattr(self.estimator, method)(X))
+        rows = len(output.prediction if isinstance(output, Forecast) else output)
+        if rows != row_count(X):
+            raise InputError(
+                f"{type(self.estimator).__name__}.{method} answered {rows:,} rows for the "
+                f"{row_count(X):,} that it was given. It must answer every row, in order."
+            )
+        return output
 
     def read(self, output: Any) -> Array | Forecast:
         """The estimator's raw output, in our terms."""
         if self.classes is None:
             return Forecast(finite(output, "The estimator's prediction"))
-        columns = positions(self.estimator.classes_.tolist(), self.classes)
-        if np.array_equal(columns, np.arange(len(self.classes))):
-            return np.asarray(output)
-        wide = np.zeros((len(output), len(self.classes)))
-        wide[:, columns] = output
+        proba, name = on_host(output), "The result of predict_proba"
+        if len(self.known) == 1:
+            proba = np.ones((len(proba), 1))
+        elif len(self.known) == 2 and np.shape(proba)[1:] in ((), (1,)):
+            second = as_floats(proba, name).reshape(-1)
+            proba = np.column_stack([1 - second, second])
+        proba = class_columns(proba, self.known, name)
+        if self.known == self.classes:
+            return proba
+        wide = np.zeros((len(proba), len(self.classes)))
+        wide[:, positions(self.known, self.classes)] = proba
         return wide
 
 
@@ -47,8 +66,8 @@ class OwnLearner(Learner):
 
     reads_columns = False
 
-    def __init__(self, estimator: Any) -> None:
-        self.estimator = estimator
+    def __init__(self, estimator: Any, params: FitParams | None = None) -> None:
+        self.estimator, self.params = estimator, params
 
     def prepared(self, X: Any) -> Any:
         from sklearn.utils import indexable
@@ -57,22 +76,28 @@ class OwnLearner(Learner):
         return indexable(X)[0]
 
     def take(self, X: Any, rows: Ints) -> Any:
-        from sklearn.utils import _safe_indexing
-
-        return _safe_indexing(X, rows)
+        return take_rows(X, rows)
 
     def is_table(self, X: Any) -> bool:
         is_rows = isinstance(X, list) and isinstance(X[0], list | tuple)
         return is_rows or (len(getattr(X, "shape", ())) == 2 and not hasattr(X, "nnz"))
 
     def train(self, X: Any, target: Target, training: Training) -> Trained:
-        from sklearn.base import clone
-
-        estimator, classes = clone(self.estimator), target.classes
+        estimator, classes = _unfitted_copy(self.estimator), target.classes
         if training.out_of_bag:
             _ask_for_out_of_bag(estimator)
-        estimator.fit(X, target.values if classes is None else label_array(classes)[target.values])
+        y, seen, spellings = target.values, None, None
+        if classes is not None:
+            present, codes = np.unique(y, return_inverse=True)
+            seen = tuple(classes[at] for at in present)
+            spellings = np.arange(len(seen)) if _needs_codes(estimator) else label_array(seen)
+            y = spellings[codes]
+        params = self.params.cut(training.rows, seen, spellings) if self.params else {}
+        estimator.fit(X, y, **_for_last_step(estimator, params))
         model = OwnModel(estimator, classes)
+        if seen is not None and spellings is not None:
+            order = positions(_own_classes(estimator) or spellings.tolist(), spellings.tolist())
+            model = OwnModel(estimator, classes, tuple(seen[at] for at in order))
         if not training.out_of_bag:
             return Trained(model)
         if classes is None:
@@ -90,10 +115,11 @@ class FrozenLearner(OwnLearner):
 
     @property
     def classes(self) -> Any:
-        return getattr(self.estimator, "classes_", None)
+        return _own_classes(self.estimator) or None
 
     def train(self, X: Any, target: Target, training: Training) -> Trained:
-        return Trained(OwnModel(self.estimator, target.classes))
+        known = self.classes or target.classes or ()
+        return Trained(OwnModel(self.estimator, target.classes, tuple(known)))
 
 
 @dataclass(frozen=True)
@@ -150,8 +176,19 @@ def built_in_name(estimator: Any, method: str = "split") -> str | None:
     return estimator
 
 
-def learner_for(estimator: Any, needs: str) -> Learner:
+def learner_for(estimator: Any, needs: str, params: FitParams | None = None) -> Learner:
     """The built-in learner of that name, or one for an estimator that has the method `needs`."""
+    learner = _learner_for(estimator, needs, params)
+    if params is not None and (learner.is_trained or learner.reads_columns):
+        raise InputError(
+            f"fit passes {listing(params.params)} on to an estimator of yours that it trains, but "
+            f"this model is {'already trained' if learner.is_trained else 'built in'}. Leave it "
+            "out, or pass an unfitted estimator."
+        )
+    return learner
+
+
+def _learner_for(estimator: Any, needs: str, params: FitParams | None) -> Learner:
     if isinstance(estimator, str):
         module, _, kind = BUILT_IN[estimator].rpartition(".")
         learner: Learner = getattr(import_module(f"sureset.models.{module}"), kind)()
@@ -164,25 +201,84 @@ def learner_for(estimator: Any, needs: str) -> Learner:
         + " Wrap it in CalibratedClassifierCV." * hasattr(estimator, "decision_function"),
     )
     if isinstance(estimator, FrozenEstimator):
-        require(_is_fitted(estimator.estimator), "Fit the estimator before you freeze it.")
+        require(
+            _is_fitted(estimator.estimator) is not False, "Fit the estimator before you freeze it."
+        )
+        return FrozenLearner(estimator.estimator)
+    if not hasattr(estimator, "fit"):
         return FrozenLearner(estimator)
+    require(
+        hasattr(estimator, "get_params"),
+        f"{type(estimator).__name__} has no get_params, so no fresh copy of it can be trained. If "
+        "it is trained, pass sklearn.frozen.FrozenEstimator(estimator); or else derive it from "
+        "sklearn.base.BaseEstimator.",
+    )
     if _is_fitted(estimator):
         warn(
             "The estimator is already fitted, but a copy will be trained afresh on these "
             "rows. To keep it as it is, pass sklearn.frozen.FrozenEstimator(estimator)."
         )
-    return OwnLearner(estimator)
+    return OwnLearner(estimator, params)
 
 
-def _is_fitted(estimator: Any) -> bool:
+def input_tags_of(estimator: Any) -> Any:
+    """What scikit-learn knows of the input that the estimator takes, or None."""
+    from sklearn.frozen import FrozenEstimator
+    from sklearn.utils import get_tags
+
+    inner = estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+    return get_tags(inner).input_tags if hasattr(inner, "__sklearn_tags__") else None
+
+
+def _is_fitted(estimator: Any) -> bool | None:
+    """None where there is no telling."""
     from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import check_is_fitted
 
+    if callable(getattr(estimator, "is_fitted", None)):  # CatBoost has attributes either way
+        return bool(estimator.is_fitted())
+    if not (hasattr(estimator, "fit") and hasattr(estimator, "__sklearn_tags__")):
+        return None
     try:
         check_is_fitted(estimator)
     except NotFittedError:
         return False
     return True
+
+
+def _unfitted_copy(estimator: Any) -> Any:
+    from sklearn.base import clone
+
+    # CatBoost copies its lists of columns, which clone takes for a fault. Its fit starts afresh.
+    return deepcopy(estimator) if _holds(estimator, "catboost") else clone(estimator)
+
+
+def _needs_codes(estimator: Any) -> bool:
+    """XGBoost takes no labels but 0, 1, 2 and so on, with none left out."""
+    return _holds(estimator, "xgboost")
+
+
+def _holds(estimator: Any, package: str) -> bool:
+    """Whether the estimator, or any step or member of it, comes from this package."""
+    kinds = (type(part).__mro__ for part in (estimator, *estimator.get_params(deep=True).values()))
+    return any(kind.__module__.partition(".")[0] == package for kind in chain(*kinds))
+
+
+def _own_classes(estimator: Any) -> list[Label]:
+    classes = getattr(estimator, "classes_", None)
+    return [] if classes is None else list(np.asarray(classes, dtype=object).tolist())
+
+
+def _for_last_step(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """A pipeline wants each parameter under a step's name. One without is for its last step."""
+    from sklearn import get_config
+
+    if not hasattr(estimator, "steps") or get_config()["enable_metadata_routing"]:
+        return params
+    step, last = estimator.steps[-1]
+    bare = _for_last_step(last, {name: own for name, own in params.items() if "__" not in name})
+    named = {name: own for name, own in params.items() if "__" in name}
+    return named | {f"{step}__{name}": own for name, own in bare.items()}
 
 
 def last_step(estimator: Any) -> Any:
