@@ -56,7 +56,7 @@ def test_each_row_gets_its_reason(policy):
     assert decisions.top.tolist() == ["repaid", "repaid", "fraud", "repaid"]
     assert reasons(decisions) == [
         None,
-        f"not confident enough: needs {policy.thresholds[0]:.3f}",
+        f"not confident enough: needs {math.ceil(1000 * policy.thresholds[0]) / 1000:.3f}",
         "no certified rule for this class",
         "not eligible",
     ]

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset.certification.proposals import Proposer
+from sureset.certification.proposals import Proposals, Proposer
 from sureset.certification.rule import ACCEPTED, Rule
 from sureset.display import Block, Result, Table, plain
 from sureset.errors import require
@@ -63,15 +63,28 @@ class Decisions(Result):
     """
 
     policy: Decider
-    top_columns: Ints
+    proposals: Proposals
     reason_codes: Ints
     reasons: tuple[str, ...]
-    strata: Ints
-    _confidence: Floats
-    centre: Floats | None = None
+    eligible: Bools | None = None
+    alpha: float | None = None
+    sets: Any = None
+    """The rows' sets or intervals at `alpha`, if they were given. Else `to_frame` makes them."""
     index: Any = None
-    beside: Mapping[str, Any] | None = None
-    """Other columns for the same rows, such as their sets, to go first in `to_frame`."""
+    errors_now: Floats | None = None
+    """By stratum and label, where the class mix has made calibration's errors out of date."""
+
+    @property
+    def top_columns(self) -> Ints:
+        return self.proposals.answers
+
+    @property
+    def strata(self) -> Ints:
+        return self.proposals.strata
+
+    @property
+    def centre(self) -> Floats | None:
+        return self.proposals.centre
 
     @property
     def classes(self) -> Array:
@@ -94,11 +107,12 @@ class Decisions(Result):
 
     @cached_property
     def confidence(self) -> Floats:
-        return self.policy.proposer.shown(self._confidence)
+        return self.policy.proposer.shown(self.proposals.confidence)
 
     @property
     def error(self) -> Floats:
-        return np.where(self.accepted, self.policy.errors[self.strata, self.top_columns], np.nan)
+        errors = self.policy.errors if self.errors_now is None else self.errors_now
+        return np.where(self.accepted, errors[self.strata, self.top_columns], np.nan)
 
     @property
     def is_value(self) -> bool:
@@ -164,15 +178,19 @@ class Decisions(Result):
         return self.withheld(draws < check_number(share, "The audit share", most=1), AUDIT)
 
     def _columns(self) -> Mapping[str, Any]:
-        accepted, beside = self.accepted, dict(self.beside or {})
-        columns = {"top": self.top} | beside
-        columns["error"] = np.where(accepted, self.error, beside.get("error", np.nan))
+        accepted, own = self.accepted, dict[str, Any]()
+        if self.alpha:
+            own = self.policy.proposer.columns(self.proposals, self.alpha, self.sets, ~accepted)
+        later = {name: own.pop(name) for name in ("confidence", "shortlist") if name in own}
+        columns = own if self.centre is not None else {"top": self.top} | own
+        others = own.get("error", np.nan) if self.errors_now is None else np.nan
+        columns["error"] = np.where(accepted, self.error, others)
         if self.is_value:
             columns["decision"] = np.where(accepted, np.asarray(self.centre), np.nan)
         else:
             columns["decision"] = np.where(accepted, self.top.astype(object), np.array(None))
         columns["reason"] = np.array([*self.reasons, None], object)[self.reason_codes]
-        columns |= {"confidence": self.confidence, "accepted": accepted}
+        columns |= later | {"confidence": self.confidence, "top": self.top, "accepted": accepted}
         return columns if self.centre is None else columns | {"centre": self.centre}
 
     def to_dict(self) -> dict[str, Any]:
@@ -184,7 +202,7 @@ class Decisions(Result):
             (
                 str(row),
                 str(self.classes[top]),
-                self.policy.proposer.spelled(self._confidence[row]),
+                self.policy.proposer.spelled(self.proposals.confidence[row]),
                 f"review: {self.reasons[code]}" if code >= 0 else "accept",
             )
             for row, (top, code) in enumerate(head)

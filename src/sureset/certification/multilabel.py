@@ -75,6 +75,7 @@ class MultilabelPolicy(Result):
         *,
         eligible: ArrayLike | None = None,
         strata: ArrayLike | None = None,
+        alpha: float | None = None,
     ) -> LabelAnswers:
         """For each label, accept yes or no, or send that label of the row to review.
 
@@ -85,6 +86,8 @@ class MultilabelPolicy(Result):
             Needed if the policy was certified with it.
         strata : array-like, optional
             Needed if the calibration has strata.
+        alpha : float, optional
+            The level of the answers that will be shown beside these, if not the policy's own.
 
         Returns
         -------
@@ -92,7 +95,10 @@ class MultilabelPolicy(Result):
         """
         matrix = label_probabilities(proba, self.calibration.label_names)[:, self.columns]
         pairs = self.calibration.each(self.policies, matrix)
-        made = (policy.decide(both, eligible=eligible, strata=strata) for policy, both in pairs)
+        made = (
+            policy.decide(both, eligible=eligible, strata=strata, alpha=alpha)
+            for policy, both in pairs
+        )
         answers = LabelAnswers.of(self.label_names, tuple(made))
         return replace(answers, index=row_index(proba, len(matrix)))
 

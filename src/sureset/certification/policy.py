@@ -111,6 +111,7 @@ class Policy(Result):
         *,
         eligible: ArrayLike | None = None,
         strata: ArrayLike | None = None,
+        alpha: float | None = None,
         sets: Any = None,
         **parts: ArrayLike | None,
     ) -> Decisions:
@@ -125,9 +126,11 @@ class Policy(Result):
             Needed if the policy was certified with it, and by the same rule.
         strata : array-like, optional
             Needed if the calibration has strata.
+        alpha : float, optional
+            The level of the sets that will be shown, if it is not the policy's own. No answer is
+            accepted that a set with other answers leaves out.
         sets : PredictionSets or PredictionIntervals, optional
-            These rows' sets. No answer is accepted that a set with other answers leaves out. By
-            default they are the calibration's plain sets at the policy's `alpha`.
+            Those sets, if you have them. By default they are the calibration's plain ones.
         **parts : array-like
             For regression, `spread`, `lower` and `upper`.
 
@@ -139,7 +142,8 @@ class Policy(Result):
             (eligible is None) <= (self.eligible is None),
             "This policy was certified on eligible rows only. Pass eligible=, by the same rule.",
         )
-        proposals, alpha = self.proposer.propose(proba, **parts), self.terms.set_level
+        proposals = self.proposer.propose(proba, **parts)
+        alpha = sets.alpha if sets is not None else alpha or self.terms.set_level
         if strata is None and self.rule.strata and not self.rule.is_by_stratum:
             alpha = None
         elif strata is not None or self.rule.strata:
@@ -362,14 +366,14 @@ class Policy(Result):
     ) -> Decisions:
         reasons, code_of = self._reasons
         codes = self.rule.stops(proposals, code_of)
-        if alpha or sets is not None:
-            outside = self.proposer.outside_set(proposals, alpha or 0, sets)
-            if outside is not None:
+        # The rule's own level always has its say, since the calibration's figures allow for it.
+        levels = {self.terms.set_level: None, alpha: sets} if alpha else {}
+        for level, own in levels.items():
+            if level and (outside := self.proposer.outside_set(proposals, level, own)) is not None:
                 np.putmask(codes, outside & (codes < 0), reasons.index(OUTSIDE_SET))
         if eligible is not None:
             np.putmask(codes, ~eligible, reasons.index(INELIGIBLE))
-        rows = proposals.strata, proposals.confidence, proposals.centre
-        return Decisions(self, proposals.answers, codes, reasons, *rows, index)
+        return Decisions(self, proposals, codes, reasons, eligible, alpha, sets, index)
 
     @cached_property
     def _reasons(self) -> tuple[tuple[str, ...], Ints]:

@@ -93,12 +93,18 @@ class Proposer(ABC):
         """The rows whose set or interval is not empty, yet rules their answer out."""
         return None
 
+    def columns(
+        self, proposals: Proposals, alpha: float, sets: Any, review: Bools
+    ) -> dict[str, Any]:
+        """The rows' sets or intervals, as the columns that `sureset predict` writes for them."""
+        return {}
+
     def shown(self, confidence: Array) -> Floats:
         """Confidences as users see them, in the same order."""
         return confidence
 
     def spelled(self, confidence: float) -> str:
-        return f"{float(self.shown(np.array(confidence))):.4g}"
+        return f"{confidence:.{6 if abs(confidence) < 1000 else 13}g}"
 
     @property
     def meaning(self) -> str:

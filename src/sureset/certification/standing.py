@@ -1,39 +1,105 @@
-"""Does a certificate still apply under a batch's class mix?"""
+"""Do a rule's certificates still apply to a batch, going by its class mix?
 
+The cap on missed rows holds under any mix. The error of accepted rows does not: when a class
+becomes rarer, more of the rows accepted as that class are really of the others.
+"""
+
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
+from sureset.certification.decisions import Decisions
 from sureset.certification.policy import Policy
+from sureset.certification.tasks.classes import Classes
+from sureset.conformal.multilabel.results import LabelAnswers
 from sureset.display import Block, Result, Table, columns_of, level
-from sureset.errors import listing
+from sureset.errors import listing, warn
+from sureset.inputs.arrays import Bools, Floats, Ints
 from sureset.inputs.labels import Label
-from sureset.shift.class_mix import BatchCounts, ClassMix
+from sureset.shift.class_mix import RARELY, BatchCounts, Cells, ClassMix, cells_differ
 from sureset.shift.reweighting import Question, reweight
 from sureset.stats import Rate, upper_bound
 
+LAPSED = "the class mix has changed, so the certificate has lapsed"
+UNLIKE = "no class mix explains this batch, so the certificate has lapsed"
+Batch = TypeVar("Batch", Decisions, LabelAnswers)
+_FEWEST_ROWS = 10  # a smaller batch says too little of its mix to be worth the time
 # A certified threshold sits at the edge of its limit, so the slightest move would tip it over.
 _SLIGHT_RISE = 1.2
 
 
 @dataclass(frozen=True)
 class ClassStanding:
+    """Whether the certificate `applies` to one label, and its estimated `error` in this batch."""
+
     applies: bool
     max_error: float
     error: Rate
-    """The estimated error of the rows accepted as this class, under the batch's mix."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CertificateStanding(Result):
-    """Whether the class mix has moved so far that a certificate no longer applies."""
+    """Whether the class mix has moved so far that a certificate no longer applies.
+
+    Attributes
+    ----------
+    applies : bool
+    explains_batch : bool
+        False if no mix of the classes would give the batch's predictions.
+    by_predicted : dict of ClassStanding
+        The labels that the rule accepts, where the mix has moved.
+    strata : tuple
+        The strata in which a certificate has lapsed.
+    class_mix : ClassMix or None
+        None where the batch is within noise of the calibration rows.
+    """
 
     applies: bool
+    explains_batch: bool
     by_predicted: dict[Label, ClassStanding]
-    """The classes that the policy accepts. Empty for a batch of no rows."""
+    strata: tuple[Label, ...]
     class_mix: ClassMix | None
+    _lapsed: Bools
+    _errors: Floats | None
+
+    @property
+    def lapsed(self) -> Bools:
+        """By stratum and label, the decisions that are no longer certified."""
+        return self._lapsed
+
+    @property
+    def reason(self) -> str:
+        return LAPSED if self.explains_batch else UNLIKE
+
+    @property
+    def errors(self) -> Floats | None:
+        """By stratum and label, the decisions' estimated error, if the mix has moved."""
+        return self._errors
+
+    def notice(self, is_allowed: bool) -> str:
+        """What has happened, what was done about it, and what to do next."""
+        done = "Those rows go to review; allow_drift=True (--allow-drift) would accept them anyway."
+        if is_allowed:
+            done = "Drift is allowed, so those rows are accepted anyway, with no promise."
+        return f"{self._cause} {done} To get a certificate back, label such rows and recalibrate."
+
+    @property
+    def _cause(self) -> str:
+        where = f" in the stratum {listing(self.strata)}" * bool(self.strata)
+        if not self.explains_batch:
+            return (
+                f"No class mix explains the predictions for this batch{where}, so its rows are "
+                "unlike the calibration rows (as the model's own training rows would be), and the "
+                "certificate no longer applies."
+            )
+        names = [name for name, one in self.by_predicted.items() if not one.applies]
+        return (
+            "The class mix has moved so far that the certificate no longer applies to rows "
+            f"accepted as {listing(names)}{where}."
+        )
 
     def _columns(self) -> Mapping[str, Any]:
         return columns_of([{"label": name, **vars(one)} for name, one in self.by_predicted.items()])
@@ -43,43 +109,110 @@ class CertificateStanding(Result):
             return ["Nothing in the batch's class mix speaks against the certificate."]
         if self.applies:
             return ["The class mix has moved, but not so as to undo the certificate."]
-        lapsed = [name for name, one in self.by_predicted.items() if not one.applies]
         rows = [
             (str(name), level(one.max_error), str(one.error), "yes" if one.applies else "no")
             for name, one in sorted(self.by_predicted.items(), key=lambda item: item[1].applies)
         ]
-        return [
-            f"The class mix has moved so far that the certificate no longer applies to rows "
-            f"accepted as {listing(lapsed)}. Review those rows, or certify again on labelled rows "
-            "with the new mix.",
-            Table("", ("accepted as", "limit", "estimated error now", "still certified"), rows),
-        ]
+        header = ("accepted as", "limit", "estimated error now", "still certified")
+        return [self._cause, *[Table("", header, rows)] * self.explains_batch]
 
 
-def certificate_standing(policy: Policy, counts: BatchCounts) -> CertificateStanding:
-    """Judge each accepted class under the mix of the batch that `counts` describes.
+def upheld(decisions: Batch, allow_drift: bool) -> Batch:
+    """A whole batch's decisions, less those whose certificate has lapsed, and with a warning."""
+    if isinstance(decisions, LabelAnswers):
+        pairs = zip(decisions.label_names, decisions.parts, strict=True)
+        parts = tuple(_upheld(part, allow_drift, f"For the label {k!r}: ") for k, part in pairs)
+        return replace(LabelAnswers.of(decisions.label_names, parts), index=decisions.index)
+    return _upheld(decisions, allow_drift)
 
-    A class's certificate lapses when the mix has moved beyond noise, has raised the odds of an
-    error by more than a fifth, and has thereby taken the error's bound over the limit. One
-    certificate for all classes together lapses for all of them or for none.
+
+def _upheld(decisions: Decisions, allow_drift: bool, opening: str = "") -> Decisions:
+    policy = decisions.policy
+    if len(decisions) < _FEWEST_ROWS or not isinstance(policy.proposer, Classes):
+        return decisions
+    assert isinstance(policy, Policy)
+    standing = certificate_standing(policy, mix_counts(decisions))
+    if not standing.applies:
+        warn(opening + standing.notice(allow_drift))
+        if not allow_drift:
+            rows = standing.lapsed[decisions.strata, decisions.top_columns]
+            decisions = decisions.withheld(rows, standing.reason)
+    return replace(decisions, errors_now=standing.errors)
+
+
+def mix_counts(decisions: Decisions) -> Ints:
+    """All that `certificate_standing` needs of a batch's eligible rows. Chunks add with `+`."""
+    rule, cells = decisions.policy.rule, Cells.of(decisions.policy.proposer.calibration)
+    places = cells.place(np.ascontiguousarray(decisions.proposals.output, np.float32))
+    if rule.is_by_stratum:
+        places += decisions.strata * len(cells.merged)
+    strata = rule.strata * rule.is_by_stratum + 1
+    kept = places if decisions.eligible is None else places[decisions.eligible]
+    return np.bincount(kept, minlength=strata * len(cells.merged)).reshape(strata, -1)
+
+
+def certificate_standing(policy: Policy, counts: Ints) -> CertificateStanding:
+    """Judge each certificate under the mix of the batch that `counts` describes.
+
+    One lapses when the mix has plainly moved, has raised the odds of an error by more than a fifth,
+    and has thereby taken the error's bound over the limit; or when no mix explains the batch. A
+    rule by stratum is judged in each stratum, so that a change in their sizes does no harm.
     """
-    if not counts.rows:
-        return CertificateStanding(True, {}, None)
-    calibration, classes = policy.calibration, len(policy.class_names)
-    decided = policy.own_decisions
-    given = np.where(decided.accepted, decided.top_columns, -1)
-    is_wrong = decided.top_columns != calibration.labels
-    questions = [Question(given, is_wrong, classes, is_by_label=True)]
-    if not policy.per_class:
-        questions.append(Question(np.minimum(given, 0), is_wrong, 1))
-    mix, answers = reweight(calibration, counts, questions)
-    limits, factors = policy.max_errors, answers[-1].odds_factors
-    bound = np.minimum(upper_bound(*questions[-1].counts(), 1 - policy.assurance), limits)
+    rule, names, own = policy.rule, policy.class_names, policy.own_rows
+    lapsed, cells = np.zeros(rule.gates.thresholds.shape, np.bool_), Cells.of(policy.calibration)
+    found: list[tuple[ClassMix, dict[Label, ClassStanding]]] = []
+    estimates: Floats | None = None
+    judged = np.flatnonzero(counts[: rule.strata or 1].sum(axis=1) >= _FEWEST_ROWS)
+    for stratum in judged.tolist():
+        is_in = own.proposals.strata == stratum if rule.is_by_stratum else True
+        among = np.flatnonzero(own.eligible & is_in)
+        before = cells.count(cells.of_calibration[among])
+        batch = BatchCounts(counts[stratum].reshape(before.shape))
+        is_open = rule.gates.thresholds[stratum] < math.inf
+        if is_open.any() and cells_differ(before, batch.cells, RARELY / len(judged)):
+            mix, errors, lapses = _judged(policy, stratum, among, batch)
+            where = stratum if rule.is_by_stratum else slice(None)
+            estimates = policy.errors.copy() if estimates is None else estimates
+            lapsed[where], estimates[where] = lapses & is_open, np.round([*map(float, errors)], 4)
+            by_label = {
+                names[at]: ClassStanding(not lapses[at], float(policy.max_errors[at]), errors[at])
+                for at in np.flatnonzero(is_open)
+            }
+            found.append((mix, by_label))
+    # Of several strata, the worst speaks for each label and for the mix.
+    standings = sorted(
+        (pair for _, by_label in found for pair in by_label.items()),
+        key=lambda pair: not pair[1].applies,
+    )
+    mixes = sorted((mix for mix, _ in found), key=lambda mix: (mix.explains_batch, -mix.has_moved))
+    strata = np.flatnonzero(lapsed.any(axis=1)) if rule.is_by_stratum else ()
+    return CertificateStanding(
+        applies=not lapsed.any(),
+        explains_batch=all(mix.explains_batch for mix in mixes),
+        by_predicted=dict(standings),
+        strata=tuple(policy.calibration.stratum_names[at] for at in strata),
+        class_mix=mixes[0] if mixes else None,
+        _lapsed=lapsed,
+        _errors=estimates if any(mix.has_moved for mix in mixes) else None,
+    )
+
+
+def _judged(
+    policy: Policy, stratum: int, among: Ints, batch: BatchCounts
+) -> tuple[ClassMix, list[Rate], Bools]:
+    """The batch's mix, each label's error under it, and the labels whose certificate lapses."""
+    decided, classes = policy.own_decisions, len(policy.class_names)
+    given = np.where(decided.accepted, decided.top_columns, -1)[among]
+    is_wrong, places = policy.own_rows.wrong[among], policy.rule.certificate_of("error")[stratum]
+    is_pooled = np.array([at >= 0 and len(policy.certificates[at].answers) > 1 for at in places])
+    alone = Question(given, is_wrong, classes, is_by_label=True)
+    together = Question(np.where((given >= 0) & is_pooled[given], 0, -1), is_wrong, 1)
+    mix, answers = reweight(policy.calibration, batch, [alone, together], among)
+    if not mix.explains_batch:
+        return mix, answers[0].rates, np.ones(classes, np.bool_)
+    factors = np.where(is_pooled, answers[1].odds_factors, answers[0].odds_factors)
+    bounds = [upper_bound(*one.counts(), 1 - policy.assurance) for one in (together, alone)]
+    limits = policy.max_errors
+    bound = np.minimum(np.where(is_pooled, *bounds), limits)
     is_over = bound * factors / (1 - bound + bound * factors) > limits
-    lapses = mix.has_moved & (factors > _SLIGHT_RISE) & is_over
-    rates = answers[0].rates
-    by_predicted = {
-        policy.class_names[at]: ClassStanding(not lapses[at], float(limits[at]), rates[at])
-        for at in np.flatnonzero(np.isfinite(policy.thresholds))
-    }
-    return CertificateStanding(all(one.applies for one in by_predicted.values()), by_predicted, mix)
+    return mix, answers[0].rates, mix.has_moved & (factors > _SLIGHT_RISE) & is_over

@@ -13,6 +13,7 @@ from sureset.tables.reading import TableSource
 from sureset.tables.writing import table_writer
 from sureset.workflows.checking import by_stratum, for_whole_batch
 from sureset.workflows.job import Job
+from sureset.workflows.revising import waiting
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Tally, add_tallies, task_for
 from sureset.workflows.wording import reliance, unlabelled
@@ -36,13 +37,16 @@ def predict(
 ) -> Summary:
     """Write one row for each input row, in order. A broken batch writes nothing."""
     job, total = Job(model, data, request), Tally()
-    with table_writer(output, inputs=[model, data.path]) as writer:
+    with table_writer(output, inputs=[model, data.path]) as writer, waiting() as held:
         source = job.open()
         for table, tally in run(job, "answer", source):
-            writer.write(table)
+            held.write(table)
             total = add_tallies(total, tally)
             on_progress("Predicting", total["rows"], source.rows)
         about_input = job.input_summary(total, stop_if_broken=not request.allow_drift)
+        total, revision = job.task.reconsidered(total)
+        for table in held.revised(revision):
+            writer.write(table)
         answers = job.task.summarise(total)
     where = "standard output" if str(output) == "-" else output
     facts = {"rows": total["rows"], "output": str(output)}

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sureset.certification.decisions import Decisions
+from sureset.certification.tasks.classes import Classes
 from sureset.inputs.arrays import Array, Bools, Ints
 from sureset.workflows.rows import Rows
 from sureset.workflows.tasks.task import Task
@@ -38,9 +39,19 @@ def audited(decisions: Decisions, rows: Rows, task: Task) -> Decisions:
     return decisions if share is None else decisions.audited(share, task.audit_draws(rows))
 
 
-def decision_columns(decisions: Decisions) -> dict[str, pa.Array]:
-    accepted = np.where(decisions.accepted, decisions.top_columns, -1)
+def decision_columns(decisions: Decisions, errors: Any = np.nan) -> dict[str, pa.Array]:
+    """`errors` are the estimates for the rows that are not accepted."""
+    accepted = decisions.accepted
+    if decisions.is_value:
+        decided = numbers(np.where(accepted, np.asarray(decisions.centre), np.nan))
+    else:
+        decided = chosen(np.where(accepted, decisions.top_columns, -1), decisions.classes.tolist())
+    confidence = decisions.confidence
+    if isinstance(decisions.policy.proposer, Classes):  # float32 made the later digits up
+        confidence = np.where(confidence < 0.9999, confidence.round(6), confidence.round(15))
     return {
-        "decision": chosen(accepted, decisions.classes.tolist()),
+        "error": numbers(np.where(accepted, decisions.error, errors)),
+        "decision": decided,
         "reason": chosen(decisions.reason_codes, decisions.reasons),
+        "confidence": numbers(confidence),
     }

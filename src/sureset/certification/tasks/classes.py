@@ -77,17 +77,33 @@ class Classes(Proposer):
         return read_outcomes(y, self.answers)
 
     def outside_set(self, proposals: Proposals, alpha: float, sets: Any = None) -> Bools | None:
+        score = self.calibration.nonconformity
+        # With one threshold for all labels, these scores put the top label in any set that has one.
+        if isinstance(score, CompiledScore) and not self.calibration.by_class:
+            return None
         mask = self._mask(proposals, alpha) if sets is None else sets.mask
         return None if mask is None else _left_out(mask.view(np.uint8), proposals.answers)
+
+    def columns(
+        self, proposals: Proposals, alpha: float, sets: Any, review: Bools
+    ) -> dict[str, Any]:
+        if sets is None:
+            if (mask := self._mask(proposals, alpha)) is None:
+                return {}
+            promise = self.calibration.promise(alpha)
+            sets = PredictionSets(mask, promise, checked(proposals.output), proposals.strata)
+        return {**sets._columns(), "shortlist": sets.shortlists(review)}
 
     def shown(self, confidence: Array) -> Floats:
         return np.asarray(confidence + self.by_odds)
 
     def spelled(self, confidence: float) -> str:
-        """With enough digits to show how far from 1 it is."""
+        """With enough digits to show how far from 1 it is, and rounded up."""
         doubt = -confidence if self.by_odds else 1 - confidence
         digits = max(3, 1 - math.floor(math.log10(doubt))) if doubt > 0 else 0
-        return f"{1 - doubt:.{digits}f}" if digits <= _MOST_DIGITS else f"1 - {doubt:.1e}"
+        if digits > _MOST_DIGITS:
+            return f"1 - {doubt:.1e}"
+        return f"{1 - math.floor(doubt * 10**digits) / 10**digits:.{digits}f}"
 
     def _top(self, matrix: Array) -> Proposals:
         top, confidence = np.empty(len(matrix), np.int64), np.empty(len(matrix))
@@ -103,7 +119,7 @@ class Classes(Proposer):
         return Proposals.of(top, confidence, matrix)
 
     def _mask(self, proposals: Proposals, alpha: float) -> Bools | None:
-        """The plain sets, unless they need features or always start with the top label."""
+        """The plain sets, unless they need features."""
         calibration, matrix = self.calibration, proposals.output
         score, limits = calibration.nonconformity, calibration.promise(alpha).limits
         assert score is not None
@@ -112,8 +128,6 @@ class Classes(Proposer):
                 return None
             return np.asarray(calibration.all_scores) <= limits[proposals.strata]
         if isinstance(score, CompiledScore):
-            if not calibration.by_class:
-                return None
             strata = proposals.strata if calibration.stratum_names else None
             return sets_within(matrix, score.formula, score.parameters, limits, strata)[0]
         mask = np.empty(matrix.shape, np.bool_)

@@ -8,9 +8,10 @@ import numpy as np
 
 from sureset.certification.proposals import Proposals, Proposer
 from sureset.conformal.regression.calibration import RegressionCalibration
+from sureset.conformal.regression.intervals import clipped
 from sureset.display import plain, quantity
 from sureset.errors import require
-from sureset.evaluation.decisive import Decisive
+from sureset.evaluation.decisive import Decisive, decisive_error
 from sureset.inputs.arrays import Bools, Floats, Ints, require_same_length
 from sureset.inputs.labels import Label
 from sureset.scores.residuals import Forecast, finite
@@ -74,6 +75,16 @@ class Values(Proposer):
         side = self.decisive.answer(sets)
         return np.asarray((side >= 0) & (side != proposals.answers))
 
+    def columns(
+        self, proposals: Proposals, alpha: float, sets: Any, review: Bools
+    ) -> dict[str, Any]:
+        if sets is None:
+            sets = self.calibration.intervals(proposals.output, proposals.strata, alpha)
+        rates = decisive_error(self.calibration, alpha, **vars(self.decisive)).by_predicted.values()
+        places, errors = self.decisive.answer(sets), [*(rate.value for rate in rates), np.nan]
+        decisive = np.array([*self.answers, None], object)[places]
+        return {**sets._columns(), "decisive": decisive, "error": np.round(errors, 4)[places]}
+
     @property
     def meaning(self) -> str:
         tolerance, cutoff = self.decisive.tolerance, self.decisive.cutoff
@@ -87,7 +98,7 @@ class Values(Proposer):
 
     def _of(self, forecast: Forecast) -> Proposals:
         band, cutoff = self.calibration.nonconformity.band(forecast), self.decisive.cutoff
-        centre = (band.left + band.right) / 2
+        centre = clipped((band.left + band.right) / 2, self.calibration.bounds)
         if cutoff is None:
             room: Any = self.decisive.widest(centre) / 2
             answers = np.zeros(len(centre), np.int64)

@@ -5,5 +5,6 @@ TASKS = {
     "regression": "regression.Regression",
     "joint": "joint.Joint",
     "multilabel": "multilabel.Multilabel",
+    "answers": "answers.Answers",
 }
 """Each task's name, and its class, which is imported only when it is needed."""

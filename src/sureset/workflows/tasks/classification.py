@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from sureset.certification.automation import automation_curve
 from sureset.certification.outcomes import DecisionCounts, decision_summary
-from sureset.certification.standing import certificate_standing
+from sureset.certification.standing import CertificateStanding, mix_counts
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.sets import PredictionSets
@@ -21,7 +22,7 @@ from sureset.estimators.recipe import Recipe
 from sureset.evaluation.profile import LevelProfile
 from sureset.evaluation.sets import OutcomeCounts, SetCounts, evaluation_from
 from sureset.evaluation.singletons import posterior_from, singleton_error, singleton_error_from
-from sureset.inputs.arrays import Array, Bools
+from sureset.inputs.arrays import Array, Bools, Floats
 from sureset.inputs.labels import encode
 from sureset.inputs.probabilities import checked
 from sureset.models.own import ReadyMade
@@ -33,9 +34,12 @@ from sureset.tables.layout import Input
 from sureset.workflows import model_columns, outputs, wording
 from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
+from sureset.workflows.revising import PRIVATE, STRATUM, Revision, judged, values_of
 from sureset.workflows.rows import Rows, is_filled
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Outcomes, OutputColumns, Request, Tally, Task
+
+_LONE = f"{PRIVATE}lone"
 
 
 class Classification(Task):
@@ -97,18 +101,24 @@ class Classification(Task):
         sets = calibration.predict(asked, self.alpha, **options)
         columns = self.set_columns(sets)
         columns["error"] = outputs.numbers(sets.errors)
-        tally = {"sets": SetCounts.of(sets), "mix": BatchCounts.of(sets, calibration)}
+        tally: Tally = {"sets": SetCounts.of(sets), "mix": BatchCounts.of(sets, calibration)}
         if self.policy:
-            decisions = self.predictor.decide(asked, rows.inspection, rows.strata)
+            decisions = self.predictor.decide(asked, rows.inspection, rows.strata, sets=sets)
             decisions = outputs.audited(decisions, rows, self)
-            columns |= outputs.decision_columns(decisions)
-            tally["decisions"] = DecisionCounts.of(decisions)
+            columns |= outputs.decision_columns(decisions, sets.errors)
+            columns[STRATUM] = outputs.numbers(decisions.strata)
+            tally |= {"decisions": DecisionCounts.of(decisions), "eligible": mix_counts(decisions)}
+        columns[_LONE] = outputs.numbers(sets.lone_columns)
         if self.request.p_values:
             p_values = calibration.p_values(asked, **options)
             for at, name in enumerate(self.names):
                 columns[f"p_{name}"] = outputs.numbers(p_values[:, at])
         is_settled = decisions.accepted if self.policy else sets.sizes == 1
-        columns.setdefault("confidence", outputs.numbers(sets.confidence.astype(float).round(6)))
+        columns["confidence"] = (
+            columns.pop("confidence")
+            if self.policy
+            else outputs.numbers(sets.confidence.astype(float).round(6))
+        )
         listed, starts = sets.shortlisted(~is_settled)
         columns["shortlist"] = outputs.lists(listed, starts, self.names, is_settled)
         return columns, tally
@@ -120,9 +130,49 @@ class Classification(Task):
             "size": outputs.numbers(sets.sizes),
         }
 
+    def reconsidered(self, tally: Tally) -> tuple[Tally, Revision | None]:
+        estimate = singleton_error_from(self.calibration, self.alpha, tally["mix"])
+        tally, standing = tally | {"estimate": estimate}, None
+        if self.policy:
+            standing, tally["decisions"], tally["notice"] = judged(
+                self.policy, tally["eligible"], tally["decisions"], self.request.allow_drift
+            )
+            tally["standing"] = standing
+        has_moved = estimate.class_mix and estimate.class_mix.has_moved
+        if not has_moved and (standing is None or standing.errors is None):
+            return tally, None
+        lone = np.round([*map(float, estimate.by_predicted.values()), np.nan], 4)
+        return tally, partial(self._revised, lone, standing)
+
+    def _revised(
+        self, lone: Floats, standing: CertificateStanding | None, batch: pa.RecordBatch
+    ) -> dict[str, pa.Array]:
+        """With the errors under the batch's class mix, and no decision that has lapsed."""
+        errors = lone[values_of(batch[_LONE])]
+        if standing is None:
+            return {"error": outputs.numbers(errors)}
+        given, strata = values_of(batch["decision"]), values_of(batch[STRATUM])
+        lapsed = (given >= 0) & standing.lapsed[strata, given] & (not self.request.allow_drift)
+        given = np.where(lapsed, -1, given)
+        own = self.policy.errors if standing.errors is None else standing.errors
+        reasons = [*batch["reason"].dictionary.to_pylist(), standing.reason]
+        codes = np.where(lapsed, len(reasons) - 1, values_of(batch["reason"]))
+        # A row that was accepted has no shortlist yet: its set will do, or else its top label.
+        rows, sizes = np.arange(len(given)), values_of(batch["size"])
+        tops = outputs.lists(values_of(batch["top"]), np.append(rows, len(rows)), self.names)
+        choices = pa.concat_arrays([batch["shortlist"], batch["set"], tops])
+        places = rows + len(rows) * lapsed * np.where(sizes > 0, 1, 2)
+        return {
+            "error": outputs.numbers(np.where(given >= 0, own[strata, given], errors)),
+            "decision": outputs.chosen(given, self.names),
+            "reason": outputs.chosen(codes, reasons),
+            "shortlist": choices.take(outputs.numbers(places)),
+        }
+
     def summarise(self, tally: Tally) -> Summary:
         counts, posterior = tally["sets"], posterior_from(tally["sets"], self.promise)
-        estimate = singleton_error_from(self.calibration, self.alpha, tally["mix"])
+        estimate = tally["estimate"]
+        is_unknown = estimate.class_mix and not estimate.class_mix.explains_batch
         facts = {
             "alpha": self.alpha,
             "guarantee": self._guarantee,
@@ -130,7 +180,7 @@ class Classification(Task):
             "singleton_rate": posterior.singleton_rate,
             "empty_rate": posterior.empty_rate,
             "singleton_error": estimate,
-            "posterior_error": posterior,
+            "posterior_error": None if is_unknown else posterior,
         }
         if not counts.rows:
             return Summary(facts=facts)
@@ -154,14 +204,12 @@ class Classification(Task):
             ),
         ]
         if estimate.class_mix and estimate.class_mix.has_moved:
+            shown = shown[:-1] if is_unknown else shown
             shown += estimate.class_mix.blocks()
         summary = Summary(shown, facts)
         if self.policy:
             summary += Summary.of(decisions=decision_summary(tally["decisions"], self.policy))
-            standing = certificate_standing(self.policy, tally["mix"])
-            summary += Summary(
-                [] if standing.applies else standing.blocks(), {"standing": standing}
-            )
+            summary = tally["notice"] + summary + Summary(facts={"standing": tally["standing"]})
         return summary
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
@@ -174,7 +222,7 @@ class Classification(Task):
         calibration, asked = self.predictor.calibration, self.predictor.ask(rows.X)
         options = self.draws_and_strata(rows)
         sets = calibration.predict(asked, self.alpha, **options)
-        made = self.policy and self.predictor.decide(asked, rows.inspection, rows.strata)
+        made = self.policy and self.predictor.decide(asked, rows.inspection, rows.strata, sets=sets)
         sample = known.sample(made.passed if self.policy else None)
         decided: tuple[Bools, ...] = ()
         tally: Tally = {"unknown": Counter(unknown[: wording.MOST_NAMED])}

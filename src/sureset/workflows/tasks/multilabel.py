@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.outcomes import DecisionCounts
+from sureset.certification.standing import mix_counts
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers, LabelSets
 from sureset.conformal.sets import members
@@ -35,6 +36,7 @@ from sureset.tables.layout import Input
 from sureset.workflows import model_columns, outputs, wording
 from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
+from sureset.workflows.revising import STRATUM, Revision, judged, values_of
 from sureset.workflows.rows import Rows
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Outcomes, OutputColumns, Request, Tally, Task
@@ -101,11 +103,38 @@ class Multilabel(Task):
         if self.policy:
             made = [
                 outputs.audited(d, rows, self)
-                for d in self.predictor.decide(proba, rows.inspection, rows.strata).parts
+                for d in self.predictor.decide(
+                    proba, rows.inspection, rows.strata, alpha=self.alpha
+                ).parts
             ]
             columns |= _columns("decision", LabelAnswers.of(self.policy.label_names, tuple(made)))
+            columns[STRATUM] = outputs.numbers(made[0].strata)
             tally["decisions"] = _addable(map(DecisionCounts.of, made))
+            tally["eligible"] = np.array(list(map(mix_counts, made)))
         return columns, tally
+
+    def reconsidered(self, tally: Tally) -> tuple[Tally, Revision | None]:
+        if not self.policy:
+            return tally, None
+        lapsed, left, notice, is_allowed = {}, [], Summary(), self.request.allow_drift
+        parts = zip(
+            self.policy.by_label.items(), tally["eligible"], tally["decisions"], strict=True
+        )
+        for (name, policy), mix, counts in parts:
+            opening = f"For the label {name!r}: "
+            standing, kept, said = judged(policy, mix, counts, is_allowed, opening)
+            left, notice = [*left, kept], notice + said
+            if not (standing.applies or is_allowed):
+                lapsed[f"decision_{name}"] = np.pad(standing.lapsed, ((0, 0), (0, 1)))
+
+        def revised(batch: pa.RecordBatch) -> dict[str, pa.Array]:
+            strata, given = values_of(batch[STRATUM]), {k: values_of(batch[k]) for k in lapsed}
+            return {
+                name: outputs.chosen(np.where(lapsed[name][strata, codes], 2, codes), ANSWERS)
+                for name, codes in given.items()
+            }
+
+        return tally | {"decisions": _addable(left), "notice": notice}, revised if lapsed else None
 
     def set_columns(self, sets: LabelSets) -> dict[str, pa.Array]:
         return {
@@ -130,6 +159,7 @@ class Multilabel(Task):
             {**self._promises, "mean_size": mean_size, "answers": answers},
         )
         errors = singleton_error(self.calibration, self.alpha)
+        summary = tally.get("notice", Summary()) + summary
         return summary + Summary.of(singleton_error=errors, decisions=self._decided(tally))
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
@@ -141,7 +171,9 @@ class Multilabel(Task):
             proba, self.alpha, control=self.control, strata=rows.strata
         )
         answers = self.calibration.predict(proba, self.alpha, strata=rows.strata)
-        made = self.policy and self.predictor.decide(proba, rows.inspection, rows.strata)
+        made = self.policy and self.predictor.decide(
+            proba, rows.inspection, rows.strata, alpha=self.alpha
+        )
         sample = known.sample(made.passed if self.policy else None)
         tally = {
             "sets": LabelSetCounts.of(sets, truth, sample),

@@ -125,15 +125,13 @@ class Regression(Task):
             answers = self.decisive.answer(intervals)
             errors = [rate.value for rate in self._estimate.by_predicted.values()]
             columns["decisive"] = outputs.chosen(answers, self.decisive.answers)
-            columns["error"] = outputs.numbers(np.round([*errors, np.nan], 4)[answers])
+            estimates = np.round([*errors, np.nan], 4)[answers]
+            columns["error"] = outputs.numbers(estimates)
             tally["decisive"] = DecisiveCounts.of(self.decisive, intervals)
         if self.policy:
-            made = self.predictor.decide(forecast, rows.inspection, rows.strata)
+            made = self.predictor.decide(forecast, rows.inspection, rows.strata, sets=intervals)
             decisions = outputs.audited(made, rows, self)
-            columns |= outputs.decision_columns(decisions)
-            if made.is_value:
-                accepted = np.where(decisions.accepted, np.asarray(made.centre), np.nan)
-                columns["decision"] = outputs.numbers(accepted)
+            columns |= outputs.decision_columns(decisions, estimates)
             tally["decisions"] = DecisionCounts.of(decisions)
         return columns, tally
 
@@ -167,7 +165,9 @@ class Regression(Task):
         strata = calibration.read_strata(rows.strata, forecast)
         at_levels = {alpha: calibration.intervals(forecast, strata, alpha) for alpha in self.levels}
         intervals = at_levels[self.alpha]
-        made = self.policy and self.predictor.decide(forecast, rows.inspection, rows.strata)
+        made = self.policy and self.predictor.decide(
+            forecast, rows.inspection, rows.strata, sets=intervals
+        )
         sample = known.sample(made.passed if self.policy else None)
         is_far = np.abs(y - labelled(forecast.mean, sample)) > self._large_error
         tally: Tally = {"far": counted(is_far * 1, 2, sample)}

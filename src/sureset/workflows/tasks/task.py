@@ -22,6 +22,7 @@ from sureset.tables.chunks import Chunk
 from sureset.tables.layout import Input
 from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
+from sureset.workflows.revising import Revision
 from sureset.workflows.rows import Rows
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks import TASKS
@@ -156,6 +157,10 @@ class Task(ABC):
     @abstractmethod
     def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
         """The output columns for some rows."""
+
+    def reconsidered(self, tally: Tally) -> tuple[Tally, Revision | None]:
+        """The whole table's tally, and the change to its answers, now that all rows are known."""
+        return tally, None
 
     @abstractmethod
     def summarise(self, tally: Tally) -> Summary:

@@ -1,0 +1,151 @@
+"""What each of a rule's safeguards costs on the public sets, and what the cheapest rule costs.
+
+A forest is trained on 40% of each classification set of over 2,000 rows. The other rows are split
+at random, several times, into two thirds that calibrate and a third that test. The forest's
+out-of-bag rows guide every rule, and the sets are by class, as in `fit`.
+"""
+
+import argparse
+import warnings
+
+import numpy as np
+import pandas as pd
+
+import sureset
+from benchmarks import datasets
+from benchmarks.streams import forest_rows
+from benchmarks.tables import print_table
+from sureset.certification.standing import certificate_standing, mix_counts
+
+LEVELS = (0.01, 0.02, 0.05)
+STEPS = {
+    "each class alone": {"per_class": True, "simultaneous": False, "max_missed": 1},
+    "small classes pooled": {"simultaneous": False, "max_missed": 1},
+    "all at once": {"max_missed": 1},
+    "inside the set": {"max_missed": 1, "alpha": 0.1},
+    "missed rows capped": {},
+}
+BATCHES = (20, 100, 500, None)
+REVIEW, MISSED, FALSE_ALARM = 3, 100, 5
+
+
+def public_sets():
+    found = [
+        name for kind in ("binary", "multiclass", "extra") for name in datasets.names(kind, 2000)
+    ]
+    return [name for name in found if "class" in pd.read_csv(datasets.path(name), nrows=1)]
+
+
+def splits(name, count):
+    proba, y, *guide = forest_rows(name)
+    for seed in range(count):
+        known, new = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) * 2 // 3])
+        classes = range(proba.shape[1])
+        yield (
+            sureset.calibrate(proba[known], y[known], classes=classes, by_class="auto"),
+            proba[new],
+            guide,
+        )
+
+
+def safeguards(options):
+    records = [
+        {"set": name, "limit": limit}
+        | {
+            step: sureset.certify(cal, limit, tuning=guide, **terms).decide(new).accepted.mean()
+            for step, terms in STEPS.items()
+        }
+        for name in public_sets()
+        for cal, new, guide in splits(name, options.splits)
+        for limit in LEVELS
+    ]
+    shares = 100 * pd.DataFrame(records).groupby(["set", "limit"]).mean()
+    by_limit = shares.groupby("limit").mean().rename(index="{:.0%}".format)
+    by_limit.loc["mean"] = shares.mean()
+    print_table(
+        ("automated", *STEPS), [(k, *map("{:.1f}".format, row)) for k, row in by_limit.iterrows()]
+    )
+    cost = (shares["inside the set"] - shares["missed rows capped"]).unstack()
+    lines = [
+        (k, *map("{:.1f}".format, row)) for k, row in cost.iterrows() if row.abs().max() >= 0.05
+    ]
+    print_table(("points that the cap costs", *map("{:.0%}".format, LEVELS)), lines)
+
+
+def honest_batches(options):
+    stopped = batches = 0
+    for name in public_sets():
+        for cal, new, _ in splits(name, 20 * options.splits):
+            policy = sureset.certify(cal, 0.05)
+            for rows in BATCHES * bool(policy.automated.value):
+                counts = mix_counts(policy.decide(new[:rows]))
+                stopped += not certificate_standing(policy, counts).applies
+                batches += 1
+    print(f"{stopped:,} of {batches:,} honest batches lost decisions to their class mix.\n")
+
+
+def thinned_bank(seed):
+    table = pd.read_csv(datasets.path("bank")).drop(columns=["id", "date", "duration"])
+    table = table.sample(frac=1, random_state=seed)
+    is_yes = table.pop("class") == "yes"
+    kept = ~is_yes | (is_yes.cumsum() <= (~is_yes).sum() * 3 / 97)
+    order = np.random.default_rng(seed).permutation(kept.sum())
+    return table[kept].iloc[order], is_yes[kept].to_numpy()[order] * 1
+
+
+def mean_cost(says_yes, says_no, y):
+    return np.mean(np.where(says_no, MISSED * y, np.where(says_yes, FALSE_ALARM * (1 - y), REVIEW)))
+
+
+def tuned_threshold(X, y, new):
+    """LightGBM's rows under one threshold pass, and the others are reviewed."""
+    from lightgbm import LGBMClassifier
+    from sklearn.model_selection import cross_val_predict
+
+    model = LGBMClassifier(n_estimators=200, learning_rate=0.03, num_leaves=8, verbose=-1, n_jobs=1)
+    held = cross_val_predict(model, X, y, method="predict_proba")[:, 1]
+    order = np.argsort(held)
+    threshold = held[order][np.cumsum(MISSED * y[order] - REVIEW).argmin()]
+    return model.fit(X, y).predict_proba(new)[:, 1] <= threshold
+
+
+def costs(options):
+    records = []
+    for seed in range(options.splits):
+        X, y = thinned_bank(seed)
+        X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
+        half = len(y) // 2
+        model = sureset.ConformalClassifier(
+            review_cost=REVIEW, miss_cost={1: MISSED, 0: FALSE_ALARM}, random_state=seed
+        )
+        made = model.fit(X[:half], y[:half]).decide(X[half:])
+        passed, truth = tuned_threshold(X[:half], y[:half], X[half:]), y[half:]
+        records.append(
+            {
+                "sureset": mean_cost(*(made.accepted & (made.top == k) for k in (1, 0)), truth),
+                "a threshold tuned on LightGBM": mean_cost(False, passed, truth),
+                "reviewing everything": REVIEW,
+                "reviewing nothing": mean_cost(False, True, truth),
+            }
+        )
+    table = pd.DataFrame(records)
+    gaps = table.sub(table["sureset"], axis=0)
+    lines = [
+        (name, f"{table[name].mean():.3f}", f"{gaps[name].mean():+.3f} ± {gaps[name].sem():.3f}")
+        for name in table
+    ]
+    print_table(("bank, 3% positives", "cost of a row", "more than sureset"), lines)
+
+
+def main():
+    parts = {"safeguards": safeguards, "honest": honest_batches, "costs": costs}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=parts, default="safeguards")
+    parser.add_argument("--splits", type=int, default=5)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", sureset.SuresetWarning)
+    parts[options.part](options)
+
+
+if __name__ == "__main__":
+    main()
