@@ -153,8 +153,12 @@ class SampleCount(Counts):
     def __bool__(self) -> bool:
         return bool(self.cells.any())
 
-    def sum(self) -> Self:
-        return replace(self, cells=self.cells.reshape(-1, *self.cells.shape[-2:]).sum(axis=0))
+    def sum(self, axis: int | tuple[int, ...] | None = None) -> Self:
+        every = tuple(range(self.cells.ndim - 2))
+        return replace(self, cells=self.cells.sum(axis=every if axis is None else axis))
+
+    def reshape(self, *shape: int) -> Self:
+        return replace(self, cells=self.cells.reshape(*shape, *self.cells.shape[-2:]))
 
     @property
     def weights(self) -> NDArray[Any]:
@@ -214,6 +218,14 @@ def counted(codes: Any, length: int, sample: Sample | None = None, values: Any =
     places = ((codes + 1) * shape[1] + sample.layers) * shape[2]
     places += 0 if sample.buckets is None else sample.buckets
     return sample.holding(np.bincount(places, values, math.prod(shape)).reshape(shape)[1:])
+
+
+def counted_hits(
+    codes: Any, is_hit: Any, length: int, sample: Sample | None = None
+) -> tuple[Any, Any]:
+    """As `counted`, in one pass: the hits that have each code, and all the rows that do."""
+    both = counted(2 * codes + (is_hit + 2), 2 * length + 2, sample).reshape(-1, 2)[1:]
+    return both[:, 1], both.sum(axis=1)
 
 
 def thinned(counts: Any, share: float) -> Any:

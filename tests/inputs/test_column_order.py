@@ -51,3 +51,9 @@ def test_the_advice_for_an_unknown_class_works():
     with pytest.warns(sureset.SuresetWarning, match="gives 3 no probability on any row"):
         sureset.calibrate(np.column_stack([proba, np.zeros(600)]), y)
     assert sureset.calibrate(proba[y < 3], y[y < 3]).predict(proba).sizes.mean() < 1.5
+
+
+def test_a_shuffle_of_many_classes_is_refused():
+    proba, labels = classified(np.random.default_rng(4), 3_000, 300, sharpness=8)
+    with pytest.raises(sureset.InputError, match="in the order 299, 0, 1, 2"):
+        sureset.calibrate(np.roll(proba, 1, axis=1), labels, classes=range(300))

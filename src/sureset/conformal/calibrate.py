@@ -258,8 +258,9 @@ def warn_if_too_good(proba: Array, labels: Ints) -> None:
 def warn_if_never_predicted(calibration: Calibration, alpha: float) -> None:
     """To cover a class whose column is all zeros, a set must hold labels of no probability."""
     labels, proba = calibration.labels, np.asarray(calibration.proba)
-    is_zero = proba[np.arange(len(labels)), labels] == 0
-    blind = [at for at in np.unique(labels[is_zero]) if not proba[:, at].any()]
+    blind = [at for at in np.flatnonzero(~proba[:100].any(axis=0)) if not proba[:, at].any()]
+    if not blind:
+        return
     limits = calibration.promise(alpha).limits[calibration.strata, labels]
     admitted = np.intersect1d(blind, labels[(calibration.scores <= limits) & (limits < np.inf)])
     if len(admitted):

@@ -10,7 +10,17 @@ import numpy as np
 from sureset.conformal.sets import PredictionSets
 from sureset.display import Block, Result, Table, columns_of, level, percent
 from sureset.inputs.arrays import Array, Ints
-from sureset.stats import Counts, Rate, Sample, counted, estimated, labelled, ratio, seen
+from sureset.stats import (
+    Counts,
+    Rate,
+    Sample,
+    counted,
+    counted_hits,
+    estimated,
+    labelled,
+    ratio,
+    seen,
+)
 
 _BINS = 10
 _UNITS = 2**20  # whole numbers add up alike in any order, so chunks can't change a sum
@@ -31,11 +41,8 @@ class ReliabilityCounts(Counts):
         top = proba.argmax(axis=1)
         confidence = proba[np.arange(len(top)), top].astype(np.float64)
         bins = np.minimum((confidence * _BINS).astype(np.int64), _BINS - 1)
-        return cls(
-            counted(bins, _BINS, sample),
-            counted(np.where(top == labels, bins, -1), _BINS, sample),
-            counted(bins, _BINS, sample, np.rint(confidence * _UNITS)),
-        )
+        right, rows = counted_hits(bins, top == labels, _BINS, sample)
+        return cls(rows, right, counted(bins, _BINS, sample, np.rint(confidence * _UNITS)))
 
     @classmethod
     def of_sets(cls, sets: PredictionSets, labels: Ints, sample: Sample | None) -> Self | None:

@@ -27,7 +27,17 @@ from sureset.evaluation.verdict import (
 )
 from sureset.inputs.arrays import Bools, Ints
 from sureset.inputs.labels import Label
-from sureset.stats import TOO_FEW_LABELS, Counts, Rate, Sample, counted, estimated, labelled, ratio
+from sureset.stats import (
+    TOO_FEW_LABELS,
+    Counts,
+    Rate,
+    Sample,
+    counted,
+    counted_hits,
+    estimated,
+    labelled,
+    ratio,
+)
 
 NO_SINGLETONS = "no one-label sets"
 
@@ -83,28 +93,33 @@ class OutcomeCounts(Counts):
         """`labels` are the labelled rows' columns, with -1 for a label that no set can hold."""
         every, sets, promise = SetCounts.of(sets), labelled(sets, sample), sets.promise
         classes, sizes, covered = sets.mask.shape[1], sets.sizes, sets.holds(labels)
-        true, pool_of = labels % (classes + 1), promise.pools.pool_of
+        true, pool_of = np.where(labels < 0, classes, labels), promise.pools.pool_of
         strata = np.zeros_like(labels) if sets.strata is None else sets.strata
         # A foreign label is a miss for coverage overall, but belongs to no class's pool.
         pools = np.where((labels >= 0) | (not promise.by_class), pool_of[strata, labels], -1)
 
-        def count(codes: Ints, among: Any = True, length: int = classes + 1) -> Any:
-            return counted(np.where(among, codes, -1), length, sample)
-
+        # By true class and then by no label, one or more: a pass over the rows for each is slow.
+        kinds = 3 * true + np.minimum(sizes, 2)
+        held, rows = (
+            own.reshape(-1, 3) for own in counted_hits(kinds, covered, 3 * classes + 3, sample)
+        )
+        right_lone, lone = counted_hits(sets.lone_columns, covered, classes, sample)
+        pool_covered, pool_rows = counted_hits(pools, covered, len(promise.ranks.sizes), sample)
+        stratum_covered, stratum_rows = counted_hits(strata, covered, len(pool_of), sample)
         return cls(
             sets=every,
-            lone=count(sets.lone_columns, length=classes),
-            wrong_lone=count(sets.lone_columns, ~covered, classes),
-            class_rows=count(true),
-            class_covered=count(true, covered),
+            lone=lone,
+            wrong_lone=lone - right_lone,
+            class_rows=rows.sum(axis=1),
+            class_covered=held.sum(axis=1),
             class_labels=counted(true, classes + 1, sample, sizes),
-            class_empty=count(true, sizes == 0),
-            class_singletons=count(true, sizes == 1),
-            class_wrong_singletons=count(true, (sizes == 1) & ~covered),
-            pool_rows=count(pools, length=len(promise.ranks.sizes)),
-            pool_covered=count(pools, covered, len(promise.ranks.sizes)),
-            stratum_rows=count(strata, length=len(pool_of)),
-            stratum_covered=count(strata, covered, len(pool_of)),
+            class_empty=rows[:, 0],
+            class_singletons=rows[:, 1],
+            class_wrong_singletons=rows[:, 1] - held[:, 1],
+            pool_rows=pool_rows,
+            pool_covered=pool_covered,
+            stratum_rows=stratum_rows,
+            stratum_covered=stratum_covered,
         )
 
 

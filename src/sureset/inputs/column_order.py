@@ -8,29 +8,33 @@ from sureset.errors import InputError, listing
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
 from sureset.inputs.labels import Label
 
-_FEWEST_ROWS, _MOST_CELLS, _MOST_SUSPECTS = 8, 20_000_000, 3_000
+_FEWEST_ROWS, _ROWS_FOR_EACH, _MOST_CELLS, _MOST_SUSPECTS = 8, 2_000, 20_000_000, 3_000
 _STANDARD_ERRORS, _LEAST_GAIN, _SURE_GAIN = 4.5, 0.05, 0.7
 
 
 def require_class_order(proba: Array, labels: Ints, names: Sequence[Label]) -> None:
     """Raise if the true classes plainly fit the columns in another order."""
-    step = proba.size // _MOST_CELLS + 1
+    step = _step(proba)
     proba, labels = proba[::step], labels[::step]
-    top = proba.argmax(axis=1)
-    rows, right = (
-        np.bincount(own, minlength=len(names)) for own in (labels, labels[top == labels])
-    )
-    # Only a class that is mostly taken for another, or that other class, can be out of place.
-    is_poor = 2 * right < rows
-    suspects = np.union1d(np.flatnonzero(is_poor), top[is_poor[labels]])[:_MOST_SUSPECTS]
+    pairs, rows = np.unique(labels * len(names) + proba.argmax(axis=1), return_counts=True)
+    true, top = np.divmod(pairs, len(names))
+    right = np.bincount(true[true == top], rows[true == top], len(names))
+    # Only a class that is taken for another more often than for itself can be out of place.
+    is_suspect = rows > np.maximum(right[true], 1)
+    suspects = np.union1d(true[is_suspect], top[is_suspect])[:_MOST_SUSPECTS]
     if len(suspects):
         _require_order(proba[:, suspects], labels[:, None] == suspects, suspects, names, "classes")
 
 
 def require_label_order(proba: Array, truth: Bools, names: Sequence[Label]) -> None:
     """As `require_class_order`, where a row can have several labels."""
-    step, columns = proba.size // _MOST_CELLS + 1, np.arange(min(len(names), _MOST_SUSPECTS))
+    step, columns = _step(proba), np.arange(min(len(names), _MOST_SUSPECTS))
     _require_order(proba[::step, columns], truth[::step, columns], columns, names, "labels")
+
+
+def _step(proba: Array) -> int:
+    """Some of the rows will do, if each label is likely to have enough of them."""
+    return len(proba) // min(_ROWS_FOR_EACH * proba.shape[1], _MOST_CELLS // proba.shape[1]) + 1
 
 
 def _require_order(

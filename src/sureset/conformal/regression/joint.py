@@ -46,9 +46,8 @@ def target_columns(values: Any, names: Sequence[Label], name: str) -> Floats:
 
 def target_lines(forecast: Forecast) -> list[Forecast]:
     """Each target's own, from a forecast with a line for each."""
-    parts = forecast.parts().values()
     return [
-        Forecast(*(part if part is None else part[at] for part in parts))
+        Forecast(**{name: getattr(forecast, name)[at] for name in forecast.given})
         for at in range(len(forecast.prediction))
     ]
 

@@ -70,7 +70,9 @@ class JointCalibrator(Calibrator):
         names = held_out.table.target.classes or ()
         guides = [None] * len(names) if tuning is None else _by_target(tuning)
         each = zip(self._each(names), _by_target(held_out), guides, strict=True)
-        return JointCalibration(names, tuple(own.calibration(*rows) for own, *rows in each))
+        return JointCalibration(
+            names, tuple(own.calibration(rows, guide) for own, rows, guide in each)
+        )
 
     def _each(self, names: Any) -> list[IntervalCalibrator]:
         bounds = bounds_by_target(self.recipe.bounds, names)

@@ -155,7 +155,7 @@ def _columns(parts: Any, targets: Any) -> tuple[str, ...]:
 def _values(chunk: Chunk, names: Any, data: Input) -> tuple[Array, Bools]:
     """The values of the rows that have one for every target, and which rows those are."""
     values = data.parse(Schema.numbers(names), chunk).values
-    is_whole = ~np.isnan(values).any(axis=1)
+    is_whole = np.asarray(~np.isnan(values).any(axis=1))
     return values[is_whole], is_whole
 
 
