@@ -37,11 +37,11 @@ def test_predict_writes_a_row_for_each_row(run, model):
     assert (sets.map(len) == out["size"]).all()
     assert (sets.map(lambda labels: "bad" in labels) == (out["p_bad"] > 0.1)).all()
     assert (out["decision"].isna() == out["reason"].notna()).all()
-    assert (out["error"].notna() == (out["size"] == 1)).all()
+    assert (out["error"].notna() == ((out["size"] == 1) | out["decision"].notna())).all()
     assert summary["decisions"]["accepted"] == out["decision"].notna().sum() > 100
     assert summary["singleton_rate"] == (out["size"] == 1).mean()
     own = run("info model --json")["singleton_error"]["by_predicted"]["bad"]["value"]
-    assert set(out["error"][out["set"] == '["bad"]']) == {round(own, 4)}
+    assert set(out["error"][(out["set"] == '["bad"]') & out["decision"].isna()]) == {round(own, 4)}
 
 
 def test_python_and_the_command_line_agree(run, model):
