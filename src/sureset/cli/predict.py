@@ -22,6 +22,9 @@ def predict(
     ],
     alpha: o.OtherAlpha = None,
     p_values: Annotated[bool, typer.Option("--p-values", help="Add each label's.")] = False,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add each class's calibrated probability.")
+    ] = False,
     audit: Annotated[
         float | None,
         typer.Option(metavar="SHARE", help="Send this share of accepted rows to review as well."),

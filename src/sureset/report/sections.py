@@ -12,6 +12,7 @@ from sureset import plot
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.policy import Policy
 from sureset.evaluation.profile import IntervalProfile, LevelProfile
+from sureset.evaluation.reliability import Reliability
 from sureset.models.reliance import Reliance
 from sureset.monitoring.history import History
 from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named, shortened
@@ -58,6 +59,8 @@ def sections(summary: Summary) -> Iterator[Section]:
     source = _LEFT_OUT if "calibration" in summary.facts else _EVALUATED
     for result in summary.figures:
         subject = Subject(result, result, "", source, summary.facts.get("alpha"))
+        if isinstance(result, dict):
+            subject = Subject(result, next(iter(result.values())), "", source, subject.alpha)
         if hasattr(result, "profiles"):
             best = result.advice.score
             subject = Subject(result, result.profiles[best], f" ({best})", _RUNS, result.alpha)
@@ -254,9 +257,21 @@ def _reliance(subject: Subject) -> Iterator[Section]:
     )
 
 
+def _reliability(subject: Subject) -> Iterator[Section]:
+    caption = "Below the dashed line, the probabilities are too sure. Bars are 95% intervals."
+    yield Section(
+        "Do the probabilities mean what they say?",
+        subject.source,
+        "Of the rows whose top label is given 80%, about 80% should be right. ECE is the mean gap "
+        "between the two. The calibrated probabilities are those of predict --probabilities.",
+        [Panel("Reliability", caption, partial(plot.reliability, subject.result))],
+    )
+
+
 _BY_TYPE: dict[type, Callable[[Subject], Iterator[Section]]] = {
     History: _stream,
     Reliance: _reliance,
+    Reliability: _reliability,
     LevelProfile: _sets,
     IntervalProfile: _intervals,
     Policy: _automation,

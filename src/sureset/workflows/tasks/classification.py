@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import fields, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,21 @@ from sureset.certification.standing import CertificateStanding, mix_counts
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.sets import PredictionSets
+from sureset.conformal.venn_abers import ProbabilityCalibration, calibrate_probabilities
 from sureset.display import Block, Table, level, number, percent
 from sureset.errors import InputError, listing, warn
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
 from sureset.evaluation.profile import LevelProfile
+from sureset.evaluation.reliability import Reliability, ReliabilityCounts
 from sureset.evaluation.sets import OutcomeCounts, SetCounts, evaluation_from
 from sureset.evaluation.singletons import posterior_from, singleton_error, singleton_error_from
 from sureset.inputs.arrays import Array, Bools, Floats
 from sureset.inputs.labels import encode
 from sureset.inputs.probabilities import checked
 from sureset.models.own import ReadyMade
-from sureset.shift.class_mix import BatchCounts
+from sureset.shift.class_mix import BatchCounts, ClassMix
 from sureset.stats import counted, labelled
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import check_spellings, read_labels
@@ -43,7 +45,7 @@ _LONE = f"{PRIVATE}lone"
 
 
 class Classification(Task):
-    options = ("p_values",)
+    options = ("p_values", "probabilities")
     calibrations = (Calibration, CrossCalibration)
     settings = ("by_class", "clustered", "smooth", "objective")
 
@@ -113,6 +115,8 @@ class Classification(Task):
             p_values = calibration.p_values(asked, **options)
             for at, name in enumerate(self.names):
                 columns[f"p_{name}"] = outputs.numbers(p_values[:, at])
+        if self.request.probabilities:
+            columns |= self._probability_columns(self._venn_abers.calibrated(sets.preference).proba)
         is_settled = decisions.accepted if self.policy else sets.sizes == 1
         columns["confidence"] = (
             columns.pop("confidence")
@@ -122,6 +126,22 @@ class Classification(Task):
         listed, starts = sets.shortlisted(~is_settled)
         columns["shortlist"] = outputs.lists(listed, starts, self.names, is_settled)
         return columns, tally
+
+    def _probability_columns(self, proba: Floats) -> dict[str, pa.Array]:
+        return {
+            f"prob_{name}": outputs.numbers(own)
+            for name, own in zip(self.names, proba.T, strict=True)
+        }
+
+    def _under_mix(self, mix: ClassMix | None, batch: pa.RecordBatch) -> dict[str, pa.Array]:
+        """Calibrated probabilities by Bayes' rule for a new class mix; blank if none fits."""
+        if not self.request.probabilities or mix is None or not mix.has_moved:
+            return {}
+        proba = np.column_stack([values_of(batch[f"prob_{name}"]) for name in self.names])
+        # A class keeps at least a row's share, since the mix is only an estimate.
+        now = np.maximum([*map(float, mix.batch.values())], 1 / mix.rows)
+        proba *= now / np.maximum(self.calibration.class_rows, 1)
+        return self._probability_columns(proba / proba.sum(axis=1, keepdims=True))
 
     def set_columns(self, sets: PredictionSets) -> dict[str, pa.Array]:
         return {
@@ -142,7 +162,8 @@ class Classification(Task):
         if not has_moved and (standing is None or standing.errors is None):
             return tally, None
         lone = np.round([*map(float, estimate.by_predicted.values()), np.nan], 4)
-        return tally, partial(self._revised, lone, standing)
+        revised = partial(self._revised, lone, standing)
+        return tally, lambda batch: revised(batch) | self._under_mix(estimate.class_mix, batch)
 
     def _revised(
         self, lone: Floats, standing: CertificateStanding | None, batch: pa.RecordBatch
@@ -231,6 +252,10 @@ class Classification(Task):
         ):
             tally[one.alpha] = OutcomeCounts.of(one, labels, sample)
         own = labelled(sets, sample)
+        if self.calibration.proba is not None:
+            calibrated = self._venn_abers.calibrated(sets.preference).proba
+            for name, proba in (("stated", sets.preference), ("calibrated", calibrated)):
+                tally[name] = ReliabilityCounts.of(proba, labels, sample)
         tally["top_wrong"] = counted((own.top_columns != labels) * 1, 2, sample)
         if self.policy:
             tally["decisions"] = DecisionCounts.of(made, labels, sample)
@@ -243,11 +268,15 @@ class Classification(Task):
     def judge(self, tally: Tally) -> Summary:
         counts = tally[self.alpha]
         self._mind_the_labels(tally, counts)
-        evaluation = evaluation_from(counts, self.promise)
+        evaluation = evaluation_from(counts, self.promise, tally.get("stated"))
+        calibrated = Reliability.of(tally["calibrated"]) if "calibrated" in tally else None
         facts = {field.name: getattr(evaluation, field.name) for field in fields(evaluation)}
         facts["posterior_error"] = posterior_from(counts.sets, self.promise)
         summary = self._flattery(tally)
         summary += Summary([*evaluation.blocks(), *self.promise.sentences()[1:]], facts)
+        if calibrated and calibrated.bins:
+            line = f"With predict --probabilities, the ECE would be {percent(calibrated.ece)}."
+            summary += Summary([line], {"calibrated_reliability": calibrated})
         decisions = decision_summary(tally["decisions"], self.policy) if self.policy else None
         summary += Summary.of(decisions=decisions)
         if not self.request.figures:
@@ -255,6 +284,9 @@ class Classification(Task):
         figures: list[Any] = [LevelProfile.of(self.calibration, {a: tally[a] for a in self.levels})]
         if self.calibration.proba is not None:
             figures.append(self.policy or automation_curve(self.calibration))
+        if evaluation.reliability and evaluation.reliability.bins:
+            named = {"the model's own": evaluation.reliability, "calibrated": calibrated}
+            figures.append({name: own for name, own in named.items() if own})
         headline = wording.decided(decisions, self.policy) + wording.evaluated(evaluation)
         return summary + Summary(figures=figures, headline=headline)
 
@@ -280,6 +312,10 @@ class Classification(Task):
             return Summary()
         own_wrong = int(np.count_nonzero(proba.argmax(axis=1) != labels))
         return wording.flattery("is wrong", tally["top_wrong"], own_wrong, len(labels))
+
+    @cached_property
+    def _venn_abers(self) -> ProbabilityCalibration:
+        return calibrate_probabilities(self.calibration)
 
     @property
     def _guarantee(self) -> str:

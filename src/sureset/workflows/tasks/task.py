@@ -29,6 +29,7 @@ from sureset.workflows.tasks import TASKS
 
 _OF_SOME_TASKS = {
     "p_values": "--p-values",
+    "probabilities": "--probabilities",
     "quantiles": "--quantile",
     "exceeding": "--exceeding",
     "control": "--control",
@@ -51,6 +52,7 @@ class Request:
     strata: str | None = None
     groups: str | None = None
     p_values: bool = False
+    probabilities: bool = False
     audit: float | None = None
     allow_drift: bool = False
     seed: int | None = None
