@@ -62,3 +62,25 @@ def test_bounds_hold_for_predictions_and_quantiles_and_are_saved(tmp_path):
 def test_what_several_targets_refuse(options, message):
     with pytest.raises(sureset.InputError, match=message):
         sureset.ConformalRegressor(**options).fit(*orders(0, 100))
+
+
+@pytest.mark.parametrize("estimator", [None, "forest"])
+@pytest.mark.parametrize(("offset", "scale"), [(1.7e9, 1), (0, 1e-10)])
+def test_a_far_or_tiny_target_gets_the_same_intervals(estimator, offset, scale):
+    (X, y), model = orders(0, 600), sureset.ConformalRegressor(estimator, trees=20)
+    plain, moved = (
+        model.fit(X, own).predict_interval(X).width.mean()
+        for own in (y["days"], y["days"] * scale + offset)
+    )
+    assert moved / scale == pytest.approx(plain, rel=0.1)
+
+
+@pytest.mark.parametrize("estimator", [None, "forest"])
+def test_intervals_hold_list_prices(estimator):
+    items = np.random.default_rng(0).integers(6, size=(900, 1))
+    X, prices = (
+        pd.DataFrame(np.array(list("abcdef"))[items]),
+        np.r_[94.17, 138, 0.1, 19.99, 499, 7.3][items[:, 0]],
+    )
+    model = sureset.ConformalRegressor(estimator, trees=100, keep=["0"]).fit(X[:600], prices[:600])
+    assert model.predict_interval(X[600:]).contains(prices[600:]).all()

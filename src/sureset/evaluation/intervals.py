@@ -171,6 +171,7 @@ class IntervalEvaluation(Result):
                     *map(quantity, (group.mean_width, group.interval_score)),
                 )
                 for group in self.by_width
+                if group.rows
             ]
             blocks.append(Table("By width (nothing is promised for these)", header, lines))
         return blocks + stratum_table(self.by_stratum)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -22,6 +22,7 @@ from sureset.models.leaves import ClassLeaves, ValueLeaves
 from sureset.models.trees import LEAF, Trees
 from sureset.parallel import thread_count
 
+_LEAST_VARIATION = 1e-3
 _SEED_LIMIT = np.iinfo(np.int32).max
 _SHARE = np.dtype([("label", np.int32), ("share", np.float64)])
 
@@ -109,6 +110,8 @@ def train_forest(
     matrix = np.asfortranarray(encoding.encode(columns)[:, order])
     rows = len(matrix)
     y = _checked_target(target, rows, classes)
+    centre, scale = _standardising(y) if classes is None else (0, 1)
+    learnt = y if classes is not None else (y - centre) / scale
     has_blanks = bool(np.isnan(matrix).any())
     learner = DecisionTreeRegressor if classes is None else DecisionTreeClassifier
     if max_features is None:
@@ -124,7 +127,9 @@ def train_forest(
             max_features=max_features, min_samples_leaf=min_samples_leaf, random_state=seeds[index]
         )
         # It is scikit-learn's input check that finds the blanks.
-        return _packed(tree.fit(matrix, y, sample_weight=weights, check_input=has_blanks), order)
+        tree.fit(matrix, learnt, sample_weight=weights, check_input=has_blanks)
+        packed = _packed(tree, order)
+        return replace(packed, leaves=packed.leaves * scale + centre)
 
     grown = []
     # scikit-learn swaps the warning filters as it works, and on threads may not swap them back.
@@ -160,6 +165,13 @@ def _checked_target(target: ArrayLike, rows: int, classes: int | None) -> Array:
         f"The target must hold class codes from 0 to {classes - 1}.",
     )
     return y.astype(np.intp)
+
+
+def _standardising(y: Floats) -> tuple[float, float]:
+    """A centre and scale for a target whose sums of squares would lose its variation."""
+    centre, scale = float(y.mean()), float(y.std())
+    is_awkward = 0 < scale < _LEAST_VARIATION * max(abs(centre), 1)
+    return (centre, scale) if is_awkward else (0, 1)
 
 
 def _packed(estimator: Any, columns: Ints) -> _Tree:

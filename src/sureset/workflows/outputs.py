@@ -9,8 +9,6 @@ import pyarrow as pa
 from sureset.certification.decisions import Decisions
 from sureset.certification.tasks.classes import Classes
 from sureset.inputs.arrays import Array, Bools, Ints
-from sureset.workflows.rows import Rows
-from sureset.workflows.tasks.task import Task
 
 
 def numbers(values: Array) -> pa.Array:
@@ -32,11 +30,6 @@ def lists(
     mask = None if blank is None else numbers(blank.view(np.uint8)).cast(pa.bool_())
     ends, items = numbers(starts.astype(np.int32)), chosen(columns, values)
     return pa.ListArray.from_arrays(ends, items, mask=mask)
-
-
-def audited(decisions: Decisions, rows: Rows, task: Task) -> Decisions:
-    share = task.request.audit
-    return decisions if share is None else decisions.audited(share, task.audit_draws(rows))
 
 
 def decision_columns(decisions: Decisions, errors: Any = np.nan) -> dict[str, pa.Array]:

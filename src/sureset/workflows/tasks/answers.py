@@ -71,7 +71,7 @@ class Answers(Task):
         return summary + Summary(figures=[policy], headline=[policy.blocks()[0]])
 
     def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
-        decisions = outputs.audited(self._decided(rows), rows, self)
+        decisions = self.audited(self._decided(rows), rows)
         return outputs.decision_columns(decisions), {"decisions": DecisionCounts.of(decisions)}
 
     def summarise(self, tally: Tally) -> Summary:

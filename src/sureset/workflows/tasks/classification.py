@@ -106,7 +106,7 @@ class Classification(Task):
         tally: Tally = {"sets": SetCounts.of(sets), "mix": BatchCounts.of(sets, calibration)}
         if self.policy:
             decisions = self.predictor.decide(asked, rows.inspection, rows.strata, sets=sets)
-            decisions = outputs.audited(decisions, rows, self)
+            decisions = self.audited(decisions, rows)
             columns |= outputs.decision_columns(decisions, sets.errors)
             columns[STRATUM] = outputs.numbers(decisions.strata)
             tally |= {"decisions": DecisionCounts.of(decisions), "eligible": mix_counts(decisions)}

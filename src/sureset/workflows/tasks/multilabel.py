@@ -102,7 +102,7 @@ class Multilabel(Task):
         tally: Tally = {"labels": int(sizes.sum()), "given": given}
         if self.policy:
             made = [
-                outputs.audited(d, rows, self)
+                self.audited(d, rows)
                 for d in self.predictor.decide(
                     proba, rows.inspection, rows.strata, alpha=self.alpha
                 ).parts

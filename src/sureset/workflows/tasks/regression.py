@@ -130,7 +130,7 @@ class Regression(Task):
             tally["decisive"] = DecisiveCounts.of(self.decisive, intervals)
         if self.policy:
             made = self.predictor.decide(forecast, rows.inspection, rows.strata, sets=intervals)
-            decisions = outputs.audited(made, rows, self)
+            decisions = self.audited(made, rows)
             columns |= outputs.decision_columns(decisions, estimates)
             tally["decisions"] = DecisionCounts.of(decisions)
         return columns, tally

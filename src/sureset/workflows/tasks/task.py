@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from sureset.certification.decisions import Decisions
 from sureset.conformal.draws import Stream, uniforms
 from sureset.errors import InputError, require
 from sureset.estimators.calibrators.base import Calibrator
@@ -121,6 +122,10 @@ class Task(ABC):
         """A number from 0 to 1 for each row. `--audit` takes those below its share."""
         seed = self.audit_seed if self.request.seed is None else self.request.seed
         return uniforms(seed, rows.ids, Stream.AUDIT)
+
+    def audited(self, decisions: Decisions, rows: Rows) -> Decisions:
+        share = self.request.audit
+        return decisions if share is None else decisions.audited(share, self.audit_draws(rows))
 
     @property
     def usually_accepted(self) -> float | None:
