@@ -12,6 +12,7 @@ import sureset
 from sureset.tables.layout import Input
 from sureset.workflows import applying
 from sureset.workflows.tasks.task import Request
+from tests.cli.test_rules import write_output
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +53,18 @@ def test_results_equal_one_machines_for_any_partitioning(run, loans, client, opt
         partition(table, folder, sizes)
         assert results(folder, f"--scheduler {client.scheduler.address}") == expected
     assert sureset.dask.evaluate("model", "many", client=client).to_dict() == expected[2]
+
+
+def test_a_certificate_lapses_by_the_whole_batch(run, client):
+    write_output("known.csv", 3000, (0.5, 0.5), 0)
+    run("calibrate known.csv --target label --max-error 0.05 -o model")
+    partition(write_output("new.csv", 3000, (0.9, 0.1), 1), "parts", [5, 1000, 2000])
+    expected, written = run("predict model parts -o out.csv --json"), Path("out.csv").read_text()
+    assert not expected["standing"]["applies"]
+    with pytest.warns(sureset.SuresetWarning, match="no longer applies"):
+        found = sureset.dask.predict("model", "parts", "out.csv", client=client)
+    assert json.loads(json.dumps(found.to_dict())) == expected
+    assert Path("out.csv").read_text() == written
 
 
 def test_a_worker_killed_midway(run, model, client):

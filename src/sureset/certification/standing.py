@@ -7,7 +7,7 @@ becomes rarer, more of the rows accepted as that class are really of the others.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from sureset.stats import Rate, upper_bound
 
 LAPSED = "the class mix has changed, so the certificate has lapsed"
 UNLIKE = "no class mix explains this batch, so the certificate has lapsed"
-Batch = TypeVar("Batch", Decisions, LabelAnswers)
 _FEWEST_ROWS = 10  # a smaller batch says too little of its mix to be worth the time
 # A certified threshold sits at the edge of its limit, so the slightest move would tip it over.
 _SLIGHT_RISE = 1.2
@@ -117,7 +116,7 @@ class CertificateStanding(Result):
         return [self._cause, *[Table("", header, rows)] * self.explains_batch]
 
 
-def upheld(decisions: Batch, allow_drift: bool) -> Batch:
+def upheld(decisions: Decisions | LabelAnswers, allow_drift: bool) -> Any:
     """A whole batch's decisions, less those whose certificate has lapsed, and with a warning."""
     if isinstance(decisions, LabelAnswers):
         pairs = zip(decisions.label_names, decisions.parts, strict=True)

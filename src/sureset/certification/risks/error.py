@@ -311,7 +311,7 @@ def _tested(
     reason = UNDECIDED
     if promise.rows < fewest_rows(limit, chance):
         reason = TOO_FEW_ROWS
-    elif len(rows) and min(cuts.wrong[0], cuts.rows[0] - _MANY_TIED * cuts.size) > 0:
+    elif len(rows) and cuts.wrong[0] > limit * cuts.rows[0] > limit * _MANY_TIED * cuts.size:
         reason = TIES
     elif len(rows) and (1 - upper_bound(rows - wrong, rows, 0.05) > limit).all():
         reason = TOO_MANY_ERRORS
