@@ -84,3 +84,9 @@ def test_intervals_hold_list_prices(estimator):
     )
     model = sureset.ConformalRegressor(estimator, trees=100, keep=["0"]).fit(X[:600], prices[:600])
     assert model.predict_interval(X[600:]).contains(prices[600:]).all()
+
+
+def test_a_column_that_gives_any_target_away_is_left_out():
+    X, y = orders(0, 300)
+    with pytest.warns(sureset.SuresetWarning, match="'hours' gives the target away"):
+        sureset.ConformalRegressor("forest", trees=3).fit(X.assign(hours=y["days"] * 24), y)

@@ -1,7 +1,7 @@
 """Screening a labelled table for columns that would only mislead a model."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -143,7 +143,7 @@ def screen_file(
 def giveaways(X: Any, target: Array) -> dict[str, int]:
     """The columns that give the target away, each with its position."""
     table = as_columns(X)
-    test = _Giveaway(target, table.names is not None)
+    test = _giveaway_test(target, table.names is not None)
     return {name: at for at, name in enumerate(column_names(table)) if test(table.column(at))}
 
 
@@ -163,7 +163,7 @@ def _screened(
     how_to_keep: str,
     is_named: bool,
 ) -> Screened:
-    gives_away, problems = _Giveaway(target, is_named), parsed[1] | kinds.problems
+    gives_away, problems = _giveaway_test(target, is_named), parsed[1] | kinds.problems
     kept: dict[Column, Parsed] = {}
     left_out, notes = {}, []
     for column, (kind, cells) in zip(kinds.columns.values(), parsed[0], strict=True):
@@ -240,15 +240,18 @@ def _text_reason(texts: Texts, codes: Array) -> str:
     return ""
 
 
+def _giveaway_test(target: Array, is_named: bool) -> Callable[[Parsed], bool]:
+    """Whether a column gives away any of several numbers, or the combination of several labels."""
+    if target.ndim > 1 and target.dtype.kind != "f":
+        target = np.unique(target, axis=0, return_inverse=True)[1]
+    tests = [_Giveaway(own, is_named) for own in np.atleast_2d(target.T)]
+    return lambda column: any(test(column) for test in tests)
+
+
 class _Giveaway:
     """Tests whether rows that are neighbours by a column nearly always have the same target."""
 
     def __init__(self, target: Array, is_named: bool) -> None:
-        if target.ndim > 1:  # the first of several numbers, or each combination of labels
-            is_number = target.dtype.kind == "f"
-            target = (
-                target[:, 0] if is_number else np.unique(target, axis=0, return_inverse=True)[1]
-            )
         # In random order, so that a file sorted by its target doesn't make ties look telling.
         self._rows = np.random.default_rng(0).permutation(len(target))[:_MOST_ROWS]
         self._target, self._only_copies = target[self._rows], not is_named
