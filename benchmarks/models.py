@@ -53,7 +53,9 @@ def trees(options):
     goal = member_training.Goal("labels", y[:, None], 1)
     booster = member_training.HistGradientBoostingClassifier
     with mock.patch.object(booster, "fit", autospec=True, side_effect=booster.fit) as fit:
-        lesson = member_training.Lesson(design, Block(inputs, bins, ()), goal, 0, 300)
+        lesson = member_training.Lesson(
+            design, Block(inputs, bins, ()), goal, 0, 300, relevance=np.ones(20)
+        )
         ours = Ensemble(design, ("",), (member_training.boosted_trees(lesson),), np.float32([0]))
     model, new = fit.call_args.args[0], values[20_000:]
     binned = design.encode(new)[1].T.astype(np.float64, order="C")

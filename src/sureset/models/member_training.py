@@ -96,10 +96,15 @@ class Lesson:
         part = slice(max(int(rows), 1))
         return lines[:, part].T, self.goal.take(part)
 
+    def ranked(self) -> Ints:
+        """The inputs, from the most relevant to the least."""
+        assert self.relevance is not None
+        return np.argsort(-self.relevance, kind="stable")
+
     def emphasis(self, most: int) -> tuple[Ints, Singles]:
         """Up to `most` inputs that matter, and a factor for each that makes it count as it does."""
         assert self.relevance is not None
-        ranked = np.argsort(-self.relevance, kind="stable")[:most]
+        ranked = self.ranked()[:most]
         ranked = np.sort(ranked[self.relevance[ranked] >= self.relevance.max() / 2_000])
         shares = self.relevance[ranked] + 1e-12
         return ranked, np.sqrt(shares / shares.mean()).astype(np.float32)
@@ -193,11 +198,12 @@ def _largest_entries(means: Any, least: float) -> tuple[Any, Any, Any]:
 
 def boosted_trees(lesson: Lesson) -> TreeSum | None:
     """Histogram gradient boosting. It grows a tree for each output in each round."""
-    rows, outputs, width = len(lesson), lesson.goal.outputs, lesson.design.width
+    rows, outputs = len(lesson), lesson.goal.outputs
     if outputs > 30 or rows < 200:
         return None
-    most = _most_rounds(lesson)
-    X, goal = lesson.first(4e9 / (most * outputs * (width + 10)), lesson.block.bins)
+    columns = np.sort(lesson.ranked()[: max(80, rows // 50)])
+    most, width = _most_rounds(lesson), len(columns)
+    X, goal = lesson.first(4e9 / (most * outputs * (width + 10)), lesson.block.bins[columns])
     most_leaves = 64 if outputs == 1 else 16 if rows < 10_000 else 32
     settings = {
         "max_iter": math.ceil(most * lesson.share_of_rounds),
@@ -206,7 +212,9 @@ def boosted_trees(lesson: Lesson) -> TreeSum | None:
         "min_samples_leaf": max(lesson.smallest_leaf, 10 if rows < 1_000 else 20),
         "max_features": min(1.0, max(0.15, 4 / width)),
         "l2_regularization": 0.1,
+        "max_bins": max(int(np.diff(lesson.design.edge_starts).max()) + 1, 2),
         "n_iter_no_change": 15,
+        "tol": 1e-7 if goal.kind == "number" else 2e-4,
         "random_state": lesson.seed,
     }
     is_number, is_class = goal.kind == "number", goal.kind == "class"
@@ -218,7 +226,7 @@ def boosted_trees(lesson: Lesson) -> TreeSum | None:
             baseline[output] = _constant(goal, output)
             continue
         if lesson.watched:
-            X_val, y_val = lesson.watched[0].bins.T, lesson.watched[1].column(output)
+            X_val, y_val = lesson.watched[0].bins[columns].T, lesson.watched[1].column(output)
             is_known = is_number | np.isin(y_val, y)
             if is_known.any():
                 watch = {"X_val": X_val[is_known], "y_val": y_val[is_known]}
@@ -233,7 +241,7 @@ def boosted_trees(lesson: Lesson) -> TreeSum | None:
         for grown in model._predictors[:best]:
             trees += [tree.nodes for tree in grown]
             tree_outputs += served
-    return _boosted_sum(trees, tree_outputs, baseline) if trees else None
+    return _boosted_sum(trees, tree_outputs, baseline, columns) if trees else None
 
 
 def _most_rounds(lesson: Lesson) -> int:
@@ -248,13 +256,15 @@ def rounds_used(lesson: Lesson, boosted: TreeSum) -> float:
     return rounds / _most_rounds(lesson)
 
 
-def _boosted_sum(trees: list[Array], outputs: list[int], baseline: Floats) -> TreeSum:
+def _boosted_sum(
+    trees: list[Array], outputs: list[int], baseline: Floats, columns: Ints
+) -> TreeSum:
     stumps = np.zeros((len(baseline), 1), trees[0].dtype)
     stumps["is_leaf"], stumps["value"][:, 0] = True, baseline
     trees, outputs = [*stumps, *trees], [*range(len(baseline)), *outputs]
     nodes, sizes = np.concatenate(trees), np.array([len(tree) for tree in trees])
     is_leaf = nodes["is_leaf"] > 0
-    links = nodes["left"], nodes["right"], nodes["feature_idx"], nodes["num_threshold"]
+    links = nodes["left"], nodes["right"], columns[nodes["feature_idx"]], nodes["num_threshold"]
     shape, leaf_of = _listed(sizes, ~is_leaf, *links)
     order = np.flatnonzero(is_leaf)[np.argsort(leaf_of[is_leaf])]
     return TreeSum(*shape, *_one_each(nodes["value"][order], np.repeat(outputs, sizes)[order]))
