@@ -26,6 +26,10 @@ def assert_at_least(hits, share):
     assert result.pvalue > SIGNIFICANCE, f"{np.mean(hits):.3f} of {len(hits)}, against {share}"
 
 
+def assert_at_most(hits, share):
+    assert_at_least(~np.asarray(hits, bool), 1 - share)
+
+
 def assert_exactly(hits, share):
     result = stats.binomtest(int(np.sum(hits)), len(hits), share)
     assert result.pvalue > SIGNIFICANCE, f"{np.mean(hits):.3f} of {len(hits)}, against {share}"

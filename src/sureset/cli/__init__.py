@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sureset import __version__
-from sureset.cli import calibrate, compare, demo, evaluate, fit, info, monitor, predict
+from sureset.cli import calibrate, compare, demo, evaluate, fit, info, monitor, predict, recalibrate
 
 _APPLYING = {"predict", "evaluate", "monitor", "info"}
 
@@ -26,6 +26,7 @@ for command in (
     evaluate.evaluate,
     compare.compare,
     monitor.monitor,
+    recalibrate.recalibrate,
     info.info,
 ):
     app.command()(command)

@@ -20,6 +20,7 @@ def fit(
     text: o.Text = None,
     groups: o.Groups = None,
     strata: o.Strata = None,
+    time: o.Time = None,
     alpha: o.Alpha = 0.1,
     by_class: o.ByClass = None,
     clustered: o.Clustered = False,

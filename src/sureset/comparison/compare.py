@@ -10,7 +10,7 @@ from sureset.comparison.study import Study
 from sureset.errors import require
 from sureset.estimators.labelled import Labelled
 from sureset.estimators.recipe import Recipe
-from sureset.estimators.splitting import Kinship
+from sureset.estimators.copies import kinship_of
 from sureset.evaluation.profile import LEVELS
 from sureset.inputs.options import check_choice
 from sureset.models.base import Progress, no_progress
@@ -79,7 +79,7 @@ def compare(
         "FrozenEstimator, or give its probabilities to sureset.tune.",
     )
     table = Labelled.of(learner, X, calibrator.target(y), groups=groups, strata=strata)
-    study = kind(recipe, table, Kinship(table.groups), named, levels)
+    study = kind(recipe, table, kinship_of(table), named, levels)
     plan = protocol.runs(study.balanced, study.kinship)
     runs = each_run(study.run, plan, len(protocol), len(table), on_progress)
     results = {key: [run[key] for run in runs] for key in runs[0]}

@@ -8,9 +8,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import column_or_1d, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from numpy.typing import ArrayLike
+from sureset.estimators.backtest import Backtest
+from sureset.estimators.recalibration import fair_rows, learner_of, outcome_names, recalibrated
+from sureset.estimators.timeline import time_among
+from sureset.evaluation.outcomes import without_blanks
+from sureset.inputs.arrays import require_same_length
+from sureset.models.base import Output
 from sureset.certification.decisions import Decisions
 from sureset.conformal.draws import seed_or_fresh
-from sureset.errors import require
+from sureset.errors import require, warn
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.fitting import fit
 from sureset.estimators.labelled import Labelled
@@ -54,6 +61,53 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         """How much the built-in blend relies on each column, or None for any other model."""
         return Reliance.of(self._fitted().models)
 
+    @property
+    def backtest_(self) -> Backtest | None:
+        """How the promises fared on later rows, or None if the rows had no time and no dates."""
+        return next(iter(self._fitted().backtests), None)
+
+    def recalibrate(
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        groups: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
+        allow_drift: bool = False,
+    ) -> Self:
+        """Make a new calibration and rule from fresh labelled rows, with no training.
+
+        Parameters
+        ----------
+        X : table or array
+            Whole batches of rows that the model was not trained on.
+        y : array-like
+            Their outcomes, with None or NaN where one is unknown. If only reviewed and audited
+            rows have one, the reviewed rows are thinned so that they don't bias the new rule.
+        groups, strata : array-like, optional
+            As for `fit`.
+        allow_drift : bool, default False
+            Go on although the old rule accepts so few of the rows that they look like only the
+            reviewed ones.
+
+        Returns
+        -------
+        self
+        """
+        old = self._fitted()
+        learner, (known, has_label) = learner_of(old), without_blanks(y)
+        X = learner.prepared(old.parsed(X))
+        decisions = old.policy and old.decide(old.ask(X), old.inspected(X), strata)
+        require_same_length(len(decisions or has_label), "X", y=has_label)
+        task = self._calibrator_for(known)
+        target = task.target(known, outcome_names(old.calibration))
+        rows = np.flatnonzero(has_label)
+        by_row = {"groups": groups, "strata": strata}
+        by_row = {k: v if v is None else np.asarray(v)[rows] for k, v in by_row.items()}
+        table = Labelled.of(learner, learner.take(X, rows), target, **by_row)
+        is_fair = fair_rows(old, decisions, has_label, allow_drift)[rows]
+        return self._adopt(recalibrated(old, type(task)(old.recipe), table, is_fair))
+
     def decide(self, X: Any, *, strata: Any = None, allow_drift: bool = False) -> Decisions:
         """Accept the rows that the certified rule allows, and send the others to review.
 
@@ -84,6 +138,14 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         decisions: Decisions = predictor.decide(predictor.ask(rows), inspection, strata)
         return decisions
 
+    def _asked(self, X: Any) -> Output:
+        """The model's output, after a warning about any rows that have no promise of coverage."""
+        predictor = self._fitted()
+        X = predictor.parsed(X)
+        if rows := predictor.uncovered(X):
+            warn(predictor.disclaimer(rows))
+        return predictor.ask(X)
+
     def _fitted(self) -> Predictor:
         check_is_fitted(self, "predictor_")
         return self.predictor_
@@ -100,22 +162,21 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     def _calibrator_for(self, y: Any) -> Calibrator:
         return self._calibrator(self._recipe())
 
-    def _fit(self, X: Any, y: Any, **by_row: Any) -> Self:
+    def _fit(self, X: Any, y: Any, *, time: Any = None, **by_row: Any) -> Self:
         task = self._calibrator_for(y)
         learner = learner_for(task.recipe.model or self.estimator, task.needs)
         if not learner.reads_columns and len(getattr(X, "shape", ())) == 2:
             validate_data(self, X, skip_check_array=True)
         inner = self.estimator.estimator if learner.is_trained else None
-        if inner is not None and hasattr(inner, "_seen_rows"):
-            refuse_reuse(inner._seen_rows, inner._row_hashes(X), "to fit the model")
+        if isinstance(inner, ConformalEstimator):
+            inner._fitted().refuse_training_rows(X)
         target = task.target(self._checked_outcomes(y), learner.classes)
-        table = Labelled.of(learner, screened(learner, X, target, task.recipe), target, **by_row)
+        time, recurring = (None, []) if time is None else time_among(X, time)
+        features = screened(learner, X, target, task.recipe, recurring)
+        table = Labelled.of(learner, features, target, time=time, **by_row)
         predictor = fit(task, dataclasses.replace(table, given=X))
         check_own_columns(table, predictor.models[0], task.recipe)
-        self._adopt(predictor)
-        if learner.reads_columns:
-            self._seen_rows = self._row_hashes(table.X)
-        return self
+        return self._adopt(predictor)
 
     def _checked_outcomes(self, y: Any) -> Any:
         require(
@@ -135,10 +196,6 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             if not schema.named:
                 del self.feature_names_in_
         return self
-
-    def _row_hashes(self, X: Any) -> Any:
-        assert self.predictor_.guard is not None
-        return row_hashes(self.predictor_.guard.schema.read(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from dataclasses import replace
+from sureset.inputs.probabilities import row_index
 from typing import Any, Self
 
 import numpy as np
@@ -86,7 +88,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         self.text = text
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None, strata: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, strata: Any = None, *, time: Any = None) -> Self:
         """Split, train, tune and calibrate.
 
         `y` has a label for each row. For multi-label data it is a matrix of 0 and 1, or has a list
@@ -95,7 +97,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         `groups` are rows that belong together and stay on one side of every split. `strata` are
         categories that each get their own coverage.
         """
-        return self._fit(X, y, groups=groups, strata=strata)
+        return self._fit(X, y, groups=groups, strata=strata, time=time)
 
     @property
     def classes_(self) -> Array:
@@ -130,14 +132,14 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         alpha = self.alpha if alpha is None else alpha
         if self._is_multilabel:
             require(assurance is None, "Sets of several labels take no assurance. Leave it out.")
-            return self.calibration_.predict_set(self._fitted().ask(X), alpha, strata=strata)  # type: ignore[no-any-return]
+            return self.calibration_.predict_set(self._asked(X), alpha, strata=strata)  # type: ignore[no-any-return]
         sets: PredictionSets = self.calibration_.predict(
-            self._fitted().ask(X),
+            self._asked(X),
             alpha,
             assurance=assurance,
             **self._by_row(X, strata=strata, seed=seed, row_ids=row_ids),
         )
-        return sets
+        return replace(sets, index=row_index(X, len(sets)))
 
     def p_values(
         self, X: Any, *, strata: Any = None, seed: int | None = None, row_ids: Any = None

@@ -1,22 +1,28 @@
 """The one fit, for every task and learner: split, train, calibrate and certify."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sureset.estimators.copies import kinship_of
+from sureset.estimators.forward import Tester
+from sureset.estimators.sizing import SMALL_SHARE, first_share, prefers_training
+from sureset.estimators.timeline import TimeSplitter
 from sureset.certification.certify import certify
-from sureset.errors import require
+from sureset.errors import require, warn
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import HeldOut, Labelled
 from sureset.estimators.predictor import Predictor
-from sureset.estimators.splitting import Kinship, Split, Splitter
+from sureset.estimators.splitting import Split, Splitter
 from sureset.guard.model import Guard
 from sureset.inputs.arrays import Ints
 from sureset.models.base import Model, Progress, Training, join_outputs, no_progress
 
 _TUNING_FOLDS, _FEWEST_TO_FOLD = 3, 30
-_SPARED_SHARE = _USUAL_SHARE = 0.25
+_SPARED_SHARE = 0.25
+# A model for a test on later rows only has to fail as the real one would, not to be as good.
+_MOST_ROWS_TO_PROBE = 4_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,9 @@ class Fitting:
         table: Labelled,
         splitter: Splitter,
         on_progress: Progress = no_progress,
+        most_training: int | None = None,
     ) -> None:
+        self._most_training = most_training
         self.task, self.table, self.splitter = task, table, splitter
         self.recipe, self.learner, self.on_progress = task.recipe, table.learner, on_progress
 
@@ -91,9 +99,22 @@ class Fitting:
         return self.table.is_table and (self.learner.reads_columns or self.recipe.certifies)
 
     def _split(self, rows: Ints) -> Stage:
-        share = _USUAL_SHARE if self.recipe.sizes_split else float(self.recipe.calibration_size)
+        recipe, wants_tuning = self.recipe, self.task.wants_tuning(self.table)
+        share = first_share(recipe, self.table.target, len(self.splitter.units(rows)))
         split = self.splitter.hold_out(rows, share)
-        return self.trained_on(split, self.task.wants_tuning(self.table))
+        if self._most_training:
+            kept = np.random.default_rng(0).permutation(split.training)[: self._most_training]
+            split = replace(split, training=np.sort(kept))
+        stage = self.trained_on(split, wants_tuning)
+        can_move = recipe.sizes_split and share > SMALL_SHARE and self.learner.reads_columns
+        if not (can_move and stage.tuning and len(split.held_out) >= _FEWEST_TO_FOLD):
+            return stage
+        if not prefers_training(self.task, stage.tuning, len(split.held_out)):
+            return stage
+        # Only rows that had no say in this choice may calibrate.
+        again = self.splitter.hold_out(np.setdiff1d(rows, split.training), 0.5)
+        training = np.union1d(split.training, again.training)
+        return self.trained_on(Split(training, again.held_out), wants_tuning)
 
     def _cross(self, rows: Ints) -> Stage:
         splits = self.splitter.units(rows).folds(self.recipe.folds)
@@ -101,8 +122,9 @@ class Fitting:
         return Stage(models, rows, held_out, held_out)
 
     def _out_of_bag(self, rows: Ints) -> Stage:
+        rows = rows[self.splitter.kinship.originals(rows)]
         require(
-            self.splitter.kinship.units is None,
+            self.splitter.kinship.groups_among(rows) is None,
             "The method 'oob' can't keep groups whole: a row's near-copies are in the bag even "
             "when it is not, so coverage would fail. Use the method 'split' or 'cv'.",
         )
@@ -127,17 +149,19 @@ class Fitting:
             spared = self.splitter.units(split.training).independent_rows()
             model, tuning = task.refined(model, self.asked(model, spared))
         held_out = self.asked(model, split.held_out)
+        if len(rows) == len(table):
+            self.learner.check_unseen(table.X, table.target, model)
         task.check_held_out(held_out)
         return Stage((model,), split.training, held_out, tuning)
 
     def _train(self, rows: Ints, doing: str, **wishes: bool) -> tuple[Model, HeldOut | None]:
-        recipe, table, units = self.recipe, self.table, self.splitter.kinship.units
+        recipe, table, kinship = self.recipe, self.table, self.splitter.kinship
         training = Training(
             rows=rows,
             seed=recipe.random_state % 2**32,
             trees=recipe.trees,
             alpha=recipe.alpha,
-            groups=None if units is None else units[rows],
+            groups=kinship.groups_among(rows),
             on_progress=lambda done, total: self.on_progress(doing, done, total),
             **wishes,
         )
@@ -147,7 +171,8 @@ class Fitting:
         if trained.held_out is None:
             return trained.model, None
         answered = rows if trained.held_out_rows is None else rows[trained.held_out_rows]
-        return trained.model, HeldOut(table, answered, self.task.checked(trained.held_out))
+        held_out = HeldOut(table, answered, self.task.checked(trained.held_out))
+        return trained.model, held_out.take(kinship.originals(answered))
 
     def _out_of_fold(
         self, splits: Iterable[Split], doing: str
@@ -163,7 +188,41 @@ class Fitting:
 
 
 def fit(task: Calibrator, table: Labelled, on_progress: Progress = no_progress) -> Predictor:
-    """Train a model on some of the rows, unless it is trained, and calibrate it on the others."""
-    table.learner.check_unseen(table.given, table.target)
-    splitter = Splitter(Kinship(table.groups), task.recipe.random_state)
-    return Fitting(task, table, splitter, on_progress).fit(np.arange(len(table)))
+    """Train a model on some of the rows, unless it is trained, and calibrate it on the others.
+
+    Then test the promises forward in time: along the table's time, or else along each date column.
+    """
+    kinship, rows, time = kinship_of(table), np.arange(len(table)), table.time
+    require(
+        time is None or task.recipe.method == "split",
+        "With a time, the earlier rows train and the later ones calibrate. Use the method 'split'.",
+    )
+
+    def splitter() -> Splitter:
+        seed = task.recipe.random_state
+        return TimeSplitter(kinship, seed, time.values) if time else Splitter(kinship, seed)
+
+    fitting = Fitting(task, table, splitter(), on_progress)
+    stage = fitting.staged(rows)
+    predictor = fitting.calibrated(stage)
+
+    def refit(earlier: Ints) -> Predictor:
+        share = 1 - len(stage.training) / len(rows) if task.recipe.certifies else SMALL_SHARE
+        recipe = replace(task.recipe, method="split", calibration_size=np.clip(share, 0.1, 0.9))
+        on_progress("Testing on later rows", 0, None)
+        probe = Fitting(type(task)(recipe), table, splitter(), most_training=_MOST_ROWS_TO_PROBE)
+        return probe.fit(earlier)
+
+    tester = Tester(task, table, splitter(), refit)
+    tests = (tester.rolling(time),) if time else tester.along_dates(predictor)
+    trained = rows[:0] if table.learner.is_trained else stage.training
+    trained = trained[kinship.originals(trained)]
+    predictor = replace(
+        predictor,
+        backtests=tuple(sorted(tests, key=lambda test: test.holds)),
+        copies=kinship.copies,
+        seen=predictor.sketch(table.features(trained)) if len(trained) else None,
+    ).after_backtests()
+    for finding in predictor.findings(len(rows)):
+        warn(finding)
+    return predictor

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from sureset.estimators.timeline import Timeline
 from sureset.errors import require
 from sureset.inputs.arrays import Array, Ints, require_same_length
 from sureset.inputs.labels import factorize
@@ -22,6 +23,7 @@ class Labelled:
     groups: Ints | None = None
     ids: Ints | None = None
     strata: Array | None = None
+    time: Timeline | None = None
 
     @classmethod
     def of(
@@ -33,6 +35,7 @@ class Labelled:
         groups: Any = None,
         ids: Any = None,
         strata: Any = None,
+        time: Any = None,
     ) -> Self:
         prepared = learner.prepared(X)
         rows = prepared.shape[0] if hasattr(prepared, "shape") else len(prepared)
@@ -47,8 +50,9 @@ class Labelled:
             None if values is None else factorize(values, name)[0]
             for name, values in (("groups", groups), ("ids", ids))
         )
-        require_same_length(rows, "y", groups=groups, ids=ids, strata=strata)
-        return cls(learner, prepared, X, target, groups, ids, strata)
+        time = None if time is None else Timeline.of(time)
+        require_same_length(rows, "y", groups=groups, ids=ids, strata=strata, time=time)
+        return cls(learner, prepared, X, target, groups, ids, strata, time)
 
     def __len__(self) -> int:
         return len(self.target)

@@ -1,10 +1,15 @@
 """A fitted model with its promises. It answers without importing a trainer."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
+from sureset.estimators.backtest import Backtest
+from sureset.inputs.arrays import Array, Floats, require_array
+from sureset.inputs.hashing import refuse_reuse, row_hashes
+from sureset.inputs.options import check_count
 from sureset.conformal.cross import CrossCalibration
 from sureset.errors import require, warn
 from sureset.estimators.recipe import Recipe
@@ -13,6 +18,9 @@ from sureset.models.base import Model, Output
 from sureset.models.own import ReadyMade
 from sureset.scores.residuals import Forecast
 from sureset.tables.layout import Layout
+
+_MOST_HASHES = 4_096
+_WITHHELD = "the rule failed when tested on later rows"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +34,11 @@ class Predictor:
     guard: Guard | None = None
     layout: Layout | None = None
     """The part that each column played, where a command read the table."""
+    backtests: tuple[Backtest, ...] = ()
+    """The tests on later rows, failures first."""
+    copies: int = 0
+    seen: Array | None = None
+    """The smallest hashes of the training rows, by which to notice those rows again."""
 
     def __post_init__(self) -> None:
         require(
@@ -38,9 +51,14 @@ class Predictor:
             and (self.policy is None or self.policy.calibration is self.calibration)
             and isinstance(self.guard, Guard | None)
             and (self.guard is not None or self.recipe.model is None)
-            and isinstance(self.layout, Layout | None),
+            and isinstance(self.layout, Layout | None)
+            and all(isinstance(test, Backtest) for test in self.backtests)
+            and all(test.column in self._columns for test in self._expiries),
             "The parts of the model don't fit together.",
         )
+        check_count(self.copies, "copies", least=0)
+        if self.seen is not None:
+            require_array(self.seen, "seen", np.uint64, (None,))
 
     @property
     def reads_output(self) -> bool:
@@ -69,11 +87,25 @@ class Predictor:
         score = getattr(self.calibration, "nonconformity", None)
         return {**options, "features": X} if getattr(score, "reads_features", False) else options
 
-    def inspect(self, X: Any, allow_drift: bool) -> Inspection | None:
-        """Inspect a whole batch: stop if it is broken, and warn if it has drifted."""
+    @cached_property
+    def reasons(self) -> tuple[str, ...]:
+        """Why a row may be outside the rule: the guard's reasons, and then a date's."""
+        return (*(self.guard.reasons if self.guard else ()), *(t.reason for t in self._expiries))
+
+    def inspected(self, X: Any) -> Inspection | None:
+        """Each row's place in `reasons`, or -1, and the guard's counts."""
         if self.guard is None:
             return None
         inspection = self.guard.inspect(X)
+        for at, test in enumerate(self._expiries, len(self.guard.reasons)):
+            inspection.reason_codes[self.dates(test, X) > test.latest] = at
+        return inspection
+
+    def inspect(self, X: Any, allow_drift: bool) -> Inspection | None:
+        """Inspect a whole batch: stop if it is broken, and warn if it has drifted."""
+        inspection = self.inspected(X)
+        if self.guard is None or inspection is None:
+            return None
         report = self.guard.judge(inspection.tally)
         if not allow_drift:
             report.raise_if_broken()
@@ -90,7 +122,75 @@ class Predictor:
             "Only a certified rule accepts rows, and this model has none. "
             "Fit it with max_error, such as max_error=0.05.",
         )
-        if inspection is None or self.guard is None:
+        if inspection is None:
             return self.policy.decide(output, strata=strata, **more)
         decisions = self.policy.decide(output, eligible=inspection.eligible, strata=strata, **more)
-        return decisions.sent_to_review(inspection.reason_codes, self.guard.reasons)
+        return decisions.sent_to_review(inspection.reason_codes, self.reasons)
+
+    def findings(self, rows: int) -> list[str]:
+        """What a fit on so many rows found that its user must know."""
+        copies = (
+            f"{self.copies:,} of the {rows:,} rows are copies of other rows, or repeat their id. "
+            "Each row and its copies stay on one side of the split, and count once as evidence."
+        )
+        failures = [test.verdict() for test in self.backtests if not test.holds]
+        return failures + [copies] * bool(self.copies)
+
+    def uncovered(self, X: Any) -> int:
+        """How many of the rows have no promise of coverage, since the data changes with time."""
+        if any(test.is_rolling and test.coverage_failure for test in self.backtests):
+            return len(X) if hasattr(X, "__len__") else int(X.shape[0])
+        later = [self.dates(test, X) > test.latest for test in self._expiries]
+        return int(np.count_nonzero(np.any(later, axis=0)))
+
+    def disclaimer(self, rows: int) -> str:
+        """The words for so many such rows."""
+        test = self.backtests[0]
+        which = "" if test.is_rolling else f" are dated after {test.shown(test.latest)}, and"
+        return (
+            f"{rows:,} rows{which} have no promise of coverage: in a test on later rows, the data "
+            f"changed with {test.column!r}."
+        )
+
+    def dates(self, test: Backtest, X: Any) -> Floats:
+        assert self.guard is not None
+        return self.guard.schema.read(X)[:, self._columns.index(test.column)]
+
+    def after_backtests(self) -> Self:
+        return self.tightened(min((test.strictness for test in self.backtests), default=1))
+
+    def tightened(self, strictness: float) -> Self:
+        """With the rule certified at this share of its limits. At 0 it accepts nothing."""
+        if strictness == 1 or self.policy is None:
+            return self
+
+        def changed(rule: Any) -> Any:
+            return rule.tightened(strictness) if strictness else rule.withheld(_WITHHELD)
+
+        if not hasattr(self.policy, "policies"):
+            return replace(self, policy=changed(self.policy))
+        rules = tuple(map(changed, self.policy.policies))
+        return replace(self, policy=replace(self.policy, policies=rules))
+
+    def sketch(self, X: Any) -> Array | None:
+        """What to keep of these training rows as `seen`."""
+        return np.sort(self._hashes(X))[:_MOST_HASHES] if self.guard else None
+
+    def refuse_training_rows(self, X: Any) -> None:
+        if self.seen is not None and len(self.seen):
+            hashes = self._hashes(X)
+            if len(hashes := hashes[hashes <= self.seen[-1]]):
+                refuse_reuse(self.seen, hashes, "to fit the model")
+
+    def _hashes(self, X: Any) -> Array:
+        assert self.guard is not None
+        # Sorted by name, since the order of a file's columns must change nothing.
+        return row_hashes(self.guard.schema.read(X)[:, np.argsort(self._columns)])
+
+    @property
+    def _columns(self) -> tuple[str, ...]:
+        return self.guard.schema.names if self.guard else ()
+
+    @cached_property
+    def _expiries(self) -> list[Backtest]:
+        return [test for test in self.backtests if test.expires]

@@ -87,12 +87,12 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.text = text
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None, strata: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, strata: Any = None, *, time: Any = None) -> Self:
         """Split, train, tune and calibrate. `groups` and `strata` are as for the classifier.
 
         If `y` has several columns, each gets a model, and a row's intervals all hold at once.
         """
-        return self._fit(X, y, groups=groups, strata=strata)
+        return self._fit(X, y, groups=groups, strata=strata, time=time)
 
     def predict(self, X: Any) -> Floats:
         """The model's own prediction, kept within the bounds, with no promise attached.
@@ -138,7 +138,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         PredictionIntervals or JointIntervals
             The second is for several targets, and holds all of a row's values at once.
         """
-        forecast, alpha = self._fitted().ask(X), self.alpha if alpha is None else alpha
+        forecast, alpha = self._asked(X), self.alpha if alpha is None else alpha
         options: dict[str, Any] = {name: getattr(forecast, name) for name in forecast.given}
         if isinstance(self.calibration_, JointCalibration):
             require(assurance is None, "Several targets take no assurance. Leave it out.")
@@ -164,7 +164,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         -------
         PredictiveDistributions
         """
-        forecast, calibration = self._fitted().ask(X), self.calibration_
+        forecast, calibration = self._asked(X), self.calibration_
         require(
             isinstance(calibration, RegressionCalibration),
             "A distribution is for one target. Fit that target on its own.",

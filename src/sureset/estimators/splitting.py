@@ -30,6 +30,18 @@ class Kinship:
     is_copy: Bools | None = None
     """The rows that only repeat an earlier one, and so are no evidence."""
 
+    @property
+    def copies(self) -> int:
+        return 0 if self.is_copy is None else int(self.is_copy.sum())
+
+    def originals(self, rows: Ints) -> Bools:
+        return np.ones(len(rows), np.bool_) if self.is_copy is None else ~self.is_copy[rows]
+
+    def groups_among(self, rows: Ints) -> Ints | None:
+        """The rows' units, or None if no two of them belong together."""
+        units = None if self.units is None else self.units[rows]
+        return None if units is None or len(np.unique(units)) == len(rows) else units
+
 
 @dataclass(frozen=True)
 class Units:

@@ -19,7 +19,7 @@ def read_sample(
 
     `accepted` marks the rows that a rule passed, which get a label only in an audit.
     """
-    y, is_labelled = _without_blanks(y)
+    y, is_labelled = without_blanks(y)
     require_same_length(rows, "the batch", y=is_labelled, groups=groups, decisions=accepted)
     if is_labelled.all() and groups is None:
         return y, None
@@ -36,7 +36,7 @@ def read_sample(
     )
 
 
-def _without_blanks(y: Any) -> tuple[Any, Bools]:
+def without_blanks(y: Any) -> tuple[Any, Bools]:
     import pandas as pd
 
     y = y.toarray() if hasattr(y, "toarray") else on_host(y)

@@ -114,7 +114,7 @@ class Learner(ABC):
         """Whether `X` has columns that a guard can watch."""
         return True
 
-    def check_unseen(self, X: Any, target: Target) -> None:  # noqa: B027
+    def check_unseen(self, X: Any, target: Target, model: Model) -> None:  # noqa: B027
         """Refuse rows that a model which is already trained has evidently been trained on."""
 
     @abstractmethod

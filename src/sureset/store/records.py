@@ -11,7 +11,7 @@ _FIELDS = {
     # Fitted models
     "predictor": (
         "estimators.predictor.Predictor",
-        "recipe models calibration policy guard layout",
+        "recipe models calibration policy guard layout backtests copies seen",
     ),
     "recipe": (
         "estimators.recipe.Recipe",
@@ -19,7 +19,15 @@ _FIELDS = {
         "objective by_class smooth max_error max_missed assurance per_class per_stratum "
         "simultaneous tolerance cutoff review_cost miss_cost bounds",
     ),
-    "layout": ("tables.layout.Layout", "schema outcomes target ids strata stated"),
+    "layout": ("tables.layout.Layout", "schema outcomes target ids strata groups stated"),
+    "backtest": (
+        "estimators.backtest.Backtest",
+        "column is_date is_rolling latest alpha periods coverage_failure rule_failure strictness",
+    ),
+    "period": (
+        "estimators.backtest.Period",
+        "start end rows checked covered answers accepted wrong missed",
+    ),
     # Columns, and the guard
     "schema": ("features.schema.Schema", "columns named given"),
     "column": (

@@ -76,13 +76,14 @@ class Layout:
     stated: dict[str, str] = field(default_factory=dict, hash=False)
     """The first file's `Input.stated`, which holds for later files unless they show otherwise."""
     outcomes: Schema | None = None
+    groups: str | None = None
 
     def __post_init__(self) -> None:
         require(
             all(isinstance(one, Schema | None) for one in (self.schema, self.outcomes))
             and isinstance(self.ids, tuple)
             and all(isinstance(name, str) for name in (*self.ids, *self.stated.values()))
-            and all(isinstance(name, str | None) for name in (self.target, self.strata)),
+            and all(isinstance(name, str | None) for name in (self.target, self.strata, self.groups)),
             "A layout must hold column names.",
         )
 

@@ -38,7 +38,7 @@ def fit(
     known = task.known_outcomes(table)
     X, layout, about_table = table.features(known.y, known.rows, reads_prose=learner.reads_prose)
     target = calibrator.target(known.y, known.classes)
-    rows = Labelled.of(learner, X, target, **table.groups_and_strata(known.rows))
+    rows = Labelled.of(learner, X, target, **table.by_row(known.rows))
     predictor = fitting.fit(calibrator, rows, on_progress)
     assert predictor.guard is not None
     trained = predictor.guard.training.rows
@@ -61,7 +61,7 @@ def calibrate(
     numbers = checked_in(table.chunk, columns.check, numbers, np.flatnonzero(known.rows))
     target = calibrator.target(known.y, known.classes)
     learner = ReadyMadeLearner(columns.model)
-    rows = Labelled.of(learner, numbers, target, **table.groups_and_strata(known.rows))
+    rows = Labelled.of(learner, numbers, target, **table.by_row(known.rows))
     predictor = fitting.fit(calibrator, rows)
     opening = (
         f"Read {len(rows):,} labelled rows from {table.name}, with the model's output in "
@@ -89,7 +89,16 @@ def _opened(
 
 
 def saved(predictor: Predictor, output: Path | str, opening: Summary, figures: bool) -> Summary:
-    description = task_for(predictor, Request(figures=figures)).describe()
+    description = findings(predictor, opening["rows"])
+    description += task_for(predictor, Request(figures=figures)).describe()
     description += reliance(predictor.models)
     write_file(output, predictor)
     return opening + description + Summary([f"Saved {Path(output).name}."], {"output": str(output)})
+
+
+def findings(predictor: Predictor, rows: int) -> Summary:
+    """What the fit found about copies and time. A failure comes before all else."""
+    tests, found = predictor.backtests, predictor.findings(rows)
+    shown = [block for test in tests for block in test.blocks() if block not in found]
+    facts = {"copies": predictor.copies, "backtest": tests[0] if tests else None}
+    return Summary([*found, *shown], facts, headline=found)

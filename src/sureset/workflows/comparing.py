@@ -15,7 +15,8 @@ def compare(data: Input, roles: Roles, **options: Any) -> Summary:
     known = task_named(options.get("task", "classification")).known_outcomes(table)
     outcomes, has_outcome = known.y, known.rows
     X, _, about_table = table.features(outcomes, has_outcome)
-    comparison = compare_scores(X, outcomes, **table.groups_and_strata(has_outcome), **options)
+    by_row = table.by_row(has_outcome)
+    comparison = compare_scores(X, outcomes, groups=by_row["groups"], strata=by_row["strata"], **options)
     opening = f"Read {len(X):,} labelled rows with {X.width:,} features from {table.name}."
     return (
         Summary([opening], {"rows": len(X), "alpha": comparison.alpha})

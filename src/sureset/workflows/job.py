@@ -66,7 +66,8 @@ class Job:
         else:
             target = _if_present(source, target) if target and labelled is None else None
         self.layout = replace(layout, ids=ids, target=target, strata=self._strata(source, labelled))
-        self.groups = request.groups and source.find(request.groups, "--groups")
+        own_groups = layout.groups and _if_present(source, layout.groups)
+        self.groups = source.find(request.groups, "--groups") if request.groups else own_groups
         return source
 
     def _strata(self, source: TableSource, is_evaluating: bool | None) -> str | None:
@@ -92,7 +93,7 @@ class Job:
             chunk,
             X,
             layout.strata and read_filled(chunk, layout.strata, "--strata", names),
-            guard.inspect(X) if guard else None,
+            self.task.predictor.inspected(X),
             layout.ids,
             lambda: guard.schema.read(X) if guard else X,
         )
@@ -125,7 +126,8 @@ class Job:
         if rows.inspection and self.guard:
             faults = rows.inspection.reason_codes[~rows.inspection.eligible]
             tally["guard"] = rows.inspection.tally
-            tally["odd"] = np.bincount(faults, minlength=len(self.guard.reasons))
+            tally["odd"] = np.bincount(faults, minlength=len(self.task.predictor.reasons))
+            tally["uncovered"] = self.task.predictor.uncovered(rows.X)
         if rows.strata is not None:
             codes, _ = encode(rows.strata, self.task.stratum_names, "strata")
             tally["unseen_strata"] = int(np.count_nonzero(codes < 0))
@@ -139,11 +141,14 @@ class Job:
             summary = Summary([note], {"unseen_stratum_rows": unseen})
         if not self.guard:
             return summary
+        if uncovered := tally["uncovered"]:
+            note = self.task.predictor.disclaimer(uncovered)
+            summary += Summary([note], {"uncovered_rows": uncovered}, headline=[note])
         report = self.guard.judge(tally["guard"])
         if stop_if_broken:
             report.raise_if_broken()
         shown = report.blocks() if report.broken or report.drifted else []
-        summary += wording.odd_rows(self.guard.reasons, tally["odd"], self.task.predictor.policy)
+        summary += wording.odd_rows(self.task.predictor.reasons, tally["odd"], self.task.predictor.policy)
         return summary + Summary(
             shown, {"drift": report}, headline=[str(shown[0])] if report.broken else []
         )

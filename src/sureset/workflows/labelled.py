@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sureset.estimators.timeline import Timeline
+from sureset.workflows.rows import named_rows
 from sureset.errors import InputError, listing, require, warn
 from sureset.features.numbers import looks_numeric
 from sureset.features.schema import Schema
@@ -40,6 +42,7 @@ class Roles:
     ids: tuple[str, ...] = ()
     groups: str | None = None
     strata: str | None = None
+    time: str | None = None
     features: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
@@ -59,6 +62,7 @@ class LabelledTable:
         self.target = ",".join(self.targets)
         self.groups = roles.groups and source.find(roles.groups, "--groups")
         self.strata = roles.strata and source.find(roles.strata, "--strata")
+        self.time = roles.time and source.find(roles.time, "--time")
         self.ids = find_columns(source, roles.ids, "--id")
         for name in self.ids:
             require(
@@ -71,7 +75,7 @@ class LabelledTable:
         self.text = find_columns(source, roles.text, "--text")
         self._outcomes: Schema | None = None
         require(
-            {*self.trusted, *self.text, self.groups, self.strata}.isdisjoint(self.targets),
+            {*self.trusted, *self.text, self.groups, self.strata, self.time}.isdisjoint(self.targets),
             f"{self.target!r} is the target, so it can't play another part too.",
         )
         ignored = find_columns(source, roles.ignore, "--ignore")
@@ -144,6 +148,7 @@ class LabelledTable:
                 keep=self.trusted,
                 categories=self.categories,
                 text=self.text,
+                recurring=[name for name in self.candidates if name == self.time],
                 reads_prose=reads_prose,
             )
             left_out |= screened.left_out
@@ -159,13 +164,28 @@ class LabelledTable:
 
     def layout(self, schema: Schema | None = None) -> Layout:
         return Layout(
-            schema, self.target, self.ids, self.strata or None, self.data.stated, self._outcomes
+            schema, self.target, self.ids, self.strata or None, self.data.stated, self._outcomes, self.groups or None
         )
 
-    def groups_and_strata(self, has_outcome: Bools) -> dict[str, Any]:
+    def by_row(self, has_outcome: Bools) -> dict[str, Any]:
+        """What travels with the labelled rows: their groups, strata, ids and time."""
+
         def read(name: str | None, role: str) -> Any:
             return (
                 read_filled(self.chunk, name, role).filter(pa.array(has_outcome)) if name else None
             )
 
-        return {"groups": read(self.groups, "--groups"), "strata": read(self.strata, "--strata")}
+        ids, is_named = (part[has_outcome] for part in named_rows(self.chunk, self.ids))
+        unnamed = np.arange(len(ids), dtype=np.uint64)
+        return {
+            "groups": read(self.groups, "--groups"),
+            "strata": read(self.strata, "--strata"),
+            "ids": np.where(is_named, ids, unnamed) if self.ids else None,
+            "time": self._timeline(self.time, has_outcome) if self.time else None,
+        }
+
+    def _timeline(self, name: str, has_outcome: Bools) -> Timeline:
+        whole, files = self.data.cells(self.chunk), self.data.files(self.chunk)
+        no_target = np.zeros(np.count_nonzero(has_outcome), np.int64)
+        read = screen_file(whole, files, [name], no_target, has_outcome, keep=[name])
+        return Timeline.of_column(read.features, 0, name)

@@ -1,11 +1,13 @@
 """What the one fit needs to know of a task."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+import numpy as np
 
 from sureset.estimators.labelled import HeldOut, Labelled
 from sureset.estimators.recipe import Recipe
-from sureset.inputs.arrays import Array
+from sureset.inputs.arrays import Array, Bools
 from sureset.models.base import Learner, Model, Output, Target, Trained, Training
 
 
@@ -52,3 +54,19 @@ class Calibrator(ABC):
     @abstractmethod
     def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
         """Calibrate, with a score that is tuned on `tuning` if the settings leave it open."""
+
+    def covered(self, calibration: Any, later: HeldOut) -> Bools:
+        """Whether each row's set or interval holds its outcome. A task without any misses none."""
+        return np.ones(len(later), np.bool_)
+
+    def coverage_promises(self, calibration: Any, later: HeldOut) -> dict[str, tuple[Bools, int]]:
+        """Each promise of coverage: the rows that it is about, and its calibration rows' number.
+
+        A key completes the word "coverage". The empty one is for all the rows together.
+        """
+        return {"": (np.ones(len(later), np.bool_), len(calibration.strata))}
+
+    def again(self, calibration: Any) -> Self:
+        """The calibrator for fresh rows, which keeps the score that was tuned."""
+        score = getattr(calibration, "nonconformity", self.recipe.nonconformity)
+        return type(self)(replace(self.recipe, method="split", nonconformity=score))

@@ -12,7 +12,7 @@ from sureset.errors import listing, require, warn
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import HeldOut, Labelled
 from sureset.estimators.recipe import Recipe
-from sureset.inputs.arrays import Array, Ints
+from sureset.inputs.arrays import Array, Bools, Ints
 from sureset.inputs.column_order import require_class_order
 from sureset.inputs.labels import Label, check_classes, encode, factorize
 from sureset.inputs.options import check_choice
@@ -81,6 +81,18 @@ class ClassCalibrator(Calibrator):
         )
         calibration, folds = announced(calibration, recipe.alpha), held_out.folds
         return calibration if folds is None else CrossCalibration(calibration, folds)
+
+    def covered(self, calibration: Any, later: HeldOut) -> Bools:
+        options = {"strata": later.strata, "row_ids": later.rows}
+        if calibration.nonconformity.reads_features:
+            options["features"] = later.table.as_given(later.rows)
+        return np.asarray(calibration.predict(later.output, self.recipe.alpha, **options).holds(later.y))
+
+    def coverage_promises(self, calibration: Any, later: HeldOut) -> dict[str, tuple[Bools, int]]:
+        names, rows = calibration.class_names, calibration.class_rows
+        own = np.flatnonzero(calibration.promise(self.recipe.alpha).has_own)
+        by_class = {f" of {names[at]!r}": (later.y == at, int(rows[at])) for at in own}
+        return super().coverage_promises(calibration, later) | by_class
 
     def clusters(
         self, score: Score | None, held_out: HeldOut, tuning: HeldOut | None, alpha: float

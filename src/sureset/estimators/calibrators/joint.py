@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sureset.inputs.arrays import Bools
 from sureset.conformal.regression.calibrate import bounds_by_target, target_names
 from sureset.conformal.regression.joint import JointCalibration, target_columns, target_lines
 from sureset.errors import require
@@ -73,6 +74,15 @@ class JointCalibrator(Calibrator):
         return JointCalibration(
             names, tuple(own.calibration(rows, guide) for own, rows, guide in each)
         )
+
+    def covered(self, calibration: Any, later: HeldOut) -> Bools:
+        parts = {name: getattr(later.output, name).T for name in later.output.given}
+        centres = parts.pop("prediction")
+        intervals = calibration.predict(centres, self.recipe.alpha, strata=later.strata, **parts)
+        return np.asarray(intervals.contains(later.y))
+
+    def coverage_promises(self, calibration: Any, later: HeldOut) -> dict[str, tuple[Bools, int]]:
+        return super().coverage_promises(calibration.calibrations[0], later)
 
     def _each(self, names: Any) -> list[IntervalCalibrator]:
         bounds = bounds_by_target(self.recipe.bounds, names)

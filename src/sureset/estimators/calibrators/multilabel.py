@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+from sureset.inputs.arrays import Bools
 from sureset.conformal.multilabel.calibration import calibrate_multilabel
 from sureset.errors import require
 from sureset.estimators.calibrators.base import Calibrator
@@ -31,3 +33,13 @@ class LabelCalibrator(Calibrator):
             strata=held_out.strata,
             alpha=recipe.alpha,
         )
+
+    def covered(self, calibration: Any, later: HeldOut) -> Bools:
+        """One true label of each row, drawn at random, is missed as often as the sets promise."""
+        sets = calibration.predict_set(later.output, self.recipe.alpha, strata=later.strata)
+        drawn = (np.random.default_rng(0).random(later.y.shape) * later.y).argmax(axis=1)
+        return np.asarray(sets.mask[np.arange(len(later)), drawn])
+
+    def coverage_promises(self, calibration: Any, later: HeldOut) -> dict[str, tuple[Bools, int]]:
+        has_labels = later.y.any(axis=1)
+        return {"": (has_labels, round(calibration.rows * has_labels.mean()))}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sureset.inputs.arrays import Bools
 from sureset.conformal.regression.calibration import build_regression, implied_score
 from sureset.conformal.regression.intervals import read_bounds, require_within_bounds
 from sureset.errors import require
@@ -86,6 +87,10 @@ class IntervalCalibrator(Calibrator):
             method=self.recipe.method,
             bounds=self.recipe.bounds,
         )
+
+    def covered(self, calibration: Any, later: HeldOut) -> Bools:
+        strata = calibration.read_strata(later.strata, later.output)
+        return np.asarray(calibration.intervals(later.output, strata, self.recipe.alpha).contains(later.y))
 
     def score(
         self, given: Residual | None, alpha: float, held_out: HeldOut, tuning: HeldOut | None

@@ -1,0 +1,137 @@
+"""Telling copies, as a join or an oversampler makes them, from rows that repeat honestly.
+
+A copy in training makes its twin in calibration look easy, and two twins in calibration count one
+piece of evidence twice. But a table of a few categories repeats its rows, and new rows will too.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from sureset.estimators.labelled import Labelled
+from sureset.estimators.splitting import Kinship
+from sureset.inputs.arrays import Array, Bools, Ints
+from sureset.inputs.columns import as_columns
+from sureset.inputs.hashing import combined_hashes, id_hashes, row_hashes
+
+_BY_CHANCE = 1e-3
+_FEWEST_COPIES, _SMALLEST_SHARE = 5, 0.005
+_FEWEST_PATTERNS = 20
+_FEW_CATEGORIES = 100
+_RARE_DISAGREEMENT = 0.1
+# An id with more rows than this on average names a shop or a sensor, which new rows will share.
+_MOST_ROWS_TO_AN_ID = 10
+
+
+def kinship_of(table: Labelled) -> Kinship:
+    """The table's groups and copies."""
+    copies, ids = _copies(table), table.ids
+    if ids is not None and table.groups is None and table.time is None:
+        copies = _joined(copies, ids) if len(ids) <= _MOST_ROWS_TO_AN_ID * ids.max() else copies
+    # Which of its copies stands for a row is left to chance.
+    order = np.random.default_rng(0).permutation(len(copies))
+    is_copy = np.ones(len(copies), np.bool_)
+    is_copy[order[np.unique(copies[order], return_index=True)[1]]] = False
+    if not is_copy.any():
+        return Kinship(table.groups)
+    return Kinship(copies if table.groups is None else _joined(copies, table.groups), is_copy)
+
+
+def _copies(table: Labelled) -> Ints:
+    """A code for each row, which only its copies share."""
+    rows, (values, is_free_text) = len(table), _values(table)
+    if table.time is not None:
+        values = np.column_stack([values, table.time.values])
+    features, outcomes = _hashes(values), _hashes(table.target.values.reshape(rows, -1))
+    patterns = _codes(combined_hashes(features, outcomes))
+    counts, alone = np.bincount(patterns), np.arange(rows)
+    if counts.max() == 1:
+        return alone
+    copies = alone if table.ids is None else _codes(patterns * rows + table.ids)
+    # If every row comes a multiple of so many times, the whole table has been repeated.
+    times = int(np.gcd.reduce(counts)) if len(counts) >= _FEWEST_PATTERNS else 1
+    if times > 1:
+        copies = _joined(copies, np.argsort(np.argsort(patterns, kind="stable")) // times)
+    if table.learner.is_trained and not table.is_table:  # a model's output has honest ties
+        return copies
+    expected = _chance_of_features(values) * rows / times / (rows if is_free_text else 1)
+    if _disagree(_codes(features), outcomes, expected, times):
+        return copies
+    is_copied = _too_common(patterns, expected * _shares(_codes(outcomes)), times)
+    surplus = np.count_nonzero(is_copied) - len(np.unique(patterns[is_copied]))
+    if surplus < max(_FEWEST_COPIES, _SMALLEST_SHARE * rows):
+        return copies
+    return _joined(copies, np.where(is_copied, patterns, rows + alone))
+
+
+def _values(table: Labelled) -> tuple[Array, bool]:
+    """Rows of numbers that are equal where the features are, and whether any is free text."""
+    X: Any = table.X
+    if table.is_table:
+        columns = as_columns(X)
+        return columns.values, bool(getattr(getattr(columns, "schema", None), "prose_names", ()))
+    if hasattr(X, "nnz"):
+        return np.asarray(X @ np.random.default_rng(0).random((X.shape[1], 2))), False
+    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
+        return X.reshape(len(X), -1), False
+    return _codes(id_hashes([repr(item) for item in X]))[:, None], True
+
+
+def _hashes(values: Array) -> Array:
+    """At full precision: times a minute apart are one float32."""
+    words = np.ascontiguousarray(values + 0.0, np.float64).view(np.uint16)
+    return row_hashes(words)
+
+
+def _codes(values: Array) -> Ints:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _shares(codes: Ints) -> Array:
+    return np.asarray(np.bincount(codes)[codes] / len(codes))
+
+
+def _chance_of_features(values: Array) -> Array:
+    """The chance that a new row has just these features, from the columns' own frequencies.
+
+    Columns of few categories count together, since a town and its postcode are one fact.
+    """
+    rows = len(values)
+    chance, block = np.ones(rows), np.zeros(rows, np.int64)
+    for codes in sorted(map(_codes, values.T), key=np.max, reverse=True):
+        together = _codes(block * rows + codes)
+        if together.max() < min(_FEW_CATEGORIES, rows / 10):
+            block = together
+        else:
+            chance, block = chance * _shares(block), codes
+    return np.asarray(chance * _shares(block))
+
+
+def _too_common(patterns: Ints, expected: Array, times: int) -> Bools:
+    """The rows that chance would leave unique, and that come far too often."""
+    from scipy.special import pdtrc
+
+    others = np.bincount(patterns)[patterns] // times - 1
+    is_unlikely = pdtrc(np.maximum(others - 1, 0), expected) < _BY_CHANCE
+    return np.asarray((others > 0) & (expected < 1) & is_unlikely)
+
+
+def _disagree(features: Ints, outcomes: Array, expected: Array, times: int) -> bool:
+    """Whether rows with the same features often differ in their outcome, as copies never do."""
+    repeated = np.flatnonzero(_too_common(features, expected, times))
+    repeated = repeated[np.argsort(features[repeated], kind="stable")]
+    is_pair = np.diff(features[repeated]) == 0
+    differing = np.count_nonzero(is_pair & (np.diff(outcomes[repeated]) != 0))
+    by_chance = 1 - _shares(_codes(outcomes)).mean()
+    return bool(differing > _RARE_DISAGREEMENT * by_chance * np.count_nonzero(is_pair))
+
+
+def _joined(first: Ints, second: Ints) -> Ints:
+    """Codes for the rows that are linked by either kind of code, at any remove."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    offset = int(first.max()) + 1
+    size = offset + int(second.max()) + 1
+    links = coo_array((np.ones(len(first), np.bool_), (first, offset + second)), (size, size))
+    return np.asarray(connected_components(links, directed=False)[1][first], np.int64)

@@ -1,0 +1,112 @@
+"""Signs that a trained model has seen the very rows that are meant to calibrate it.
+
+A matching count of rows alone proves nothing: a table is often cut in two equal halves.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sureset.errors import InputError, warn
+from sureset.inputs.arrays import Array
+from sureset.inputs.hashing import refuse_reuse, row_hashes
+from sureset.models.base import Target
+from sureset.scores.residuals import Forecast
+
+_MOST_TREES = 10
+_BEYOND_CHANCE = 14.0  # in natural logarithms: about one in a million
+_FEWEST_EXPECTED_ERRORS, _FEWEST_ROWS = 5, 30
+
+
+def check_unseen(estimator: Any, X: Any, target: Target, output: Array | Forecast) -> None:
+    """Refuse rows on which the model was evidently trained, and warn where that is likely."""
+    model, X = _last_step(estimator, X)
+    for name in ("_fit_X", "support_vectors_"):
+        kept = getattr(model, name, None)
+        if isinstance(kept, np.ndarray) and np.shape(X)[1:] == kept.shape[1:] and len(kept):
+            refuse_reuse(row_hashes(kept), row_hashes(np.asarray(X)), "to fit the model")
+    if sum(map(_surprise, _trees(model, X))) > _BEYOND_CHANCE:
+        _refuse("they fill the leaves of its trees as only its training rows would")
+    sign = _fits_too_well(output, target)
+    is_as_many = _training_rows(model) == len(target)
+    # A forest's leaves have settled the matter, and its probabilities are always modest.
+    is_settled = next(_trees(model, X), None) is not None
+    if sign and is_as_many and not is_settled:
+        _refuse(f"it was trained on just as many rows, {len(target):,}, and {sign}")
+    if (sign or is_as_many) and not is_settled:
+        warn(
+            f"The model may have been trained on these rows: {sign or 'it saw just as many'}. "
+            "If so, no promise holds. Calibrate on rows that it never saw."
+        )
+
+
+def _refuse(why: str) -> None:
+    raise InputError(
+        f"These rows were already used to fit the model: {why}. That would void every promise. "
+        "Calibrate on rows that it never saw, or pass it unfrozen, so that the rows are split."
+    )
+
+
+def _last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
+    """The model inside any search and pipeline, with the rows as they reach it."""
+    if hasattr(estimator, "best_estimator_"):
+        return _last_step(estimator.best_estimator_, X)
+    if not hasattr(estimator, "steps"):
+        return estimator, X
+    for _, step in estimator.steps[:-1]:
+        X = step.transform(X) if hasattr(step, "transform") else X
+    return _last_step(estimator.steps[-1][1], X)
+
+
+def _trees(model: Any, X: Any) -> Iterator[tuple[Any, Array]]:
+    """Some of scikit-learn's trees, each with the leaf that every row reaches."""
+    members = np.ravel(np.array(getattr(model, "estimators_", [model]), object))
+    if hasattr(model, "apply") and all(hasattr(member, "tree_") for member in members):
+        leaves = model.apply(X)
+        leaves = leaves.reshape(len(leaves), -1).astype(np.int64)
+        yield from zip((one.tree_ for one in members[:_MOST_TREES]), leaves.T, strict=False)
+
+
+def _surprise(tree_and_leaves: tuple[Any, Array]) -> float:
+    """How unlikely new rows are to give every leaf at least the rows that it was grown on."""
+    tree, leaves = tree_and_leaves
+    is_leaf = tree.children_left < 0
+    grown_on = tree.n_node_samples[is_leaf]
+    reached = np.bincount(leaves, minlength=len(is_leaf))[is_leaf]
+    if (reached < grown_on).any():
+        return 0.0
+    # A leaf's count is negative binomial about its training count, scaled to this many rows.
+    from scipy.special import betainc
+
+    share = len(leaves) / (len(leaves) + tree.weighted_n_node_samples[0])
+    return float(-np.log(betainc(grown_on, grown_on + 1, share)).sum())
+
+
+def _training_rows(model: Any) -> int | None:
+    """The number of rows that the model was trained on, if it gives that away."""
+    if hasattr(model, "_predictors"):  # scikit-learn's histogram trees
+        return int(model._predictors[0][0].nodes["count"][0])
+    if hasattr(model, "booster_"):  # LightGBM
+        root = model.booster_.dump_model(num_iteration=1)["tree_info"][0]["tree_structure"]
+        return int(root.get("internal_count", 0))
+    if hasattr(model, "class_count_"):
+        return int(model.class_count_.sum())
+    return int(model.shape_fit_[0]) if hasattr(model, "shape_fit_") else None
+
+
+def _fits_too_well(output: Array | Forecast, target: Target) -> str:
+    """What is too good to be true of new rows, or nothing."""
+    y = target.values
+    if isinstance(output, Forecast):
+        errors = y - output.prediction
+        # Least squares, boosted or not, leaves its own rows' errors with a mean of nothing.
+        noise = errors.std() / np.sqrt(len(y))
+        is_balanced = len(y) >= _FEWEST_ROWS and abs(errors.mean()) < 1e-3 * noise
+        return "its errors on them cancel out exactly" if is_balanced else ""
+    if y.ndim > 1:
+        return ""
+    wrong, expected = np.count_nonzero(output.argmax(axis=1) != y), (1 - output.max(axis=1)).sum()
+    if expected >= _FEWEST_EXPECTED_ERRORS and wrong <= expected / 5 and wrong <= len(y) / 50:
+        return f"it gets {wrong:,} of them wrong, where its own probabilities expect {expected:,.0f}"
+    return ""
