@@ -14,13 +14,13 @@ def month(random, rows, noise=1.0):
     return X, (4 * X[:, 0] + noise * random.logistic(size=rows) > 0).astype(int)
 
 
-def fitted(random, estimator=None, **options):
-    return ConformalClassifier(estimator, max_error=0.05, **options).fit(*month(random, 2000))
+def fitted(random, estimator=None, max_error=0.05, **options):
+    return ConformalClassifier(estimator, max_error=max_error, **options).fit(*month(random, 2000))
 
 
 def test_a_new_rule_keeps_the_promise_after_drift_with_the_same_model(tmp_path):
     random = np.random.default_rng(0)
-    sureset.save(fitted(random), tmp_path / "model")
+    sureset.save(fitted(random, max_error=0.1), tmp_path / "model")
     clf, (new, truth) = sureset.load(tmp_path / "model"), month(random, 8000, noise=2)
     proba = clf.predict_proba(new)
     assert clf.policy_.evaluate(clf.decide(new), truth).verdict == "below promise"
@@ -43,7 +43,10 @@ def test_labels_that_the_old_rule_chose_do_not_bias_the_new_one():
     new, truth = month(random, 20_000, noise=1.5)
     fair = fitted(random, LogisticRegression()).recalibrate(*month(random, 20_000, noise=1.5))
     for seed in range(25):
-        clf, (X, y) = fitted(random, LogisticRegression(), random_state=seed), month(random, 6000, 1.5)
+        clf, (X, y) = (
+            fitted(random, LogisticRegression(), random_state=seed),
+            month(random, 6000, 1.5),
+        )
         is_known = ~clf.decide(X).accepted | (random.random(6000) < 0.15)
         sets = clf.recalibrate(X, np.where(is_known, y, None)).predict_set(new)
         coverage.append(sureset.evaluate(sets, truth).coverage.value)

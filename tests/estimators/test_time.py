@@ -73,7 +73,7 @@ def test_time_trains_on_earlier_rows_and_keeps_equal_times_together():
 def test_a_date_is_used_only_through_what_recurs():
     random, days = np.random.default_rng(3), START + pd.to_timedelta(np.arange(1500) // 2, "D")
     X = pd.DataFrame({"day": days, "x": random.normal(size=1500)})
-    y = 10 * (days.dayofweek >= 5) + random.normal(size=1500)
+    y = 10 * (days.day_of_week >= 5) + random.normal(size=1500)
     model = ConformalRegressor().fit(X, y, time=X["day"])
     far = pd.DataFrame({"day": pd.to_datetime(["2031-03-05", "2031-03-08"]), "x": 0.0})
     assert model.predict(far) == pytest.approx([0, 10], abs=1.5)
@@ -82,8 +82,7 @@ def test_a_date_is_used_only_through_what_recurs():
 
 def test_a_refuted_rule_is_withheld():
     random = np.random.default_rng(4)
-    is_bad_spell = (np.arange(6000) // 600) % 4 == 1
-    X, y = stream(random, 6000, flips=0.5 * (is_bad_spell & (np.arange(6000) // 600 == 5)))
+    X, y = stream(random, 6000, flips=0.5 * (np.arange(6000) // 600 == 5))
     clf = ConformalClassifier(only_x(LogisticRegression()), max_error=0.1)
     assert clf.fit(X, y, time="day").backtest_.strictness == 0
     assert not clf.decide(X).accepted.any()
@@ -93,8 +92,8 @@ def test_a_refuted_rule_is_withheld():
 def test_a_rule_that_fails_only_near_its_threshold_is_tightened():
     random = np.random.default_rng(5)
     X, _ = stream(random, 20_000)
-    blur = np.where(np.arange(20_000) // 2000 % 4 == 1, 2.2, 1)
-    y = 3 * X["x"] + blur * random.logistic(size=20_000) > 0
+    blur = np.where(np.arange(20_000) // 2000 % 4 == 1, 1.7, 1)
+    y = 4 * X["x"] + blur * random.logistic(size=20_000) > 0
     clf = ConformalClassifier(only_x(LogisticRegression()), max_error=0.1, max_missed=1)
     assert 0 < clf.fit(X, y, time="day").backtest_.strictness < 1
     assert 0 < clf.policy_.error.value < 0.05

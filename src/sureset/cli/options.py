@@ -58,7 +58,8 @@ Categories = Annotated[list[str] | None, _column("Read these as categories, what
 Text = Annotated[list[str] | None, _column("Read these as free text, such as messages.")]
 Groups = Annotated[str | None, _column("Rows that belong together, such as a household's.")]
 Time = Annotated[
-    str | None, _column("Dates or numbers that order the rows: earlier rows train, later calibrate.")
+    str | None,
+    _column("Dates or numbers that order the rows: earlier rows train, later calibrate."),
 ]
 Strata = Annotated[str | None, _column("Categories that each get their own coverage.")]
 

@@ -8,9 +8,9 @@ from sureset.comparison.protocol import Protocol, each_run, read_levels
 from sureset.comparison.sets import Comparison
 from sureset.comparison.study import Study
 from sureset.errors import require
+from sureset.estimators.copies import kinship_of
 from sureset.estimators.labelled import Labelled
 from sureset.estimators.recipe import Recipe
-from sureset.estimators.copies import kinship_of
 from sureset.evaluation.profile import LEVELS
 from sureset.inputs.options import check_choice
 from sureset.models.base import Progress, no_progress

@@ -4,27 +4,26 @@ import dataclasses
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import column_or_1d, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from numpy.typing import ArrayLike
-from sureset.estimators.backtest import Backtest
-from sureset.estimators.recalibration import fair_rows, learner_of, outcome_names, recalibrated
-from sureset.estimators.timeline import time_among
-from sureset.evaluation.outcomes import without_blanks
-from sureset.inputs.arrays import require_same_length
-from sureset.models.base import Output
 from sureset.certification.decisions import Decisions
 from sureset.conformal.draws import seed_or_fresh
 from sureset.errors import require, warn
+from sureset.estimators.backtest import Backtest
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.fitting import fit
 from sureset.estimators.labelled import Labelled
 from sureset.estimators.predictor import Predictor
+from sureset.estimators.recalibration import fair_rows, learner_of, outcome_names, recalibrated
 from sureset.estimators.recipe import Recipe
 from sureset.estimators.screening import check_own_columns, screened
-from sureset.inputs.hashing import refuse_reuse, row_hashes
+from sureset.estimators.timeline import time_among
+from sureset.evaluation.outcomes import without_blanks
+from sureset.inputs.arrays import require_same_length
+from sureset.models.base import Output
 from sureset.models.own import built_in_name, learner_for
 from sureset.models.reliance import Reliance
 
@@ -167,7 +166,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         learner = learner_for(task.recipe.model or self.estimator, task.needs)
         if not learner.reads_columns and len(getattr(X, "shape", ())) == 2:
             validate_data(self, X, skip_check_array=True)
-        inner = self.estimator.estimator if learner.is_trained else None
+        inner = getattr(learner, "estimator", None) if learner.is_trained else None
         if isinstance(inner, ConformalEstimator):
             inner._fitted().refuse_training_rows(X)
         target = task.target(self._checked_outcomes(y), learner.classes)

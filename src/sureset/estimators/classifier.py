@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from dataclasses import replace
-from sureset.inputs.probabilities import row_index
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +17,7 @@ from sureset.estimators.calibrators.multilabel import LabelCalibrator
 from sureset.inputs.arrays import Array, Floats
 from sureset.inputs.labels import Label, factorize, label_array
 from sureset.inputs.multilabel import labels_in
+from sureset.inputs.probabilities import row_index
 
 
 class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[misc]
@@ -88,7 +87,9 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         self.text = text
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None, strata: Any = None, *, time: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, groups: Any = None, strata: Any = None, *, time: Any = None
+    ) -> Self:
         """Split, train, tune and calibrate.
 
         `y` has a label for each row. For multi-label data it is a matrix of 0 and 1, or has a list

@@ -54,6 +54,8 @@ def _copies(table: Labelled) -> Ints:
         copies = _joined(copies, np.argsort(np.argsort(patterns, kind="stable")) // times)
     if table.learner.is_trained and not table.is_table:  # a model's output has honest ties
         return copies
+    # Among many different texts, none is typed twice by chance.
+    is_free_text &= len(counts) > _FEW_CATEGORIES
     expected = _chance_of_features(values) * rows / times / (rows if is_free_text else 1)
     if _disagree(_codes(features), outcomes, expected, times):
         return copies

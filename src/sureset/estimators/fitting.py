@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sureset.estimators.copies import kinship_of
-from sureset.estimators.forward import Tester
-from sureset.estimators.sizing import SMALL_SHARE, first_share, prefers_training
-from sureset.estimators.timeline import TimeSplitter
 from sureset.certification.certify import certify
 from sureset.errors import require, warn
 from sureset.estimators.calibrators.base import Calibrator
+from sureset.estimators.copies import kinship_of
+from sureset.estimators.forward import Tester
 from sureset.estimators.labelled import HeldOut, Labelled
 from sureset.estimators.predictor import Predictor
+from sureset.estimators.sizing import SMALL_SHARE, first_share, prefers_training
 from sureset.estimators.splitting import Split, Splitter
+from sureset.estimators.timeline import TimeSplitter
 from sureset.guard.model import Guard
 from sureset.inputs.arrays import Ints
 from sureset.models.base import Model, Progress, Training, join_outputs, no_progress

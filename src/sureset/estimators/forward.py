@@ -129,7 +129,7 @@ class Tester:
     refit: Refit
 
     def along_dates(self, predictor: Predictor) -> tuple[Backtest, ...]:
-        """One test for each date column, on its latest rows. A birthday will pass, or not matter."""
+        """One test for each date column, on its latest rows."""
         schema = predictor.guard.schema if predictor.guard else None
         dated = [at for at, one in enumerate(schema.columns if schema else ()) if one.kind == DATE]
         if not schema or not dated or len(self.table) < _FEWEST_ROWS:
@@ -213,13 +213,15 @@ def _failure(by_period: Sequence[Sequence[_Check]], false_alarms: float) -> str:
 
 
 def _is_borne_out(trials: Sequence[_Trial], strictness: float) -> bool:
-    """Once a rule is refuted, a tighter one must be seen to keep its limits, not just not to fail."""
+    """Whether a tighter rule is seen to keep the limits, in the periods that went wrong too."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SuresetWarning)
         by_period = [list(trial.rule_checks(strictness)) for trial in trials]
-    totals = _with_totals(by_period)[1]
-    return (
-        any("accepted as" in check.words for check in totals)
-        and all(check.later.value <= check.limit for check in totals)
-        and not _failure(by_period, FALSE_ALARM_RATE)
-    )
+        went_wrong = [trial for trial in trials if _failure([list(trial.rule_checks(1))], 0.05)]
+        # A rule that accepts nothing can't fail, but the real one, on more rows, may accept some.
+        is_tested = all(
+            any(later.accepted for *_, later in trial.summaries(strictness))
+            for trial in went_wrong or trials
+        )
+    is_kept = all(check.later.value <= check.limit for check in _with_totals(by_period)[1])
+    return is_tested and is_kept and not _failure(by_period, FALSE_ALARM_RATE)

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset.estimators.timeline import Timeline
 from sureset.errors import require
+from sureset.estimators.timeline import Timeline
 from sureset.inputs.arrays import Array, Ints, require_same_length
 from sureset.inputs.labels import factorize
 from sureset.models.base import Learner, Output, Target, take_output

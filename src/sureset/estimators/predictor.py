@@ -6,15 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from sureset.conformal.cross import CrossCalibration
+from sureset.errors import require, warn
 from sureset.estimators.backtest import Backtest
+from sureset.estimators.recipe import Recipe
+from sureset.guard.model import Guard, Inspection
 from sureset.inputs.arrays import Array, Floats, require_array
 from sureset.inputs.hashing import refuse_reuse, row_hashes
 from sureset.inputs.options import check_count
-from sureset.conformal.cross import CrossCalibration
-from sureset.errors import require, warn
-from sureset.estimators.recipe import Recipe
-from sureset.guard.model import Guard, Inspection
 from sureset.models.base import Model, Output
+from sureset.models.fit_params import row_count
 from sureset.models.own import ReadyMade
 from sureset.scores.residuals import Forecast
 from sureset.tables.layout import Layout
@@ -139,7 +140,7 @@ class Predictor:
     def uncovered(self, X: Any) -> int:
         """How many of the rows have no promise of coverage, since the data changes with time."""
         if any(test.is_rolling and test.coverage_failure for test in self.backtests):
-            return len(X) if hasattr(X, "__len__") else int(X.shape[0])
+            return row_count(X)
         later = [self.dates(test, X) > test.latest for test in self._expiries]
         return int(np.count_nonzero(np.any(later, axis=0)))
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from sureset.inputs.labels import Label
 from sureset.display import percent
 from sureset.errors import require
 from sureset.estimators.calibrators.base import Calibrator
@@ -16,6 +15,7 @@ from sureset.estimators.predictor import Predictor
 from sureset.estimators.splitting import Splitter
 from sureset.guard.shares import Share, chance_of_rise
 from sureset.inputs.arrays import Bools
+from sureset.inputs.labels import Label
 from sureset.models.base import Learner
 from sureset.models.own import OwnLearner, ReadyMadeLearner, learner_for
 
@@ -101,7 +101,9 @@ def _lacks_accepted(predictor: Predictor, decisions: Any) -> bool:
     return odds_fell and is_far and chance_of_rise(now, before) < _BEYOND_CHANCE
 
 
-def recalibrated(predictor: Predictor, task: Calibrator, table: Labelled, is_fair: Bools) -> Predictor:
+def recalibrated(
+    predictor: Predictor, task: Calibrator, table: Labelled, is_fair: Bools
+) -> Predictor:
     """The same model, guard and score, calibrated and certified on the table's fair rows."""
     require(
         len(predictor.models) == 1,

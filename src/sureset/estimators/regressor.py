@@ -87,7 +87,9 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.text = text
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None, strata: Any = None, *, time: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, groups: Any = None, strata: Any = None, *, time: Any = None
+    ) -> Self:
         """Split, train, tune and calibrate. `groups` and `strata` are as for the classifier.
 
         If `y` has several columns, each gets a model, and a row's intervals all hold at once.

@@ -14,11 +14,18 @@ from sureset.models.base import Learner, Model, Target
 _MOST_ROWS, _PROBED_ROWS = 5_000, 200
 
 
-def screened(learner: Learner, X: Any, target: Target, recipe: Recipe) -> Any:
+def screened(learner: Learner, X: Any, target: Target, recipe: Recipe, time: list[int]) -> Any:
     """The columns that a built-in model should see. The user's own estimator gets them all."""
     if not learner.reads_columns:
         return X
-    found = screen(X, target.values, recipe.keep, text=recipe.text, reads_prose=learner.reads_prose)
+    found = screen(
+        X,
+        target.values,
+        recipe.keep,
+        text=recipe.text,
+        recurring=time,
+        reads_prose=learner.reads_prose,
+    )
     for note in found.notes:
         warn(note)
     return found.features

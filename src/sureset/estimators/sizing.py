@@ -7,12 +7,12 @@ that may calibrate.
 import warnings
 from collections.abc import Mapping
 
-from sureset.models.base import Target
 from sureset.certification.rehearsal import rehearse
 from sureset.errors import SuresetWarning
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import HeldOut
 from sureset.estimators.recipe import Recipe
+from sureset.models.base import Target
 
 SMALL_SHARE, HALF, LARGE_SHARE = 0.25, 0.5, 0.7
 # With room for this many errors, more calibration rows would hardly move a threshold.
@@ -49,7 +49,9 @@ def prefers_training(task: Calibrator, tuning: HeldOut, held_out: int) -> bool:
     terms = {name: getattr(recipe, name) for name in names}
     limit = recipe.max_error
     as_it_is = rehearse(rehearsal, [held_out], limit, **terms)[0]
-    eased = {k: _eased(v) for k, v in limit.items()} if isinstance(limit, Mapping) else _eased(limit)
+    eased = (
+        {k: _eased(v) for k, v in limit.items()} if isinstance(limit, Mapping) else _eased(limit)
+    )
     retrained = rehearse(rehearsal, [held_out // 2], eased, **terms)[0]
     return bool(retrained > as_it_is + _WORTH_TRAINING_AGAIN)
 

@@ -46,7 +46,9 @@ class Timeline:
 
 def time_among(X: Any, time: Any) -> tuple[Timeline, list[int]]:
     """The rows' time, given by its values or by its name in `X`, and the columns that hold it."""
-    table = Schema.settle(X) if len(getattr(X, "shape", ())) == 2 and not hasattr(X, "nnz") else None
+    table = (
+        Schema.settle(X) if len(getattr(X, "shape", ())) == 2 and not hasattr(X, "nnz") else None
+    )
     if isinstance(time, str):
         names = table.schema.names if table else ()
         require(time in names, f"X has no column {time!r}.{suggestion(time, names)}")

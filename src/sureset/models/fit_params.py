@@ -102,7 +102,9 @@ class FitParams:
 
 
 def row_count(X: Any) -> int:
-    return int(X.shape[0] if hasattr(X, "shape") else len(X))
+    return int(
+        X.shape[0] if hasattr(X, "shape") else len(X if hasattr(X, "__len__") else np.asarray(X))
+    )
 
 
 def take_rows(values: Any, rows: Ints) -> Any:

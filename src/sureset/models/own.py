@@ -117,6 +117,11 @@ class FrozenLearner(OwnLearner):
     def classes(self) -> Any:
         return _own_classes(self.estimator) or None
 
+    def check_unseen(self, X: Any, target: Target, model: Model) -> None:
+        from sureset.models.reuse import check_unseen
+
+        check_unseen(self.estimator, X, target, model.predict(X))
+
     def train(self, X: Any, target: Target, training: Training) -> Trained:
         known = self.classes or target.classes or ()
         return Trained(OwnModel(self.estimator, target.classes, tuple(known)))

@@ -15,7 +15,7 @@ from sureset.models.base import Target
 from sureset.scores.residuals import Forecast
 
 _MOST_TREES = 10
-_BEYOND_CHANCE = 14.0  # in natural logarithms: about one in a million
+_BEYOND_CHANCE, _SUSPICIOUS = 14.0, 5.0  # in natural logarithms: about 1e-6, and 1 in 150
 _FEWEST_EXPECTED_ERRORS, _FEWEST_ROWS = 5, 30
 
 
@@ -26,15 +26,18 @@ def check_unseen(estimator: Any, X: Any, target: Target, output: Array | Forecas
         kept = getattr(model, name, None)
         if isinstance(kept, np.ndarray) and np.shape(X)[1:] == kept.shape[1:] and len(kept):
             refuse_reuse(row_hashes(kept), row_hashes(np.asarray(X)), "to fit the model")
-    if sum(map(_surprise, _trees(model, X))) > _BEYOND_CHANCE:
-        _refuse("they fill the leaves of its trees as only its training rows would")
-    sign = _fits_too_well(output, target)
-    is_as_many = _training_rows(model) == len(target)
-    # A forest's leaves have settled the matter, and its probabilities are always modest.
-    is_settled = next(_trees(model, X), None) is not None
-    if sign and is_as_many and not is_settled:
+    sign, is_as_many = _fits_too_well(output, target), _training_rows(model) == len(target)
+    # Where there are leaves, they settle the matter: a forest's probabilities are always modest.
+    if surprises := [_surprise(*tree) for tree in _trees(model, X)]:
+        surprise = max(surprises) if min(surprises) else 0
+        sign = "they fill the leaves of its trees as its training rows would" * (
+            surprise > _SUSPICIOUS
+        )
+        if surprise > _BEYOND_CHANCE:
+            _refuse(sign)
+    elif sign and is_as_many:
         _refuse(f"it was trained on just as many rows, {len(target):,}, and {sign}")
-    if (sign or is_as_many) and not is_settled:
+    if sign or is_as_many:
         warn(
             f"The model may have been trained on these rows: {sign or 'it saw just as many'}. "
             "If so, no promise holds. Calibrate on rows that it never saw."
@@ -68,9 +71,8 @@ def _trees(model: Any, X: Any) -> Iterator[tuple[Any, Array]]:
         yield from zip((one.tree_ for one in members[:_MOST_TREES]), leaves.T, strict=False)
 
 
-def _surprise(tree_and_leaves: tuple[Any, Array]) -> float:
+def _surprise(tree: Any, leaves: Array) -> float:
     """How unlikely new rows are to give every leaf at least the rows that it was grown on."""
-    tree, leaves = tree_and_leaves
     is_leaf = tree.children_left < 0
     grown_on = tree.n_node_samples[is_leaf]
     reached = np.bincount(leaves, minlength=len(is_leaf))[is_leaf]
@@ -79,8 +81,8 @@ def _surprise(tree_and_leaves: tuple[Any, Array]) -> float:
     # A leaf's count is negative binomial about its training count, scaled to this many rows.
     from scipy.special import betainc
 
-    share = len(leaves) / (len(leaves) + tree.weighted_n_node_samples[0])
-    return float(-np.log(betainc(grown_on, grown_on + 1, share)).sum())
+    share = len(leaves) / (len(leaves) + tree.n_node_samples[0])
+    return float(1e-9 - np.log(betainc(grown_on, grown_on + 1, share)).sum())
 
 
 def _training_rows(model: Any) -> int | None:
@@ -98,15 +100,17 @@ def _training_rows(model: Any) -> int | None:
 def _fits_too_well(output: Array | Forecast, target: Target) -> str:
     """What is too good to be true of new rows, or nothing."""
     y = target.values
+    if y.ndim > 1:
+        return ""
     if isinstance(output, Forecast):
         errors = y - output.prediction
         # Least squares, boosted or not, leaves its own rows' errors with a mean of nothing.
         noise = errors.std() / np.sqrt(len(y))
         is_balanced = len(y) >= _FEWEST_ROWS and abs(errors.mean()) < 1e-3 * noise
         return "its errors on them cancel out exactly" if is_balanced else ""
-    if y.ndim > 1:
-        return ""
     wrong, expected = np.count_nonzero(output.argmax(axis=1) != y), (1 - output.max(axis=1)).sum()
     if expected >= _FEWEST_EXPECTED_ERRORS and wrong <= expected / 5 and wrong <= len(y) / 50:
-        return f"it gets {wrong:,} of them wrong, where its own probabilities expect {expected:,.0f}"
+        return (
+            f"it gets {wrong:,} of them wrong, where its own probabilities expect {expected:,.0f}"
+        )
     return ""

@@ -1,6 +1,6 @@
 """Saving and loading."""
 
-from dataclasses import is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -116,7 +116,7 @@ def load(path: Path | str, *, nonconformity: Any = None) -> Any:
         return content
     if content.reads_output:
         bare = content.policy or content.calibration
-        parts = vars(content).items()
+        parts = ((one.name, getattr(content, one.name)) for one in fields(content))
         _SURROUNDINGS[bare] = {k: part for k, part in parts if k not in ("calibration", "policy")}
         return bare
     return getattr(sureset, _ESTIMATORS[content.recipe.task])._from_predictor(content)

@@ -83,7 +83,9 @@ class Layout:
             all(isinstance(one, Schema | None) for one in (self.schema, self.outcomes))
             and isinstance(self.ids, tuple)
             and all(isinstance(name, str) for name in (*self.ids, *self.stated.values()))
-            and all(isinstance(name, str | None) for name in (self.target, self.strata, self.groups)),
+            and all(
+                isinstance(name, str | None) for name in (self.target, self.strata, self.groups)
+            ),
             "A layout must hold column names.",
         )
 

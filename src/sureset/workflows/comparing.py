@@ -16,7 +16,9 @@ def compare(data: Input, roles: Roles, **options: Any) -> Summary:
     outcomes, has_outcome = known.y, known.rows
     X, _, about_table = table.features(outcomes, has_outcome)
     by_row = table.by_row(has_outcome)
-    comparison = compare_scores(X, outcomes, groups=by_row["groups"], strata=by_row["strata"], **options)
+    comparison = compare_scores(
+        X, outcomes, groups=by_row["groups"], strata=by_row["strata"], **options
+    )
     opening = f"Read {len(X):,} labelled rows with {X.width:,} features from {table.name}."
     return (
         Summary([opening], {"rows": len(X), "alpha": comparison.alpha})

@@ -148,7 +148,9 @@ class Job:
         if stop_if_broken:
             report.raise_if_broken()
         shown = report.blocks() if report.broken or report.drifted else []
-        summary += wording.odd_rows(self.task.predictor.reasons, tally["odd"], self.task.predictor.policy)
+        summary += wording.odd_rows(
+            self.task.predictor.reasons, tally["odd"], self.task.predictor.policy
+        )
         return summary + Summary(
             shown, {"drift": report}, headline=[str(shown[0])] if report.broken else []
         )

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sureset.estimators.timeline import Timeline
-from sureset.workflows.rows import named_rows
 from sureset.errors import InputError, listing, require, warn
+from sureset.estimators.timeline import Timeline
 from sureset.features.numbers import looks_numeric
 from sureset.features.schema import Schema
 from sureset.features.screening import screen_file
@@ -21,7 +20,7 @@ from sureset.inputs.spellings import folded
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import check_spellings, read_labels
 from sureset.tables.layout import Input, Layout, find_columns
-from sureset.workflows.rows import is_filled, numeric_target, read_filled
+from sureset.workflows.rows import is_filled, named_rows, numeric_target, read_filled
 from sureset.workflows.summary import Summary
 from sureset.workflows.wording import unlabelled
 
@@ -75,7 +74,9 @@ class LabelledTable:
         self.text = find_columns(source, roles.text, "--text")
         self._outcomes: Schema | None = None
         require(
-            {*self.trusted, *self.text, self.groups, self.strata, self.time}.isdisjoint(self.targets),
+            {*self.trusted, *self.text, self.groups, self.strata, self.time}.isdisjoint(
+                self.targets
+            ),
             f"{self.target!r} is the target, so it can't play another part too.",
         )
         ignored = find_columns(source, roles.ignore, "--ignore")
@@ -164,7 +165,13 @@ class LabelledTable:
 
     def layout(self, schema: Schema | None = None) -> Layout:
         return Layout(
-            schema, self.target, self.ids, self.strata or None, self.data.stated, self._outcomes, self.groups or None
+            schema,
+            self.target,
+            self.ids,
+            self.strata or None,
+            self.data.stated,
+            self._outcomes,
+            self.groups or None,
         )
 
     def by_row(self, has_outcome: Bools) -> dict[str, Any]:

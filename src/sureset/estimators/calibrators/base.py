@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar, Self
+
 import numpy as np
 
 from sureset.estimators.labelled import HeldOut, Labelled

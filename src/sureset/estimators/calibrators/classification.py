@@ -86,7 +86,9 @@ class ClassCalibrator(Calibrator):
         options = {"strata": later.strata, "row_ids": later.rows}
         if calibration.nonconformity.reads_features:
             options["features"] = later.table.as_given(later.rows)
-        return np.asarray(calibration.predict(later.output, self.recipe.alpha, **options).holds(later.y))
+        return np.asarray(
+            calibration.predict(later.output, self.recipe.alpha, **options).holds(later.y)
+        )
 
     def coverage_promises(self, calibration: Any, later: HeldOut) -> dict[str, tuple[Bools, int]]:
         names, rows = calibration.class_names, calibration.class_rows

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from sureset.inputs.arrays import Bools
 from sureset.conformal.regression.calibrate import bounds_by_target, target_names
 from sureset.conformal.regression.joint import JointCalibration, target_columns, target_lines
 from sureset.errors import require
@@ -13,6 +12,7 @@ from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.calibrators.regression import IntervalCalibrator
 from sureset.estimators.labelled import HeldOut, Labelled
 from sureset.estimators.recipe import Recipe
+from sureset.inputs.arrays import Bools
 from sureset.models.base import Learner, Model, Target, Trained, Training
 from sureset.models.own import FrozenLearner
 from sureset.models.targets import OwnTarget, TargetModels

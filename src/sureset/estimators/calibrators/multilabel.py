@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
-from sureset.inputs.arrays import Bools
+
 from sureset.conformal.multilabel.calibration import calibrate_multilabel
 from sureset.errors import require
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import HeldOut
 from sureset.estimators.recipe import Recipe
+from sureset.inputs.arrays import Bools
 from sureset.inputs.multilabel import labels_in, true_labels
 from sureset.models.base import Target
 
@@ -41,5 +42,5 @@ class LabelCalibrator(Calibrator):
         return np.asarray(sets.mask[np.arange(len(later)), drawn])
 
     def coverage_promises(self, calibration: Any, later: HeldOut) -> dict[str, tuple[Bools, int]]:
-        has_labels = later.y.any(axis=1)
+        has_labels = np.asarray(later.y.any(axis=1))
         return {"": (has_labels, round(calibration.rows * has_labels.mean()))}

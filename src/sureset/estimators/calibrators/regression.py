@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from sureset.inputs.arrays import Bools
 from sureset.conformal.regression.calibration import build_regression, implied_score
 from sureset.conformal.regression.intervals import read_bounds, require_within_bounds
 from sureset.errors import require
@@ -13,6 +12,7 @@ from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import HeldOut, Labelled
 from sureset.estimators.recipe import Recipe
 from sureset.evaluation.decisive import Decisive
+from sureset.inputs.arrays import Bools
 from sureset.models.base import Model, Target
 from sureset.models.forest import Forest
 from sureset.models.own import ReadyMadeLearner
@@ -90,7 +90,9 @@ class IntervalCalibrator(Calibrator):
 
     def covered(self, calibration: Any, later: HeldOut) -> Bools:
         strata = calibration.read_strata(later.strata, later.output)
-        return np.asarray(calibration.intervals(later.output, strata, self.recipe.alpha).contains(later.y))
+        return np.asarray(
+            calibration.intervals(later.output, strata, self.recipe.alpha).contains(later.y)
+        )
 
     def score(
         self, given: Residual | None, alpha: float, held_out: HeldOut, tuning: HeldOut | None
