@@ -40,7 +40,7 @@ def trees(options):
     import lightgbm
     from threadpoolctl import threadpool_limits
 
-    from sureset.models import member_training
+    from sureset.models import lessons, tree_training
     from sureset.models.blend import Ensemble
     from sureset.models.design import learn_design
     from sureset.models.members import Block
@@ -50,13 +50,13 @@ def trees(options):
     values, y = np.ascontiguousarray(X), y[:20_000]
     numbers = dict.fromkeys(range(X.shape[1]), 0)
     design, inputs, bins = learn_design(values[:20_000], numbers, None, np.arange(20_000))
-    goal = member_training.Goal("labels", y[:, None], 1)
-    booster = member_training.HistGradientBoostingClassifier
+    goal = lessons.Goal("labels", y[:, None], 1)
+    booster = tree_training.HistGradientBoostingClassifier
     with mock.patch.object(booster, "fit", autospec=True, side_effect=booster.fit) as fit:
-        lesson = member_training.Lesson(
+        lesson = lessons.Lesson(
             design, Block(inputs, bins, ()), goal, 0, 300, relevance=np.ones(20)
         )
-        ours = Ensemble(design, ("",), (member_training.boosted_trees(lesson),), np.float32([0]))
+        ours = Ensemble(design, ("",), (tree_training.boosted_trees(lesson),), np.float32([0]))
     model, new = fit.call_args.args[0], values[20_000:]
     binned = design.encode(new)[1].T.astype(np.float64, order="C")
     light = lightgbm.train(

@@ -6,9 +6,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.neural_network import MLPClassifier
 from sklearn.tree import ExtraTreeRegressor
 
-from sureset.models import member_training
+from sureset.models import network_training, tree_training
 from sureset.models.design import learn_design
-from sureset.models.member_training import Goal, Lesson
+from sureset.models.lessons import Goal, Lesson
 from sureset.models.members import Block
 
 ROWS = 900
@@ -59,7 +59,7 @@ def spy(monkeypatch, kind, method="fit"):
 def test_boosted_trees_give_scikit_learns_answers(monkeypatch, kind, seen, served):
     booster = HistGradientBoostingRegressor if kind == "number" else HistGradientBoostingClassifier
     calls, lesson = spy(monkeypatch, booster), lesson_of(kind, seen)
-    member = member_training.boosted_trees(lesson)
+    member = tree_training.boosted_trees(lesson)
     ((model, X),) = calls
     theirs = model.predict(X) if kind == "number" else model.decision_function(X)
     np.testing.assert_allclose(said(member, lesson)[:, served], theirs.reshape(ROWS, -1), atol=1e-5)
@@ -67,7 +67,7 @@ def test_boosted_trees_give_scikit_learns_answers(monkeypatch, kind, seen, serve
 
 def test_randomised_trees_give_the_mean_of_scikit_learns(monkeypatch):
     calls, lesson = spy(monkeypatch, ExtraTreeRegressor), lesson_of("number")
-    member, relevance = member_training.randomised_trees(lesson)
+    member, relevance = tree_training.randomised_trees(lesson)
     theirs = np.mean([tree.predict(X) for tree, X in calls], axis=0) + lesson.goal.means
     np.testing.assert_allclose(said(member, lesson)[:, 0], theirs, atol=1e-5)
     assert np.diff(member.starts).max() == 255  # the largest leaf number that a byte holds
@@ -76,7 +76,7 @@ def test_randomised_trees_give_the_mean_of_scikit_learns(monkeypatch):
 
 def test_the_neural_network_gives_scikit_learns_answers(monkeypatch):
     calls, lesson = spy(monkeypatch, MLPClassifier, "partial_fit"), lesson_of("class")
-    member = member_training.neural_network(lesson)
+    member = network_training.neural_network(lesson)
     X, odds = lesson.block.inputs.T, np.exp(said(member, lesson))
     theirs = calls[0][0].predict_proba(X - X.mean(axis=0))
     np.testing.assert_allclose(odds / odds.sum(axis=1, keepdims=True), theirs, atol=1e-4)
@@ -86,7 +86,7 @@ def test_the_radial_network_learns_a_product_that_a_linear_model_cannot():
     lesson = lesson_of("number")
     errors = [
         (said(train(lesson), lesson) - lesson.goal.y).std()
-        for train in (member_training.radial_network, member_training.linear_model)
+        for train in (network_training.radial_network, network_training.linear_model)
     ]
     assert errors[0] < 0.4
     assert errors[1] > 0.9

@@ -13,9 +13,9 @@ from sureset.features.schema import Schema
 from sureset.inputs.arrays import Floats, Ints
 from sureset.models.base import Learner, Target, Trained, Training
 from sureset.models.blend import Blend, Ensemble, Errors, Odds, snapped
-from sureset.models.member_training import LINEAR, RADIAL, RANDOMISED, Goal
+from sureset.models.lessons import Goal
 from sureset.models.rows import RowReader, Rows
-from sureset.models.stacking import THREAD_POOLS, Stack, Stacker, losses
+from sureset.models.stacking import LINEAR, RADIAL, RANDOMISED, THREAD_POOLS, Stack, Stacker, losses
 from sureset.parallel import thread_count
 
 _STEPS = 24

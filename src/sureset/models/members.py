@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from sureset.errors import require
 from sureset.features.text import Prose, Vocabulary
-from sureset.inputs.arrays import Ints, require_array, require_within
+from sureset.inputs.arrays import Array, Ints, require_array, require_within
 from sureset.inputs.options import check_number
 from sureset.models.design import Bins, Singles
 from sureset.parallel import kernel
@@ -284,25 +284,29 @@ class WordSum:
     vocabulary: Vocabulary
     weights: NDArray[np.float16]
     biases: Singles
-    weight: float = 1.0
 
     def __post_init__(self) -> None:
         require(isinstance(self.vocabulary, Vocabulary), "The model of prose has no vocabulary.")
         require_array(self.biases, "biases", np.float32, (None,))
         require_array(self.weights, "weights", np.float16, (len(self.vocabulary), len(self.biases)))
-        check_number(self.weight, "weight", most=_LARGEST)
         for array in (self._weights, self.biases):
             require_within(array, "weights", -_LARGEST, _LARGEST)
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, weights: Array, biases: Array) -> Self:
+        return cls(vocabulary, np.ascontiguousarray(weights, np.float16), biases.astype(np.float32))
 
     def check(self, inputs: int, outputs: int, prose: int) -> None:
         require(prose and len(self.biases) == outputs, "The model of prose doesn't fit the blend.")
 
     def weighted(self, weight: float) -> Self:
-        return replace(self, weight=self.weight * weight)
+        return self.of(self.vocabulary, self._weights * weight, self.biases * weight)
+
+    def __add__(self, other: "WordSum") -> Self:
+        return self.of(self.vocabulary, self._weights + other._weights, self.biases + other.biases)
 
     def add(self, block: Block, total: Singles) -> None:
-        sums = self.vocabulary.matrix(block.prose) @ self._weights + self.biases
-        total += np.float32(self.weight) * sums.T
+        total += (self.vocabulary.matrix(block.prose) @ self._weights + self.biases).T
 
     @cached_property
     def _weights(self) -> Singles:

@@ -13,21 +13,33 @@ from threadpoolctl import ThreadpoolController
 from sureset.inputs.arrays import Floats, Ints
 from sureset.models.blend import Ensemble
 from sureset.models.design import Singles, learn_design
-from sureset.models.member_training import (
-    BOOSTED,
-    NEURAL,
-    RANDOMISED,
-    TRAINERS,
-    Goal,
-    Lesson,
-    randomised_trees,
-    rounds_used,
+from sureset.models.lessons import Goal, Lesson
+from sureset.models.members import Block, Member, TreeSum, WordSum
+from sureset.models.network_training import (
+    linear_model,
+    neural_network,
+    radial_network,
+    word_counts,
+    word_model,
 )
-from sureset.models.members import Block, Member, TreeSum
 from sureset.models.rows import Rows
+from sureset.models.tree_training import boosted_trees, randomised_trees, rounds_used
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+
+RANDOMISED, BOOSTED = "randomised trees", "boosted trees"
+NEURAL, RADIAL, LINEAR = "a neural network", "a radial-basis network", "a linear model"
+WORDS, WORD_COUNTS = "a linear model of the prose", "counts of the prose"
+TRAINERS: dict[str, Callable[[Lesson], Member | None]] = {
+    WORDS: word_model,
+    BOOSTED: boosted_trees,
+    NEURAL: neural_network,
+    RADIAL: radial_network,
+    LINEAR: linear_model,
+    WORD_COUNTS: word_counts,
+}
+"""The members besides the randomised trees, which come first because these use their relevance."""
 
 THREAD_POOLS = ThreadpoolController()
 _FOLDS = 3
@@ -225,9 +237,14 @@ def _asked(member: Member, lesson: Lesson) -> Singles:
 
 
 def _assembled(fold: Fold, weights: dict[str, float], biases: Singles) -> Ensemble:
-    names = tuple(name for name in weights if name in fold.members)
-    members = tuple(fold.members[name].weighted(weights[name]) for name in names)
-    return Ensemble(fold.lesson.design, names, members, biases)
+    members: dict[str, Member] = {}
+    for name in filter(fold.members.__contains__, weights):
+        member = fold.members[name].weighted(weights[name])
+        if isinstance(member, WordSum):  # they share a vocabulary, so one table serves for both
+            earlier, name = members.get(WORDS), WORDS
+            member = member + earlier if isinstance(earlier, WordSum) else member
+        members[name] = member
+    return Ensemble(fold.lesson.design, tuple(members), tuple(members.values()), biases)
 
 
 def losses(goal: Goal, totals: Any, unit: float = 1.0) -> tuple[Floats, Floats]:
