@@ -51,7 +51,7 @@ _FIELDS = {
         "starts parents columns limits sizes outputs values weight floor is_odds",
     ),
     "network": ("models.members.Network", "columns weights biases curvature"),
-    "word_sum": ("models.members.WordSum", "vocabulary weights biases weight"),
+    "word_sum": ("models.members.WordSum", "vocabulary weights biases"),
     "vocabulary": ("features.text.Vocabulary", "buckets weights"),
     "forest_forecaster": ("models.forest.ForestForecaster", "forest tail"),
     "forest": ("models.forest.Forest", "encoding trees leaves"),
