@@ -20,7 +20,7 @@ from sureset.inputs.spellings import folded
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import check_spellings, read_labels
 from sureset.tables.layout import Input, Layout, find_columns
-from sureset.workflows.rows import is_filled, named_rows, numeric_target, read_filled
+from sureset.workflows.rows import is_filled, named_rows, numeric_targets, read_filled
 from sureset.workflows.summary import Summary
 from sureset.workflows.wording import unlabelled
 
@@ -119,11 +119,11 @@ class LabelledTable:
         return labels, is_filled(cells)
 
     def numbers(self) -> tuple[Array, Bools]:
-        """The numeric target of the rows that have one, and which rows those are."""
-        self._outcomes = self.number_schema([self.target])
-        values, has_value = numeric_target(self.chunk, self.target, self.data, self._outcomes)
+        """The numeric target, or rows by several, and which rows have every value."""
+        self._outcomes = self.number_schema(self.targets)
+        values, has_value = numeric_targets(self.chunk, self.targets, self.data, self.layout())
         require(len(values), f"The target {self.target!r} is blank in every row.")
-        return values, has_value
+        return values if self.targets[1:] else values[:, 0], has_value
 
     def number_schema(self, names: Sequence[str]) -> Schema:
         """How this table spells some columns that must hold numbers."""

@@ -1,5 +1,6 @@
 """From a chunk of a table to what a model reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,10 +15,9 @@ from sureset.features.schema import Schema
 from sureset.guard.model import Inspection
 from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.hashing import combined_hashes, id_hashes, row_hashes
-from sureset.inputs.spellings import folded
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import read_labels
-from sureset.tables.layout import Input
+from sureset.tables.layout import Input, Layout
 from sureset.tables.writing import unguarded
 
 
@@ -70,11 +70,12 @@ def read_filled(chunk: Chunk, name: str, role: str, known: Any = ()) -> pa.Array
     return values
 
 
-def numeric_target(
-    chunk: Chunk, name: str, data: Input, learnt: Schema | None = None
+def numeric_targets(
+    chunk: Chunk, names: Sequence[str], data: Input, layout: Layout | None
 ) -> tuple[Array, Bools]:
-    """The numbers of the rows that have one, and which rows those are. `learnt` is from the fit."""
-    columns = learnt.columns if learnt else Schema.numbers([name]).columns
-    column = next((one for one in columns if folded(one.name) == folded(name)), columns[0])
-    values = data.parse(Schema((replace(column, name=name),)), chunk).values[:, 0]
-    return values[~np.isnan(values)], ~np.isnan(values)
+    """The values of the rows that have one for every target, and which rows those are."""
+    learnt = (layout and layout.outcomes) or Schema.numbers(names)
+    columns = (replace(one, name=name) for one, name in zip(learnt.columns, names, strict=True))
+    values = data.parse(Schema(tuple(columns)), chunk).values
+    is_whole = np.asarray(~np.isnan(values).any(axis=1))
+    return values[is_whole], is_whole

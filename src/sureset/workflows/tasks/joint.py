@@ -13,7 +13,6 @@ from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
 from sureset.evaluation.intervals import JointCounts, JointEvaluation, exact_sum
-from sureset.features.schema import Schema
 from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.spellings import folded
 from sureset.models.targets import ReadyMadeTargets
@@ -25,7 +24,7 @@ from sureset.workflows import outputs
 from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
 from sureset.workflows.model_columns import FORECAST_PARTS
-from sureset.workflows.rows import Rows
+from sureset.workflows.rows import Rows, numeric_targets
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Outcomes, OutputColumns, Request, Tally, Task
 
@@ -53,8 +52,7 @@ class Joint(Task):
     @staticmethod
     def known_outcomes(table: LabelledTable) -> Outcomes:
         require(len(table.targets) > 1, "Name at least two targets, as in --target a,b.")
-        y, rows = _values(table.chunk, table.targets, table.data)
-        require(len(y), f"No row has a value in each of {listing(table.targets)}.")
+        y, rows = table.numbers()
         return Outcomes(y, rows, table.targets)
 
     @classmethod
@@ -115,7 +113,8 @@ class Joint(Task):
             len(names) == len(self.names),
             f"Name a column for each of the targets {listing(self.names)}, as in --target a,b.",
         )
-        return _values(chunk, self.names if set(names) == set(self.names) else names, data)
+        ordered = self.names if set(names) == set(self.names) else names
+        return numeric_targets(chunk, ordered, data, self.predictor.layout)
 
     def check(self, rows: Rows, known: Known) -> Tally:
         intervals, sample = self._intervals(rows), known.sample(None)
@@ -150,13 +149,6 @@ class Joint(Task):
 
 def _columns(parts: Any, targets: Any) -> tuple[str, ...]:
     return tuple(f"{part}_{name}" for part in parts for name in targets)
-
-
-def _values(chunk: Chunk, names: Any, data: Input) -> tuple[Array, Bools]:
-    """The values of the rows that have one for every target, and which rows those are."""
-    values = data.parse(Schema.numbers(names), chunk).values
-    is_whole = np.asarray(~np.isnan(values).any(axis=1))
-    return values[is_whole], is_whole
 
 
 def _checked(numbers: Array, model: Any) -> Array:

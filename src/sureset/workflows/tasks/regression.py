@@ -32,7 +32,7 @@ from sureset.tables.layout import Input
 from sureset.workflows import model_columns, outputs, wording
 from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
-from sureset.workflows.rows import Rows, numeric_target
+from sureset.workflows.rows import Rows, numeric_targets
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Outcomes, OutputColumns, Request, Tally, Task
 
@@ -157,8 +157,8 @@ class Regression(Task):
         return summary + Summary.of(decisive_error=self._estimate, decisions=self._decided(tally))
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
-        layout = self.predictor.layout
-        return numeric_target(chunk, target, data, layout.outcomes if layout else None)
+        values, has_value = numeric_targets(chunk, [target], data, self.predictor.layout)
+        return values[:, 0], has_value
 
     def check(self, rows: Rows, known: Known) -> Tally:
         forecast, calibration, y = self.predictor.ask(rows.X), self.calibration, known.y
