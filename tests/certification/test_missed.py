@@ -134,8 +134,9 @@ def test_rare_labels_are_seldom_missed():
         missed = (policy.decide(proba).no & y).sum(axis=0) / y.sum(axis=0)
         assert most / 4 < missed.max() <= most
     assert list(certify(cal, max_missed={"b": 0.05}).by_label) == ["b"]
-    errors = [one for own in certify(cal).policies for one in own.certificates if one.threshold < 9]
-    assert sum(one.chance or 0 for one in errors) <= 0.1 + 1e-12
+    for policy in (certify(cal), certify(cal).tightened(0.5)):
+        made = [one for own in policy.policies for one in own.certificates if not one.reason]
+        assert 0 < sum(one.chance or 0 for one in made) <= 0.1 + 1e-12
 
 
 def test_answers_have_no_class_to_miss():

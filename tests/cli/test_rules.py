@@ -141,7 +141,7 @@ def test_answers_go_through_every_command(run):
         table.assign(words=3, topic=["law", "maths"] * 1500).to_csv(name, index=False)
     line = "calibrate known.csv --task answers --target ok --id id -o model"
     assert "--confidence" in run(line, code=2).output
-    run(f"{line} --features logp --report rule.html")
+    run(f"{line} --confidence logp --report rule.html")
     summary = run("predict model new.csv -o out.csv --audit 0.02 --json")
     out, new = pd.read_csv("out.csv"), pd.read_csv("new.csv")
     assert list(out) == ["id", "error", "decision", "reason", "confidence"]
@@ -151,6 +151,8 @@ def test_answers_go_through_every_command(run):
     assert run("evaluate model worse.csv --report worse.html --json")["verdict"] == "below promise"
     run("monitor model new.csv --state state")
     run("monitor model worse.csv --state state", code=3)
+    run("recalibrate model worse.csv -o newer")
+    assert sureset.load("newer").thresholds[0] > sureset.load("model").thresholds[0]
     assert "at most 5% of the accepted rows" in " ".join(run("info model").output.split())
     assert "calibrate" in run("fit known.csv --task answers --target ok -o other", code=2).output
 
@@ -166,3 +168,17 @@ def test_a_policy_saved_from_an_estimator_runs(run):
     assert out["decision"].notna().tolist() == frame["accepted"].tolist()
     assert list(frame) == [*out, "accepted"]
     assert frame["error"].tolist() == pytest.approx(out["error"].tolist(), nan_ok=True)
+
+
+@pytest.mark.filterwarnings("ignore:Some columns have drifted")
+def test_an_estimator_sends_a_lapsed_class_to_review_and_keeps_the_index():
+    model = sureset.ConformalClassifier(LogisticRegression(), max_error=0.05)
+    model.fit(*measured(6000, 0.5, 0))
+    new = measured(5000, 0.05, 1)[0].sort_values("x")
+    with pytest.warns(sureset.SuresetWarning, match="no longer applies"):
+        joined = new.join(model.decide(new).to_frame())
+    assert set(joined["decision"].dropna()) == {"no"}
+    assert joined["x"][joined["accepted"]].max() < joined["x"][~joined["accepted"]].min()
+    assert joined["reason"].iloc[-1] == LAPSED
+    with pytest.warns(sureset.SuresetWarning, match="accepted anyway"):
+        assert model.decide(new, allow_drift=True).accepted[-1]

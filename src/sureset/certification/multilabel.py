@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
-from sureset.certification.policy import Policy
+from sureset.certification.policy import Policy, certified_again, for_all_rows
 from sureset.certification.risk import Terms, by_answer, limit_range
 from sureset.certification.risks.missed import is_certified_limit
 from sureset.certification.statement import NOTABLE_COST, cap_remark
@@ -104,7 +104,15 @@ class MultilabelPolicy(Result):
 
     def for_all_rows(self) -> Self:
         """Rules with the same promises, for where nothing can say which rows are eligible."""
-        return replace(self, policies=tuple(policy.for_all_rows() for policy in self.policies))
+        return replace(self, policies=for_all_rows(self.policies))
+
+    def tightened(self, strictness: float) -> Self:
+        """The same promises, certified again as if each limit were `strictness` times as large."""
+        return replace(self, policies=certified_again(self.policies, strictness=strictness))
+
+    def withheld(self, reason: str) -> Self:
+        """A copy that accepts nothing, and gives this reason."""
+        return replace(self, policies=tuple(policy.withheld(reason) for policy in self.policies))
 
     def evaluate(
         self, decisions: LabelAnswers, y: ArrayLike, *, groups: ArrayLike | None = None

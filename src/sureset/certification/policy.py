@@ -1,7 +1,7 @@
 """A certified rule together with its task: what accepts rows, and sends the rest to review."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -206,9 +206,9 @@ class Policy(Result):
         centre = None if decisions.centre is None else labelled(decisions.centre, sample)
         return self.proposer.truth(y, centre)
 
-    def tightened(self, strictness: float) -> Self:
+    def tightened(self, strictness: float) -> "Policy":
         """The same promises, certified again as if each limit were `strictness` times as large."""
-        return replace(self, terms=replace(self.terms, strictness=strictness))._certified_again()
+        return certified_again([self], strictness=strictness)[0]
 
     def withheld(self, reason: str, labels: Collection[Label] | None = None) -> Self:
         """A copy that accepts no row as these labels, or as any, and gives this reason.
@@ -224,11 +224,9 @@ class Policy(Result):
         withheld = self.rule.withheld | dict.fromkeys(sorted(columns), reason)
         return replace(self, rule=replace(self.rule, withheld=withheld, uncapped=None))
 
-    def for_all_rows(self) -> Self:
+    def for_all_rows(self) -> "Policy":
         """A rule with the same promises, for where nothing can say which rows are eligible."""
-        unrestricted = replace(self, eligible=None)
-        is_same = self.eligible is None or self.eligible.all()
-        return unrestricted if is_same else unrestricted._certified_again()
+        return for_all_rows([self])[0]
 
     @property
     def calibration(self) -> Any:
@@ -351,11 +349,6 @@ class Policy(Result):
         summary = decision_summary(self.counts, self)
         return Statement(self, self.terms, self.own_rows, self.own_decisions.accepted, summary)
 
-    def _certified_again(self) -> Self:
-        case = Case(self.proposer, self.terms, self.own_rows, self.guide)
-        rule = certified_rules([case])[0]
-        return replace(self, rule=replace(rule, withheld=rule.withheld | self.rule.withheld))
-
     def _decided(
         self,
         proposals: Proposals,
@@ -394,3 +387,21 @@ class Policy(Result):
                 reason = rule.withheld.get(column, NO_RULE)
             codes[gate] = places.setdefault(reason, len(places))
         return tuple(places), codes
+
+
+def certified_again(policies: Sequence[Policy], **changes: Any) -> tuple[Policy, ...]:
+    """Policies that share one assurance, certified afresh with some of their terms changed."""
+    cases = [
+        Case(one.proposer, replace(one.terms, **changes), one.own_rows, one.guide)
+        for one in policies
+    ]
+    return tuple(
+        Policy.of(case, replace(rule, withheld=rule.withheld | old.rule.withheld), old.eligible)
+        for old, case, rule in zip(policies, cases, certified_rules(cases), strict=True)
+    )
+
+
+def for_all_rows(policies: Sequence[Policy]) -> tuple[Policy, ...]:
+    unrestricted = tuple(replace(one, eligible=None) for one in policies)
+    is_same = all(one.eligible is None or one.eligible.all() for one in policies)
+    return unrestricted if is_same else certified_again(unrestricted)

@@ -14,6 +14,7 @@ def calibrate(
     as_json: o.Json = False,
     ids: o.Ids = None,
     features: o.Features = None,
+    confidence: o.Confidence = None,
     ignore: o.Ignore = None,
     categories: o.Categories = None,
     groups: o.Groups = None,
@@ -53,7 +54,7 @@ def calibrate(
         check_outputs([data], model=output, report=report)
         summary = building.calibrate(
             o.table_input(given),
-            o.gather(labelled.Roles, given),
+            o.gather(labelled.Roles, given, features=[confidence] if confidence else features),
             read_recipe(given),
             output,
             figures=report is not None,

@@ -33,10 +33,13 @@ ModelOutput = Annotated[Path, _option("MODEL", None, "The model file to write.",
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Report = Annotated[Path | None, _option("FILE.html", None, "Also write a page with figures.")]
 AllowDrift = Annotated[
-    bool, typer.Option("--allow-drift", help="Go on even if the batch looks broken.")
+    bool,
+    typer.Option(
+        "--allow-drift", help="Go on even if the batch looks broken, or a certificate lapses."
+    ),
 ]
 Task = Annotated[
-    str, _option("NAME", None, "classification, regression or (to calibrate) multilabel.")
+    str, _option("NAME", None, "classification, regression or (to calibrate) answers.")
 ]
 Control = Annotated[
     str | None,
@@ -56,6 +59,7 @@ Ignore = Annotated[list[str] | None, _column("Leave these columns out.")]
 Keep = Annotated[list[str] | None, _column("Use these, even if they look like ids or leaks.")]
 Categories = Annotated[list[str] | None, _column("Read these as categories, whatever they hold.")]
 Text = Annotated[list[str] | None, _column("Read these as free text, such as messages.")]
+Confidence = Annotated[str | None, _column("Answers: how sure the system was of each.")]
 Groups = Annotated[str | None, _column("Rows that belong together, such as a household's.")]
 Time = Annotated[
     str | None,

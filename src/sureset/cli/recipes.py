@@ -6,7 +6,16 @@ from typing import Any
 from sureset.cli.options import gather, read_by_class, read_share
 from sureset.errors import InputError, require
 
-_OF_SOME_TASKS = ("by_class", "clustered", "smooth", "objective", "tolerance", "cutoff", "bounds")
+_OF_SOME_TASKS = (
+    "by_class",
+    "clustered",
+    "smooth",
+    "objective",
+    "tolerance",
+    "cutoff",
+    "bounds",
+    "confidence",
+)
 
 
 def by_class_rule(given: Mapping[str, Any]) -> bool | str:

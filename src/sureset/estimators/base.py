@@ -10,6 +10,7 @@ from sklearn.utils import column_or_1d, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sureset.certification.decisions import Decisions
+from sureset.certification.standing import upheld
 from sureset.conformal.draws import seed_or_fresh
 from sureset.errors import require, warn
 from sureset.estimators.backtest import Backtest
@@ -23,6 +24,7 @@ from sureset.estimators.screening import check_own_columns, screened
 from sureset.estimators.timeline import time_among
 from sureset.evaluation.outcomes import without_blanks
 from sureset.inputs.arrays import require_same_length
+from sureset.inputs.probabilities import row_index
 from sureset.models.base import Output
 from sureset.models.own import built_in_name, learner_for
 from sureset.models.reliance import Reliance
@@ -110,7 +112,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     def decide(self, X: Any, *, strata: Any = None, allow_drift: bool = False) -> Decisions:
         """Accept the rows that the certified rule allows, and send the others to review.
 
-        A row that is unlike any in training goes to review too.
+        A row that is unlike any in training goes to review too, and so does one whose certificate
+        has lapsed under this batch's class mix.
 
         Parameters
         ----------
@@ -119,7 +122,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         strata : array-like, optional
             Each row's stratum, if `fit` was given strata.
         allow_drift : bool, default False
-            Go on although the batch looks broken. The promises then do not apply.
+            Go on although the batch looks broken, or its class mix has changed. The promises then
+            do not apply.
 
         Returns
         -------
@@ -134,8 +138,15 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         predictor = self._fitted()
         rows = predictor.parsed(X)
         inspection = predictor.inspect(rows, allow_drift)
-        decisions: Decisions = predictor.decide(predictor.ask(rows), inspection, strata)
-        return decisions
+        output, alpha = predictor.ask(rows), predictor.recipe.alpha
+        level: dict[str, Any] = {"alpha": alpha}
+        if features := predictor.with_features(X, {}):
+            level = {
+                "sets": predictor.calibration.predict(output, alpha, strata=strata, **features)
+            }
+        made = predictor.decide(output, inspection, strata, **level)
+        decisions: Decisions = upheld(made, allow_drift)
+        return dataclasses.replace(decisions, index=row_index(X, len(made)))
 
     def _asked(self, X: Any) -> Output:
         """The model's output, after a warning about any rows that have no promise of coverage."""

@@ -164,14 +164,9 @@ class Predictor:
         """With the rule certified at this share of its limits. At 0 it accepts nothing."""
         if strictness == 1 or self.policy is None:
             return self
-
-        def changed(rule: Any) -> Any:
-            return rule.tightened(strictness) if strictness else rule.withheld(_WITHHELD)
-
-        if not hasattr(self.policy, "policies"):
-            return replace(self, policy=changed(self.policy))
-        rules = tuple(map(changed, self.policy.policies))
-        return replace(self, policy=replace(self.policy, policies=rules))
+        policy = self.policy
+        changed = policy.tightened(strictness) if strictness else policy.withheld(_WITHHELD)
+        return replace(self, policy=changed)
 
     def sketch(self, X: Any) -> Array | None:
         """What to keep of these training rows as `seen`."""
