@@ -216,3 +216,11 @@ def test_a_price_from_a_list_is_predicted_exactly():
     items, prices = random.integers(12, size=600), random.uniform(1, 500, 12).round(2)
     X = pd.DataFrame({"item": [f"item {number}" for number in items]})
     assert np.array_equal(train(X, prices[items]).model.predict(X).prediction, prices[items])
+
+
+def test_a_slope_along_a_date_is_not_carried_past_training():
+    random, start = np.random.default_rng(0), pd.Timestamp("2024-01-01")
+    X = pd.DataFrame({"day": start + pd.to_timedelta(np.arange(300), "D")})
+    model = train(X, np.arange(300) + random.normal(size=300), trees=5).model
+    later = pd.DataFrame({"day": start + pd.to_timedelta([150, 300, 5_000, -5_000], "D")})
+    np.testing.assert_allclose(model.predict(later).prediction, [150, 269, 269, 30], atol=3)

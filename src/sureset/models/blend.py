@@ -194,14 +194,14 @@ class Blend:
     shuffled. It is all zeros if no column helps, or if there were too few rows to tell.
     """
 
-    schema: Schema
+    reader: RowReader
     ensemble: Ensemble
     link: Odds | Errors
     reliance: Floats
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.schema, Schema)
+            isinstance(self.reader, RowReader)
             and isinstance(self.ensemble, Ensemble)
             and isinstance(self.link, Odds | Errors)
             and len(self.ensemble.biases) == self.link.outputs,
@@ -210,11 +210,11 @@ class Blend:
         require_array(self.reliance, "reliance", np.float64, (len(self.schema.columns),))
         require_within(self.reliance, "reliance", 0, 1)
         for part in (self.ensemble, self.link):
-            part.check(len(self._reader.owners), len(self._reader.prose_owners))
+            part.check(len(self.reader.owners), len(self.reader.prose_owners))
 
-    @cached_property
-    def _reader(self) -> RowReader:
-        return RowReader(self.schema)
+    @property
+    def schema(self) -> Schema:
+        return self.reader.schema
 
     @property
     def description(self) -> str:
@@ -223,7 +223,7 @@ class Blend:
 
     def predict(self, X: Any) -> Floats | Forecast:
         """Probabilities, rows by classes or labels, or for regression a forecast."""
-        rows = self._reader.read(X)
+        rows = self.reader.read(X)
         ensemble, link = self.ensemble, self.link
         filled = np.empty((len(rows.values), link.width))
         if len(filled) == 1:

@@ -38,7 +38,7 @@ class BlendLearner(Learner):
 def train_blend(X: Any, target: Target, training: Training) -> Trained:
     """Train the blend, and give held-out output for all rows, or for a sample of a large table."""
     columns = Schema.settle(X)
-    reader = RowReader(Schema.learn(columns))
+    reader = RowReader.learn(columns)
     random = np.random.default_rng(training.seed)
     order = random.permutation(len(target))
     units = np.arange(len(order))
@@ -79,7 +79,7 @@ def train_blend(X: Any, target: Target, training: Training) -> Trained:
             link.fill(stack.totals, rows, filled)
     training.on_progress(_STEPS, _STEPS)
 
-    blend = Blend(reader.schema, stack.ensemble, link, reliance)
+    blend = Blend(reader, stack.ensemble, link, reliance)
     if not len(held):
         return Trained(blend)
     in_order = np.argsort(order[held])

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sureset.features.column import PROSE
+from sureset.errors import require
+from sureset.features.column import DATE, PROSE
 from sureset.features.encoding import Encoding
-from sureset.features.schema import Schema
+from sureset.features.schema import Features, Schema
 from sureset.features.text import Prose
-from sureset.inputs.arrays import Array, Floats, Ints
+from sureset.inputs.arrays import Array, Floats, Ints, require_array
 
 
 class Rows(NamedTuple):
@@ -29,13 +30,34 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RowReader:
-    """Each column is a feature. After them come the parts of each date that is used as a cycle."""
+    """Each column is a feature. After them come the parts of each date that is used as a cycle.
+
+    New rows are dated after training, where a network would carry on any slope that noise gave it.
+    So each date has a line of `spans`: its first and last day in training, and the days well
+    inside them that stand in for earlier and later ones.
+    """
 
     schema: Schema
+    spans: Floats
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.schema, Schema), "The blend lists no columns.")
+        require_array(self.spans, "spans", np.float64, (len(self._dates), 4))
+
+    @classmethod
+    def learn(cls, rows: Features) -> "RowReader":
+        schema = Schema.learn(rows)
+        days = schema.read(rows)[:, _plain_dates(schema)]
+        spans = [np.nanquantile(column, [0, 1, 0.1, 0.9]) for column in days.T]
+        return cls(schema, np.reshape(spans, (-1, 4)))
 
     def read(self, X: Any) -> Rows:
         parsed = self.schema.parse(X)
         values = self._encoding.read(parsed)
+        if self._dates:
+            values, (first, last, early, late) = values.copy(), self.spans.T
+            days = values[:, self._dates]
+            values[:, self._dates] = np.select([days < first, days > last], [early, late], days)
         if self._recurring:
             columns = self.schema.columns
             parts = [columns[at].recurring_parts(values[:, at]) for at in self._recurring]
@@ -69,9 +91,17 @@ class RowReader:
         }
 
     @cached_property
+    def _dates(self) -> list[int]:
+        return _plain_dates(self.schema)
+
+    @cached_property
     def _recurring(self) -> list[int]:
         return [at for at, column in enumerate(self.schema.columns) if column.recurring]
 
     @cached_property
     def _encoding(self) -> Encoding:
         return Encoding(self.schema)
+
+
+def _plain_dates(schema: Schema) -> list[int]:
+    return [at for at, one in enumerate(schema.columns) if one.kind == DATE and not one.recurring]
