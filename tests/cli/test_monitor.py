@@ -148,3 +148,28 @@ def test_multilabel_rows_and_their_outcomes(run):
     assert run("monitor model outcomes.csv --json")["labelled"] == 500
     table[1000:][["id"]].assign(tags="b").to_csv("outcomes.csv", index=False)
     assert run("monitor model outcomes.csv --json", code=3)["corrected"] > 400
+
+
+def test_the_models_groups_are_allowed_for(run):
+    def households(name, count, seed):
+        table = scored(name, count, seed).rename(columns={"id": "household"})
+        table.loc[table.index.repeat(30)].to_csv(name, index=False)
+
+    households("known.csv", 1000, 0), households("new.csv", 12, 1)
+    run("calibrate known.csv --target y --groups household -o model")
+    assert run("monitor model new.csv --json")["coverage"]["low"] < 0.75
+    assert sureset.load("model.state").totals.largest_group == 30
+
+
+@pytest.mark.usefixtures("rule", "small_chunks")
+def test_evaluate_and_recalibrate_match_outcomes_by_id(run):
+    table = scored("new.csv", 2000, 1, labels=False)
+    table.assign(y=table["y"].mask(table.index % 3 == 0)).to_csv("whole.csv", index=False)
+    outcomes = table[table.index % 3 > 0][["y", "id"]].sample(frac=1, random_state=0)
+    outcomes.to_parquet("outcomes.parquet", index=False)
+    for command in ("evaluate rule.sureset {}", "recalibrate rule.sureset {} -o next"):
+        joined = run(command.format("new.csv --outcomes outcomes.parquet --json"))
+        assert joined == run(command.format("whole.csv --json"))
+    pd.concat([outcomes, table[1:2]])[["id", "y"]].to_csv("twice.csv", index=False)
+    said = run("evaluate rule.sureset new.csv --outcomes twice.csv", code=2).stderr
+    assert "The id 'c100001', in line" in said

@@ -13,6 +13,7 @@ def evaluate(
     model: o.Model,
     data: o.Data,
     alpha: o.OtherAlpha = None,
+    outcomes: o.Outcomes = None,
     report: o.Report = None,
     control: o.Control = None,
     seed: o.DrawSeed = None,
@@ -48,7 +49,7 @@ def evaluate(
         from sureset.workflows import applying
         from sureset.workflows.tasks import task
 
-        check_outputs([model, data], report=report)
+        check_outputs([model, data, *filter(None, [outcomes])], report=report)
         request = o.gather(task.Request, given, figures=report is not None)
         summary = applying.evaluate(
             model, o.table_input(given), request, run=run, on_progress=console.progress

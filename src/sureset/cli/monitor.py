@@ -37,6 +37,7 @@ def monitor(
     as_json: o.Json = False,
     target: o.KnownTarget = None,
     ids: o.Ids = None,
+    groups: o.Groups = None,
     strata: o.Strata = None,
     encoding: o.Encoding = None,
     delimiter: o.Delimiter = None,

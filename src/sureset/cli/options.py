@@ -32,6 +32,9 @@ Data = Annotated[
 ModelOutput = Annotated[Path, _option("MODEL", None, "The model file to write.", "--output", "-o")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Report = Annotated[Path | None, _option("FILE.html", None, "Also write a page with figures.")]
+Outcomes = Annotated[
+    Path | None, _option("TABLE", None, "Take the labels from this table, matched by id.")
+]
 AllowDrift = Annotated[
     bool,
     typer.Option(

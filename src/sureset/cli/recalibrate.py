@@ -8,6 +8,7 @@ def recalibrate(
     model: o.Model,
     data: o.Data,
     output: o.ModelOutput,
+    outcomes: o.Outcomes = None,
     report: o.Report = None,
     allow_drift: o.AllowDrift = False,
     as_json: o.Json = False,
@@ -30,7 +31,7 @@ def recalibrate(
         from sureset.workflows import recalibrating
         from sureset.workflows.tasks import task
 
-        check_outputs([model, data], model=output, report=report)
+        check_outputs([model, data, *filter(None, [outcomes])], model=output, report=report)
         request = o.gather(task.Request, given, figures=report is not None)
         summary = recalibrating.recalibrate(model, o.table_input(given), request, output)
         console.show(summary, report=report, title=f"{model.name}, recalibrated on {data.name}")

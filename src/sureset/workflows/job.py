@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from sureset.errors import InputError, require, warn
 from sureset.features.schema import Schema
+from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.hashing import id_hashes
 from sureset.inputs.labels import encode
 from sureset.inputs.probabilities import BadRow
@@ -20,6 +21,7 @@ from sureset.tables.layout import Input, Layout, find_columns
 from sureset.tables.reading import TableSource
 from sureset.workflows import wording
 from sureset.workflows.checking import Known
+from sureset.workflows.outcomes import LateOutcomes
 from sureset.workflows.rows import Rows, read_filled
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Tally, task_for
@@ -42,6 +44,7 @@ class Job:
             "Fit it on a data frame, or use it in Python.",
         )
         self.layout, self.groups = layout, request.groups
+        self._late: LateOutcomes | None = None
 
     @property
     def chunk_rows(self) -> int:
@@ -62,7 +65,10 @@ class Job:
         target = request.target or layout.target
         if labelled or request.target:
             require(target, "Name the column of true labels with --target.")
-            target = ",".join(find_columns(source, [str(target)], "--target"))
+            if request.outcomes:
+                self._late = LateOutcomes(self.task, self.data, request.outcomes, ids, str(target))
+            else:
+                target = ",".join(find_columns(source, [str(target)], "--target"))
         else:
             target = _if_present(source, target) if target and labelled is None else None
         self.layout = replace(layout, ids=ids, target=target, strata=self._strata(source, labelled))
@@ -107,14 +113,23 @@ class Job:
         ids = chunk.table.select(self.layout.ids)
         return pa.table([*ids.columns, *columns.values()], [*self.layout.ids, *columns])
 
+    def outcomes(self, chunk: Chunk) -> tuple[Any, Bools]:
+        """The outcomes of the rows that have one, here or in --outcomes, and which those are."""
+        if self._late:
+            return self._late.of(chunk)
+        return self.task.outcomes(chunk, str(self.layout.target), self.data)
+
+    def group_hashes(self, chunk: Chunk) -> Array | None:
+        return id_hashes(_as_text(chunk, self.groups)) if self.groups else None
+
     def check(self, chunk: Chunk) -> tuple[None, Tally]:
         rows = self.rows(chunk)
         task, by = self.task, self.task.request.strata
-        y, has_outcome = task.outcomes(chunk, str(self.layout.target), self.data)
+        y, has_outcome = self.outcomes(chunk)
         known = Known(
             y,
             has_outcome,
-            id_hashes(_as_text(chunk, self.groups)) if self.groups else None,
+            self.group_hashes(chunk),
             _as_text(chunk, by) if by else None,
             task.audit_draws(rows) if task.predictor.policy and self.layout.ids else None,
         )

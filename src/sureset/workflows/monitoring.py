@@ -22,6 +22,7 @@ from sureset.tables.layout import Input
 from sureset.tables.reading import TableSource
 from sureset.tables.writing import table_writer
 from sureset.workflows.job import Job
+from sureset.workflows.outcomes import spelled_id
 from sureset.workflows.rows import Rows, named_rows
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Tally, Task, add_tallies
@@ -145,6 +146,7 @@ def _arrivals(job: Job, rows: Rows) -> dict[str, Any]:
     """The keywords of `Monitor.update` for a chunk."""
     layout, chunk = job.layout, rows.chunk
     given = job.task.monitored(rows) | {"batch_start": chunk.first_row}
+    given["groups"] = job.group_hashes(chunk)
     if layout.ids:
         given["row_ids"] = rows.ids
     if job.task.predictor.policy and rows.inspection:
@@ -156,7 +158,7 @@ def _arrivals(job: Job, rows: Rows) -> dict[str, Any]:
 
 def _outcomes(job: Job, chunk: Chunk) -> Any:
     """With a gap for each row that has none."""
-    known, has_outcome = job.task.outcomes(chunk, str(job.layout.target), job.data)
+    known, has_outcome = job.outcomes(chunk)
     if isinstance(known, pa.Array):
         return known.take(pa.array(np.cumsum(has_outcome) - 1, mask=~has_outcome))
     outcomes = np.full((len(has_outcome), *known.shape[1:]), np.nan)
@@ -174,8 +176,7 @@ def _take_outcomes(job: Job, source: TableSource, watcher: Monitor, lacking: lis
                 named_rows(chunk, job.layout.ids)[0], outcomes, batch_start=chunk.first_row
             )
         except AmbiguousId as error:
-            cells = [str(chunk.table[name][error.row]) for name in job.layout.ids]
-            raise error.named(f"{listing(cells)}, in {chunk.place(error.row)},") from None
+            raise error.named(spelled_id(chunk, job.layout.ids, error.row)) from None
     require(
         given or watcher.totals.lost_labels == lost,
         f"{source.name} lacks the model's column {listing(lacking)}, so it was read as late "

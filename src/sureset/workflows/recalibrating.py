@@ -38,7 +38,7 @@ def recalibrate(model: Path | str, data: Input, request: Request, output: Path |
     source = job.open(labelled=True)
     chunk = source.read()
     rows, calibrator, learner = job.rows(chunk), task.calibrator(old.recipe), learner_of(old)
-    y, has_label = task.outcomes(chunk, str(job.layout.target), job.data)
+    y, has_label = job.outcomes(chunk)
     decisions = old.policy and old.decide(old.ask(rows.X), rows.inspection, rows.strata)
     kept = np.flatnonzero(has_label)
     is_fair = fair_rows(old, decisions, has_label, request.allow_drift)[kept]

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -52,6 +53,7 @@ class Request:
     ids: tuple[str, ...] = ()
     strata: str | None = None
     groups: str | None = None
+    outcomes: Path | None = None
     p_values: bool = False
     probabilities: bool = False
     audit: float | None = None
