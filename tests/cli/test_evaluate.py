@@ -140,3 +140,22 @@ def test_frames_have_the_columns_of_the_command_line(run):
             assert written["shortlist"].isna().equals(frame["size"] == 1)
         assert list(written) == list(frame)
         np.testing.assert_allclose(*(one.select_dtypes("number") for one in (written, frame)), 1e-5)
+
+
+def test_the_model_remembers_its_group_column(run):
+    table_of("classification", 600, 0).to_csv("known.csv", index=False)
+    run("calibrate known.csv --target y --groups id -o model")
+    new = table_of("classification", 100, 1)
+    new.loc[new.index.repeat(25)].to_csv("copies.csv", index=False)
+    found = coverage(run("evaluate model copies.csv --json"))
+    assert found["high"] - found["low"] > 0.08
+
+
+def test_columns_that_are_misnamed_or_all_zero_are_noticed(run):
+    known = table_of("classification", 1_000, 0).drop(columns=["id", "region"])
+    known.rename(columns={"fine": "fraud", "fraud": "fine"}).to_csv("swapped.csv", index=False)
+    output = run("calibrate swapped.csv --target y -o model", code=2).output
+    assert "they are in the order 'fine', 'fraud'" in " ".join(output.split())
+    known.assign(y=known["y"].mask(known.index < 200, "new"), new=0).to_csv("0.csv", index=False)
+    output = run("calibrate 0.csv --target y -o model").output
+    assert "gives 'new' no probability on any row" in " ".join(output.split())

@@ -232,7 +232,7 @@ class DecisionSummary(Result):
         text += f" Of those accepted, {self.error} are wrong."
         if self.missed is not None and self.missed.value:
             text += (
-                f" Of the true {self.most_missed!r} rows, {percent(self.missed.value)} are missed "
+                f" Of the true {self.most_missed!r} rows, {self.missed} are missed "
                 "(accepted as something else), the most of any class."
             )
         broken = [_breach(one) for one in self.promises if one.verdict == BELOW_PROMISE]

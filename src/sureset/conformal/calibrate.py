@@ -111,7 +111,6 @@ def calibrate(
     given = {"strata": strata, "features": features, "weights": weights}
     calibration = build(rounded, labels, names, score, plan, **given)
     warn_if_too_good(rounded, labels)
-    warn_if_never_predicted(calibration, alpha)
     return announced(calibration, alpha)
 
 
@@ -156,7 +155,9 @@ def calibrate_scores(
 
 
 def announced(calibration: Calibration, alpha: float) -> Calibration:
-    """The calibration, after a warning about any class that "auto" left without a promise."""
+    """The calibration, after warnings about classes without a promise, or never predicted."""
+    if calibration.proba is not None:
+        _warn_if_never_predicted(calibration, alpha)
     if calibration.by_class == "auto" and (exceptions := calibration.promise(alpha).exceptions):
         warn(exceptions)
     return calibration
@@ -255,7 +256,7 @@ def warn_if_too_good(proba: Array, labels: Ints) -> None:
         )
 
 
-def warn_if_never_predicted(calibration: Calibration, alpha: float) -> None:
+def _warn_if_never_predicted(calibration: Calibration, alpha: float) -> None:
     """To cover a class whose column is all zeros, a set must hold labels of no probability."""
     labels, proba = calibration.labels, np.asarray(calibration.proba)
     blind = [at for at in np.flatnonzero(~proba[:100].any(axis=0)) if not proba[:, at].any()]

@@ -458,16 +458,17 @@ class Calibration(Result):
         return dict(plain(described))
 
     def blocks(self) -> list[Block]:
-        scope = {False: "over all rows", "clustered": "for each cluster of similar classes"}
-        promised = scope.get(self.by_class, "for each class")
-        promised += f", in each of {len(self.stratum_names):,} strata" * bool(self.stratum_names)
+        by: dict[bool | str, str] = {"auto": "class with enough rows", "clustered": "cluster"}
+        parts = [f"each of {len(self.stratum_names):,} strata"] * bool(self.stratum_names)
+        parts += [f"each {by.get(self.by_class, 'class')}"] * bool(self.by_class)
+        apart = f", separately for {' and '.join(parts)}" * bool(parts)
         score = f"the score {self.nonconformity!r}" if self.nonconformity else "your own scores"
         ties = " Ties are broken at random." * self.smooth
         rows = [
             (str(name), f"{n:,}") for name, n in zip(self.class_names, self.class_rows, strict=True)
         ]
         return [
-            f"Calibrated on {len(self.labels):,} rows, for coverage {promised}. Labels are ranked "
+            f"Calibrated on {len(self.labels):,} rows{apart}. Labels are ranked "
             f"by {score}.{ties}{' New rows come as logits.' * self.logits}"
             + ("" if self.weights is None else f" {weighted_sentence(self.weights)}"),
             Table("", ("class", "rows"), rows),

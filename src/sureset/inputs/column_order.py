@@ -50,8 +50,8 @@ def _require_order(
         fitting[column] = names[label]
     raise InputError(
         f"The probability columns don't follow the {option} {listing(names)}. By the true labels, "
-        f"they are in the order {listing(fitting, most=30)}. Name each column after what it holds, "
-        f"or pass {option}= in the order of the model's own output."
+        f"they are in the order {listing(fitting, most=30)}. Name each column after what it holds. "
+        f"For an array in Python, pass {option}= in the order of the model's own output."
     )
 
 

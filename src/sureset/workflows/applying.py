@@ -6,6 +6,7 @@ from typing import Any
 
 from sureset.display import Table
 from sureset.errors import listing, require
+from sureset.evaluation.outcomes import sampling
 from sureset.models.base import Progress, no_progress
 from sureset.store.files import read_file
 from sureset.tables.layout import Input
@@ -74,7 +75,10 @@ def evaluate(
     about_input = job.input_summary(total, stop_if_broken=False)
     total, about_audit = for_whole_batch(total, request.audit, job.task.usually_accepted)
     found = job.task.judge(total) + by_stratum(total, request.strata) + about_audit
-    return found + unlabelled(total["rows"] - total["labelled"]) + about_input
+    left_out = unlabelled(total["rows"] - total["labelled"])
+    if sampling(total["layers"].sum()):  # other rows stand for them, as the summary has said
+        left_out = Summary(facts=left_out.facts)
+    return found + left_out + about_input
 
 
 def info(model: Path | str, request: Request) -> Summary:
