@@ -265,3 +265,9 @@ def test_a_long_tail_of_categories_raises_no_more_alarms_than_stated(merchants, 
         reports.append(judged(Guard.learn(table[:rows]), table[rows:]))
     assert not any(report.broken for report in reports)
     assert sum(bool(report.drifted) for report in reports) <= 3
+
+
+def test_text_that_an_own_model_may_take_for_categories_is_watched_as_such():
+    guard = Guard.learn(pd.DataFrame({"term": [f"{row % 12} months" for row in ROWS]}))
+    batch = pd.DataFrame({"term": ["3 months", "13 months", "open"]})
+    assert guard.inspect(batch).eligible.tolist() == [True, False, False]

@@ -173,6 +173,9 @@ def _cast(text: pa.Array) -> pa.Array | None:
 def _tidied(text: pa.Array) -> pa.Array:
     if not pc.any(pc.match_substring_regex(text, r"[^\d.,+eE-]|-$")).as_py():
         return text
+    is_wide = matches(text, r"[\x{ff0b}-\x{ff19}.,+-]+")  # as East Asian keyboards type them
+    if is_wide.true_count:
+        text = pc.if_else(is_wide, pc.utf8_normalize(text, "NFKC"), text)
     for pattern, replacement in _REWRITES:
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text

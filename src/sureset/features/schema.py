@@ -12,7 +12,7 @@ import pyarrow as pa
 from sureset.errors import InputError, listing, require, suggestion
 from sureset.features.categories import EXACT
 from sureset.features.cells import as_text, is_text, matches, trimmed
-from sureset.features.column import BLANK, CATEGORY, DATE, NUMBER, PROSE, Column, Reader
+from sureset.features.column import CATEGORY, CLOCK, DATE, NUMBER, PROSE, Column, Reader
 from sureset.features.conventions import Cells
 from sureset.features.kinds import Kinds, learn_kinds, of_numbers
 from sureset.inputs.arrays import Floats
@@ -72,13 +72,14 @@ class Schema:
         return replace(rows.schema, columns=tuple(one.trained_on(k, v) for one, k, v in parts))
 
     @staticmethod
-    def settle(X: Any) -> "Features":
+    def settle(X: Any, *, keeps_text: bool = False) -> "Features":
         """The rows parsed, with the kind and spelling of each column settled.
 
         Rows that were screened keep those of their whole table. Of any others nothing is refused
-        and no categories are merged, since a user's own model sees them as they are.
+        and no categories are merged. `keeps_text` is for a table that a user's own model will
+        see as it is: only dates are read from its text, since they are bound to move on.
         """
-        return X if isinstance(X, Features) else _as_they_are(as_columns(X))
+        return X if isinstance(X, Features) else _leniently(as_columns(X), keeps_text)
 
     @classmethod
     def numbers(cls, names: Sequence[str]) -> "Schema":
@@ -286,16 +287,15 @@ def parse_files(
     return list(parsed), {one.name: why for one, why in zip(columns, faults, strict=True) if why}
 
 
-def _as_they_are(table: Columns) -> Features:
+def _leniently(table: Columns, keeps_text: bool) -> Features:
     """Columns that cannot be read throughout as numbers or dates are categories."""
     kinds, cells = frame_kinds(table), [table.column(at) for at in range(table.width)]
     columns = list(kinds.columns.values())
     parsed, problems = parse_frame(columns, cells)
+    parses = (DATE, PROSE) if keeps_text and table.names else (DATE, PROSE, NUMBER, CLOCK)
     for at, column in enumerate(columns):
-        is_text = isinstance(cells[at][0], Texts)
-        if is_text and (
-            column.kind in (CATEGORY, BLANK) or column.name in problems | kinds.problems
-        ):
+        is_read = column.kind in parses and column.name not in problems | kinds.problems
+        if isinstance(cells[at][0], Texts) and not is_read:
             columns[at], parsed[at] = Column(column.name, CATEGORY, match=EXACT), cells[at]
     return Features.of(Schema(tuple(columns), table.names is not None), parsed)
 

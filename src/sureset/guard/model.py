@@ -103,7 +103,7 @@ class Guard:
         -------
         Guard
         """
-        rows = Schema.settle(X)
+        rows = Schema.settle(X, keeps_text=True)
         schema = Schema.learn(rows)
         values = schema.read(rows)
         pairs = list(zip(schema.columns, values.T, strict=True))
