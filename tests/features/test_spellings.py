@@ -76,6 +76,12 @@ def test_an_ambiguous_number_needs_evidence_or_the_option(column, typed, learnt)
     assert typed(column("1.234", "0.5"), german)["x"] == [1.234, 0.5]
 
 
+def test_a_learnt_comma_holds_in_a_comma_separated_file_except_for_version_1(column, typed):
+    for is_old, value in ((False, 1234), (True, 1.234)):
+        schema = Schema((Column("x", "number", decimal=",", point_in_csv=is_old),))
+        assert typed(column("1.234"), schema)["x"] == [value]
+
+
 def test_another_column_can_show_the_decimal_mark(saved, typed):
     assert typed(saved("a;b\n1.234;0,5\n7;1\n")) == {"a": [1234, 7], "b": [0.5, 1]}
 

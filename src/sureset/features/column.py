@@ -68,6 +68,8 @@ class Column:
     cycles : tuple of str or None
         For the column that orders rows in time, all that a model may use of it: any of
         ``"hour"``, ``"weekday"`` and ``"season"``.
+    point_in_csv : bool
+        Whether a comma-separated file overrules `decimal`, as in models of format version 1.
 
     Examples
     --------
@@ -85,6 +87,7 @@ class Column:
     units: tuple[str, ...] = ()
     blanks: tuple[str, ...] = ()
     cycles: tuple[str, ...] | None = None
+    point_in_csv: bool = False
 
     def __post_init__(self) -> None:
         lists = self.categories, self.units, self.blanks, () if self.cycles is None else self.cycles
@@ -95,7 +98,7 @@ class Column:
                 for texts in ((self.name, self.kind, self.match), *lists)
                 for text in texts
             )
-            and isinstance(self.percent, bool)
+            and all(isinstance(flag, bool) for flag in (self.percent, self.point_in_csv))
             and self.kind in _HOLDS
             and self.match in MATCHES
             and (self.kind == CATEGORY or not self.categories)
@@ -198,7 +201,12 @@ class Reader:
         self._cells = cells
         names = [column.name for column in columns]
         self._sources = dict(zip(names, cells.find(names), strict=True))
-        self._marks = {self._sources[c.name]: c.decimal for c in columns if c.kind == NUMBER}
+        is_csv = cells.delimiter == "," and not cells.is_frame
+        self._marks = {
+            self._sources[column.name]: None if is_csv and column.point_in_csv else column.decimal
+            for column in columns
+            if column.kind == NUMBER
+        }
         self._orders = {self._sources[c.name]: c.day_first for c in columns if c.kind == DATE}
 
     def read(self, column: Column) -> tuple[pa.Array, str]:

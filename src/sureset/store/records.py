@@ -32,7 +32,7 @@ _FIELDS = {
     "schema": ("features.schema.Schema", "columns named given"),
     "column": (
         "features.column.Column",
-        "name kind categories match decimal day_first percent units blanks cycles",
+        "name kind categories match decimal day_first percent units blanks cycles point_in_csv",
     ),
     "encoding": ("features.encoding.Encoding", "schema centres scales"),
     "guard": ("guard.model.Guard", "schema cuts training rare_categories"),

@@ -34,6 +34,7 @@ def _column(record: Saved) -> None:
     """Version 1 described each column twice: as a file's Column, and as a model's Feature."""
     kind = record.fields["kind"]
     record.fields["kind"] = {"text": "category", "empty": "blank"}.get(kind, kind)
+    record.fields["point_in_csv"] = True
 
 
 def _schema(record: Saved) -> None:
