@@ -1,12 +1,13 @@
 """What the scikit-learn estimators share."""
 
 import dataclasses
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import column_or_1d, get_tags
+from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sureset.certification.decisions import Decisions
@@ -21,12 +22,14 @@ from sureset.estimators.predictor import Predictor
 from sureset.estimators.recalibration import fair_rows, learner_of, outcome_names, recalibrated
 from sureset.estimators.recipe import Recipe
 from sureset.estimators.screening import check_own_columns, screened
+from sureset.estimators.splitting import folds_from
 from sureset.estimators.timeline import time_among
 from sureset.evaluation.outcomes import without_blanks
 from sureset.inputs.arrays import require_same_length
 from sureset.inputs.probabilities import row_index
 from sureset.models.base import Output
-from sureset.models.own import built_in_name, learner_for
+from sureset.models.fit_params import FitParams
+from sureset.models.own import OwnModel, built_in_name, input_tags_of, learner_for
 from sureset.models.reliance import Reliance
 
 
@@ -38,13 +41,15 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
 
     estimator: Any
     method: str
+    folds: Any
+    cv: Any
     random_state: Any
     predictor_: Predictor
 
     @classmethod
     def _from_predictor(cls, predictor: Predictor) -> Self:
         """The fitted estimator for a predictor with a built-in model."""
-        settings = vars(predictor.recipe) | {"estimator": predictor.recipe.model}
+        settings = vars(predictor.recipe) | {"estimator": predictor.recipe.model, "cv": None}
         return cls(**{name: settings[name] for name in cls._get_param_names()})._adopt(predictor)
 
     @property
@@ -66,6 +71,22 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     def backtest_(self) -> Backtest | None:
         """How the promises fared on later rows, or None if the rows had no time and no dates."""
         return next(iter(self._fitted().backtests), None)
+
+    @property
+    def estimators_(self) -> list[Any]:
+        """Your fitted estimator, or under the method "cv" one for each fold."""
+        models = [getattr(model, "model", model) for model in self._fitted().models]
+        if not isinstance(models[0], OwnModel):
+            raise AttributeError("The built-in model is plain arrays, and not an estimator.")
+        return [model.estimator for model in models]
+
+    @property
+    def estimator_(self) -> Any:
+        """Your estimator as it was fitted. XGBoost knows its classes by number, in sorted order."""
+        fitted, *others = self.estimators_
+        if others:
+            raise AttributeError("There is an estimator for each fold, in estimators_.")
+        return fitted
 
     def recalibrate(
         self,
@@ -163,6 +184,10 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     def _recipe(self) -> Recipe:
         names = {field.name for field in dataclasses.fields(Recipe)}
         settings = {k: value for k, value in self.get_params(deep=False).items() if k in names}
+        if self.cv is not None or not isinstance(self.folds, Real | str):
+            require(self.method != "oob", "cv= asks for the method 'cv'. Leave out method='oob'.")
+            # A splitter's folds are counted once it has seen the rows.
+            settings |= {"method": "cv", "folds": self.cv if isinstance(self.cv, Real | str) else 2}
         state = self.random_state
         if isinstance(state, np.random.RandomState | np.random.Generator):
             state = int.from_bytes(state.bytes(4))
@@ -172,9 +197,15 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     def _calibrator_for(self, y: Any) -> Calibrator:
         return self._calibrator(self._recipe())
 
-    def _fit(self, X: Any, y: Any, *, time: Any = None, **by_row: Any) -> Self:
-        task = self._calibrator_for(y)
-        learner = learner_for(task.recipe.model or self.estimator, task.needs)
+    def _fit(
+        self, X: Any, y: Any, params: dict[str, Any], *, time: Any = None, **by_row: Any
+    ) -> Self:
+        task, splitter = self._calibrator_for(y), self.folds if self.cv is None else self.cv
+        if (folds := folds_from(splitter, X, y, by_row["groups"])) is not None:
+            task = type(task)(dataclasses.replace(task.recipe, folds=int(folds.max()) + 1))
+        params = {name: value for name, value in params.items() if value is not None}
+        passed_on = FitParams(params, X) if params else None
+        learner = learner_for(task.recipe.model or self.estimator, task.needs, passed_on)
         if not learner.reads_columns and len(getattr(X, "shape", ())) == 2:
             validate_data(self, X, skip_check_array=True)
         inner = getattr(learner, "estimator", None) if learner.is_trained else None
@@ -184,7 +215,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         time, recurring = (None, []) if time is None else time_among(X, time)
         features = screened(learner, X, target, task.recipe, recurring)
         table = Labelled.of(learner, features, target, time=time, **by_row)
-        predictor = fit(task, dataclasses.replace(table, given=X))
+        predictor = fit(task, dataclasses.replace(table, given=X, folds=folds))
         check_own_columns(table, predictor.models[0], task.recipe)
         return self._adopt(predictor)
 
@@ -212,5 +243,5 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         if self.estimator is None or isinstance(self.estimator, str):
             tags.input_tags.allow_nan = tags.input_tags.string = True
         else:
-            tags.input_tags = get_tags(self.estimator).input_tags
+            tags.input_tags = input_tags_of(self.estimator) or tags.input_tags
         return tags

@@ -52,6 +52,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         method: str = "split",
         calibration_size: float | str = "auto",
         folds: int = 5,
+        cv: Any = None,
         trees: int = 300,
         max_error: float | Mapping[Label, float] | None = None,
         max_missed: float | Mapping[Label, float] | str = "auto",
@@ -74,6 +75,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         self.method = method
         self.calibration_size = calibration_size
         self.folds = folds
+        self.cv = cv
         self.trees = trees
         self.max_error = max_error
         self.max_missed = max_missed
@@ -88,7 +90,14 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: Any, groups: Any = None, strata: Any = None, *, time: Any = None
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        strata: Any = None,
+        *,
+        time: Any = None,
+        **params: Any,
     ) -> Self:
         """Split, train, tune and calibrate.
 
@@ -96,9 +105,10 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         of labels for each row; `predict_set` then gives `LabelSets`, and `decide` `LabelAnswers`.
 
         `groups` are rows that belong together and stay on one side of every split. `strata` are
-        categories that each get their own coverage.
+        categories that each get their own coverage. `params`, such as `sample_weight`, go to
+        your own estimator's `fit`, cut to the rows that it trains on.
         """
-        return self._fit(X, y, groups=groups, strata=strata, time=time)
+        return self._fit(X, y, params, groups=groups, strata=strata, time=time)
 
     @property
     def classes_(self) -> Array:

@@ -117,7 +117,7 @@ class Fitting:
         return self.trained_on(Split(training, again.held_out), wants_tuning)
 
     def _cross(self, rows: Ints) -> Stage:
-        splits = self.splitter.units(rows).folds(self.recipe.folds)
+        splits = self.splitter.units(rows).folds(self.recipe.folds, self.table.folds)
         models, held_out = self._out_of_fold(splits, "Training")
         return Stage(models, rows, held_out, held_out)
 

@@ -24,6 +24,8 @@ class Labelled:
     ids: Ints | None = None
     strata: Array | None = None
     time: Timeline | None = None
+    folds: Ints | None = None
+    """Each row's fold, where the user's own splitter has chosen them."""
 
     @classmethod
     def of(

@@ -49,6 +49,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         method: str = "split",
         calibration_size: float | str = "auto",
         folds: int = 5,
+        cv: Any = None,
         trees: int = 300,
         bounds: Bounds | Mapping[Label, Bounds] | None = None,
         max_error: float | Mapping[Label, float] | None = None,
@@ -71,6 +72,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.method = method
         self.calibration_size = calibration_size
         self.folds = folds
+        self.cv = cv
         self.trees = trees
         self.bounds = bounds
         self.max_error = max_error
@@ -88,13 +90,20 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: Any, groups: Any = None, strata: Any = None, *, time: Any = None
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        strata: Any = None,
+        *,
+        time: Any = None,
+        **params: Any,
     ) -> Self:
         """Split, train, tune and calibrate. `groups` and `strata` are as for the classifier.
 
         If `y` has several columns, each gets a model, and a row's intervals all hold at once.
         """
-        return self._fit(X, y, groups=groups, strata=strata, time=time)
+        return self._fit(X, y, params, groups=groups, strata=strata, time=time)
 
     def predict(self, X: Any) -> Floats:
         """The model's own prediction, kept within the bounds, with no promise attached.

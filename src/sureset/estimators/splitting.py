@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 
@@ -94,13 +95,18 @@ class Units:
         is_held = self._drawn(min(max(count, 1), len(self) - 1))
         return self._split(is_held, is_held)
 
-    def folds(self, count: int) -> Iterator[Split]:
-        """Leave every unit out once, in `count` folds, or in as many as have a row to hold out."""
+    def folds(self, count: int, given: Ints | None = None) -> Iterator[Split]:
+        """Leave every unit out once, in `count` folds, or in as many as have a row to hold out.
+
+        Where each row of the table has been `given` a fold, a unit goes to that of its own row.
+        """
         self._require(2)
         is_drawn = self._drawn(max(int(self._most_drawn), 2))
         count = min(count, int(is_drawn.sum()))
         folds = np.argsort(np.argsort(~is_drawn, kind="stable")) % count
-        return (self._split(folds == at, is_drawn & (folds == at)) for at in range(count))
+        folds = folds if given is None else given[self.representatives]
+        used = np.unique(folds[is_drawn])
+        return (self._split(folds == at, is_drawn & (folds == at)) for at in used)
 
     def independent_rows(self) -> Ints:
         """As many rows as can be drawn, where none is needed for training."""
@@ -129,6 +135,25 @@ class Units:
             f"There is only {len(self)} {what}, and training and calibration each need their own. "
             "Give more rows.",
         )
+
+
+def folds_from(splitter: Any, X: Any, y: Any, groups: Any) -> Ints | None:
+    """Each row's fold under a scikit-learn splitter or a list of its splits. A count gives None."""
+    if isinstance(splitter, Real | str | None):
+        return None
+    from sklearn.model_selection import check_cv
+
+    splitter = check_cv(splitter)
+    # A splitter that has no use for groups warns of them, and they are kept whole in any case.
+    takes_groups = splitter.get_metadata_routing().consumes("split", ["groups"])
+    parts = [held for _, held in splitter.split(X, y, groups if takes_groups else None)]
+    rows = np.concatenate(parts)
+    require(
+        len(parts) > 1 and np.array_equal(np.sort(rows), np.arange(len(y))),
+        "The splitter must hold every row out exactly once, as KFold and GroupKFold do. For one "
+        "split, use the method 'split'; for rows in time order, pass time= to fit.",
+    )
+    return np.repeat(np.arange(len(parts)), [len(part) for part in parts])[np.argsort(rows)]
 
 
 class Splitter:

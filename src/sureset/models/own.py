@@ -90,7 +90,8 @@ class OwnLearner(Learner):
         if classes is not None:
             present, codes = np.unique(y, return_inverse=True)
             seen = tuple(classes[at] for at in present)
-            spellings = np.arange(len(seen)) if _needs_codes(estimator) else label_array(seen)
+            needs_codes = _needs_codes(estimator, self.params)
+            spellings = np.arange(len(seen)) if needs_codes else label_array(seen)
             y = spellings[codes]
         params = self.params.cut(training.rows, seen, spellings) if self.params else {}
         estimator.fit(X, y, **_for_last_step(estimator, params))
@@ -258,9 +259,10 @@ def _unfitted_copy(estimator: Any) -> Any:
     return deepcopy(estimator) if _holds(estimator, "catboost") else clone(estimator)
 
 
-def _needs_codes(estimator: Any) -> bool:
-    """XGBoost takes no labels but 0, 1, 2 and so on, with none left out."""
-    return _holds(estimator, "xgboost")
+def _needs_codes(estimator: Any, given: FitParams | None) -> bool:
+    """XGBoost takes no labels but 0, 1, 2 and so on, and neither does LightGBM's `eval_y`."""
+    has_eval_y = given is not None and any(name.endswith("eval_y") for name in given.params)
+    return _holds(estimator, "xgboost") or (has_eval_y and _holds(estimator, "lightgbm"))
 
 
 def _holds(estimator: Any, package: str) -> bool:

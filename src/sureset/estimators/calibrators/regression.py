@@ -12,7 +12,9 @@ from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import HeldOut, Labelled
 from sureset.estimators.recipe import Recipe
 from sureset.evaluation.decisive import Decisive
+from sureset.features.schema import LARGEST_VALUE
 from sureset.inputs.arrays import Bools
+from sureset.inputs.columns import Columns, as_columns
 from sureset.models.base import Model, Target
 from sureset.models.forest import Forest
 from sureset.models.own import ReadyMadeLearner
@@ -36,7 +38,15 @@ class WithSpread:
         return self.model.description
 
     def predict(self, X: Any) -> Forecast:
-        return Forecast(self.model.predict(X).prediction, self.difficulty.average(X)[:, 0])
+        spread = self.difficulty.average(_without_infinity(X))[:, 0]
+        return Forecast(self.model.predict(X).prediction, spread)
+
+
+def _without_infinity(X: Any) -> Columns:
+    """The user's model may take infinity, as LightGBM does. To our forest it is a blank."""
+    columns = as_columns(X)
+    is_vast = np.abs(columns.values) > LARGEST_VALUE
+    return replace(columns, values=np.where(is_vast, np.nan, columns.values))
 
 
 class IntervalCalibrator(Calibrator):
@@ -65,7 +75,7 @@ class IntervalCalibrator(Calibrator):
         from sureset.models.forest_training import train_forest
 
         grown = train_forest(
-            tuning.table.features(tuning.rows),
+            _without_infinity(tuning.table.features(tuning.rows)),
             np.abs(tuning.y - tuning.output.prediction),
             classes=None,
             trees=_DIFFICULTY_TREES,
