@@ -18,6 +18,7 @@ STUDY = {
     "alphas": "0.01:0.25:0.01",
     "alpha": 0.01,
     "by_class": False,
+    "find_copies": False,
 }
 SCORES = ["hinge", "gap", "brier", "hcs_sweep"]
 # The paper's Table 1.

@@ -59,6 +59,7 @@ def measure(name: str, *, cv: str, trees: int) -> dict[str, float]:
         calibration_size=0.25,
         by_class=True,
         smooth=True,
+        find_copies=False,
         trees=trees,
     ).profiles["hinge"]
     row = {

@@ -11,6 +11,7 @@ from sureset.errors import require
 from sureset.estimators.copies import kinship_of
 from sureset.estimators.labelled import Labelled
 from sureset.estimators.recipe import Recipe
+from sureset.estimators.splitting import Kinship
 from sureset.evaluation.profile import LEVELS
 from sureset.inputs.options import check_choice
 from sureset.models.base import Progress, no_progress
@@ -38,6 +39,7 @@ def compare(
     trees: int = 300,
     groups: Any = None,
     strata: Any = None,
+    find_copies: bool = True,
     on_progress: Progress = no_progress,
 ) -> Comparison | IntervalComparison:
     """Measure scores at several levels on rows that neither trained, tuned nor calibrated.
@@ -46,6 +48,7 @@ def compare(
     `split` is the training, calibration and test shares ("60/30/10" unless given), made once for
     each of `seeds`. Or `cv` is repeats x folds ("10x10"), and `calibration_size` (0.25) of each
     fold's other rows calibrate. `alpha` is the level among `alphas` that is described in full.
+    Copies of a row stay in one part, unless `find_copies` is False, as in the papers.
 
     `scores` is a list, or a dict by name, of anything that `nonconformity` takes, and of
     "hcs_sweep" and "hcs_bayes" (HCS with tuned weights), "knn_distance", "embedding_distance"
@@ -79,7 +82,8 @@ def compare(
         "FrozenEstimator, or give its probabilities to sureset.tune.",
     )
     table = Labelled.of(learner, X, calibrator.target(y), groups=groups, strata=strata)
-    study = kind(recipe, table, kinship_of(table), named, levels)
+    kinship = kinship_of(table) if find_copies else Kinship(table.groups)
+    study = kind(recipe, table, kinship, named, levels)
     plan = protocol.runs(study.balanced, study.kinship)
     runs = each_run(study.run, plan, len(protocol), len(table), on_progress)
     results = {key: [run[key] for run in runs] for key in runs[0]}
