@@ -28,8 +28,10 @@ def first_share(recipe: Recipe, target: Target, rows: int) -> float:
         return float(recipe.calibration_size)
     limit = recipe.max_error
     limit = min(limit.values(), default=None) if isinstance(limit, Mapping) else limit
+    if not limit and recipe.max_missed in ("auto", 1):
+        return SMALL_SHARE  # with costs alone, calibration rows bound the rule but don't choose it
     if not limit or recipe.max_missed not in ("auto", 1):
-        return HALF if recipe.certifies else SMALL_SHARE
+        return HALF
     promises = len(target.classes or "1") if recipe.per_class is True else 1
     errors = rows * limit / promises
     if errors * SMALL_SHARE >= _AMPLE_ERRORS:
