@@ -18,7 +18,6 @@ from benchmarks import datasets
 from benchmarks.peers import GivenColumn
 from benchmarks.tables import print_table
 from sureset.display import quantity
-from sureset.estimators.splitting import Kinship, Splitter
 from sureset.scores.residuals import interval_scores
 
 ALPHA, TEST_SHARE = 0.1, 0.25
@@ -39,12 +38,14 @@ def one_split(X, y, seed, trees):
     """Each method's (low, high) on the test rows, and their true values."""
     order = np.random.default_rng(1_000 + seed).permutation(len(y))
     test, known = np.split(order, [int(TEST_SHARE * len(y))])
-    model = sureset.ConformalRegressor("forest", trees=trees, random_state=seed).fit(
-        X.iloc[known], y[known]
-    )
-    split = Splitter(Kinship(), seed).hold_out(np.arange(len(known)), 0.25)
-    training, own = known[split.training], known[split.held_out]
-    assert np.array_equal(y[own], model.calibration_.y)
+    model = sureset.ConformalRegressor(
+        "forest", calibration_size=0.25, trees=trees, random_state=seed
+    ).fit(X.iloc[known], y[known])
+    # The calibration keeps each row's prediction and value, which tells which rows they were.
+    row_of = dict(zip(zip(model.predict(X.iloc[known]), y[known], strict=True), known, strict=True))
+    cal = model.calibration_
+    own = np.array([row_of[pair] for pair in zip(cal.forecast.prediction, cal.y, strict=True)])
+    training = np.setdiff1d(known, own)
 
     forest = model.predictor_.models[0].forest
     votes = {

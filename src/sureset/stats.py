@@ -228,16 +228,16 @@ def counted_hits(
     return both[:, 1], both.sum(axis=1)
 
 
-def thinned(counts: Any, share: float) -> Any:
-    """Any nest of counts, for a batch of which only this share of the accepted rows was kept."""
+def with_accepted(counts: Any, rows: float) -> Any:
+    """Any nest of counts, for a batch that had this many accepted rows before some were cut."""
     if isinstance(counts, SampleCount):
-        return replace(counts, rows=np.rint(counts.rows / (1, share)).astype(np.int64))
+        return replace(counts, rows=np.array([counts.rows[0], round(rows)]))
     if type(counts) is dict:
-        return {key: thinned(own, share) for key, own in counts.items()}
+        return {key: with_accepted(own, rows) for key, own in counts.items()}
     if isinstance(counts, np.ndarray) and counts.dtype == object:
-        return np.array([thinned(own, share) for own in counts], object)
+        return np.array([with_accepted(own, rows) for own in counts], object)
     if isinstance(counts, Counts):
-        return replace(counts, **thinned(vars(counts), share))
+        return replace(counts, **with_accepted(vars(counts), rows))
     return counts
 
 

@@ -91,6 +91,14 @@ def test_without_an_audit_there_is_no_figure(run, task):
     assert "nan" not in text.split()
 
 
+def test_the_rows_for_review_alone_give_no_figure(run):
+    new = calibrated(run, "classification", 5_000)
+    new[audited(run, new, 1e-9)].to_csv("reviewed.csv", index=False)
+    found = run("evaluate model reviewed.csv --json")
+    assert (coverage(found)["value"], found["verdict"]) == (None, "too few labels")
+    assert found["decisions"]["by_predicted"]["fraud"]["accepted_as_other"]["value"] is None
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_strata_reports_by_a_column_that_the_model_never_saw(run, task):
     new = calibrated(run, task, 5_000)

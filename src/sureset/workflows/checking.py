@@ -11,7 +11,7 @@ from sureset.errors import warn
 from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.strata import Breakdown, StratumCounts
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
-from sureset.stats import Sample, counted, labelled, thinned, upper_bound
+from sureset.stats import Sample, counted, labelled, upper_bound, with_accepted
 from sureset.workflows.summary import Summary
 
 _DRAW_BINS, _IMPLAUSIBLE = 1_000, 1e-6
@@ -65,19 +65,34 @@ def for_whole_batch(
             f"Of the accepted rows, this table holds only an audit of about {percent(share)}. "
             "Coverage and missed rows allow for those that were left out."
         )
-        return thinned(tally, share), Summary([note], {"audit": share}, headline=[note])
+        return with_accepted(tally, accepted / share), Summary(
+            [note], {"audit": share}, headline=[note]
+        )
     if note := sampling(rows):
         return tally, Summary(headline=[note])
-    if usual and upper_bound(accepted, tally["rows"], _IMPLAUSIBLE) < usual / (4 - 3 * usual):
-        note = (
-            f"The rule accepts {percent(accepted / tally['rows'])} of these rows, against "
-            f"{percent(usual)} in calibration. If accepted rows were left out, the figures for "
-            "coverage and missed rows are wrong: keep those rows with a blank label, or give the "
-            "share that was kept with --audit."
+    # The guard sends odd rows to review for reasons of its own.
+    ordinary = tally["rows"] - int(np.sum(tally.get("odd", 0)))
+    if not usual or upper_bound(accepted, ordinary, _IMPLAUSIBLE) >= _far_below(usual):
+        return tally, Summary()
+    note = (
+        f"The rule accepts {percent(accepted / ordinary)} of these rows, against {percent(usual)} "
+        "in calibration. "
+    )
+    if accepted:
+        note += (
+            "If accepted rows were left out, the figures for coverage and missed rows are wrong: "
+            "keep those rows with a blank label, or give the share that was kept with --audit."
         )
-        warn(note)
-        return tally, Summary([note], headline=[note])
-    return tally, Summary()
+    else:
+        note += "They look like the rows for review alone, which say nothing of the others."
+        tally = with_accepted(tally, ordinary * usual / max(1 - usual, 1 / ordinary))
+    warn(note)
+    return tally, Summary([note], headline=[note])
+
+
+def _far_below(share: float) -> float:
+    """The share with a quarter of the odds."""
+    return share / (4 - 3 * share)
 
 
 def _drawn_share(draws: Ints | None) -> float | None:
