@@ -20,6 +20,7 @@ def monitor(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write the sets or intervals."),
     ] = None,
+    outcomes: o.Outcomes = None,
     report: o.Report = None,
     alpha: o.OtherAlpha = None,
     adapt: Annotated[
@@ -55,7 +56,9 @@ def monitor(
         from sureset.workflows.tasks import task
 
         state = state or monitoring.state_beside(model)
-        check_outputs([model, data], report=report, others=[state, output])
+        check_outputs(
+            [model, data, *filter(None, [outcomes])], report=report, others=[state, output]
+        )
         names = ("alpha", "adapt", "false_alarm", "window")
         summary = monitoring.monitor(
             model,

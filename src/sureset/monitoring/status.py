@@ -260,8 +260,8 @@ class MonitorStatus(Result):
                 said.append(f"Of those checked, {self.error} are wrong.")
             elif self.automated.value:
                 said.append(
-                    "No accepted row has a label, so their error is not being checked: label a "
-                    "random share of them."
+                    "None of them has a label yet. Their error can be checked once a random share "
+                    "of them has been audited."
                 )
         if known := {k: one for k, one in self.missed.items() if not math.isnan(one.error.value)}:
             worst = max(known, key=lambda name: known[name].error.low / known[name].max_error)

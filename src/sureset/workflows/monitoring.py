@@ -40,7 +40,7 @@ def monitor(
 ) -> Summary:
     """Update the state, whole or not at all. `settings` are those of `Monitor` that were given."""
     job = Job(model, data, request)
-    source = job.open(labelled=None)
+    source = job.open(labelled=True if request.outcomes else None)
     # A table that lacks just a few of the model's columns is whole rows gone wrong.
     layout, lacking = job.layout, job.lacking(source)
     has_only_outcomes = layout.ids and layout.target and 2 * len(lacking) > len(job.schema.names)
