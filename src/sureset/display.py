@@ -53,7 +53,7 @@ class Result:
         return pd.DataFrame(self._columns(), index=getattr(self, "index", None))
 
     def __repr__(self) -> str:
-        return "\n\n".join(_as_text(block) for block in self.blocks())
+        return as_text(self.blocks())
 
     def _repr_html_(self) -> str:
         return "".join(_as_html(block) for block in self.blocks())
@@ -144,6 +144,10 @@ def shown_rows(table: Table) -> list[list[str]]:
     if hidden := len(table.rows) - len(rows):
         rows.append([f"({hidden:,} more)"] + [""] * (len(table.header) - 1))
     return rows
+
+
+def as_text(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(map(_as_text, blocks))
 
 
 def _as_text(block: Block) -> str:

@@ -27,7 +27,7 @@ def test_fit_predict_evaluate_and_monitor_several_targets(run):
     found = run("evaluate model new.csv --target days,cost --report page.html --json")
     assert (found["rows"], found["verdict"]) == (1_490, "as promised")
     assert found["coverage"]["value"] == pytest.approx(0.9, abs=0.05)
-    assert "all hold their true values" in " ".join(run("info model").output.split())
+    assert "all hold their true values" in " ".join(run("info model --details").output.split())
     watched = run("monitor model new.csv --state state --json")
     assert watched["coverage"]["value"] == pytest.approx(found["coverage"]["value"])
 

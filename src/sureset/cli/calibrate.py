@@ -11,6 +11,7 @@ def calibrate(
     output: o.ModelOutput,
     task: o.Task = "classification",
     report: o.Report = None,
+    details: o.Details = False,
     as_json: o.Json = False,
     ids: o.Ids = None,
     features: o.Features = None,
@@ -48,7 +49,7 @@ def calibrate(
     The rows must be ones that the model was not trained on.
     """
     given = dict(locals())
-    with running(as_json) as console:
+    with running(as_json, details) as console:
         from sureset.workflows import building, labelled
 
         check_outputs([data], model=output, report=report)

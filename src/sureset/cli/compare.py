@@ -55,6 +55,7 @@ def compare(
     target: o.Target,
     task: o.Task = "classification",
     report: o.Report = None,
+    details: o.Details = False,
     as_json: o.Json = False,
     scores: Scores = None,
     alphas: Alphas = None,
@@ -84,7 +85,7 @@ def compare(
 ) -> None:
     """Try scores at several levels, over repeated splits or folds."""
     given = dict(locals())
-    with running(as_json) as console:
+    with running(as_json, details) as console:
         from sureset.workflows import comparing, labelled
 
         check_outputs([data], report=report)

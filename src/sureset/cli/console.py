@@ -25,8 +25,8 @@ BAD_INPUT, DRIFT = 2, 3
 class Console:
     """Only the summary goes to standard output."""
 
-    def __init__(self, as_json: bool, closing: ExitStack) -> None:
-        self._as_json, self._closing = as_json, closing
+    def __init__(self, as_json: bool, details: bool, closing: ExitStack) -> None:
+        self._as_json, self._details, self._closing = as_json, details, closing
         self._warnings: dict[str, None] = {}
         self._bar: Any = None
 
@@ -57,15 +57,17 @@ class Console:
         beside_table: bool = False,
     ) -> None:
         """Print the summary. A table on standard output moves it to standard error."""
+        from sureset.display import as_text
+
         if report is not None:
             from sureset.report.page import write_report
             from sureset.workflows.summary import Summary
 
             write_report(report, result, title=title)
-            result += Summary([f"Wrote the report {report}."], {"report": str(report)})
-        shown = [] if self._as_json else [b for b in result.blocks() if isinstance(b, str)]
-        self.flush(but=shown)
-        text = json.dumps(result.to_dict(), allow_nan=False) if self._as_json else repr(result)
+            result += Summary(facts={"report": str(report)}, closing=[f"The report is {report}."])
+        blocks = result.blocks() if self._details else result.brief()
+        self.flush(but=[] if self._as_json else [one for one in blocks if isinstance(one, str)])
+        text = json.dumps(result.to_dict(), allow_nan=False) if self._as_json else as_text(blocks)
         with printing():
             print(text, file=sys.stderr if beside_table else sys.stdout)
 
@@ -89,10 +91,10 @@ def _tell(text: str) -> None:
 
 
 @contextmanager
-def running(as_json: bool) -> Iterator[Console]:
+def running(as_json: bool, details: bool = False) -> Iterator[Console]:
     """Turn bad input into a message and an exit code. Anything else is our fault, and exits 1."""
     with ExitStack() as closing, warnings.catch_warnings():
-        console = Console(as_json, closing)
+        console = Console(as_json, details, closing)
         warnings.simplefilter("always", SuresetWarning)
         warnings.showwarning = console.collect
         if isinstance(sys.stdout, io.TextIOWrapper):

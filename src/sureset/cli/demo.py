@@ -16,10 +16,11 @@ def demo(
         Path | None,
         typer.Option("--output", "-o", metavar="FOLDER", help="Keep its files in this new folder."),
     ] = None,
+    details: o.Details = False,
     as_json: o.Json = False,
 ) -> None:
     """Do the whole job on a real data set, offline."""
-    with running(as_json) as console, tempfile.TemporaryDirectory() as scratch:
+    with running(as_json, details) as console, tempfile.TemporaryDirectory() as scratch:
         from sureset.workflows import demo
 
         if output is not None:

@@ -18,6 +18,7 @@ def evaluate(
     control: o.Control = None,
     seed: o.DrawSeed = None,
     scheduler: o.Scheduler = None,
+    details: o.Details = False,
     as_json: o.Json = False,
     target: o.KnownTarget = None,
     ids: o.Ids = None,
@@ -45,7 +46,7 @@ def evaluate(
 ) -> None:
     """Check a model's promises against rows with known labels."""
     given = dict(locals())
-    with running(as_json) as console, runner(scheduler) as run:
+    with running(as_json, details) as console, runner(scheduler) as run:
         from sureset.workflows import applying
         from sureset.workflows.tasks import task
 

@@ -11,6 +11,7 @@ def fit(
     output: o.ModelOutput,
     task: o.Task = "classification",
     report: o.Report = None,
+    details: o.Details = False,
     as_json: o.Json = False,
     ids: o.Ids = None,
     features: o.Features = None,
@@ -52,7 +53,7 @@ def fit(
 ) -> None:
     """Train, tune and calibrate on a labelled table."""
     given = dict(locals())
-    with running(as_json) as console:
+    with running(as_json, details) as console:
         from sureset.workflows import building, labelled
 
         check_outputs([data], model=output, report=report)

@@ -4,9 +4,11 @@ from sureset.cli import options as o
 from sureset.cli.console import running
 
 
-def info(model: o.Model, alpha: o.OtherAlpha = None, as_json: o.Json = False) -> None:
+def info(
+    model: o.Model, alpha: o.OtherAlpha = None, details: o.Details = False, as_json: o.Json = False
+) -> None:
     """Show what a model file holds and what it promises."""
-    with running(as_json) as console:
+    with running(as_json, details) as console:
         from sureset.workflows import applying
         from sureset.workflows.tasks import task
 

@@ -35,6 +35,7 @@ def monitor(
         typer.Option(metavar="ROWS", help="How far back rows are recognised (default: 250,000)."),
     ] = None,
     allow_drift: o.AllowDrift = False,
+    details: o.Details = False,
     as_json: o.Json = False,
     target: o.KnownTarget = None,
     ids: o.Ids = None,
@@ -51,7 +52,7 @@ def monitor(
     Late labels need only the id and the target. Exits with 3 if a promise has failed.
     """
     given = dict(locals())
-    with running(as_json) as console:
+    with running(as_json, details) as console:
         from sureset.workflows import monitoring
         from sureset.workflows.tasks import task
 

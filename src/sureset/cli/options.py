@@ -31,6 +31,7 @@ Data = Annotated[
 ]
 ModelOutput = Annotated[Path, _option("MODEL", None, "The model file to write.", "--output", "-o")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Details = Annotated[bool, typer.Option("--details", help="Print everything, not only the answer.")]
 Report = Annotated[Path | None, _option("FILE.html", None, "Also write a page with figures.")]
 Outcomes = Annotated[
     Path | None, _option("TABLE", None, "Take the labels from this table, matched by id.")

@@ -41,6 +41,7 @@ def predict(
     control: o.Control = None,
     seed: o.DrawSeed = None,
     scheduler: o.Scheduler = None,
+    details: o.Details = False,
     as_json: o.Json = False,
     ids: o.Ids = None,
     strata: o.Strata = None,
@@ -52,7 +53,7 @@ def predict(
 ) -> None:
     """Write a set, and a decision if the model is certified, for every row."""
     given = dict(locals())
-    with running(as_json) as console, runner(scheduler) as run:
+    with running(as_json, details) as console, runner(scheduler) as run:
         from sureset.workflows import applying
         from sureset.workflows.tasks import task
 

@@ -11,6 +11,7 @@ def recalibrate(
     outcomes: o.Outcomes = None,
     report: o.Report = None,
     allow_drift: o.AllowDrift = False,
+    details: o.Details = False,
     as_json: o.Json = False,
     target: o.KnownTarget = None,
     ids: o.Ids = None,
@@ -27,7 +28,7 @@ def recalibrate(
     Give whole batches, and leave the label blank where it is unknown.
     """
     given = dict(locals())
-    with running(as_json) as console:
+    with running(as_json, details) as console:
         from sureset.workflows import recalibrating
         from sureset.workflows.tasks import task
 

@@ -72,6 +72,9 @@ class IntervalComparison(Result):
         more = {"measurements": self._records(), "advice": self.advice}
         return {**super().to_dict(), **plain(more)}
 
+    def overview(self) -> list[Block]:
+        return list(self.advice.sentences)
+
     def blocks(self) -> list[Block]:
         def table(at: int, measure: str) -> Table:
             cells: dict[float, list[str]] = {}

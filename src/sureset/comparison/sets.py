@@ -170,15 +170,23 @@ class Comparison(Result):
     def _pooled(self, one: Measurement, name: str) -> Any:
         return getattr(self.profiles[one.score], name)[self.alphas.index(one.alpha)]
 
+    def overview(self) -> list[Block]:
+        """The advice, and every score's figures at the main level."""
+        return self._blocks[: len(self.advice.sentences) + 1]
+
     def blocks(self) -> list[Block]:
+        return list(self._blocks)
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
         main = [self.at(score) for score in self.profiles]
         pooling = _POOLING.get(self.by_class, "by class")
         return [
             *self.advice.sentences,
+            self._scores_table(main),
             f"Measured on {self.rows:,} rows over {self.protocol}, calibrating {pooling}"
             f"{', smoothed' * self.smooth}. Figures are means over the runs, with the standard "
             "deviation in brackets.",
-            self._scores_table(main),
             *self._choices(main),
             *(self._class_table(main, name) for name in _BY_CLASS),
             *self._singletons(self.at(self.advice.score)),

@@ -223,6 +223,6 @@ def fit(task: Calibrator, table: Labelled, on_progress: Progress = no_progress) 
         copies=kinship.copies,
         seen=predictor.sketch(table.features(trained)) if len(trained) else None,
     ).after_backtests()
-    for finding in predictor.findings(len(rows)):
+    for finding in predictor.findings():
         warn(finding)
     return predictor

@@ -128,10 +128,10 @@ class Predictor:
         decisions = self.policy.decide(output, eligible=inspection.eligible, strata=strata, **more)
         return decisions.sent_to_review(inspection.reason_codes, self.reasons)
 
-    def findings(self, rows: int) -> list[str]:
-        """What a fit on so many rows found that its user must know."""
+    def findings(self) -> list[str]:
+        """What the fit found that its user must know."""
         copies = (
-            f"{self.copies:,} of the {rows:,} rows are copies of other rows, or repeat their id. "
+            f"{self.copies:,} of the labelled rows are copies of other rows, or repeat their id. "
             "Each row and its copies stay on one side of the split, and count once as evidence."
         )
         failures = [test.verdict() for test in self.backtests if not test.holds]

@@ -4,11 +4,13 @@ from sureset.plot.automation import automation
 from sureset.plot.columns import reliance
 from sureset.plot.intervals import coverage_by_width, interval_score, interval_width
 from sureset.plot.levels import coverage, label_error, set_size, singleton_error, singleton_rate
+from sureset.plot.periods import backtest
 from sureset.plot.reliability import reliability
 from sureset.plot.stream import history
 
 __all__ = [
     "automation",
+    "backtest",
     "coverage",
     "coverage_by_width",
     "history",

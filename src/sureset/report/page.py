@@ -28,13 +28,14 @@ def render(summary: Summary, *, title: str) -> str:
     environment.filters["printable"] = printable
     folder = files("sureset.report")
     template = environment.from_string(folder.joinpath("page.html").read_text(encoding="utf-8"))
+    answer = summary.answer
     return template.render(
         title=title,
         style=folder.joinpath("page.css").read_text(encoding="utf-8"),
-        headline=summary.headline,
+        answer=answer,
         highlights=highlights(summary.facts),
         sections=sections(summary),
         drawn=drawn,
-        blocks=summary.blocks(),
+        blocks=summary.blocks()[len(answer) :],
         version=__version__,
     )

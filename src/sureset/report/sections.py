@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from sureset import plot
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.policy import Policy
+from sureset.estimators.backtest import Backtest
 from sureset.evaluation.profile import IntervalProfile, LevelProfile
 from sureset.evaluation.reliability import Reliability
 from sureset.models.reliance import Reliance
@@ -246,6 +247,33 @@ def _stream(subject: Subject) -> Iterator[Section]:
     )
 
 
+def _backtest(subject: Subject) -> Iterator[Section]:
+    periods = subject.result.periods
+    has_rule = any(period.answers for period in periods)
+    has_missed = any(period.missed is not None for period in periods)
+    panels = (
+        (
+            has_rule,
+            "automated",
+            "Automation",
+            "Early periods have fewer rows to certify a rule on.",
+        ),
+        (has_rule, "error", "Wrong decisions", "This is the rule as asked for, before tightening."),
+        (has_missed, "missed", "Missed rows", "True rows of a class, accepted as something else."),
+        (True, "coverage", "Coverage", _KEPT),
+    )
+    yield Section(
+        "Did the promises hold on later rows?",
+        "From a backtest",
+        "Each period was judged by a model that was fitted only on the rows before it.",
+        [
+            Panel(title, caption, partial(plot.backtest, subject.result, quantity))
+            for applies, quantity, title, caption in panels
+            if applies
+        ],
+    )
+
+
 def _reliance(subject: Subject) -> Iterator[Section]:
     caption = "If one column has nearly all of it, check that it is known before the answer is."
     yield Section(
@@ -269,6 +297,7 @@ def _reliability(subject: Subject) -> Iterator[Section]:
 
 
 _BY_TYPE: dict[type, Callable[[Subject], Iterator[Section]]] = {
+    Backtest: _backtest,
     History: _stream,
     Reliance: _reliance,
     Reliability: _reliability,

@@ -1,11 +1,12 @@
 """Running a saved model over a table of any size: predict, evaluate and info."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from sureset.display import Table
 from sureset.errors import listing, require
+from sureset.estimators.predictor import Predictor
 from sureset.evaluation.outcomes import sampling
 from sureset.models.base import Progress, no_progress
 from sureset.store.files import read_file
@@ -17,7 +18,9 @@ from sureset.workflows.job import Job
 from sureset.workflows.revising import waiting
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Tally, add_tallies, task_for
-from sureset.workflows.wording import reliance, unlabelled
+from sureset.workflows.wording import unlabelled
+
+_MOST_COLUMNS = 6
 
 Runner = Callable[[Job, str, TableSource], Iterator[tuple[Any, Tally]]]
 """Applies the job's method of that name to every chunk, and yields the results in order."""
@@ -51,7 +54,11 @@ def predict(
         answers = job.task.summarise(total)
     where = "standard output" if str(output) == "-" else output
     facts = {"rows": total["rows"], "output": str(output)}
-    return Summary([f"Wrote {total['rows']:,} rows to {where}."], facts) + answers + about_input
+    closing = [f"Wrote {total['rows']:,} rows to {where}."]
+    if job.task.predictor.policy and total["rows"]:
+        closing.append("Act on a row that has a decision, and give the others to a person.")
+    promised = job.task.promised(total["rows"] and not total.get("uncovered"))
+    return Summary(facts=facts, closing=closing) + promised + answers + about_input
 
 
 def evaluate(
@@ -106,8 +113,18 @@ def info(model: Path | str, request: Request) -> Summary:
         *([("ids", listing(facts["ids"]))] if facts["ids"] else []),
     ]
     opening = Summary([Table("", ("file", str(model)), lines)], facts)
+    opening += Summary(notes=[_contents(predictor, reads)])
     if predictor.guard:
         read_as = {column.name: column.describe() for column in predictor.guard.schema.columns}
         listed = Table("How each column is read", ("column", "read as"), list(read_as.items()))
         opening += Summary([listed], {"read_as": read_as})
-    return opening + task.describe() + reliance(predictor.models)
+    return opening + task.description()
+
+
+def _contents(predictor: Predictor, reads: Sequence[str]) -> str:
+    """The model and its columns in a few lines. The details have a line for each column."""
+    layout, columns = predictor.layout, predictor.guard.schema.columns if predictor.guard else ()
+    target = f" for {layout.target!r}" if layout and layout.target else ""
+    read = "; ".join(f"{one.name!r} as {one.describe()}" for one in columns[:_MOST_COLUMNS])
+    more = f"; and {len(columns) - _MOST_COLUMNS:,} more" * (len(columns) > _MOST_COLUMNS)
+    return f"The model{target} is {predictor.description}. It reads {read or listing(reads)}{more}."

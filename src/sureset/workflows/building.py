@@ -19,7 +19,7 @@ from sureset.workflows.job import checked_in
 from sureset.workflows.labelled import LabelledTable, Roles
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Task, task_for, task_named
-from sureset.workflows.wording import reliance, unlabelled
+from sureset.workflows.wording import unlabelled
 
 
 def fit(
@@ -46,7 +46,9 @@ def fit(
         f"Read {len(X):,} labelled rows with {X.width:,} features from {table.name}, and "
         f"trained {predictor.description} on {trained:,} of them."
     )
-    summary = Summary([opening], {"rows": len(X), "training_rows": trained}) + about_table
+    summary = about_table + Summary(
+        facts={"rows": len(X), "training_rows": trained}, notes=[opening]
+    )
     return saved(replace(predictor, layout=layout), output, summary, figures)
 
 
@@ -67,7 +69,9 @@ def calibrate(
         f"Read {len(rows):,} labelled rows from {table.name}, with the model's output in "
         f"{listing(columns.names)}."
     )
-    summary = Summary([opening], {"rows": len(rows)}) + unlabelled(len(known.rows) - len(rows))
+    summary = Summary(facts={"rows": len(rows)}, notes=[opening]) + unlabelled(
+        len(known.rows) - len(rows)
+    )
     return saved(replace(predictor, layout=table.layout(schema)), output, summary, figures)
 
 
@@ -89,16 +93,8 @@ def _opened(
 
 
 def saved(predictor: Predictor, output: Path | str, opening: Summary, figures: bool) -> Summary:
-    description = findings(predictor, opening["rows"])
-    description += task_for(predictor, Request(figures=figures)).describe()
-    description += reliance(predictor.models)
+    summary = opening + task_for(predictor, Request(figures=figures)).description()
     write_file(output, predictor)
-    return opening + description + Summary([f"Saved {Path(output).name}."], {"output": str(output)})
-
-
-def findings(predictor: Predictor, rows: int) -> Summary:
-    """What the fit found about copies and time. A failure comes before all else."""
-    tests, found = predictor.backtests, predictor.findings(rows)
-    shown = [block for test in tests for block in test.blocks() if block not in found]
-    facts = {"copies": predictor.copies, "backtest": tests[0] if tests else None}
-    return Summary([*found, *shown], facts, headline=found)
+    name = Path(output).name
+    closing = f"Saved {name}. For new rows, run: sureset predict {name} NEW -o FILE."
+    return summary + Summary(facts={"output": str(output)}, closing=[closing])

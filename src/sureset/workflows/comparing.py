@@ -21,8 +21,8 @@ def compare(data: Input, roles: Roles, **options: Any) -> Summary:
     )
     opening = f"Read {len(X):,} labelled rows with {X.width:,} features from {table.name}."
     return (
-        Summary([opening], {"rows": len(X), "alpha": comparison.alpha})
+        Summary(facts={"rows": len(X), "alpha": comparison.alpha}, notes=[opening])
         + about_table
         + Summary.of(comparison=comparison)
-        + Summary(figures=[comparison], headline=comparison.advice.sentences)
+        + Summary(figures=[comparison], headline=comparison.overview())
     )

@@ -17,7 +17,7 @@ from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request
 
 LABELLED, LATER, MODEL = "biopsies.csv", "later-biopsies.csv", "biopsies.sureset"
-_RECIPE = Recipe(max_error=0.05, calibration_size=0.5)
+_RECIPE = Recipe(max_error=0.05)
 
 
 def demo(folder: Path, on_progress: Progress) -> Summary:
@@ -26,20 +26,19 @@ def demo(folder: Path, on_progress: Progress) -> Summary:
     data, model = Input(folder / LABELLED), folder / MODEL
     fitted = fit(data, Roles(target="diagnosis"), _RECIPE, model, on_progress=on_progress)
     checked = evaluate(model, Input(folder / LATER), Request())
-    policy = fitted["policy"]
-    shown = [
-        "The data: 569 breast biopsies from Wisconsin (Wolberg, Street and Mangasarian; UCI), "
-        f"each benign or malignant. {fitted['rows']} are used here as if by:",
-        f"sureset fit {LABELLED} --target diagnosis --max-error {_RECIPE.max_error} "
-        f"--calibration-size {_RECIPE.calibration_size} -o {MODEL}",
-        fitted["guarantee"],
-        *fitted["singleton_error"].blocks()[:2],
-        f"The other {checked['rows']} rows were kept back, as if for: sureset evaluate {MODEL} "
-        f"{LATER}. Their sets held the true label {checked['coverage']} of the time. "
-        + str(checked["decisions"].blocks()[0]),
-        *policy.blocks(),
+    source = (
+        "The data is 569 breast biopsies from Wisconsin (Wolberg, Street and Mangasarian; UCI), "
+        "each benign or malignant."
+    )
+    words = [
+        source,
+        f"$ sureset fit {LABELLED} --target diagnosis --max-error {_RECIPE.max_error} -o {MODEL}",
+        *fitted.answer,
+        f"$ sureset evaluate {MODEL} {LATER}",
+        *checked.answer[:2],
     ]
-    return Summary(shown, {"fit": fitted, "evaluate": checked})
+    facts = {"fit": fitted, "evaluate": checked}
+    return Summary([*fitted.shown, *checked.shown], facts, headline=words)
 
 
 def _write_tables(folder: Path) -> None:

@@ -153,12 +153,14 @@ class Job:
         summary = Summary()
         if unseen := tally.get("unseen_strata"):
             note = f"{unseen:,} rows are in a stratum that calibration never saw."
-            summary = Summary([note], {"unseen_stratum_rows": unseen})
+            summary = Summary(facts={"unseen_stratum_rows": unseen}, notes=[note])
         if not self.guard:
             return summary
         if uncovered := tally["uncovered"]:
             note = self.task.predictor.disclaimer(uncovered)
-            summary += Summary([note], {"uncovered_rows": uncovered}, headline=[note])
+            summary += Summary(
+                [note], {"uncovered_rows": uncovered, "guarantee": note}, alerts=[note]
+            )
         report = self.guard.judge(tally["guard"])
         if stop_if_broken:
             report.raise_if_broken()
@@ -166,9 +168,9 @@ class Job:
         summary += wording.odd_rows(
             self.task.predictor.reasons, tally["odd"], self.task.predictor.policy
         )
-        return summary + Summary(
-            shown, {"drift": report}, headline=[str(shown[0])] if report.broken else []
-        )
+        said = [" ".join(map(str, shown[:3]))] if shown else []
+        first, later = (said, []) if report.broken else ([], said)
+        return summary + Summary(shown[3:], {"drift": report}, alerts=first, notes=later)
 
 
 def checked_in(chunk: Chunk, check: Any, numbers: Any, kept: Any = None) -> Any:

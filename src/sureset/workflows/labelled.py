@@ -157,7 +157,7 @@ class LabelledTable:
         X = screened.features
         for note in notes:
             warn(note)
-        summary = Summary(notes, {"features": X.names, "left_out": left_out})
+        summary = Summary(facts={"features": X.names, "left_out": left_out}, notes=notes)
         summary += unlabelled(int(np.count_nonzero(~has_outcome)))
         # A tree draws its columns by position, and an export's order must not change the model.
         by_name = sorted(range(X.width), key=[(folded(n), n) for n in X.schema.names].__getitem__)

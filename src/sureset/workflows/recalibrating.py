@@ -59,7 +59,7 @@ def recalibrate(model: Path | str, data: Input, request: Request, output: Path |
             f" Reviewed rows have labels more often than accepted ones, so {len(fair):,} rows "
             "that make a fair sample of the batch were used. A larger audit would give more."
         )
-    summary = Summary([opening], {"rows": len(fair), "labelled_rows": len(kept)})
+    summary = Summary(facts={"rows": len(fair), "labelled_rows": len(kept)}, notes=[opening])
     if old.policy and not hasattr(old.policy, "by_label"):
         X, outcomes = table.features(fair), calibrator.outcomes(table.target.take(fair))
         summary += _changes(old, new, X, old.ask(X), table.strata_of(fair), outcomes)
@@ -88,5 +88,5 @@ def _changes(
     ]
     header = ("answer", "old threshold", "new threshold", "old rule accepts", "new rule accepts")
     sentence = difference(before, after)
-    shown = [sentence, Table("How the rule has changed", header, lines)]
-    return Summary(shown, {"old_rule": before, "new_rule": after}, headline=[sentence])  # type: ignore[arg-type]
+    shown = [Table("How the rule has changed", header, lines)]
+    return Summary(shown, {"old_rule": before, "new_rule": after}, headline=[sentence])

@@ -78,4 +78,4 @@ def judged(
     notice = opening + standing.notice(allow_drift)
     warn(notice)
     left = counts if allow_drift else counts.withheld(standing.lapsed, standing.reason)
-    return standing, left, Summary([notice, *standing.blocks()[1:]], headline=[notice])
+    return standing, left, Summary([notice, *standing.blocks()[1:]], alerts=[notice])

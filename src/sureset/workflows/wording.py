@@ -5,65 +5,71 @@ from typing import Any
 
 import numpy as np
 
-from sureset.certification.outcomes import DecisionSummary
-from sureset.display import Table, level, percent
-from sureset.errors import warn
+from sureset.display import Block, Table, level, percent
+from sureset.errors import listing, warn
 from sureset.evaluation.sets import Evaluation
 from sureset.evaluation.singletons import SingletonError
-from sureset.evaluation.verdict import BELOW_PROMISE, held
 from sureset.inputs.arrays import Ints
 from sureset.models.reliance import Reliance
 from sureset.stats import Rate, independent, ratio, upper_bound
 from sureset.workflows.summary import Summary
 
 MOST_NAMED = 20
+_MOST_LABELS, _MOST_REASONS = 4, 3
 
 
-def rule(policy: Any) -> list[str]:
+def rule(policy: Any) -> list[Block]:
+    """How much the rule automates, how often that is wrong and what it misses; or why it can't."""
     if policy is None:
         return [
             "No row is automated, since no error limit was set. Give --max-error to certify "
             "which answers can be acted on without a person."
         ]
-    return [str(policy.blocks()[0])]
+    opening, *others = policy.blocks()
+    is_empty = hasattr(policy, "automated") and not policy.automated.value
+    return [opening, *(others[:1] if is_empty else ())]
 
 
-def estimate(error: SingletonError) -> list[str]:
-    opening = (
-        f"Sets that hold the true label {level(1 - error.alpha)} of the time give a single label "
-        f"on {percent(error.singleton_rate.value, 0)} of rows."
-    )
-    return [opening + _lone_errors("are estimated to be", error.overall, error.by_predicted)]
-
-
-def decided(decisions: DecisionSummary | None, policy: Any) -> list[str]:
+def decided(decisions: Any) -> list[Block]:
+    """What became of a batch's rows, with the commonest reasons for review."""
     if decisions is None:
         return rule(None)
-    return [str(decisions.blocks()[0])]
+    reasons = list(getattr(decisions, "to_review", {}).items())[:_MOST_REASONS]
+    why = "; ".join(f'{rows:,} for "{reason}"' for reason, rows in reasons)
+    is_checked = getattr(decisions, "verdict", None)
+    opening = str(decisions.blocks()[0])
+    return [f"{opening} Of those for review, {why}." if why and not is_checked else opening]
 
 
-def evaluated(evaluation: Evaluation) -> list[str]:
-    short = [name for name, row in evaluation.by_class.items() if row.verdict == BELOW_PROMISE]
-    by_label = {name: row.singleton_error for name, row in evaluation.by_predicted.items()}
+def estimate(error: SingletonError, singleton_rate: float | None = None) -> list[Block]:
+    share = error.singleton_rate.value if singleton_rate is None else singleton_rate
+    opening = (
+        f"Every row also gets a set of labels, made to hold the true one {level(1 - error.alpha)} "
+        f"of the time. {percent(share, 0)} of the sets have a single label."
+    )
+    if not error.overall.value >= 0:
+        return [opening]
     return [
-        held("sets", "label", evaluation.coverage, evaluation.alpha, evaluation.verdict, short),
-        f"{percent(evaluation.singleton_rate.value, 0)} of the rows got a single label."
-        + _lone_errors("were", evaluation.singleton_error, by_label),
+        f"{opening} That alone is no decision: an estimated {percent(error.overall.value)} of such "
+        "labels are wrong.",
+        *_lone_errors(error.by_predicted, "estimated to be wrong"),
     ]
 
 
-def _lone_errors(verb: str, overall: Rate, by_label: Mapping[Any, Rate]) -> str:
-    if not overall.value >= 0:
-        return ""
-    text = (
-        f" Those answers {verb} wrong {percent(overall.value)} of the time (with 95% confidence, "
-        f"{percent(overall.low)} to {percent(overall.high)})"
-    )
-    given = sorted((rate.value, str(name)) for name, rate in by_label.items() if rate.rows)
-    if len(given) < 2 or given[0][0] == given[-1][0]:
-        return f"{text}."
-    (least, best), (most, worst) = given[0], given[-1]
-    return f"{text}: from {percent(least)} for a lone {best!r} to {percent(most)} for {worst!r}."
+def evaluated(evaluation: Evaluation) -> list[Block]:
+    by_label = {name: row.singleton_error for name, row in evaluation.by_predicted.items()}
+    return [evaluation.blocks()[0], *_lone_errors(by_label, "wrong")]
+
+
+def _lone_errors(by_label: Mapping[Any, Rate], how: str) -> list[Table]:
+    """How often each lone label is wrong; of many labels, those that surely are most often."""
+    given = {name: rate for name, rate in by_label.items() if rate.rows and rate.value >= 0}
+    heading = "lone label"
+    if len(given) > _MOST_LABELS:
+        heading = f"lone label (worst of {len(given):,})"
+        given = dict(sorted(given.items(), key=lambda item: -item[1].low)[: _MOST_LABELS - 1])
+    lines = [(str(name), str(rate)) for name, rate in given.items()]
+    return [Table("", (heading, f"{how} (95% interval)"), lines)] if lines else []
 
 
 def reliance(models: Sequence[object]) -> Summary:
@@ -72,7 +78,7 @@ def reliance(models: Sequence[object]) -> Summary:
     if found is None:
         return Summary()
     blocks = found.blocks()
-    return Summary(blocks, {"reliance": found.shares}, [found], [str(blocks[0])])
+    return Summary(blocks, {"reliance": found.shares}, [found], notes=[str(blocks[0])])
 
 
 def odd_rows(reasons: Sequence[str], rows: Ints, policy: Any) -> Summary:
@@ -81,7 +87,11 @@ def odd_rows(reasons: Sequence[str], rows: Ints, policy: Any) -> Summary:
     lines = [(reason, f"{count:,}") for reason, count in found.items()]
     title = "Rows unlike any in training, whose answers are less sure. Check their spelling."
     shown = [Table(title, ("cause", "rows"), lines)] if found and not policy else []
-    return Summary(shown, {"odd_rows": found})
+    note = (
+        f"{sum(found.values()):,} rows are unlike any in training, so their answers are less sure: "
+        f"{listing(found, most=3)}."
+    )
+    return Summary(shown, {"odd_rows": found}, notes=[note] if shown else [])
 
 
 def flattery(fails: str, by_outcome: Any, own_wrong: int, own_rows: int) -> Summary:
@@ -101,9 +111,9 @@ def flattery(fails: str, by_outcome: Any, own_wrong: int, own_rows: int) -> Summ
         "never saw."
     )
     warn(note)
-    return Summary([note], {"looks_like_training_rows": True}, headline=[note])
+    return Summary([note], {"looks_like_training_rows": True}, alerts=[note])
 
 
 def unlabelled(rows: int) -> Summary:
     note = f"Rows without a label, which were left out: {rows:,}."
-    return Summary([note] if rows else [], {"unlabelled_rows": rows})
+    return Summary(facts={"unlabelled_rows": rows}, notes=[note] if rows else [])

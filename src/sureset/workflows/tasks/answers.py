@@ -20,7 +20,7 @@ from sureset.scores.residuals import finite
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import read_labels
 from sureset.tables.layout import Input
-from sureset.workflows import outputs
+from sureset.workflows import outputs, wording
 from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
 from sureset.workflows.rows import Rows, is_filled
@@ -68,7 +68,7 @@ class Answers(Task):
     def describe(self) -> Summary:
         policy, calibration = self.policy, self.predictor.calibration
         summary = Summary.of(calibration=calibration, policy=policy, curve=policy.curve)
-        return summary + Summary(figures=[policy], headline=[policy.blocks()[0]])
+        return summary + Summary(figures=[policy], headline=wording.rule(policy))
 
     def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
         decisions = self.audited(self._decided(rows), rows)
@@ -76,7 +76,7 @@ class Answers(Task):
 
     def summarise(self, tally: Tally) -> Summary:
         decisions = decision_summary(tally["decisions"], self.policy)
-        return Summary.of(decisions=decisions) + Summary(headline=[str(decisions.blocks()[0])])
+        return Summary.of(decisions=decisions) + Summary(headline=wording.decided(decisions))
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
         return _correct(chunk, target)

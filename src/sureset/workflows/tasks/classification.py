@@ -58,6 +58,7 @@ class Classification(Task):
         )
         self.stratum_names = self.calibration.stratum_names
         self.input_names = tuple(map(str, self.names))
+        self.sentences = self.promise.sentences()
 
     @staticmethod
     def calibrator(recipe: Recipe) -> Calibrator:
@@ -84,8 +85,10 @@ class Classification(Task):
     def describe(self) -> Summary:
         calibration, policy = self.predictor.calibration, self.policy
         estimate = singleton_error(calibration, self.alpha)
-        facts = {"alpha": self.alpha, "calibration": calibration, "guarantee": self._guarantee}
-        summary = Summary([*calibration.blocks(), *self.promise.sentences()], facts)
+        facts = {"alpha": self.alpha, "calibration": calibration}
+        summary = Summary(
+            calibration.blocks(), facts, headline=wording.rule(policy) + wording.estimate(estimate)
+        )
         summary += Summary.of(singleton_error=estimate, policy=policy)
         if self.calibration.proba is None:
             return summary
@@ -94,8 +97,7 @@ class Classification(Task):
         if not self.request.figures:
             return summary
         profile = LevelProfile.of(self.calibration, dict.fromkeys(self.levels))
-        headline = wording.rule(policy) + wording.estimate(estimate)
-        return summary + Summary(figures=[profile, policy or curve], headline=headline)
+        return summary + Summary(figures=[policy or curve, profile])
 
     def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
         calibration = self.predictor.calibration
@@ -196,7 +198,6 @@ class Classification(Task):
         is_unknown = estimate.class_mix and not estimate.class_mix.explains_batch
         facts = {
             "alpha": self.alpha,
-            "guarantee": self._guarantee,
             "mean_size": counts.labels / counts.rows if counts.rows else None,
             "singleton_rate": posterior.singleton_rate,
             "empty_rate": posterior.empty_rate,
@@ -206,7 +207,6 @@ class Classification(Task):
         if not counts.rows:
             return Summary(facts=facts)
         shown: list[Block] = [
-            *self.promise.sentences(),
             f"Of these {level(1 - self.alpha)} sets, {percent(posterior.singleton_rate)} have one "
             f"label and {percent(posterior.empty_rate)} are empty. Their mean size is "
             f"{number(counts.labels / counts.rows)}.",
@@ -227,9 +227,14 @@ class Classification(Task):
         if estimate.class_mix and estimate.class_mix.has_moved:
             shown = shown[:-1] if is_unknown else shown
             shown += estimate.class_mix.blocks()
-        summary = Summary(shown, facts)
+        decisions = decision_summary(tally["decisions"], self.policy) if self.policy else None
+        headline = wording.decided(decisions)
+        headline += [] if is_unknown else wording.estimate(estimate, posterior.singleton_rate)
+        mix = estimate.class_mix
+        notes = [str(mix.blocks()[0])] if mix and mix.has_moved else []
+        summary = Summary(shown, facts, headline=headline, notes=notes)
         if self.policy:
-            summary += Summary.of(decisions=decision_summary(tally["decisions"], self.policy))
+            summary += Summary.of(decisions=decisions)
             summary = tally["notice"] + summary + Summary(facts={"standing": tally["standing"]})
         return summary
 
@@ -279,16 +284,16 @@ class Classification(Task):
             summary += Summary([line], {"calibrated_reliability": calibrated})
         decisions = decision_summary(tally["decisions"], self.policy) if self.policy else None
         summary += Summary.of(decisions=decisions)
+        summary += Summary(headline=wording.decided(decisions) + wording.evaluated(evaluation))
         if not self.request.figures:
             return summary
         figures: list[Any] = [LevelProfile.of(self.calibration, {a: tally[a] for a in self.levels})]
         if self.calibration.proba is not None:
-            figures.append(self.policy or automation_curve(self.calibration))
+            figures.insert(0, self.policy or automation_curve(self.calibration))
         if evaluation.reliability and evaluation.reliability.bins:
             named = {"the model's own": evaluation.reliability, "calibrated": calibrated}
             figures.append({name: own for name, own in named.items() if own})
-        headline = wording.decided(decisions, self.policy) + wording.evaluated(evaluation)
-        return summary + Summary(figures=figures, headline=headline)
+        return summary + Summary(figures=figures)
 
     def draws_and_strata(self, rows: Rows) -> dict[str, Any]:
         options: dict[str, Any] = {"strata": rows.strata}
@@ -316,10 +321,6 @@ class Classification(Task):
     @cached_property
     def _venn_abers(self) -> ProbabilityCalibration:
         return calibrate_probabilities(self.calibration)
-
-    @property
-    def _guarantee(self) -> str:
-        return " ".join(self.promise.sentences())
 
     @property
     def audit_seed(self) -> int:

@@ -136,15 +136,14 @@ class Joint(Task):
         by_target = dict(zip(self.names, widths, strict=True))
         found = ", ".join(f"{quantity(width)} for {name!r}" for name, width in by_target.items())
         lines = [
-            *self.sentences,
-            f"{opening} {level(1 - self.alpha)} intervals have a mean width of {found}.",
+            f"{opening} {level(1 - self.alpha)} intervals, made to hold all of a row's values at "
+            f"once, have a mean width of {found}.",
         ]
         facts = {
             "alpha": self.alpha,
-            "guarantee": " ".join(self.sentences),
             "mean_width": by_target,
         }
-        return Summary(lines, facts, headline=lines)
+        return Summary(facts=facts, headline=lines)
 
 
 def _columns(parts: Any, targets: Any) -> tuple[str, ...]:

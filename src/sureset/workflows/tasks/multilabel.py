@@ -12,7 +12,7 @@ from sureset.certification.standing import mix_counts
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers, LabelSets
 from sureset.conformal.sets import members
-from sureset.display import Table, number
+from sureset.display import Block, Table, number, percent
 from sureset.errors import listing
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.predictor import Predictor
@@ -29,7 +29,7 @@ from sureset.evaluation.verdict import BELOW_PROMISE
 from sureset.inputs.arrays import Array, Bools
 from sureset.inputs.multilabel import label_probabilities
 from sureset.models.own import ReadyMade
-from sureset.stats import labelled
+from sureset.stats import labelled, ratio
 from sureset.tables.chunks import Chunk
 from sureset.tables.label_lists import LabelLists
 from sureset.tables.layout import Input
@@ -84,9 +84,9 @@ class Multilabel(Task):
     def describe(self) -> Summary:
         facts = {"calibration": self.calibration, **self._promises}
         summary = Summary(
-            [self.calibration.blocks()[0], *self.sentences],
+            [self.calibration.blocks()[0]],
             facts,
-            headline=[*wording.rule(self.policy), *self.sentences],
+            headline=[*wording.rule(self.policy), str(self.promise)],
         )
         errors = singleton_error(self.calibration, self.alpha)
         return summary + Summary.of(singleton_error=errors, policy=self.policy) + self._figures()
@@ -150,13 +150,13 @@ class Multilabel(Task):
             for k, n in zip(self.names, given, strict=True)
         }
         lines = [(str(name), *(f"{n:,}" for n in own.values())) for name, own in answers.items()]
+        opening = self._opening(tally)
         summary = Summary(
             [
-                *self.sentences,
-                f"The sets' mean size is {number(mean_size)}.",
                 Table("Answers in this batch", ("label", "yes", "no", "review"), lines),
             ],
             {**self._promises, "mean_size": mean_size, "answers": answers},
+            headline=[opening, f"The sets of labels have a mean size of {number(mean_size)}."],
         )
         errors = singleton_error(self.calibration, self.alpha)
         summary = tally.get("notice", Summary()) + summary
@@ -204,18 +204,36 @@ class Multilabel(Task):
         summary = Summary(
             [opening],
             {"alpha": self.alpha, "rows": sets.rows},
-            headline=[opening, str(sets.blocks()[0])],
+            headline=[self._opening(tally), opening, str(sets.blocks()[0])],
         )
         return (
             summary + Summary.of(sets=sets, answers=answers, decisions=decisions) + self._figures()
         )
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.sentences[1:-1])
+
+    def _opening(self, tally: Tally) -> Block:
+        """How many of the yes-or-no questions the rule settled, and how many of those wrongly."""
+        if not self.policy:
+            return wording.rule(None)[0]
+        each = self._decided(tally).by_label.values()
+        asked, settled = (sum(getattr(one, name) for one in each) for name in ("rows", "accepted"))
+        opening = (
+            f"The rule settles {settled:,} of {asked:,} yes-or-no questions "
+            f"({percent(ratio(settled, asked))}), and sends the rest to review."
+        )
+        errors = [one.error for one in each if one.error and one.error.rows]
+        wrong = ratio(sum(one.value * one.rows for one in errors), sum(one.rows for one in errors))
+        return opening + f" Of those settled, {percent(wrong)} are wrong." * bool(errors)
 
     def _decided(self, tally: Tally) -> Any:
         return self.policy and self.policy.summaries(tally["decisions"], "Certified decisions")
 
     @property
     def _promises(self) -> dict[str, Any]:
-        return {"alpha": self.alpha, "control": self.control, "guarantee": " ".join(self.sentences)}
+        return {"alpha": self.alpha, "control": self.control}
 
     def _figures(self) -> Summary:
         if not self.request.figures:

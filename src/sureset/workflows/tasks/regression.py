@@ -10,7 +10,7 @@ import pyarrow as pa
 from sureset.certification.outcomes import DecisionCounts, decision_summary
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals
-from sureset.display import level, percent, quantity
+from sureset.display import Block, level, percent, quantity
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
@@ -91,14 +91,14 @@ class Regression(Task):
         }
         expected = interval_evaluation_from(own[self.alpha], calibration.promise(self.alpha))
         width = (
-            f"Estimate: {level(1 - self.alpha)} intervals are {quantity(expected.mean_width)} wide "
-            "on average."
+            f"Every row gets an interval, made to hold the true value {level(1 - self.alpha)} of "
+            f"the time. Its width is estimated to be {quantity(expected.mean_width)} on average."
         )
         facts = {"alpha": self.alpha, "calibration": calibration, "estimate": expected}
         summary = Summary(
-            [*calibration.blocks(), *self.sentences, width, *expected.blocks()[2:]],
-            facts | {"guarantee": " ".join(self.sentences)},
-            headline=[*wording.rule(self.policy), self.sentences[0], width],
+            [*calibration.blocks(), *expected.blocks()[2:]],
+            facts,
+            headline=[*self._rule(wording.rule(self.policy)), width],
         )
         return (
             summary
@@ -147,13 +147,14 @@ class Regression(Task):
         rows = tally["rows"]
         width = float(tally["widths"] / rows) if rows else np.nan
         line = f"These {level(1 - self.alpha)} intervals are {quantity(width)} wide on average."
-        facts = {"alpha": self.alpha, "guarantee": " ".join(self.sentences), "mean_width": width}
+        facts = {"alpha": self.alpha, "mean_width": width}
         if tally["empty"]:
             line += f" {tally['empty']:,} are empty: the model's own quantiles nearly meet there."
         if self.decisive and rows:
             facts["decisive_rate"] = share = tally["decisive"].given.sum() / rows
-            line += f" {percent(share)} are decisive. In calibration:"
-        summary = Summary([*self.sentences, line] if rows else [], facts)
+            line += f" {percent(share)} are decisive: {self.decisive}."
+        headline = [*self._rule(wording.decided(self._decided(tally))), line] if rows else []
+        summary = Summary(facts=facts, headline=headline)
         return summary + Summary.of(decisive_error=self._estimate, decisions=self._decided(tally))
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
@@ -198,7 +199,7 @@ class Regression(Task):
         own_rows = len(self.calibration.y)
         summary = wording.flattery("is far off", tally["far"], own_far, own_rows)
         facts = {field.name: getattr(evaluation, field.name) for field in fields(evaluation)}
-        headline = [*wording.decided(decisions, self.policy), str(evaluation.blocks()[0])]
+        headline = [*self._rule(wording.decided(decisions)), str(evaluation.blocks()[0])]
         summary += Summary([*evaluation.blocks(), *self.sentences[1:]], facts, headline=headline)
         rule = self.decisive
         decisive = DecisiveError.of(tally["decisive"], rule, self.alpha) if rule else None
@@ -214,12 +215,16 @@ class Regression(Task):
         )
         return summary + self._figures(tally)
 
+    def _rule(self, words: list[Block]) -> list[Block]:
+        """Without a tolerance or a cut-off, the user wants intervals and no decisions."""
+        return words if self.decisive else []
+
     def _decided(self, tally: Tally) -> Any:
         return self.policy and decision_summary(tally["decisions"], self.policy)
 
     def _figures(self, tally: Tally) -> Summary:
         profile = IntervalProfile.of({alpha: tally[alpha] for alpha in self.levels}, self.alpha)
-        return Summary(figures=[profile, *([self.policy] if self.policy else [])])
+        return Summary(figures=[*([self.policy] if self.policy else []), profile])
 
     @cached_property
     def _edges(self) -> dict[float, Floats]:

@@ -1,7 +1,7 @@
 """What each kind of model does with a chunk, and says about a whole table."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -28,6 +28,7 @@ from sureset.workflows.revising import Revision
 from sureset.workflows.rows import Rows
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks import TASKS
+from sureset.workflows.wording import reliance
 
 _OF_SOME_TASKS = {
     "p_values": "--p-values",
@@ -97,6 +98,8 @@ class Task(ABC):
     input_names: tuple[str, ...]
     """The columns that a calibration without a model of ours reads by default."""
     stratum_names: tuple[Any, ...] = ()
+    sentences: Sequence[str] = ()
+    """The promise of coverage, and then any exceptions to it."""
 
     def __init__(self, predictor: Predictor, request: Request) -> None:
         self.predictor, self.request = predictor, request
@@ -158,6 +161,30 @@ class Task(ABC):
     @abstractmethod
     def checked_input(self, numbers: Array) -> Array:
         """Another model's numbers, checked. May raise `BadRow`."""
+
+    def description(self) -> Summary:
+        """All that a model promises. A failure on later rows comes before all else."""
+        predictor, tests = self.predictor, self.predictor.backtests
+        found, failures = predictor.findings(), sum(not test.holds for test in tests)
+        own = Summary(
+            [block for test in tests for block in test.blocks()],
+            {"copies": predictor.copies, "backtest": tests[0] if tests else None},
+            [test for test in tests if test.is_rolling and test.periods],
+            alerts=found[:failures],
+            notes=[*found[failures:], *(t.verdict() for t in tests if t.is_rolling and t.holds)],
+        )
+        is_covered = not any(test.is_rolling and test.coverage_failure for test in tests)
+        return self.promised(is_covered) + self.describe() + own + reliance(predictor.models)
+
+    def promised(self, is_kept: bool) -> Summary:
+        """The promise of coverage, unless the rows are outside it."""
+        sentences = self.sentences if is_kept else []
+        return Summary(sentences, {"guarantee": " ".join(sentences)}, notes=self.warnings)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Where coverage is not what was asked for. The first sentence is the promise itself."""
+        return list(self.sentences[1:])
 
     @abstractmethod
     def describe(self) -> Summary:
