@@ -35,7 +35,11 @@ def page(summary):
 
 
 def test_the_answer_comes_first_and_then_every_figure(summary, page):
-    assert page.index(summary.headline[0][:40]) < page.index("<figure>") < page.index("<h2>The details")
+    assert (
+        page.index(summary.headline[0][:40])
+        < page.index("<figure>")
+        < page.index("<h2>The details")
+    )
     assert f"<strong>{percent(summary['policy'].automated.value)}</strong> of rows are auto" in page
     assert titles(page) == [
         "Coverage",
@@ -130,7 +134,7 @@ def test_commands_say_which_rows_the_figures_come_from(draw_rows, tmp_path):
     assert (
         sources("calibrate", table("c.csv", 0), "--target", "y", "-o", model) == ["calibration"] * 4
     )
-    assert sources("evaluate", model, table("e.csv", 1)) == ["evaluated"] * 3 + ["calibration"]
+    assert sources("evaluate", model, table("e.csv", 1)) == ["calibration"] + ["evaluated"] * 4
 
 
 def test_drawing_needs_no_pyplot():
