@@ -12,7 +12,7 @@ from sureset.estimators.copies import kinship_of
 from sureset.estimators.forward import Tester
 from sureset.estimators.labelled import HeldOut, Labelled
 from sureset.estimators.predictor import Predictor
-from sureset.estimators.sizing import SMALL_SHARE, first_share, prefers_training
+from sureset.estimators.sizing import SMALL_SHARE, first_share, second_share
 from sureset.estimators.splitting import Split, Splitter
 from sureset.estimators.timeline import TimeSplitter
 from sureset.guard.model import Guard
@@ -109,10 +109,11 @@ class Fitting:
         can_move = recipe.sizes_split and share > SMALL_SHARE and self.learner.reads_columns
         if not (can_move and stage.tuning and len(split.held_out) >= _FEWEST_TO_FOLD):
             return stage
-        if not prefers_training(self.task, stage.tuning, len(split.held_out)):
+        smaller = second_share(self.task, stage.tuning, share, round(len(split.held_out) / share))
+        if smaller == share:
             return stage
         # Only rows that had no say in this choice may calibrate.
-        again = self.splitter.hold_out(np.setdiff1d(rows, split.training), 0.5)
+        again = self.splitter.hold_out(np.setdiff1d(rows, split.training), smaller / share)
         training = np.union1d(split.training, again.training)
         return self.trained_on(Split(training, again.held_out), wants_tuning)
 

@@ -12,14 +12,17 @@ from sureset.errors import SuresetWarning
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import HeldOut
 from sureset.estimators.recipe import Recipe
+from sureset.inputs.labels import Label
 from sureset.models.base import Target
 
-SMALL_SHARE, HALF, LARGE_SHARE = 0.25, 0.5, 0.7
-# With room for this many errors, more calibration rows would hardly move a threshold.
-_AMPLE_ERRORS, _SCANT_ERRORS = 100, 20
-# Roughly how many times more errors a model makes with a half of the rows than with three quarters.
-_LEARNING_GAIN = 1.15
-_WORTH_TRAINING_AGAIN = 0.01
+SMALL_SHARE, USUAL_SHARE, HALF, AMPLE_SHARE, LARGE_SHARE = 0.25, 0.4, 0.5, 0.55, 0.7
+# With room for the first number of errors, more calibration rows would hardly move a threshold.
+# With room for fewer than the last, hardly any threshold can pass.
+_AMPLE_ERRORS, _SCANT_ERRORS, _FEWEST_ERRORS = 100, 20, 5
+# A model's errors fall about as this power of its training rows.
+_LEARNING_RATE = 0.35
+# Training again must cut the rows for review by this factor, with a point added to each side.
+_WORTH_TRAINING_AGAIN = 0.96
 
 
 def first_share(recipe: Recipe, target: Target, rows: int) -> float:
@@ -36,29 +39,38 @@ def first_share(recipe: Recipe, target: Target, rows: int) -> float:
     errors = rows * limit / promises
     if errors * SMALL_SHARE >= _AMPLE_ERRORS:
         return SMALL_SHARE
-    return LARGE_SHARE if promises > 1 and errors * HALF < _SCANT_ERRORS else HALF
+    if promises > 2 and errors * HALF < _SCANT_ERRORS:
+        return LARGE_SHARE
+    return AMPLE_SHARE if promises > 1 or errors * USUAL_SHARE < _FEWEST_ERRORS else USUAL_SHARE
 
 
-def prefers_training(task: Calibrator, tuning: HeldOut, held_out: int) -> bool:
-    """Whether half of the held-out rows would automate more by training than by calibrating."""
-    recipe = task.recipe
-    if recipe.max_error is None or tuning.y.ndim > 1 or recipe.max_missed not in ("auto", 1):
-        return False
+def second_share(task: Calibrator, tuning: HeldOut, share: float, rows: int) -> float:
+    """The share to hold out after all: less, if those rows would automate more by training.
+
+    Each smaller share is rehearsed on `tuning`, the held-out output of the first training rows.
+    """
+    recipe, limit = task.recipe, task.recipe.max_error
+    if limit is None or tuning.y.ndim > 1 or recipe.max_missed not in ("auto", 1):
+        return share
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SuresetWarning)
         rehearsal = task.calibration(HeldOut(tuning.table, tuning.rows, tuning.output), None)
     names = ("tolerance", "cutoff", "assurance", "per_class", "simultaneous")
     terms = {name: getattr(recipe, name) for name in names}
-    limit = recipe.max_error
-    as_it_is = rehearse(rehearsal, [held_out], limit, **terms)[0]
-    eased = (
-        {k: _eased(v) for k, v in limit.items()} if isinstance(limit, Mapping) else _eased(limit)
-    )
-    retrained = rehearse(rehearsal, [held_out // 2], eased, **terms)[0]
-    return bool(retrained > as_it_is + _WORTH_TRAINING_AGAIN)
+
+    def for_review(other: float) -> float:
+        eased = _eased(limit, ((1 - other) / (1 - share)) ** _LEARNING_RATE)
+        left = 1.01 - float(rehearse(rehearsal, [int(rows * other)], eased, **terms)[0])
+        return left * _WORTH_TRAINING_AGAIN if other == share else left
+
+    smaller = (other for other in (AMPLE_SHARE, USUAL_SHARE, SMALL_SHARE) if other < share)
+    return min((share, *smaller), key=for_review)
 
 
-def _eased(limit: float) -> float:
-    """A model with fewer errors does at a limit as this one would at a larger limit."""
-    odds = _LEARNING_GAIN * limit / (1 - limit)
-    return odds / (1 + odds)
+def _eased(limit: float | Mapping[Label, float], gain: float) -> float | dict[Label, float]:
+    """A model with `gain` times fewer errors does at a limit as this one would at a larger one."""
+
+    def larger(own: float) -> float:
+        return gain * own / (1 - own + gain * own)
+
+    return {k: larger(v) for k, v in limit.items()} if isinstance(limit, Mapping) else larger(limit)
