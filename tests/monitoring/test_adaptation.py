@@ -170,3 +170,14 @@ def test_a_model_that_was_never_wrong_in_calibration_recovers(rng):
     covered = monitor.update(np.full(4000, 5.0), y).contains(y)
     assert covered[:1000].all()
     assert covered[1000:].mean() > 0.85
+
+
+def test_the_same_forecast_each_day_is_new_rows_each_day(rng, cal):
+    profile, days = np.sin(np.arange(48) / 8), rng.normal(size=(5, 48))
+    monitor, named = (sureset.Monitor(cal, adapt=True) for _ in range(2))
+    for day, y in enumerate(profile + days):
+        assert (monitor.update(profile).high == named.update(profile, batch_key=day).high).all()
+        for _ in range(2):
+            monitor.update(profile, y), named.update(profile, y, batch_key=day)
+    assert monitor.totals == named.totals
+    assert (monitor.totals.rows, monitor.totals.labelled) == (240, 240)

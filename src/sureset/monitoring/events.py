@@ -50,6 +50,8 @@ class Events(ABC):
     inputs: tuple[str, ...]
     """The keywords of `Monitor.update` that this task reads."""
     noun = "sets"
+    may_recur = False
+    """Whether a varied batch of the model's output can honestly come again, for other rows."""
     stratum_names: tuple[Label, ...] = ()
     drift: Drift
     rules: RuleWatch

@@ -214,14 +214,17 @@ class Monitor:
             require_same_length(
                 len(rows), "the batch", y=outcomes and outcomes[1], row_ids=ids, groups=group_ids
             )
+            is_anew = False
             if (names := named(len(rows), key)) is not None:
                 rows["id"] = scrambled(names, np.uint64(0))
             else:
                 names = named(len(rows), key := content_key(answered.numbers))
                 rows["id"] = NO_ID if names is None else names
+                if names is not None and self._events.may_recur:
+                    is_anew = self._stream.is_another_round(names, outcomes)
             if group_ids is not None:
                 rows["group"] = scrambled(group_ids, np.uint64(0))
-            rows = self._stream.feed(answered, outcomes, key, start)
+            rows = self._stream.feed(answered, outcomes, key, start, is_anew=is_anew)
         result = answered.result
         return self._events.adapted(result, rows) if self.settings.adapt else result  # type: ignore[no-any-return]
 

@@ -31,7 +31,7 @@ _PREDICTION_SLACK = 0.1
 
 class IntervalEvents(Events):
     inputs = ("strata", "spread", "lower", "upper")
-    noun = "intervals"
+    noun, may_recur = "intervals", True
     calibration: RegressionCalibration
     adapter: Tracker | None
 
@@ -118,7 +118,7 @@ class IntervalEvents(Events):
 class JointEvents(Events):
     """Several targets: a row is missed if any of its intervals is. Drift is seen in the first."""
 
-    inputs, noun = IntervalEvents.inputs, IntervalEvents.noun
+    inputs, noun, may_recur = IntervalEvents.inputs, IntervalEvents.noun, True
     calibration: JointCalibration
 
     def __init__(self, calibration: JointCalibration, policy: Any, settings: Settings) -> None:

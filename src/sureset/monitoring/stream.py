@@ -25,7 +25,7 @@ from sureset.monitoring.status import (
     LatestBatch,
     MonitorStatus,
 )
-from sureset.stats import Rate, ratio
+from sureset.stats import Rate, ratio, upper_bound
 
 Outcomes = tuple[Array, Bools]
 """Each row's outcome, and which rows have one."""
@@ -55,25 +55,31 @@ class Stream:
         self._ledger, self._history = Ledger(events.watches), Periods.empty(history.TALLIES)
 
     def feed(
-        self, answered: Answered, outcomes: Outcomes | None, key: int | None, start: int
+        self,
+        answered: Answered,
+        outcomes: Outcomes | None,
+        key: int | None,
+        start: int,
+        *,
+        is_anew: bool,
     ) -> Array:
-        """Count a batch, or a chunk of one, and give each row's record."""
+        """Count a batch, or a chunk of one, and give each row's record.
+
+        With `is_anew`, all its rows are new whatever their ids.
+        """
         events, rows, before = self._events, answered.rows, self.totals.rows
         known = 0 if key is None else self._batches.advance(key, start, len(rows))
         self._begin(continues=start > 0)
         rows["mark"] = events.drift.marks(answered.signal, answered.top)
-        numbers, is_new, reused = self._numbered(rows, known)
+        numbers, is_new, reused = self._numbered(rows, known, is_anew)
         added = int(np.count_nonzero(is_new))
         self._count(rows=added, repeats=len(rows) - added, reused_ids=reused)
 
-        signal, top = (
-            answered.signal[is_new],
-            None if answered.top is None else answered.top[is_new],
-        )
-        by_layer = np.bincount(events.layers(rows)[is_new], minlength=LAYERS)
         if added:
+            by_layer = np.bincount(events.layers(rows)[is_new], minlength=LAYERS)
+            top = None if answered.top is None else answered.top[is_new]
             self._ledger.extend(before, added, continues=start > 0)
-            self._ledger.add_rows(by_layer, DRIFT, events.drift.hits(signal, top))
+            self._ledger.add_rows(by_layer, DRIFT, events.drift.hits(answered.signal[is_new], top))
             history.extend(self._history, before + added)
         rows = self._take(numbers, rows, outcomes, is_new, answered.p_values)
         if added and rows["group"][0]:
@@ -82,6 +88,19 @@ class Stream:
             largest = int(np.unique(groups[groups > 0], return_counts=True)[1].max())
             self._count(largest_group=max(largest - self.totals.largest_group, 0))
         return rows
+
+    def is_another_round(self, ids: Array, outcomes: Outcomes | None) -> bool:
+        """Whether these rows were labelled before, and now come mostly without those labels.
+
+        A forecast may well be the same from day to day, so its content alone proves no repeat.
+        """
+        numbers = self._memory.find(ids, np.full(len(ids), np.nan)).latest
+        before = self._memory[numbers]
+        had_label = (numbers > 0) & (before["labelled"] == LABELLED)
+        is_same = np.zeros(len(ids), np.bool_)
+        if outcomes is not None:
+            is_same = outcomes[1] & (before["outcome"] == outcomes[0]).reshape(len(ids), -1).all(1)
+        return 2 * np.count_nonzero(is_same & had_label) < np.count_nonzero(had_label)
 
     def label(self, ids: Array, outcomes: Outcomes, continues: bool) -> Bools:
         """Take late labels, and say which were lost."""
@@ -106,13 +125,13 @@ class Stream:
         if changed := {name: getattr(self.totals, name) + n for name, n in added.items() if n}:
             self.totals = replace(self.totals, **changed)
 
-    def _numbered(self, rows: Array, known: int) -> tuple[Ints, Bools, int]:
+    def _numbered(self, rows: Array, known: int, is_anew: bool) -> tuple[Ints, Bools, int]:
         """Each row's number in the stream, which rows are new, and how many reuse an id.
 
         The first `known` rows were counted before. One that is now forgotten is numbered below 1.
         """
         places = np.arange(len(rows))
-        if not len(rows) or rows["id"][0] == NO_ID:
+        if is_anew or not len(rows) or rows["id"][0] == NO_ID:
             return places + self.totals.rows + 1, np.ones(len(rows), np.bool_), 0
         ids, marks = rows["id"].copy(), rows["mark"].copy()
         numbers, has_old_id = self._memory.recognised(ids, marks, known)
@@ -160,14 +179,11 @@ class Stream:
             labelled, corrected = int(is_first.sum()), int(is_changed.sum())
             self._count(labelled=labelled, corrected=corrected, lost_labels=lost)
         if events.adapter:
-            weights: Array = is_first * (
-                self._layer_weights()[layers] if events.rules.count else 1.0
-            )
+            weights = np.where(is_first, self._layer_weights()[layers], 0.0)
             events.adapt(rows, p_values, is_new | (numbers <= 0), is_new, weights)
-        sizes = {LABELS: np.zeros(len(rows)), SIZES: events.sizes(rows)}
-        history.tally(
-            self._history, numbers[is_new], layers[is_new], {k: v[is_new] for k, v in sizes.items()}
-        )
+        sizes = events.sizes(rows)[is_new]
+        added = {LABELS: np.zeros(len(sizes)), SIZES: sizes}
+        history.tally(self._history, numbers[is_new], layers[is_new], added)
         self._judge(numbers, rows, layers, is_first | is_changed, 1)
         self._memory.write(numbers, rows)
         return rows if len(rows) == len(place) else rows.take(place)
@@ -190,6 +206,8 @@ class Stream:
 
     def _layer_weights(self) -> Floats:
         """What brings the better labelled layer down to the other's share of labels."""
+        if not self._events.rules.count:
+            return np.ones(LAYERS)
         rows, labelled = self._ledger.rows_and_labels()
         shares = np.where(rows > 0, labelled / np.maximum(rows, 1), 1.0)
         return np.asarray(shares.min() / np.maximum(shares, 1e-12))
@@ -220,7 +238,7 @@ class Stream:
         batch_rows = kept[max(batch.start - forgotten, 0) : max(batch.stop - forgotten, 0)]
         alarms, promised = self.alarms(), 1 - settings.alpha
         # Adapting can't cover a label that is no class, and lags behind labels that come late.
-        if events.adapter and recent_coverage.high < 1 - 2 * settings.alpha:
+        if events.adapter and self._is_far_below(recent_coverage):
             finding = f"recent coverage is far below {level(promised)}, although it adapts"
             alarms += (Alarm(COVERAGE, totals.rows, finding),)
         # Only labels that are still arriving steer, and they mend no certificate.
@@ -264,6 +282,12 @@ class Stream:
             **self._against_limits(),
             **(events.estimates(recent) if totals.rows else {}),
         )
+
+    def _is_far_below(self, coverage: Rate) -> bool:
+        """Whether over twice the promised share is missed. The risk is spread over all lengths."""
+        rows = max(coverage.rows, 1)
+        highest = upper_bound(coverage.value * rows, rows, self._events.risk / rows / (rows + 1))
+        return bool(np.maximum(highest, coverage.high) < 1 - 2 * self._settings.alpha)
 
     def _rate(
         self, counts: Floats, *, is_weighted: bool = True, among: Floats | None = None

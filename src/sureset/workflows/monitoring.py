@@ -54,10 +54,8 @@ def monitor(
             # Labels bring an adapting monitor's coverage back, however far the rows have drifted.
             may_drift = request.allow_drift or (watcher.settings.adapt and layout.target)
             total, key = _surveyed(job, source, on_progress)
-            read, about_input = (
-                total["rows"],
-                job.input_summary(total, stop_if_broken=not may_drift),
-            )
+            read = total["rows"]
+            about_input = job.input_summary(total, stop_if_broken=not may_drift)
             writer = output and closing.enter_context(
                 table_writer(output, inputs=[model, data.path])
             )
