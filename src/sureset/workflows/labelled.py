@@ -137,24 +137,19 @@ class LabelledTable:
     ) -> tuple[Columns, Layout, Summary]:
         """The labelled rows' features, without the columns that would only mislead a model."""
         require(self.candidates, f"{self.source.name} has no column left to predict from.")
-        left_out: dict[str, str] = {}
-        notes: list[str] = []
-        for own in outcomes.T if self.targets[1:] else [outcomes]:
-            screened = screen_file(
-                self.data.cells(self.chunk),
-                self.data.files(self.chunk),
-                [name for name in self.candidates if name not in left_out],
-                own if isinstance(own, np.ndarray) else factorize(own, "y")[0],
-                has_outcome,
-                keep=self.trusted,
-                categories=self.categories,
-                text=self.text,
-                recurring=[name for name in self.candidates if name == self.time],
-                reads_prose=reads_prose,
-            )
-            left_out |= screened.left_out
-            notes += [note for note in screened.notes if note not in notes]
-        X = screened.features
+        screened = screen_file(
+            self.data.cells(self.chunk),
+            self.data.files(self.chunk),
+            self.candidates,
+            outcomes if isinstance(outcomes, np.ndarray) else factorize(outcomes, "y")[0],
+            has_outcome,
+            keep=self.trusted,
+            categories=self.categories,
+            text=self.text,
+            recurring=[name for name in self.candidates if name == self.time],
+            reads_prose=reads_prose,
+        )
+        X, notes, left_out = screened.features, screened.notes, screened.left_out
         for note in notes:
             warn(note)
         summary = Summary(facts={"features": X.names, "left_out": left_out}, notes=notes)
