@@ -42,7 +42,7 @@ def thread_count() -> int:
 
 def compile_cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:
     """Apply a Numba decorator that compiles on first use, and cache its work on disk."""
-    compiled = compiler(error_model="numpy")(function)
+    compiled = compiler(error_model="numpy", no_cfunc_wrapper=True)(function)
     compiled._cache = _DiskCache(function, compiled)
     return compiled
 

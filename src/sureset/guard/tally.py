@@ -145,7 +145,7 @@ def count_rows(
                 value = block[row, column]
                 # Infinity counts as a very large number, since a user's own model may accept it.
                 if abs(value) > LARGEST_VALUE:
-                    value = np.sign(value) * LARGEST_VALUE
+                    value = LARGEST_VALUE if value > 0 else -LARGEST_VALUE
                 cells[row] = value
                 if blank_is_fault and value != value:
                     reason_codes[first + row] = _FAULTS_EACH * column

@@ -24,6 +24,7 @@ from sureset.parallel import inlined, kernel, over_rows
 _LARGEST = np.float32(1.000001)  # leaves room for a model's own rounding
 _LARGEST_BITS = _LARGEST.view(np.uint32)
 _FOR_LOGITS = "calibrate with logits=True (--logits), which applies softmax"
+_FEW_CELLS = 1 << 15
 MOST_SAVED_WHOLE, _SAVED_FOR_EACH_ROW = 256, 64
 
 
@@ -172,10 +173,19 @@ class TopProbabilities:
         return proba
 
 
-def contiguous(matrix: Array, room: Array) -> Array:
-    """The matrix itself if it lies row by row in memory, or else a copy in `room`."""
+def contiguous(matrix: Array, room: Array | None = None) -> Array:
+    """The matrix in a form that kernels read: itself, or else a float32 copy, in `room` if given.
+
+    A small one always gets the same type, so that a small job compiles each kernel only once.
+    """
+    if matrix.size <= _FEW_CELLS:
+        if matrix.dtype == np.float32:
+            return matrix.copy()
+        with np.errstate(over="ignore"):
+            return matrix.astype(np.float32, order="C")
     if matrix.flags.c_contiguous:
         return matrix
+    room = np.empty(matrix.shape, np.float32) if room is None else room
     _gather(matrix, room)
     return room
 

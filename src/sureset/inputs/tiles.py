@@ -20,6 +20,7 @@ _TILE_CELLS = 1536
 _FEW_CLASSES, _VERY_FEW_CLASSES = 12, 3
 _VECTOR_ROWS = 32
 _LANES = 16
+_ONLY_FOR_KERNELS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 @inlined
@@ -79,7 +80,7 @@ def _rows_as_vectors(tile: Array) -> int:
     return (tile.size - _LANES) // tile.shape[1] + 1 if fits else 0
 
 
-@numba.njit(fastmath={"reassoc", "nsz"}, error_model="numpy")  # type: ignore[untyped-decorator]
+@numba.njit(fastmath={"reassoc", "nsz"}, **_ONLY_FOR_KERNELS)  # type: ignore[untyped-decorator]
 def row_sums(tile: Array, sums: Array) -> None:
     """Add up each row, in any order: pass terms through `summable` where the bits matter."""
     rows, classes = tile.shape
@@ -109,7 +110,7 @@ def summable(term: float) -> float:
     return (term + 2.0) - 2.0
 
 
-@numba.njit  # type: ignore[untyped-decorator]
+@numba.njit(**_ONLY_FOR_KERNELS)  # type: ignore[untyped-decorator]
 def row_maxima(tile: Array) -> Array:
     """The largest value in each row of non-negative float32."""
     # Such floats order as their bits do, and integer maxima vectorise.
@@ -131,7 +132,7 @@ def row_maxima(tile: Array) -> Array:
     return largest.view(np.float32)
 
 
-@numba.njit(error_model="numpy")  # type: ignore[untyped-decorator]
+@numba.njit(**_ONLY_FOR_KERNELS)  # type: ignore[untyped-decorator]
 def spread(values: Array, tile: Array) -> None:
     """Fill each row of a contiguous tile with that row's value."""
     rows, classes = tile.shape

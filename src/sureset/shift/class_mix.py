@@ -55,7 +55,7 @@ class Cells:
                 _place_edges(edges, rows.argmax(axis=1), rows.max(axis=1))
                 fewest = _FEWEST_IN_CELL
             every = np.arange(len(edges) * CELLS_PER_CLASS)
-            cells, bands = _cells(rows, edges, every), every.reshape(-1, _RIVALS)
+            cells, bands = _cells(rows.copy(), edges, every), every.reshape(-1, _RIVALS)
             counts = np.bincount(cells, minlength=len(every)).reshape(bands.shape)
             largest = bands[:, :1] + counts.argmax(axis=1, keepdims=True)
             merged = np.where(counts >= fewest, bands, largest).ravel()

@@ -215,7 +215,12 @@ class _Kinds:
 
     def fit(self, pairs: Any, rows: Floats, batch: Floats, prior: Floats, start: Floats) -> Floats:
         pair_rows = np.asarray(np.bincount(self.pair_of, rows), np.float64)
-        return _fitted_mix(pairs, pair_rows, batch, prior, start, self.steps, self.tolerance)
+        mix, by_cell = start.copy(), np.empty((2, len(batch)))
+        class_rows = np.maximum(np.bincount(pairs[1], pair_rows, len(mix)), 1e-3)
+        room = (*np.empty((3, len(mix))), np.empty(len(pair_rows)), *by_cell)
+        given = (pair_rows, class_rows, batch, prior, batch.sum(), prior.sum())
+        _fit_mix(mix, pairs, given, room, self.steps, self.tolerance)
+        return mix
 
     def _parts(self, by_cell: Any) -> Floats:
         """Each cell's rows, then each band's over all classes, which may be too small alone."""
@@ -238,9 +243,11 @@ class _Kinds:
 
     def tally(self, at: int, rows: Floats, mix: Floats) -> tuple[Floats, Floats]:
         question = self.questions[at]
-        return _weighted_tally(
-            self.codes[at], self.labels, rows, mix, question.count, question.is_by_label
-        )
+        tally, one_more = np.zeros(2 * question.count + 2), np.empty((question.count, 2))
+        weights = np.asarray(np.bincount(self.labels, rows, len(mix)), np.float64)
+        given = (self.codes[at], self.labels, rows, mix, question.is_by_label)
+        _weighted_tally(*given, weights, tally, one_more)
+        return tally[2:].reshape(-1, 2), one_more
 
     def answer(self, at: int, mix: Floats, bounds: _Moments) -> Answer:
         tally, one_more = self.tally(at, self.rows, mix)
@@ -260,16 +267,15 @@ def _rates(values: Floats, low: Floats, high: Floats, rows: Any) -> list[Rate]:
 
 
 @kernel
-def _fitted_mix(
+def _fit_mix(
+    mix: Floats,
     pairs: tuple[Ints, Ints, Floats, Ints],
-    rows: Floats,
-    batch: Floats,
-    prior: Floats,
-    start: Floats,
+    given: tuple[Any, ...],
+    room: tuple[Floats, ...],
     steps: int,
     tolerance: float,
-) -> Floats:
-    """The mix at which the batch and the reweighted calibration rows credit each class alike.
+) -> None:
+    """Move `mix` to where the batch and the reweighted calibration rows credit each class alike.
 
     A row credits the classes by their shares of its cell. With calibration rows counted in their
     own cells' shares, this is expectation-maximisation: closest on average, so right for the
@@ -279,20 +285,16 @@ def _fitted_mix(
     which gets a little credit of its own so that no cell is ever empty.
     """
     cells, labels, own_share, tops = pairs
-    class_rows = np.zeros(len(start))
-    for pair in range(len(rows)):
-        class_rows[labels[pair]] += rows[pair]
-    mix, mass = start.copy(), np.empty(len(rows))
-    cell_mass, spread = np.empty(len(batch)), np.empty(len(batch))
-    batch_rows, prior_rows = batch.sum(), prior.sum()
+    rows, class_rows, batch, prior, batch_rows, prior_rows = given
+    weights, seen, expected, mass, cell_mass, spread = room
     for _ in range(steps):
-        weights = mix / np.maximum(class_rows, 1e-3)
+        for label in range(len(mix)):
+            weights[label], seen[label], expected[label] = mix[label] / class_rows[label], 0.0, 0.0
         for cell in range(len(batch)):
             cell_mass[cell], spread[cell] = _TOP_CREDIT * weights[tops[cell]] + 1e-15, 0.0
         for pair in range(len(rows)):
             mass[pair] = rows[pair] * weights[labels[pair]]
             cell_mass[cells[pair]] += mass[pair]
-        seen, expected = np.zeros(len(mix)), np.zeros(len(mix))
         for pair in range(len(rows)):
             own = mass[pair] * own_share[pair]
             part = mass[pair] / (cell_mass[cells[pair]] - own)
@@ -312,20 +314,27 @@ def _fitted_mix(
             share = mix[label] * (seen[label] + prior[label]) / due
             change = max(change, abs(share - mix[label]) / np.sqrt(share + 1e-6))
             mix[label], total = share, total + share
-        mix /= total
+        for label in range(len(mix)):
+            mix[label] /= total
         if change < tolerance:
             break
-    return mix
 
 
 @kernel
 def _weighted_tally(
-    codes: Ints, labels: Ints, rows: Floats, mix: Floats, groups: int, is_by_label: bool
-) -> tuple[Floats, Floats]:
-    """Each group's weight of other rows and of hits, and what one more of each would weigh."""
-    weights, tally = np.full(len(mix), 1e-300), np.zeros(2 * groups + 2)
-    for kind in range(len(rows)):
-        weights[labels[kind]] += rows[kind]
+    codes: Ints,
+    labels: Ints,
+    rows: Floats,
+    mix: Floats,
+    is_by_label: bool,
+    weights: Floats,
+    tally: Floats,
+    one_more: Floats,
+) -> None:
+    """Each group's weight of other rows and of hits, and what one more of each would weigh.
+
+    `weights` starts as each class's rows.
+    """
     total = squares = 0.0
     for label in range(len(mix)):
         weights[label] = max(mix[label], 1e-12) / max(weights[label], 1e-3)
@@ -334,9 +343,9 @@ def _weighted_tally(
     for kind in range(len(rows)):
         tally[codes[kind]] += rows[kind] * weights[labels[kind]]
     # An unseen row weighs as the classes it could be do, in proportion to the variance they add.
-    one_more = np.full((groups, 2), squares / total)
-    for label in range(groups if is_by_label else 0):
-        own = mix[label] * weights[label]
-        others = max(squares - own * weights[label], 1e-36) / max(total - own, 1e-24)
-        one_more[label, 0], one_more[label, 1] = weights[label], others
-    return tally[2:].reshape(groups, 2), one_more
+    for group in range(len(one_more)):
+        one_more[group, 0] = one_more[group, 1] = squares / total
+        if is_by_label:
+            own = mix[group] * weights[group]
+            others = max(squares - own * weights[group], 1e-36) / max(total - own, 1e-24)
+            one_more[group, 0], one_more[group, 1] = weights[group], others

@@ -12,10 +12,8 @@ from sureset.conformal.calibration import Calibration
 from sureset.display import Result
 from sureset.errors import InputError, require
 from sureset.estimators.predictor import Predictor
-from sureset.monitoring.monitor import Monitor
 from sureset.store.archive import open_archive, write_archive
 from sureset.store.nodes import SAVEABLE, Builder, Packer, Unpacker
-from sureset.store.upgrade import upgraded
 
 _ESTIMATORS = {
     "classification": "ConformalClassifier",
@@ -38,6 +36,8 @@ def read_file(path: Path | str, function: Any = None) -> Any:
         unpacker, builder = Unpacker(read_array), Builder(function)
         saved = unpacker.value(manifest["content"])
         if manifest["version"] == 1:
+            from sureset.store.upgrade import upgraded
+
             saved = upgraded(saved, unpacker.value(manifest["layout"]))
         content = builder.built(saved)
         require(is_dataclass(content) or _is_monitor(content), "it holds no model")
@@ -81,6 +81,8 @@ def save(obj: Any, path: Path | str) -> None:
 
     The file appears whole or not at all. It holds no pickle, and every later release opens it.
     """
+    from sureset.monitoring.monitor import Monitor  # not needed to predict, so not loaded for it
+
     if hasattr(obj, "_from_predictor"):
         predictor = obj._fitted()
         require(
@@ -111,7 +113,7 @@ def load(path: Path | str, *, nonconformity: Any = None) -> Any:
 
     content = read_file(path, nonconformity)
     if _is_monitor(content):
-        return Monitor.resume(*content)
+        return sureset.Monitor.resume(*content)
     if not isinstance(content, Predictor):
         return content
     if content.reads_output:

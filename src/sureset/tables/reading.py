@@ -11,14 +11,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
 from sureset.errors import InputError, listing, require, suggestion
 from sureset.parallel import ahead
 from sureset.tables import limits
 from sureset.tables.chunks import Chunk, joined
 from sureset.tables.names import match_columns
-from sureset.tables.parquet import ParquetFile, ParquetPiece
+
+if TYPE_CHECKING:
+    from sureset.tables.parquet import ParquetPiece
 
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _TABLE_NAME = re.compile(
@@ -109,10 +111,12 @@ def open_table(
         open_bytes = _Spool(file).open if is_stream else partial(_open_file, file)
         with open_bytes() as stream:
             start = stream.read(4)
+        # Imported here because each format's library takes a while to load.
         if start == b"PAR1":
+            from sureset.tables.parquet import ParquetFile
+
             require(not is_stream, "Parquet cannot be read from a pipe. Give the file's path.")
             return ParquetFile(file, root)
-        # Imported here because each format's library takes a while to load.
         if start in WORKBOOK_STARTS:
             from sureset.tables.workbook import Workbook
 
@@ -147,8 +151,10 @@ def open_table(
     return TableSource("standard input" if str(path) == "-" else str(path), files)
 
 
-def parquet_pieces(path: Path | str) -> list[ParquetPiece]:
+def parquet_pieces(path: Path | str) -> list["ParquetPiece"]:
     """A Parquet file or folder as pieces that can be read apart, from any working folder."""
+    from sureset.tables.parquet import ParquetFile
+
     pieces: list[ParquetPiece] = []
     for file in open_table(path)._files:
         if not isinstance(file, ParquetFile):

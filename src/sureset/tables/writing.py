@@ -14,7 +14,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
-import pyarrow.parquet as pq
 
 from sureset.errors import InputError, listing, require, warn
 from sureset.features.cells import first_true, flat, matches, quoted, raw_bytes
@@ -124,6 +123,8 @@ def _start_csv(
 
 
 def _start_parquet(path: Path, closing: ExitStack, empty: pa.Table) -> Write:
+    import pyarrow.parquet as pq
+
     schema = pa.schema((field.name, _decoded_type(field.type)) for field in empty.schema)
     stream = closing.enter_context(pa.OSFile(str(path), "wb"))
     writer = closing.enter_context(pq.ParquetWriter(stream, schema))

@@ -109,9 +109,7 @@ class Classes(Proposer):
         top, confidence = np.empty(len(matrix), np.int64), np.empty(len(matrix))
 
         def work(start: int, stop: int) -> bool:
-            share = matrix[start:stop]
-            if not share.flags.c_contiguous:
-                share = contiguous(share, np.empty(share.shape, np.float32))
+            share = contiguous(matrix[start:stop])
             return _find_top(share, self.by_odds, top[start:stop], confidence[start:stop])
 
         if not all(over_rows(work, *matrix.shape)):
@@ -147,11 +145,11 @@ def _find_top(matrix: Array, by_odds: bool, top: Ints, confidence: Floats) -> bo
         if not round_and_check(matrix[first : first + step], tile):
             return False
         # Floats from zero up order as their bits do, and whole numbers compare without a branch.
-        bits = tile.view(np.int32)
         for row in range(len(tile)):
             best = 0
             for column in range(classes):
-                best = max(best, (np.int64(bits[row, column]) << 32) + (classes - column))
+                bits = np.float32(tile[row, column]).view(np.uint32)
+                best = max(best, (np.int64(bits) << 32) + (classes - column))
             at = classes - (best & 0xFFFFFFFF)
             most = np.float64(tile[row, at])
             top[first + row], confidence[first + row] = at, most - by_odds
@@ -165,8 +163,9 @@ def _find_top(matrix: Array, by_odds: bool, top: Ints, confidence: Floats) -> bo
 
 @kernel
 def _left_out(mask: Array, top: Ints) -> Bools:
-    is_outside = np.zeros(len(top), np.bool_)
+    is_outside = np.empty(len(top), np.bool_)
     for row in range(len(top)):
+        is_outside[row] = False
         if not mask[row, top[row]]:
             for column in range(mask.shape[1]):
                 is_outside[row] |= mask[row, column] > 0
