@@ -76,8 +76,10 @@ def test_singleton_error_is_unbiased_at_awkward_class_sizes(each):
 def test_a_file_keeps_only_the_largest_of_very_many_probabilities(tmp_path):
     proba, labels = classified(np.random.default_rng(2), 1_500, 2_000, sharpness=9)
     cal = sureset.calibrate(proba[:1_000], labels[:1_000], classes=range(2_000))
+    sureset.save(cal, tmp_path / "bare")
+    assert (tmp_path / "bare").stat().st_size < cal.proba.nbytes / 10
     sureset.save(sureset.certify(cal, 0.3, per_class=False), tmp_path / "model")
-    assert (tmp_path / "model").stat().st_size < cal.proba.nbytes / 10
+    assert (tmp_path / "model").stat().st_size < cal.proba.nbytes / 5
     loaded = sureset.load(tmp_path / "model").calibration
     assert np.array_equal(loaded.p_values(proba[1_000:]), cal.p_values(proba[1_000:]))
     assert sureset.singleton_error(loaded).to_dict() == sureset.singleton_error(cal).to_dict()

@@ -34,7 +34,8 @@ def require_label_order(proba: Array, truth: Bools, names: Sequence[Label]) -> N
 
 def _step(proba: Array) -> int:
     """Some of the rows will do, if each label is likely to have enough of them."""
-    return len(proba) // min(_ROWS_FOR_EACH * proba.shape[1], _MOST_CELLS // proba.shape[1]) + 1
+    width = int(proba.shape[1])
+    return len(proba) // min(_ROWS_FOR_EACH * width, _MOST_CELLS // width) + 1
 
 
 def _require_order(

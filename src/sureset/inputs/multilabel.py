@@ -10,7 +10,7 @@ from sureset.inputs.arrays import Array, Bools, as_floats, on_host
 from sureset.inputs.labels import Label, check_classes, factorize, positions
 from sureset.inputs.probabilities import BadRow, as_table, class_columns
 
-_COLLECTIONS = list | tuple | set | frozenset | np.ndarray
+_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
 def label_names(proba: Any, labels: Any) -> tuple[Label, ...]:
@@ -24,7 +24,7 @@ def label_names(proba: Any, labels: Any) -> tuple[Label, ...]:
 
 def labels_in(y: Any) -> tuple[Label, ...] | None:
     """The labels of a 0/1 matrix or of a collection for each row. None if a row has one label."""
-    shape = getattr(y, "shape", ())
+    shape: Any = getattr(y, "shape", ())
     if len(shape) == 2:
         table = as_table(y)
         names = range(shape[1]) if table is None else table.columns
