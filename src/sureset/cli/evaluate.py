@@ -22,6 +22,7 @@ def evaluate(
     as_json: o.Json = False,
     target: o.KnownTarget = None,
     ids: o.Ids = None,
+    weights: o.Weights = None,
     strata: Annotated[
         str | None,
         typer.Option(metavar="COLUMN", help="Report coverage and decisions by this column."),

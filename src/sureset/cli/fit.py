@@ -21,6 +21,7 @@ def fit(
     text: o.Text = None,
     groups: o.Groups = None,
     strata: o.Strata = None,
+    weights: o.Weights = None,
     time: o.Time = None,
     alpha: o.Alpha = 0.1,
     by_class: o.ByClass = None,

@@ -70,6 +70,9 @@ Time = Annotated[
     _column("Dates or numbers that order the rows: earlier rows train, later calibrate."),
 ]
 Strata = Annotated[str | None, _column("Categories that each get their own coverage.")]
+Weights = Annotated[
+    str | None, _column("How much likelier each row is among new rows, under covariate shift.")
+]
 
 _PROMISES = "Promises"
 Alpha = Annotated[float, _option("SHARE", _PROMISES, "The share of sets that may miss.")]
@@ -102,6 +105,9 @@ PerClass = Annotated[
         "--per-class/--pooled",
         show_default=False,
     ),
+]
+Logits = Annotated[
+    bool, typer.Option("--logits", help="The classes' columns hold logits, not probabilities.")
 ]
 PerStratum = Annotated[bool, _option(None, _PROMISES, "With --strata, certify in each of them.")]
 Simultaneous = Annotated[bool, _option(None, _PROMISES, "Make all certificates hold at once.")]

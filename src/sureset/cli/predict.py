@@ -45,6 +45,7 @@ def predict(
     as_json: o.Json = False,
     ids: o.Ids = None,
     strata: o.Strata = None,
+    weights: o.Weights = None,
     encoding: o.Encoding = None,
     delimiter: o.Delimiter = None,
     sheet: o.Sheet = None,

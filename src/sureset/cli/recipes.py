@@ -15,6 +15,8 @@ _OF_SOME_TASKS = (
     "cutoff",
     "bounds",
     "confidence",
+    "logits",
+    "weights",
 )
 
 

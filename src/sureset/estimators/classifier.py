@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
 from sureset.conformal.cross import pooled
@@ -97,6 +98,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         strata: Any = None,
         *,
         time: Any = None,
+        weights: ArrayLike | None = None,
         **params: Any,
     ) -> Self:
         """Split, train, tune and calibrate.
@@ -108,7 +110,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         categories that each get their own coverage. `params`, such as `sample_weight`, go to
         your own estimator's `fit`, cut to the rows that it trains on.
         """
-        return self._fit(X, y, params, groups=groups, strata=strata, time=time)
+        return self._fit(X, y, params, groups=groups, strata=strata, time=time, weights=weights)
 
     @property
     def classes_(self) -> Array:
@@ -138,6 +140,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         strata: Any = None,
         seed: int | None = None,
         row_ids: Any = None,
+        weights: ArrayLike | None = None,
     ) -> PredictionSets:
         """Sets at `alpha`, by default the estimator's own. See `Calibration.predict`."""
         alpha = self.alpha if alpha is None else alpha
@@ -148,18 +151,24 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             self._asked(X),
             alpha,
             assurance=assurance,
-            **self._by_row(X, strata=strata, seed=seed, row_ids=row_ids),
+            **self._by_row(X, strata=strata, seed=seed, row_ids=row_ids, weights=weights),
         )
         return replace(sets, index=row_index(X, len(sets)))
 
     def p_values(
-        self, X: Any, *, strata: Any = None, seed: int | None = None, row_ids: Any = None
+        self,
+        X: Any,
+        *,
+        strata: Any = None,
+        seed: int | None = None,
+        row_ids: Any = None,
+        weights: ArrayLike | None = None,
     ) -> Floats:
         require(
             not self._is_multilabel,
             "With several labels to a row, each has its own p-values: see calibration_.by_label.",
         )
-        by_row = self._by_row(X, strata=strata, seed=seed, row_ids=row_ids)
+        by_row = self._by_row(X, strata=strata, seed=seed, row_ids=row_ids, weights=weights)
         p_values: Floats = self.calibration_.p_values(self._fitted().ask(X), **by_row)
         return p_values
 

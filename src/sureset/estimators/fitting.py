@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sureset.certification.certify import certify
+from sureset.conformal.weights import refuse_weights
 from sureset.errors import require, warn
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.copies import kinship_of
@@ -66,10 +67,12 @@ class Fitting:
         if guard is None and self._has_guard:
             guard = Guard.learn(table.features(stage.training))
         if recipe.certifies:
+            # A calibration from logits takes logits, which only the table still has.
+            guide = tuning and (table.features(tuning.rows) if recipe.logits else tuning.output)
             policy = certify(
                 calibration,
                 eligible=guard and guard.inspect(table.features(held_out.rows)).eligible,
-                tuning=tuning and (tuning.output, self.outcomes(tuning)),
+                tuning=tuning and (guide, self.outcomes(tuning)),
                 **recipe.rule_options,
             )
         return Predictor(recipe, stage.models, calibration, policy, guard)
@@ -197,6 +200,12 @@ def fit(task: Calibrator, table: Labelled, on_progress: Progress = no_progress) 
     require(
         time is None or task.recipe.method == "split",
         "With a time, the earlier rows train and the later ones calibrate. Use the method 'split'.",
+    )
+    if task.recipe.certifies:
+        refuse_weights(table.weights, "A certified rule")
+    require(
+        table.weights is None or (task.recipe.method == "split" and time is None),
+        "Weights need a random split: use the method 'split', and give no time.",
     )
 
     def splitter() -> Splitter:

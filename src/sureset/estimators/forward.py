@@ -132,6 +132,8 @@ class Tester:
         """One test for each date column, on its latest rows."""
         schema = predictor.guard.schema if predictor.guard else None
         dated = [at for at, one in enumerate(schema.columns if schema else ()) if one.kind == DATE]
+        if self.table.weights is not None:  # the promise is then for other rows than these
+            return ()
         if not schema or not dated or len(self.table) < _FEWEST_ROWS:
             return ()
         values, tests = schema.read(self.table.X), []

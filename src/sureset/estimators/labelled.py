@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from sureset.conformal.weights import learn_weights
 from sureset.errors import require
 from sureset.estimators.timeline import Timeline
-from sureset.inputs.arrays import Array, Ints, require_same_length
+from sureset.inputs.arrays import Array, Floats, Ints, require_same_length
 from sureset.inputs.labels import factorize
 from sureset.models.base import Learner, Output, Target, take_output
 
@@ -24,6 +25,8 @@ class Labelled:
     ids: Ints | None = None
     strata: Array | None = None
     time: Timeline | None = None
+    weights: Floats | None = None
+    """Likelihood ratios, under covariate shift."""
     folds: Ints | None = None
     """Each row's fold, where the user's own splitter has chosen them."""
 
@@ -38,6 +41,7 @@ class Labelled:
         ids: Any = None,
         strata: Any = None,
         time: Any = None,
+        weights: Any = None,
     ) -> Self:
         prepared = learner.prepared(X)
         rows = prepared.shape[0] if hasattr(prepared, "shape") else len(prepared)
@@ -54,7 +58,9 @@ class Labelled:
         )
         time = None if time is None else Timeline.of(time)
         require_same_length(rows, "y", groups=groups, ids=ids, strata=strata, time=time)
-        return cls(learner, prepared, X, target, groups, ids, strata, time)
+        return cls(
+            learner, prepared, X, target, groups, ids, strata, time, learn_weights(weights, rows)
+        )
 
     def __len__(self) -> int:
         return len(self.target)
@@ -97,6 +103,10 @@ class HeldOut:
     @property
     def strata(self) -> Array | None:
         return self.table.strata_of(self.rows)
+
+    @property
+    def weights(self) -> Floats | None:
+        return None if self.table.weights is None else self.table.weights[self.rows]
 
     def take(self, places: Any) -> "HeldOut":
         return HeldOut(self.table, self.rows[places], take_output(self.output, places))

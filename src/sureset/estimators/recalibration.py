@@ -115,6 +115,11 @@ def recalibrated(
         names is None or table.target.classes == names,
         "These rows have a label that the model can't predict. Fit it again, to learn that label.",
     )
+    require(
+        getattr(predictor.calibration, "weights", None) is None,
+        "This model is weighted for other rows than it was calibrated on. Labelled rows of the new "
+        "kind need no weights: fit or calibrate on them afresh.",
+    )
     predictor.refuse_training_rows(table.X)
     task = task.again(predictor.calibration)
     splitter = Splitter(kinship_of(table), old.random_state)

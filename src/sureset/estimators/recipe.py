@@ -42,6 +42,7 @@ class Recipe:
     objective: str = "size"
     by_class: bool | str = "auto"
     smooth: bool = False
+    logits: bool = False
     bounds: Any = None
 
     max_error: Any = None

@@ -97,13 +97,14 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         strata: Any = None,
         *,
         time: Any = None,
+        weights: ArrayLike | None = None,
         **params: Any,
     ) -> Self:
         """Split, train, tune and calibrate. `groups` and `strata` are as for the classifier.
 
         If `y` has several columns, each gets a model, and a row's intervals all hold at once.
         """
-        return self._fit(X, y, params, groups=groups, strata=strata, time=time)
+        return self._fit(X, y, params, groups=groups, strata=strata, time=time, weights=weights)
 
     def predict(self, X: Any) -> Floats:
         """The model's own prediction, kept within the bounds, with no promise attached.
@@ -130,6 +131,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         *,
         assurance: float | None = None,
         strata: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
     ) -> PredictionIntervals | JointIntervals:
         """Intervals that hold the true value with probability at least 1 - alpha.
 
@@ -143,6 +145,8 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
             Makes the promise hold for this very calibration sample, with that probability.
         strata : array of shape (rows,), optional
             Each row's stratum, if `fit` was given strata.
+        weights : array of shape (rows,), optional
+            Each row's likelihood ratio, if `fit` was given weights.
 
         Returns
         -------
@@ -155,7 +159,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
             require(assurance is None, "Several targets take no assurance. Leave it out.")
             options = {name: lines.T for name, lines in options.items()}
         else:
-            options["assurance"] = assurance
+            options |= {"assurance": assurance, "weights": weights}
         found: PredictionIntervals | JointIntervals = self.calibration_.predict(
             options.pop("prediction"), alpha, strata=strata, **options
         )

@@ -17,9 +17,9 @@ _FIELDS = {
         "estimators.recipe.Recipe",
         "task model alpha method calibration_size folds trees keep text random_state nonconformity "
         "objective by_class smooth max_error max_missed assurance per_class per_stratum "
-        "simultaneous tolerance cutoff review_cost miss_cost bounds",
+        "simultaneous tolerance cutoff review_cost miss_cost bounds logits",
     ),
-    "layout": ("tables.layout.Layout", "schema outcomes target ids strata groups stated"),
+    "layout": ("tables.layout.Layout", "schema outcomes target ids strata groups weights stated"),
     "backtest": (
         "estimators.backtest.Backtest",
         "column is_date is_rolling latest alpha periods coverage_failure rule_failure strictness",

@@ -77,6 +77,7 @@ class Layout:
     """The first file's `Input.stated`, which holds for later files unless they show otherwise."""
     outcomes: Schema | None = None
     groups: str | None = None
+    weights: str | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -84,7 +85,8 @@ class Layout:
             and isinstance(self.ids, tuple)
             and all(isinstance(name, str) for name in (*self.ids, *self.stated.values()))
             and all(
-                isinstance(name, str | None) for name in (self.target, self.strata, self.groups)
+                isinstance(name, str | None)
+                for name in (self.target, self.strata, self.groups, self.weights)
             ),
             "A layout must hold column names.",
         )

@@ -22,7 +22,7 @@ from sureset.tables.reading import TableSource
 from sureset.workflows import wording
 from sureset.workflows.checking import Known
 from sureset.workflows.outcomes import LateOutcomes
-from sureset.workflows.rows import Rows, read_filled
+from sureset.workflows.rows import Rows, read_filled, weights_in
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Tally, task_for
 
@@ -72,6 +72,7 @@ class Job:
         else:
             target = _if_present(source, target) if target and labelled is None else None
         self.layout = replace(layout, ids=ids, target=target, strata=self._strata(source, labelled))
+        self.layout = replace(self.layout, weights=self._weights(source))
         own_groups = layout.groups and _if_present(source, layout.groups)
         self.groups = source.find(request.groups, "--groups") if request.groups else own_groups
         return source
@@ -84,6 +85,17 @@ class Job:
             return None
         require(given or own, "This model is calibrated by stratum. Name the column with --strata.")
         return own if is_evaluating and own and _if_present(source, own) else given or own
+
+    def _weights(self, source: TableSource) -> str | None:
+        given = self.task.request.weights
+        if not self.task.is_weighted:
+            require(not given, "This model was calibrated without weights. Leave out --weights.")
+            return None
+        name = given or (self.layout.weights and _if_present(source, self.layout.weights))
+        require(
+            name, "This model is weighted. Name the column of each row's weight with --weights."
+        )
+        return source.find(str(name), "--weights")
 
     def lacking(self, source: TableSource) -> list[str]:
         """The columns that the model reads and the table doesn't have."""
@@ -102,6 +114,7 @@ class Job:
             self.task.predictor.inspected(X),
             layout.ids,
             lambda: guard.schema.read(X) if guard else X,
+            weights_in(chunk, layout.weights, self.data) if layout.weights else None,
         )
 
     def answer(self, chunk: Chunk) -> tuple[pa.Table, Tally]:

@@ -20,7 +20,7 @@ from sureset.inputs.spellings import folded
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import check_spellings, read_labels
 from sureset.tables.layout import Input, Layout, find_columns
-from sureset.workflows.rows import is_filled, named_rows, numeric_targets, read_filled
+from sureset.workflows.rows import is_filled, named_rows, numeric_targets, read_filled, weights_in
 from sureset.workflows.summary import Summary
 from sureset.workflows.wording import unlabelled
 
@@ -42,6 +42,8 @@ class Roles:
     groups: str | None = None
     strata: str | None = None
     time: str | None = None
+    weights: str | None = None
+    logits: bool = False
     features: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
@@ -61,6 +63,8 @@ class LabelledTable:
         self.target = ",".join(self.targets)
         self.groups = roles.groups and source.find(roles.groups, "--groups")
         self.strata = roles.strata and source.find(roles.strata, "--strata")
+        self.weights = roles.weights and source.find(roles.weights, "--weights")
+        self.logits = roles.logits
         self.time = roles.time and source.find(roles.time, "--time")
         self.ids = find_columns(source, roles.ids, "--id")
         for name in self.ids:
@@ -74,13 +78,18 @@ class LabelledTable:
         self.text = find_columns(source, roles.text, "--text")
         self._outcomes: Schema | None = None
         require(
-            {*self.trusted, *self.text, self.groups, self.strata, self.time}.isdisjoint(
-                self.targets
-            ),
+            {
+                *self.trusted,
+                *self.text,
+                self.groups,
+                self.strata,
+                self.time,
+                self.weights,
+            }.isdisjoint(self.targets),
             f"{self.target!r} is the target, so it can't play another part too.",
         )
         ignored = find_columns(source, roles.ignore, "--ignore")
-        others = {*self.targets, self.groups, *self.ids, *ignored}
+        others = {*self.targets, self.groups, self.weights, *self.ids, *ignored}
         self.candidates = [name for name in named or source.columns if named or name not in others]
         self.chunk: Chunk = source.read()
         require(len(self.chunk.table), f"{source.name} has a header but no rows.")
@@ -167,10 +176,11 @@ class LabelledTable:
             self.data.stated,
             self._outcomes,
             self.groups or None,
+            self.weights or None,
         )
 
     def by_row(self, has_outcome: Bools) -> dict[str, Any]:
-        """What travels with the labelled rows: their groups, strata, ids and time."""
+        """What travels with the labelled rows: their groups, strata, ids, weights and time."""
 
         def read(name: str | None, role: str) -> Any:
             return (
@@ -183,6 +193,9 @@ class LabelledTable:
             "groups": read(self.groups, "--groups"),
             "strata": read(self.strata, "--strata"),
             "ids": np.where(is_named, ids, unnamed) if self.ids else None,
+            "weights": weights_in(self.chunk, self.weights, self.data, has_outcome)
+            if self.weights
+            else None,
             "time": self._timeline(self.time, has_outcome) if self.time else None,
         }
 

@@ -49,6 +49,12 @@ def of_classes(table: LabelledTable, labels: Sequence[str]) -> dict[str, str]:
     found, own = _matched(table, labels, may_lack=len(labels) == 2)
     if len(own) < len(labels):
         return own
+    if table.logits:  # no sum shows which columns belong, but a shared prefix or --features does
+        others = columns_by_class(
+            [name for name in table.candidates if name != table.strata], labels
+        )
+        is_marked = table.trusted or all(folded(name) != folded(own[name]) for name in own)
+        return others if is_marked else own
     if len(found) > len(own) and not table.trusted:  # other columns count if the sums need them
         shortfall = [np.nansum(abs(1 - _sums(table, list(names)))) for names in (own, found)]
         return found if shortfall[1] <= shortfall[0] else own

@@ -13,7 +13,7 @@ from sureset.errors import InputError
 from sureset.features.cells import first_true
 from sureset.features.schema import Schema
 from sureset.guard.model import Inspection
-from sureset.inputs.arrays import Array, Bools
+from sureset.inputs.arrays import Array, Bools, Floats
 from sureset.inputs.hashing import combined_hashes, id_hashes, row_hashes
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import read_labels
@@ -32,6 +32,7 @@ class Rows:
     id_columns: tuple[str, ...]
     content: Any
     """The rows as numbers that don't depend on the other rows of the chunk, when called."""
+    weights: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.chunk.table)
@@ -68,6 +69,19 @@ def read_filled(chunk: Chunk, name: str, role: str, known: Any = ()) -> pa.Array
             "as 'unknown' will do."
         )
     return values
+
+
+def weights_in(chunk: Chunk, name: str, data: Input, kept: Any = slice(None)) -> Floats:
+    """The likelihood ratios of the `kept` rows."""
+    values = data.parse(Schema.numbers([name]), chunk).values[:, 0]
+    is_bad = np.zeros(len(values), np.bool_)
+    is_bad[kept] = ~(values[kept] >= 0)
+    if is_bad.any():
+        raise InputError(
+            f"Column {name!r} (--weights) is blank or negative in {chunk.place(is_bad.argmax())}. "
+            "Give each row's likelihood ratio, and not its logarithm."
+        )
+    return np.asarray(values[kept])
 
 
 def numeric_targets(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sureset.conformal.weights import weighted_sentence
 from sureset.display import Block, Table, level, percent
 from sureset.errors import listing, warn
 from sureset.evaluation.sets import Evaluation
@@ -92,6 +93,17 @@ def odd_rows(reasons: Sequence[str], rows: Ints, policy: Any) -> Summary:
         f"{listing(found, most=3)}."
     )
     return Summary(shown, {"odd_rows": found}, notes=[note] if shown else [])
+
+
+def weighted(calibration: Any, alpha: float, answer: str) -> Summary:
+    """All that can be said of a calibration whose rows are unlike the new ones."""
+    promise = (
+        f"Every row gets {answer} {level(1 - alpha)} of the time, if the weights are right. "
+        f"{weighted_sentence(calibration.weights)} Errors are not estimated, and no rule can be "
+        "certified, since those rows are not like the new ones."
+    )
+    facts = {"alpha": alpha, "calibration": calibration}
+    return Summary(calibration.blocks(), facts, headline=[promise])
 
 
 def flattery(fails: str, by_outcome: Any, own_wrong: int, own_rows: int) -> Summary:

@@ -15,8 +15,8 @@ from sureset.estimators.recipe import Recipe
 from sureset.inputs.arrays import Array, Bools, Ints
 from sureset.inputs.column_order import require_class_order
 from sureset.inputs.labels import Label, check_classes, encode, factorize
+from sureset.inputs.logits import as_probabilities
 from sureset.inputs.options import check_choice
-from sureset.inputs.probabilities import checked
 from sureset.models.base import Target
 from sureset.scores.base import BY_NAME, Score
 from sureset.scores.lookup import as_score
@@ -51,7 +51,7 @@ class ClassCalibrator(Calibrator):
         return np.array(target.classes, dtype=object)[target.values]
 
     def checked(self, output: Any) -> Array:
-        return checked(output)
+        return as_probabilities(output, self.recipe.logits)
 
     def wants_tuning(self, table: Labelled) -> bool:
         return self._chooses_score(table) or self.recipe.by_class == "clustered"
@@ -69,6 +69,7 @@ class ClassCalibrator(Calibrator):
             recipe.random_state,
             recipe.method,
             self.clusters(score, held_out, tuning, recipe.alpha),
+            recipe.logits,
         )
         calibration = build(
             held_out.output,
@@ -77,6 +78,7 @@ class ClassCalibrator(Calibrator):
             score,
             plan,
             strata=held_out.strata,
+            weights=held_out.weights,
             features=table.as_given(held_out.rows) if score.reads_features else None,
         )
         calibration, folds = announced(calibration, recipe.alpha), held_out.folds

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sureset.conformal.multilabel.calibration import calibrate_multilabel
+from sureset.conformal.weights import refuse_weights
 from sureset.errors import require
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.labelled import HeldOut
@@ -24,6 +25,7 @@ class LabelCalibrator(Calibrator):
         return Target(true_labels(y, classes), tuple(classes))
 
     def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
+        refuse_weights(held_out.weights, "A multi-label promise")
         recipe = self.recipe
         return calibrate_multilabel(
             held_out.output,

@@ -93,6 +93,7 @@ class IntervalCalibrator(Calibrator):
             held_out.y,
             self.score(self.given, self.recipe.alpha, held_out, tuning),
             strata=held_out.strata,
+            weights=held_out.weights,
             folds=held_out.folds,
             method=self.recipe.method,
             bounds=self.recipe.bounds,

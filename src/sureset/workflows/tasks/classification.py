@@ -26,7 +26,7 @@ from sureset.evaluation.sets import OutcomeCounts, SetCounts, evaluation_from
 from sureset.evaluation.singletons import posterior_from, singleton_error, singleton_error_from
 from sureset.inputs.arrays import Array, Bools, Floats
 from sureset.inputs.labels import encode
-from sureset.inputs.probabilities import checked
+from sureset.inputs.logits import as_probabilities
 from sureset.models.own import ReadyMade
 from sureset.shift.class_mix import BatchCounts, ClassMix
 from sureset.stats import counted, labelled
@@ -47,7 +47,7 @@ _LONE = f"{PRIVATE}lone"
 class Classification(Task):
     options = ("p_values", "probabilities")
     calibrations = (Calibration, CrossCalibration)
-    settings = ("by_class", "clustered", "smooth", "objective")
+    settings = ("by_class", "clustered", "smooth", "objective", "logits", "weights")
 
     def __init__(self, predictor: Predictor, request: Request) -> None:
         super().__init__(predictor, request)
@@ -76,14 +76,17 @@ class Classification(Task):
         present = sorted(outcomes.y.unique().to_pylist())
         columns = model_columns.of_classes(table, present)
         classes = tuple(dict.fromkeys([*columns.values(), *present]))
-        output = OutputColumns(tuple(columns), probabilities, ReadyMade())
+        output = OutputColumns(tuple(columns), partial(_by_class, logits=table.logits), ReadyMade())
         return replace(outcomes, classes=classes), output
 
     def checked_input(self, numbers: Array) -> Array:
-        return numbers if self.calibration.nonconformity is None else probabilities(numbers)
+        is_scored = self.calibration.nonconformity is None
+        return numbers if is_scored else _by_class(numbers, self.calibration.logits)
 
     def describe(self) -> Summary:
         calibration, policy = self.predictor.calibration, self.policy
+        if self.is_weighted:
+            return wording.weighted(calibration, self.alpha, "a set that holds the true label")
         estimate = singleton_error(calibration, self.alpha)
         facts = {"alpha": self.alpha, "calibration": calibration}
         summary = Summary(
@@ -153,6 +156,8 @@ class Classification(Task):
         }
 
     def reconsidered(self, tally: Tally) -> tuple[Tally, Revision | None]:
+        if self.is_weighted:
+            return tally, None
         estimate = singleton_error_from(self.calibration, self.alpha, tally["mix"])
         tally, standing = tally | {"estimate": estimate}, None
         if self.policy:
@@ -194,8 +199,8 @@ class Classification(Task):
 
     def summarise(self, tally: Tally) -> Summary:
         counts, posterior = tally["sets"], posterior_from(tally["sets"], self.promise)
-        estimate = tally["estimate"]
-        is_unknown = estimate.class_mix and not estimate.class_mix.explains_batch
+        estimate = tally.get("estimate")
+        is_unknown = not estimate or (estimate.class_mix and not estimate.class_mix.explains_batch)
         facts = {
             "alpha": self.alpha,
             "mean_size": counts.labels / counts.rows if counts.rows else None,
@@ -206,10 +211,15 @@ class Classification(Task):
         }
         if not counts.rows:
             return Summary(facts=facts)
-        shown: list[Block] = [
+        sizes = (
             f"Of these {level(1 - self.alpha)} sets, {percent(posterior.singleton_rate)} have one "
             f"label and {percent(posterior.empty_rate)} are empty. Their mean size is "
-            f"{number(counts.labels / counts.rows)}.",
+            f"{number(counts.labels / counts.rows)}."
+        )
+        if estimate is None:
+            return Summary(facts=facts, headline=[sizes])
+        shown: list[Block] = [
+            sizes,
             Table(
                 "One-label sets, and how often they are wrong (an estimate, not a guarantee)",
                 ("lone label", "rows", "wrong (95% interval)"),
@@ -258,9 +268,10 @@ class Classification(Task):
             tally[one.alpha] = OutcomeCounts.of(one, labels, sample)
         own = labelled(sets, sample)
         if self.calibration.proba is not None:
-            calibrated = self._venn_abers.calibrated(sets.preference).proba
-            for name, proba in (("stated", sets.preference), ("calibrated", calibrated)):
-                tally[name] = ReliabilityCounts.of(proba, labels, sample)
+            tally["stated"] = ReliabilityCounts.of(sets.preference, labels, sample)
+            if not self.is_weighted:
+                calibrated = self._venn_abers.calibrated(sets.preference).proba
+                tally["calibrated"] = ReliabilityCounts.of(calibrated, labels, sample)
         tally["top_wrong"] = counted((own.top_columns != labels) * 1, 2, sample)
         if self.policy:
             tally["decisions"] = DecisionCounts.of(made, labels, sample)
@@ -276,7 +287,8 @@ class Classification(Task):
         evaluation = evaluation_from(counts, self.promise, tally.get("stated"))
         calibrated = Reliability.of(tally["calibrated"]) if "calibrated" in tally else None
         facts = {field.name: getattr(evaluation, field.name) for field in fields(evaluation)}
-        facts["posterior_error"] = posterior_from(counts.sets, self.promise)
+        if not self.is_weighted:
+            facts["posterior_error"] = posterior_from(counts.sets, self.promise)
         summary = self._flattery(tally)
         summary += Summary([*evaluation.blocks(), *self.promise.sentences()[1:]], facts)
         if calibrated and calibrated.bins:
@@ -287,9 +299,11 @@ class Classification(Task):
         summary += Summary(headline=wording.decided(decisions) + wording.evaluated(evaluation))
         if not self.request.figures:
             return summary
-        figures: list[Any] = [LevelProfile.of(self.calibration, {a: tally[a] for a in self.levels})]
-        if self.calibration.proba is not None:
-            figures.insert(0, self.policy or automation_curve(self.calibration))
+        figures: list[Any] = []
+        if not self.is_weighted:  # these draw on the calibration rows too
+            if self.calibration.proba is not None:
+                figures.append(self.policy or automation_curve(self.calibration))
+            figures.append(LevelProfile.of(self.calibration, {a: tally[a] for a in self.levels}))
         if evaluation.reliability and evaluation.reliability.bins:
             named = {"the model's own": evaluation.reliability, "calibrated": calibrated}
             figures.append({name: own for name, own in named.items() if own})
@@ -297,6 +311,8 @@ class Classification(Task):
 
     def draws_and_strata(self, rows: Rows) -> dict[str, Any]:
         options: dict[str, Any] = {"strata": rows.strata}
+        if self.is_weighted:
+            options["weights"] = rows.weights
         if self.calibration.smooth:
             options |= {"row_ids": rows.ids, "seed": self.request.seed}
         return self.predictor.with_features(rows.X, options)
@@ -313,7 +329,7 @@ class Classification(Task):
 
     def _flattery(self, tally: Tally) -> Summary:
         proba, labels = self.calibration.proba, self.calibration.labels
-        if proba is None:
+        if proba is None or self.is_weighted:
             return Summary()
         own_wrong = int(np.count_nonzero(proba.argmax(axis=1) != labels))
         return wording.flattery("is wrong", tally["top_wrong"], own_wrong, len(labels))
@@ -327,6 +343,9 @@ class Classification(Task):
         return self.calibration.seed
 
 
-def probabilities(numbers: Array) -> Array:
-    """Checked probabilities. A single column is the first of two classes."""
-    return checked(np.hstack([numbers, 1 - numbers]) if numbers.shape[1] == 1 else numbers)
+def _by_class(numbers: Array, logits: bool) -> Array:
+    """Checked probabilities or logits. A single column is the first of two classes."""
+    if numbers.shape[1] == 1:
+        numbers = np.hstack([numbers, np.zeros_like(numbers) if logits else 1 - numbers])
+    proba = as_probabilities(numbers, logits)
+    return numbers if logits else proba

@@ -10,6 +10,7 @@ import pyarrow as pa
 from sureset.certification.outcomes import DecisionCounts, decision_summary
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals
+from sureset.conformal.weights import refuse_weights
 from sureset.display import Block, level, percent, quantity
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.predictor import Predictor
@@ -40,7 +41,7 @@ from sureset.workflows.tasks.task import Outcomes, OutputColumns, Request, Tally
 class Regression(Task):
     options = ("quantiles", "exceeding")
     calibrations = (RegressionCalibration,)
-    settings = ("tolerance", "cutoff", "bounds")
+    settings = ("tolerance", "cutoff", "bounds", "weights")
 
     def __init__(self, predictor: Predictor, request: Request) -> None:
         super().__init__(predictor, request)
@@ -85,6 +86,12 @@ class Regression(Task):
 
     def describe(self) -> Summary:
         calibration = self.calibration
+        if self.decisive:
+            refuse_weights(calibration.weights, "A tolerance or a cutoff")
+        if self.is_weighted:
+            return wording.weighted(
+                calibration, self.alpha, "an interval that holds the true value"
+            )
         own = {
             alpha: IntervalCounts.of(calibration.left_out_intervals(alpha), calibration.y, edges)
             for alpha, edges in self._edges.items()
@@ -109,7 +116,7 @@ class Regression(Task):
     def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
         forecast, calibration = self.predictor.ask(rows.X), self.calibration
         strata = calibration.read_strata(rows.strata, forecast)
-        intervals = calibration.intervals(forecast, strata, self.alpha)
+        intervals = calibration.intervals(forecast, strata, self.alpha, None, rows.weights)
         values = {"prediction": intervals.prediction, "low": intervals.low}
         values |= {"high": intervals.high, "width": intervals.width}
         if self.request.quantiles or self.request.exceeding:
@@ -164,7 +171,10 @@ class Regression(Task):
     def check(self, rows: Rows, known: Known) -> Tally:
         forecast, calibration, y = self.predictor.ask(rows.X), self.calibration, known.y
         strata = calibration.read_strata(rows.strata, forecast)
-        at_levels = {alpha: calibration.intervals(forecast, strata, alpha) for alpha in self.levels}
+        at_levels = {
+            alpha: calibration.intervals(forecast, strata, alpha, None, rows.weights)
+            for alpha in self.levels
+        }
         intervals = at_levels[self.alpha]
         made = self.policy and self.predictor.decide(
             forecast, rows.inspection, rows.strata, sets=intervals
@@ -188,7 +198,8 @@ class Regression(Task):
     @cached_property
     def _checked_values(self) -> tuple[float, ...]:
         """Those asked for, or else the value that many rows have, such as a claim of zero."""
-        return self.request.exceeding or tuple(self.calibration.point_masses[:1].tolist())
+        usual = () if self.is_weighted else tuple(self.calibration.point_masses[:1].tolist())
+        return self.request.exceeding or usual
 
     def judge(self, tally: Tally) -> Summary:
         evaluation = interval_evaluation_from(
@@ -198,6 +209,7 @@ class Regression(Task):
         own_far = int(np.count_nonzero(self._own_errors > self._large_error))
         own_rows = len(self.calibration.y)
         summary = wording.flattery("is far off", tally["far"], own_far, own_rows)
+        summary = Summary() if self.is_weighted else summary
         facts = {field.name: getattr(evaluation, field.name) for field in fields(evaluation)}
         headline = [*self._rule(wording.decided(decisions)), str(evaluation.blocks()[0])]
         summary += Summary([*evaluation.blocks(), *self.sentences[1:]], facts, headline=headline)

@@ -54,6 +54,7 @@ class Request:
     ids: tuple[str, ...] = ()
     strata: str | None = None
     groups: str | None = None
+    weights: str | None = None
     outcomes: Path | None = None
     p_values: bool = False
     probabilities: bool = False
@@ -213,6 +214,11 @@ class Task(ABC):
     @abstractmethod
     def judge(self, tally: Tally) -> Summary:
         """Whether a whole table bears the promises out."""
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether the calibration rows are unlike the new ones, and so can estimate nothing."""
+        return getattr(self.predictor.calibration, "weights", None) is not None
 
     def monitored(self, rows: Rows) -> dict[str, Any]:
         """The model's output for some rows, and what goes with it, as `Monitor.update` takes it."""
