@@ -37,6 +37,8 @@ def one_draw(rng, proba, y, factor, is_disjoint, by_class):
     weights = np.where(rng.permutation(classes) < classes // 2, factor, 1.0)[y[pool]]
     batch = rng.choice(pool, BATCH, p=weights / weights.sum())
     plain, adjusted = singleton_error(cal), singleton_error(cal, batch=proba[batch])
+    if not adjusted.class_mix.explains_batch:  # a small pool, drawn from many times over
+        return
     lone = cal.predict(proba[pool]).lone_columns
     left_out = np.concatenate([sets.lone_columns for sets, _ in cal.left_out_sets(0.1)])
     ideal = (np.bincount(y[pool], weights, classes) / np.maximum(cal.class_rows, 1))[y[known]]

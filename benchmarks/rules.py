@@ -97,12 +97,10 @@ def mean_cost(says_yes, says_no, y):
     return np.mean(np.where(says_no, MISSED * y, np.where(says_yes, FALSE_ALARM * (1 - y), REVIEW)))
 
 
-def tuned_threshold(X, y, new):
-    """LightGBM's rows under one threshold pass, and the others are reviewed."""
-    from lightgbm import LGBMClassifier
+def tuned_threshold(model, X, y, new):
+    """The rows under one threshold pass, and the others are reviewed. It is chosen out of fold."""
     from sklearn.model_selection import cross_val_predict
 
-    model = LGBMClassifier(n_estimators=200, learning_rate=0.03, num_leaves=8, verbose=-1, n_jobs=1)
     held = cross_val_predict(model, X, y, method="predict_proba")[:, 1]
     order = np.argsort(held)
     threshold = held[order][np.cumsum(MISSED * y[order] - REVIEW).argmin()]
@@ -110,23 +108,31 @@ def tuned_threshold(X, y, new):
 
 
 def costs(options):
+    from lightgbm import LGBMClassifier
+
+    peers = {
+        "LightGBM at its defaults": {},
+        "LightGBM with small, slow trees": {
+            "n_estimators": 200,
+            "learning_rate": 0.03,
+            "num_leaves": 8,
+        },
+    }
     records = []
     for seed in range(options.splits):
         X, y = thinned_bank(seed)
         X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
         half = len(y) // 2
-        model = sureset.ConformalClassifier(
-            review_cost=REVIEW, miss_cost={1: MISSED, 0: FALSE_ALARM}, random_state=seed
-        )
-        made = model.fit(X[:half], y[:half]).decide(X[half:])
-        passed, truth = tuned_threshold(X[:half], y[:half], X[half:]), y[half:]
+        known, new, truth = (X[:half], y[:half]), X[half:], y[half:]
+        prices = {"review_cost": REVIEW, "miss_cost": {1: MISSED, 0: FALSE_ALARM}}
+        made = sureset.ConformalClassifier(random_state=seed, **prices).fit(*known).decide(new)
+        record = {"sureset": mean_cost(*(made.accepted & (made.top == k) for k in (1, 0)), truth)}
+        for name, settings in peers.items():
+            model = LGBMClassifier(verbose=-1, n_jobs=1, **settings)
+            record[name] = mean_cost(False, tuned_threshold(model, *known, new), truth)
         records.append(
-            {
-                "sureset": mean_cost(*(made.accepted & (made.top == k) for k in (1, 0)), truth),
-                "a threshold tuned on LightGBM": mean_cost(False, passed, truth),
-                "reviewing everything": REVIEW,
-                "reviewing nothing": mean_cost(False, True, truth),
-            }
+            record
+            | {"reviewing everything": REVIEW, "reviewing nothing": mean_cost(False, True, truth)}
         )
     table = pd.DataFrame(records)
     gaps = table.sub(table["sureset"], axis=0)
