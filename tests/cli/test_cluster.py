@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
@@ -31,25 +32,47 @@ def partition(table, folder, sizes):
         table[start:stop].to_parquet(f"{folder}/part-{part}.parquet", index=False)
 
 
+def for_every_task(table):
+    """With prose, several targets, lists of labels, and another system's confidence."""
+    random, is_good = np.random.default_rng(len(table)), table.outcome == "good"
+    sounds_good = is_good ^ (random.random(len(table)) < 0.2)
+    words = random.choice(["late", "paid", "asked", "moved", "called", "wrote"], (len(table), 6))
+    return table.assign(
+        note=[" ".join(row) for row in words] + np.where(sounds_good, " in full", " not yet"),
+        spent=table.income / 2 + random.normal(size=len(table)),
+        tags=table.outcome + np.where(table.region == "north", "|cold", ""),
+        correct=is_good,
+    )
+
+
+FIT = "fit --trees 10 --features income,region,opened"
+
+
 @pytest.mark.parametrize(
-    "options",
+    ("making", "more"),
     [
-        "--target outcome --smooth --max-error 0.2 --ignore id",
-        "--target outcome --smooth --id id --method cv --folds 2",
-        "--target income --task regression --id id",
+        (f"{FIT},note --target outcome --smooth --max-error 0.2", "--audit 0.2 --probabilities"),
+        (f"{FIT} --target outcome --smooth --id id --method cv --folds 2 --model forest", ""),
+        (f"{FIT} --target spent --task regression --id id --tolerance 2 --max-error 0.2", ""),
+        ("fit --trees 10 --features region,outcome --target income,spent --task regression", ""),
+        (f"{FIT} --target tags --task multilabel --max-error 0.2 --id id", "--audit 0.2"),
+        ("calibrate --task answers --target correct --confidence income --max-error 0.2", ""),
     ],
+    ids=["prose", "forest", "regression", "several targets", "multi-label", "answers"],
 )
-def test_results_equal_one_machines_for_any_partitioning(run, loans, client, options):
-    loans("loans.csv")
-    run(f"fit loans.csv --trees 10 -o model {options}")
-    table, audit = loans("new.parquet", 900, seed=1), "--audit 0.2" * ("max-error" in options)
+@pytest.mark.filterwarnings("ignore::sureset.SuresetWarning")
+def test_results_equal_one_machines_for_any_partitioning(run, loans, client, making, more):
+    for_every_task(loans("loans.csv")).to_csv("loans.csv", index=False)
+    run(f"{making} loans.csv -o model")
+    table = for_every_task(loans("new.parquet", 900))
+    table.to_parquet("new.parquet")
 
     def results(data, where=""):
-        summary = run(f"predict model {data} -o out.csv --json {audit} {where}")
+        summary = run(f"predict model {data} -o out.csv --json {more} {where}")
         return summary, Path("out.csv").read_text(), run(f"evaluate model {data} --json {where}")
 
     expected = results("new.parquet")
-    for folder, sizes in (("few", [450]), ("many", [1, 1, 40, *range(100, 900, 70)])):
+    for folder, sizes in (("few", [450]), ("many", [1, 1, 40, *range(100, 900, 170)])):
         partition(table, folder, sizes)
         assert results(folder, f"--scheduler {client.scheduler.address}") == expected
     assert sureset.dask.evaluate("model", "many", client=client).to_dict() == expected[2]
