@@ -118,6 +118,7 @@ def shifted(task, rows, shift):
     return table.assign(ratio=np.exp(x))
 
 
+@pytest.mark.filterwarnings("ignore:.*weigh too much")
 @pytest.mark.parametrize("command", ["calibrate", "fit --model forest --trees 10"])
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_weights_restore_coverage(run, task, command):

@@ -75,7 +75,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     @property
     def estimators_(self) -> list[Any]:
         """Your fitted estimator, or under the method "cv" one for each fold."""
-        models = [getattr(model, "model", model) for model in self._fitted().models]
+        models: list[Any] = [getattr(model, "model", model) for model in self._fitted().models]
         if not isinstance(models[0], OwnModel):
             raise AttributeError("The built-in model is plain arrays, and not an estimator.")
         return [model.estimator for model in models]

@@ -33,7 +33,8 @@ class FitParams:
 
         `seen` are the classes among them, and `spellings` what the estimator is to call each.
         """
-        total, own, judged = row_count(self.X), dict(self.params), {}
+        total, own = row_count(self.X), dict(self.params)
+        judged: dict[str, Any] = {}
         for name, value in self.params.items():
             step, joint, short = name.rpartition("__")
             if value is not None and (short == _PAIRS or short in _FEATURES_AND_LABELS):

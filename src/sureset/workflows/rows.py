@@ -77,9 +77,10 @@ def weights_in(chunk: Chunk, name: str, data: Input, kept: Any = slice(None)) ->
     is_bad = np.zeros(len(values), np.bool_)
     is_bad[kept] = ~(values[kept] >= 0)
     if is_bad.any():
+        place = chunk.place(int(is_bad.argmax()))
         raise InputError(
-            f"Column {name!r} (--weights) is blank or negative in {chunk.place(is_bad.argmax())}. "
-            "Give each row's likelihood ratio, and not its logarithm."
+            f"Column {name!r} (--weights) is blank or negative in {place}. Give each row's "
+            "likelihood ratio, and not its logarithm."
         )
     return np.asarray(values[kept])
 
