@@ -60,7 +60,7 @@ def test_a_model_from_python_runs_on_the_command_line(run, loans):
         code=lambda t: t["region"].map({"north": "True", "south": "2.0"}),
     )
     X = table[["income", "member", "code", "opened"]]
-    clf = sureset.ConformalClassifier("forest", trees=10).fit(X, table["outcome"])
+    clf = sureset.ConformalClassifier(trees=10).fit(X, table["outcome"])
     sureset.save(clf, "model")
     run("predict model loans.csv -o out.parquet")
     assert pq.read_table("out.parquet")["set"].to_pylist() == clf.predict_set(X).to_dict()["set"]

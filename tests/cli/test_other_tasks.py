@@ -131,7 +131,7 @@ def test_regression_is_compared_and_reported(run):
     measurements = pd.DataFrame(found["comparison"]["measurements"]).set_index(["score", "alpha"])
     assert measurements["coverage"][:, 0.2].between(0.72, 0.88).all()
     assert found["comparison"]["advice"]["score"] in measurements.index
-    run(f"fit {table} --model forest --cutoff 0 --max-error 0.1 -o model --report fit.html")
+    run(f"fit {table} --cutoff 0 --max-error 0.1 -o model --report fit.html")
     run("evaluate model old.csv --report evaluate.html")
     for page in ("compare", "fit", "evaluate"):
         assert "Interval score" in Path(f"{page}.html").read_text()

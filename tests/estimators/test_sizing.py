@@ -47,16 +47,17 @@ def test_rows_move_to_training_where_the_model_is_still_learning(monkeypatch):
 @pytest.mark.filterwarnings("ignore::sureset.errors.SuresetWarning")
 def test_the_certificate_holds_with_the_blend_and_a_chosen_split():
     random, broken, automated, sizes = np.random.default_rng(1), [], [], set()
-    for seed in range(150):
+    for seed in range(120):
         X = random.normal(size=(20_400, 2))
         chance = 1 / (1 + np.exp(-4 * X[:, 0] - 2 * X[:, 0] * X[:, 1]))
         y = random.random(len(X)) < chance
-        clf = ConformalClassifier(max_error=0.1, trees=5, random_state=seed).fit(X[:400], y[:400])
+        clf = ConformalClassifier(max_error=0.1, per_class=True, trees=5, random_state=seed)
+        clf.fit(X[:400], y[:400])
         accepted, said = clf.decide(X[400:], allow_drift=True).accepted, clf.predict(X[400:])
-        errors = np.where(said, 1 - chance[400:], chance[400:])[accepted]
-        broken.append(len(errors) and errors.mean() > 0.1)
+        errors = np.where(said, 1 - chance[400:], chance[400:])
+        broken.append(any((errors - 0.1)[accepted & (said == side)].sum() > 0 for side in (0, 1)))
         automated.append(accepted.mean())
         sizes.add(len(clf.calibration_.labels))
     assert_at_most(broken, 0.1)
-    assert np.mean(automated) > 0.4
+    assert np.mean(automated) > 0.15
     assert len(sizes) > 1

@@ -173,10 +173,19 @@ class Predictor:
         return np.sort(self._hashes(X))[:_MOST_HASHES] if self.guard else None
 
     def refuse_training_rows(self, X: Any) -> None:
-        if self.seen is not None and len(self.seen):
-            hashes = self._hashes(X)
-            if len(hashes := hashes[hashes <= self.seen[-1]]):
-                refuse_reuse(self.seen, hashes, "to fit the model")
+        if self.seen is not None and len(hashes := self._sketched(X)):
+            refuse_reuse(self.seen, hashes, "to fit the model")
+
+    def count_training_rows(self, X: Any) -> Array:
+        """Of the rows that `seen` can speak for, how many are new and how many it holds."""
+        is_seen = [] if self.seen is None else np.isin(self._sketched(X), self.seen)
+        return np.bincount(np.asarray(is_seen, np.intp), minlength=2)
+
+    def _sketched(self, X: Any) -> Array:
+        if self.seen is None or not len(self.seen):
+            return np.empty(0, np.uint64)
+        hashes = self._hashes(X)
+        return np.asarray(hashes[hashes <= self.seen[-1]])
 
     def _hashes(self, X: Any) -> Array:
         assert self.guard is not None

@@ -76,17 +76,20 @@ def _hash_texts(letters: Array, ends: Array) -> Array:
     return hashes
 
 
-def refuse_reuse(used: Array, hashes: Array, purpose: str) -> None:
-    """Raise if far more of the rows are among those `used` than chance repeats explain.
+def is_reuse(used: Array, matched: float, rows: int) -> bool:
+    """Whether the share `matched` of `rows` is far more among those `used` than chance explains.
 
     A fresh row matches a used one about as often as a used row has a twin among the others.
     """
     _, repeats = np.unique(used, return_counts=True)
     chance = repeats[repeats > 1].sum() / len(used)
-    matched = np.isin(hashes, used).mean()
     variance = max(chance * (1 - chance), matched * (1 - matched) / 4, 1 / len(used))
-    noise = math.sqrt(variance * (1 / len(hashes) + 2 / len(used)))
-    if matched > chance + 5 * noise:
+    return bool(matched > chance + 5 * math.sqrt(variance * (1 / rows + 2 / len(used))))
+
+
+def refuse_reuse(used: Array, hashes: Array, purpose: str) -> None:
+    matched = float(np.isin(hashes, used).mean())
+    if is_reuse(used, matched, len(hashes)):
         raise InputError(
             f"{matched:.0%} of the calibration rows were already used {purpose}, which would "
             "void the coverage promise. Calibrate on other rows."

@@ -13,7 +13,7 @@ from sureset.store.files import read_file
 from sureset.tables.layout import Input
 from sureset.tables.reading import TableSource
 from sureset.tables.writing import table_writer
-from sureset.workflows.checking import by_stratum, for_whole_batch
+from sureset.workflows.checking import by_stratum, for_whole_batch, training_rows
 from sureset.workflows.job import Job
 from sureset.workflows.revising import waiting
 from sureset.workflows.summary import Summary
@@ -80,8 +80,11 @@ def evaluate(
         f"No row of {source.name} has a value in {job.layout.target!r}. Give labelled rows.",
     )
     about_input = job.input_summary(total, stop_if_broken=False)
+    counts = total.pop("seen", None)
     total, about_audit = for_whole_batch(total, request.audit, job.task.usually_accepted)
     found = job.task.judge(total) + by_stratum(total, request.strata) + about_audit
+    if not found.facts.get("looks_like_training_rows"):
+        found += training_rows(job.task.predictor.seen, counts)
     left_out = unlabelled(total["rows"] - total["labelled"])
     if sampling(total["layers"].sum()):  # other rows stand for them, as the summary has said
         left_out = Summary(facts=left_out.facts)

@@ -11,6 +11,7 @@ from sureset.errors import warn
 from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.strata import Breakdown, StratumCounts
 from sureset.inputs.arrays import Array, Bools, Floats, Ints
+from sureset.inputs.hashing import is_reuse
 from sureset.stats import Sample, counted, labelled, upper_bound, with_accepted
 from sureset.workflows.summary import Summary
 
@@ -109,3 +110,18 @@ def by_stratum(tally: dict[Any, Any], column: str | None) -> Summary:
         return Summary()
     found = Breakdown.of(tally["by"], column)
     return Summary(found.blocks(), {"breakdown": found}, headline=[found.extremes()])
+
+
+def training_rows(seen: Array | None, counts: Array | None) -> Summary:
+    """An alert if the table repeats training rows. `counts` has the new ones, then those `seen`."""
+    if seen is None or counts is None or not counts[1]:
+        return Summary()
+    share = float(counts[1] / counts.sum())
+    if not is_reuse(seen, share, int(counts.sum())):
+        return Summary()
+    note = (
+        f"About {percent(share, 0)} of these rows look like training rows, cell for cell, so the "
+        "figures flatter the model. Evaluate on rows that it never saw."
+    )
+    warn(note)
+    return Summary([note], {"looks_like_training_rows": True}, alerts=[note])

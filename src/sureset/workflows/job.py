@@ -147,6 +147,8 @@ class Job:
             task.audit_draws(rows) if task.predictor.policy and self.layout.ids else None,
         )
         tally = task.check(rows, known)
+        if self.guard:
+            tally["seen"] = task.predictor.count_training_rows(rows.X.take(has_outcome))
         return None, tally | self.counted(rows) | {"labelled": int(has_outcome.sum())}
 
     def counted(self, rows: Rows) -> Tally:
