@@ -92,7 +92,7 @@ def study(name):
             kinds = (" and ".join(sorted(own)) or "-" for own in (refutable, promised, failed))
             rates = [
                 f"{found['coverage']['value']:.1%}",
-                f"{error['value']:.1%}" if "rule" in promised else "-",
+                f"{error['value']:.1%} of {error['rows']:,}" if "rule" in promised else "-",
             ]
             delays = rows_until_caught(later) if failed else ["-"] * 3
             lines.append([cut, mode or "default", *kinds, f"{len(later):,}", *rates, *delays])

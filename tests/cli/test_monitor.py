@@ -173,3 +173,28 @@ def test_evaluate_and_recalibrate_match_outcomes_by_id(run):
     pd.concat([outcomes, table[1:2]])[["id", "y"]].to_csv("twice.csv", index=False)
     said = run("evaluate rule.sureset new.csv --outcomes twice.csv", code=2).stderr
     assert "The id 'c100001', in line" in said
+
+
+def test_answers_and_their_outcomes(run):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"id": range(3000), "sure": random.normal(size=3000) * 3})
+    table["correct"] = random.logistic(size=3000) < table["sure"]
+    table[:2000].to_csv("known.csv", index=False)
+    table[2000:].drop(columns="correct").to_csv("new.csv", index=False)
+    run("calibrate known.csv --task answers --target correct --confidence sure --id id -o model")
+    assert "no sets" in run("monitor model new.csv -o sets.csv", code=2).stderr
+    assert run("monitor model new.csv --json")["new_rows"] == 1000
+    table[2000:][["id", "correct"]].to_csv("outcomes.csv", index=False)
+    assert run("monitor model outcomes.csv --json")["error"]["value"] < 0.05
+    table[2000:][["id"]].assign(correct="no").to_csv("outcomes.csv", index=False)
+    run("monitor model new.csv --outcomes outcomes.csv --report page.html", code=3)
+    assert "over 5% of the accepted rows are wrong" in Path("page.html").read_text()
+
+
+def test_several_targets(run):
+    numbers = np.random.default_rng(0).normal(size=(1000, 4))
+    table = pd.DataFrame(numbers, columns=["prediction_a", "prediction_b", "a", "b"])
+    table[:500].to_csv("known.csv", index=False), table[500:].to_csv("new.csv", index=False)
+    run("calibrate known.csv --task regression --target a,b -o model")
+    seen = run("monitor model new.csv -o intervals.csv --json")
+    assert seen["coverage"] == run("evaluate model new.csv --json")["coverage"]

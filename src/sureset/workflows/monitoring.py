@@ -44,7 +44,7 @@ def monitor(
     # A table that lacks just a few of the model's columns is whole rows gone wrong.
     layout, lacking = job.layout, job.lacking(source)
     has_only_outcomes = layout.ids and layout.target and 2 * len(lacking) > len(job.schema.names)
-    with _locked(state), ExitStack() as closing:
+    with _locked(state), ExitStack() as files:
         watcher = _resumed(state, job.task, settings)
         before = watcher.totals
         if has_only_outcomes:
@@ -52,13 +52,12 @@ def monitor(
             read, about_input = _take_outcomes(job, source, watcher, lacking), Summary()
         else:
             # Labels bring an adapting monitor's coverage back, however far the rows have drifted.
-            may_drift = request.allow_drift or (watcher.settings.adapt and layout.target)
+            is_steered = watcher.settings.adapt and layout.target
             total, key = _surveyed(job, source, on_progress)
-            read = total["rows"]
-            about_input = job.input_summary(total, stop_if_broken=not may_drift)
-            writer = output and closing.enter_context(
-                table_writer(output, inputs=[model, data.path])
-            )
+            read, must_stop = total["rows"], not (request.allow_drift or is_steered)
+            total |= {"uncovered": 0} if is_steered else {}
+            about_input = job.input_summary(total, stop_if_broken=must_stop)
+            writer = output and files.enter_context(table_writer(output, inputs=[model, data.path]))
             for rows in _rows(job, source):
                 answers = watcher.update(**_arrivals(job, rows), batch_key=key)
                 if writer:
@@ -69,15 +68,23 @@ def monitor(
         write_file(state, watcher.state)
 
     new, labels = status.rows - before.rows, status.labelled - before.labelled
-    opening = f"Read {read:,} rows: {new:,} are new, and {labels:,} bring a new label."
+    closing = [f"Read {read:,} rows: {new:,} are new, and {labels:,} bring a new label."]
     if corrected := status.corrected - before.corrected:
-        opening += f" {corrected:,} correct an earlier label."
-    if output:
-        opening += f" Wrote {output}."
+        closing.append(f"{corrected:,} correct an earlier label.")
+    closing.append(f"Saved {state}" + (f", and wrote {output}." if output else "."))
     command = f"sureset recalibrate {shlex.quote(str(model))} DATA -o NEW"
-    answer = [opening, status.answer(f"recalibrate on recent labelled rows ({command})")]
-    facts = status.to_dict() | {"new_rows": new, "new_labels": labels, "state": str(state)}
-    return Summary([*answer, *status.details()], facts, [status.history], answer) + about_input
+    answer = [status.answer(f"recalibrate on recent labelled rows ({command})")]
+    return (
+        Summary(
+            status.details(),
+            status.to_dict() | {"new_rows": new, "new_labels": labels, "state": str(state)},
+            [status.history],
+            headline=answer,
+            alerts=[] if status.holds else answer,
+            closing=closing,
+        )
+        + about_input
+    )
 
 
 def state_beside(model: Path) -> Path:
