@@ -14,8 +14,8 @@ from sureset.inputs.hashing import refuse_reuse, row_hashes
 from sureset.models.base import Target
 from sureset.scores.residuals import Forecast
 
-_MOST_TREES = 10
-_BEYOND_CHANCE, _SUSPICIOUS = 14.0, 5.0  # in natural logarithms: about 1e-6, and 1 in 150
+_MOST_TREES = 30
+_BEYOND_CHANCE = 14.0  # in natural logarithms: about one in a million
 _FEWEST_EXPECTED_ERRORS, _FEWEST_ROWS = 5, 30
 
 
@@ -29,12 +29,11 @@ def check_unseen(estimator: Any, X: Any, target: Target, output: Array | Forecas
     sign, is_as_many = _fits_too_well(output, target), _training_rows(model) == len(target)
     # Where there are leaves, they settle the matter: a forest's probabilities are always modest.
     if surprises := [_surprise(*tree) for tree in _trees(model, X)]:
-        surprise = max(surprises) if min(surprises) else 0
-        sign = "they fill the leaves of its trees as its training rows would" * (
-            surprise > _SUSPICIOUS
-        )
+        # Trees share rows, so together they count for half of what each adds.
+        surprise = max(*surprises, sum(set(surprises)) / 2) if min(surprises) else 0
         if surprise > _BEYOND_CHANCE:
-            _refuse(sign)
+            _refuse("they fill the leaves of its trees as only its training rows would")
+        sign = sign if surprise > _BEYOND_CHANCE / 2 else ""
     elif sign and is_as_many:
         _refuse(f"it was trained on just as many rows, {len(target):,}, and {sign}")
     if sign or is_as_many:
