@@ -105,6 +105,7 @@ def test_strata_reports_by_a_column_that_the_model_never_saw(run, task):
     found = run("evaluate model new.csv --strata region --json")["breakdown"]["by_stratum"]
     assert found["far"]["rows"] == (new["region"] == "far").sum()
     assert found["far"]["coverage"]["high"] < found["near"]["coverage"]["low"]
+    assert "\nnear " in run("evaluate model new.csv --strata region").output
     assert found["far"]["error"]["low"] > 0.25 > found["near"]["error"]["high"]
 
 
@@ -167,3 +168,15 @@ def test_columns_that_are_misnamed_or_all_zero_are_noticed(run):
     known.assign(y=known["y"].mask(known.index < 200, "new"), new=0).to_csv("0.csv", index=False)
     output = run("calibrate 0.csv --target y -o model").output
     assert "gives 'new' no probability on any row" in " ".join(output.split())
+
+
+def test_a_few_more_rows_for_review_are_not_taken_for_an_audit(run):
+    sure = np.tile([0.999, 0.001], 450)
+    table = pd.DataFrame({"a": sure, "b": 1 - sure, "y": np.tile(["a", "b"], 450)})
+    table.to_csv("known.csv", index=False)
+    table.loc[:29, ["a", "b"]] = 0.5
+    table.to_csv("new.csv", index=False)
+    run("calibrate known.csv --target y --max-error 0.05 -o model")
+    output = " ".join(run("evaluate model new.csv").output.split())
+    assert "30 go to review" in output
+    assert "left out" not in output

@@ -92,8 +92,8 @@ def for_whole_batch(
 
 
 def _far_below(share: float) -> float:
-    """The share with a quarter of the odds."""
-    return share / (4 - 3 * share)
+    """A share with a quarter of the odds, that is also a fifth smaller."""
+    return min(share / (4 - 3 * share), 0.8 * share)
 
 
 def _drawn_share(draws: Ints | None) -> float | None:
@@ -109,7 +109,7 @@ def by_stratum(tally: dict[Any, Any], column: str | None) -> Summary:
     if column is None:
         return Summary()
     found = Breakdown.of(tally["by"], column)
-    return Summary(found.blocks(), {"breakdown": found}, headline=[found.extremes()])
+    return Summary(facts={"breakdown": found}, headline=[found.extremes()], notes=found.blocks())
 
 
 def training_rows(seen: Array | None, counts: Array | None) -> Summary:

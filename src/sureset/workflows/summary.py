@@ -25,7 +25,7 @@ class Summary(Result):
     """The answer in plain words."""
     alerts: Sequence[str] = ()
     """What undoes a promise, and so comes even before the answer."""
-    notes: Sequence[str] = ()
+    notes: Sequence[Block] = ()
     """What is worth saying after the answer, while there is room."""
     closing: Sequence[str] = ()
     """What was written, and what to do next."""
