@@ -319,6 +319,13 @@ def test_a_rule_for_eligible_rows_is_certified_again_for_all_rows():
 def test_the_first_block_is_short_at_any_number_of_classes(classes):
     proba, y = classified(np.random.default_rng(0), 6000, classes, sharpness=15)
     opening = certify(calibrate(proba, y, classes=range(classes))).blocks()[0]
-    assert opening.startswith("This rule automates about")
+    assert opening.startswith("This rule automates")
     assert "missed" in opening
     assert len(opening) < 700
+
+
+def test_a_figure_that_is_over_its_limit_within_noise_is_named_as_such(policy):
+    decisions = policy.decide([SURE] * 200)
+    opening = policy.evaluate(decisions, ["repaid"] * 187 + ["late"] * 13).blocks()[0]
+    assert "are wrong, against a limit of 5%" in opening
+    assert "as promised only within noise: error is 6.5% for 'repaid', over 5%" in opening

@@ -40,8 +40,16 @@ def test_predict_writes_a_row_for_each_row(run, model):
     assert (out["error"].notna() == ((out["size"] == 1) | out["decision"].notna())).all()
     assert summary["decisions"]["accepted"] == out["decision"].notna().sum() > 100
     assert summary["singleton_rate"] == (out["size"] == 1).mean()
-    own = run("info model --json")["singleton_error"]["by_predicted"]["bad"]["value"]
-    assert set(out["error"][(out["set"] == '["bad"]') & out["decision"].isna()]) == {round(own, 4)}
+    facts, is_bad = run("info model --json"), out["set"] == '["bad"]'
+    lone = facts["singleton_error"]["by_predicted"]["bad"]["value"]
+    decided = {
+        k: p["rate"]["value"]
+        for p in facts["policy"]["promises"]
+        for k in p["labels"]
+        if p["risk"] == "error"
+    }
+    expected = np.where(out["decision"][is_bad].isna(), lone, decided["bad"])
+    assert out["error"][is_bad].tolist() == pytest.approx(expected, abs=1e-4)
 
 
 def test_python_and_the_command_line_agree(run, model):

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from sureset.certification.decisions import Decider, Decisions, kind_of
+from sureset.certification.risk import limit_range
+from sureset.certification.tasks.answers import ACCEPT
 from sureset.display import DASH, Block, Result, Table, columns_of, level, percent, plain
 from sureset.errors import listing
 from sureset.evaluation.verdict import AS_PROMISED, BELOW_PROMISE, NO_PROMISE
@@ -29,7 +31,7 @@ from sureset.stats import (
 )
 
 NONE_ACCEPTED = "none accepted"
-_NAMED = 3
+_NAMED = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,16 +231,23 @@ class DecisionSummary(Result):
         )
         if self.error is None or not self.error.rows:
             return text
-        text += f" Of those accepted, {self.error} are wrong."
+        errors = [one for one in self.promises if one.risk == "error" and one.rate.rows]
+        text += f" Of those accepted, {self.error} are wrong{_against(errors)}."
+        caps = [c for c in self.promises if c.risk != "error" and c.labels == (self.most_missed,)]
         if self.missed is not None and self.missed.value:
             text += (
-                f" Of the true {self.most_missed!r} rows, {self.missed} are missed "
-                "(accepted as something else), the most of any class."
+                f" Of the true {self.most_missed!r} rows, {self.missed} are missed (accepted as "
+                f"something else), the most of any class{_against(caps)}."
             )
-        broken = [_breach(one) for one in self.promises if one.verdict == BELOW_PROMISE]
-        more = f", and {len(broken) - _NAMED:,} more" * (len(broken) > _NAMED)
-        where = f": {'; '.join(broken[:_NAMED])}{more}" * bool(broken)
-        return f"{text} Verdict: {self.verdict}{where}."
+        if broken := [one for one in self.promises if one.verdict == BELOW_PROMISE]:
+            return f"{text} Verdict: {self.verdict}: {_breaches(broken)}."
+        over = [c for c in errors + caps if c.rate.value > c.limit and c.verdict == AS_PROMISED]
+        if not over:
+            return f"{text} Verdict: {self.verdict}."
+        return (
+            f"{text} Verdict: {self.verdict} only within noise: {_breaches(over)}. Chance could "
+            "explain that much, so check again on more rows."
+        )
 
     def _by_label(self) -> Table:
         def line(name: Label, row: ClassDecisions) -> list[str]:
@@ -266,12 +275,23 @@ def stratum_table(by_stratum: Mapping[Label, StratumDecisions]) -> Table:
     return Table("Decisions by stratum", header[: len(lines[0])], lines)
 
 
-def _breach(check: PromiseCheck) -> str:
-    where = f" in the stratum {check.stratum!r}" * (check.stratum is not None)
-    return (
-        f"{check.risk} is {percent(check.rate.value)} for {listing(check.labels, _NAMED)}{where}, "
-        f"against a limit of {level(check.limit)}"
-    )
+def _against(checks: Sequence[PromiseCheck]) -> str:
+    made = [one for one in checks if one.verdict != NO_PROMISE]
+    if not made:
+        return ""
+    return f", against a limit of {limit_range(made)}" + " on average" * (not made[0].is_certified)
+
+
+def _breaches(checks: Sequence[PromiseCheck]) -> str:
+    def breach(check: PromiseCheck) -> str:
+        where = f" in the stratum {check.stratum!r}" * (check.stratum is not None)
+        whose = f" for {listing(check.labels, _NAMED)}" * (check.labels != (ACCEPT,))
+        return (
+            f"{check.risk} is {percent(check.rate.value)}{whose}{where}, over {level(check.limit)}"
+        )
+
+    more = f", and {len(checks) - _NAMED:,} more" * (len(checks) > _NAMED)
+    return "; ".join(map(breach, checks[:_NAMED])) + more
 
 
 def decision_summary(counts: DecisionCounts, policy: Decider) -> DecisionSummary:

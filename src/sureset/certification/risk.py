@@ -263,7 +263,7 @@ def by_answer(
     return values
 
 
-def limit_range(certificates: Sequence[Certificate]) -> str:
+def limit_range(promises: Sequence[Any]) -> str:
     """The limits of some promises, as one level or as the least and the most."""
-    limits = [one.limit for one in certificates]
+    limits = [one.limit for one in promises]
     return " to ".join(dict.fromkeys(map(level, (min(limits), max(limits)))))

@@ -21,6 +21,7 @@ from sureset.stats import Rate, upper_bound
 
 _REASONS_SHOWN, _NAMED = 8, 4
 NOTABLE_COST = 0.01
+_NEARLY_ALL = 0.9995
 
 
 @dataclass(frozen=True)
@@ -111,11 +112,11 @@ class Statement:
                 f"Nothing can be certified with {level(self.terms.assurance)} assurance from these "
                 f"{self.summary.rows:,} calibration rows, so every row goes to review."
             )
-            if self.policy.rule.uncapped:
-                opening = "Every row goes to review."
-            reasons = self._reasons()
-            first = reasons.pop(0) if reasons else ""
-            return [_joined(opening, first, *self._remarks()), *reasons]
+            advice = "To automate some, allow more error, label more rows, or improve the model."
+            if uncapped := self.policy.rule.uncapped:
+                opening, advice = "Every row goes to review.", cap_remark(uncapped)
+            first, *others = self._reasons() or [""]
+            return [_joined(opening, first, advice, self._costs()), *others]
         strata = [stratum_table(self.summary.by_stratum)] if self.summary.by_stratum else []
         return [self._opening(), *self._table(), *strata, *self._reasons(), self._promise()]
 
@@ -197,12 +198,14 @@ class Statement:
         strata = self.summary.by_stratum
         idle = [name for name, own in strata.items() if not own.automated.value]
         return _joined(
-            f"This rule automates about {percent(self.summary.automated.value)} of rows and sends "
-            "the rest to review.",
+            f"This rule automates about {percent(share)} of rows and sends the rest to review."
+            if (share := self.summary.automated.value) < _NEARLY_ALL
+            else "This rule automates nearly all rows.",
             *promises,
             f"Rows that the model calls {listing(never, _NAMED)} all go to review." * bool(never),
             f"In the stratum {listing(idle, _NAMED)}, every row goes to review." * bool(idle),
             *self._remarks(),
+            self._costs(),
             self.policy.proposer.meaning,
         )
 
@@ -228,13 +231,15 @@ class Statement:
                 )
         if terms.strictness < 1:
             remarks.append(f"For safety, it was tested at {level(terms.strictness)} of each limit.")
-        if cost := self.cost:
-            remarks.append(
-                f"A row costs an estimated {quantity(cost.rule)}, against "
-                f"{quantity(cost.review_all)} for reviewing everything and "
-                f"{quantity(cost.review_none)} for reviewing nothing."
-            )
         return remarks
+
+    def _costs(self) -> str:
+        if not (cost := self.cost):
+            return ""
+        return (
+            f"A row costs an estimated {quantity(cost.rule)}, against {quantity(cost.review_all)} "
+            f"for reviewing everything and {quantity(cost.review_none)} for reviewing nothing."
+        )
 
     def _table(self) -> list[Block]:
         def limit(share: float) -> str:

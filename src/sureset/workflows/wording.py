@@ -26,9 +26,7 @@ def rule(policy: Any) -> list[Block]:
             "No row is automated, since no error limit was set. Give --max-error to certify "
             "which answers can be acted on without a person."
         ]
-    opening, *others = policy.blocks()
-    is_empty = hasattr(policy, "automated") and not policy.automated.value
-    return [opening, *(others[:1] if is_empty else ())]
+    return list(policy.blocks()[:1])
 
 
 def decided(decisions: Any) -> list[Block]:

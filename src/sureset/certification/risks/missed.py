@@ -137,7 +137,7 @@ class Missed(Risk):
             )
         return (
             f"No threshold sees to it that {aim}: the model is as sure about those that it misses "
-            "as about any row. max_missed=1 (--max-missed 1) lifts the cap."
+            "as about any row."
         )
 
 

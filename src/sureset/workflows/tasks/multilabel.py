@@ -116,7 +116,8 @@ class Multilabel(Task):
     def reconsidered(self, tally: Tally) -> tuple[Tally, Revision | None]:
         if not self.policy:
             return tally, None
-        lapsed, left, notice, is_allowed = {}, [], Summary(), self.request.allow_drift
+        left: list[DecisionCounts] = []
+        lapsed, notice, is_allowed = {}, Summary(), self.request.allow_drift
         parts = zip(
             self.policy.by_label.items(), tally["eligible"], tally["decisions"], strict=True
         )
@@ -159,7 +160,7 @@ class Multilabel(Task):
             headline=[opening, f"The sets of labels have a mean size of {number(mean_size)}."],
         )
         errors = singleton_error(self.calibration, self.alpha)
-        summary = tally.get("notice", Summary()) + summary
+        summary = Summary() + tally.get("notice", Summary()) + summary
         return summary + Summary.of(singleton_error=errors, decisions=self._decided(tally))
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
