@@ -41,7 +41,7 @@ def test_predict_writes_a_row_for_each_row(run, model):
     assert summary["decisions"]["accepted"] == out["decision"].notna().sum() > 100
     assert summary["singleton_rate"] == (out["size"] == 1).mean()
     facts, is_bad = run("info model --json"), out["set"] == '["bad"]'
-    lone = facts["singleton_error"]["by_predicted"]["bad"]["value"]
+    lone = summary["singleton_error"]["by_predicted"]["bad"]["value"]
     decided = {
         k: p["rate"]["value"]
         for p in facts["policy"]["promises"]
