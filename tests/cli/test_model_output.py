@@ -149,6 +149,15 @@ def test_weights_restore_coverage(run, task, command):
         assert out["error"].isna().all()
 
 
+def test_a_few_infinite_intervals_leave_the_others_a_mean_width(run):
+    (table := shifted("regression", 300, 0)).to_csv("known.csv", index=False)
+    table.assign(ratio=np.where(table.index < 2, 1e6, 1)).to_csv("new.csv", index=False)
+    run("calibrate known.csv --target label --task regression --weights ratio -o model")
+    said = " ".join(run("predict model new.csv -o out.csv").stdout.split())
+    width = pd.read_csv("out.csv")["width"][2]
+    assert f"{width:.4g} wide on average, apart from 2 that are infinite" in said
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

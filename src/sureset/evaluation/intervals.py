@@ -157,7 +157,9 @@ class IntervalEvaluation(Result):
         ]
         blocks: list[Block] = [
             held("intervals", "value", self.coverage, self.alpha, self.verdict)
-            + f" They were {quantity(self.mean_width)} wide on average." * (self.mean_width >= 0),
+            + f" They were {quantity(self.mean_width)} wide on average."
+            * math.isfinite(self.mean_width)
+            + " At least one was infinite." * math.isinf(self.mean_width),
             *filter(None, [self.sampling]),
             Table("", ("measure", "value (95% interval)"), overall),
         ]

@@ -127,7 +127,12 @@ class Regression(Task):
                 values[f"p_above_{value:.15g}"] = distributions.probability_above(value)
         columns = {name: outputs.numbers(column) for name, column in values.items()}
         columns["empty"] = pa.array(intervals.empty)
-        tally = {"widths": exact_sum(intervals.width), "empty": int(intervals.empty.sum())}
+        is_infinite = np.isinf(intervals.width)
+        tally = {
+            "widths": exact_sum(intervals.width[~is_infinite]),
+            "infinite": int(is_infinite.sum()),
+            "empty": int(intervals.empty.sum()),
+        }
         if self.decisive and self._estimate:
             answers = self.decisive.answer(intervals)
             errors = [rate.value for rate in self._estimate.by_predicted.values()]
@@ -151,10 +156,13 @@ class Regression(Task):
         return {name: outputs.numbers(getattr(sets, name)) for name in names}
 
     def summarise(self, tally: Tally) -> Summary:
-        rows = tally["rows"]
-        width = float(tally["widths"] / rows) if rows else np.nan
-        line = f"These {level(1 - self.alpha)} intervals are {quantity(width)} wide on average."
-        facts = {"alpha": self.alpha, "mean_width": width}
+        rows, infinite = tally["rows"], tally["infinite"]
+        width = float(tally["widths"] / (rows - infinite)) if rows > infinite else np.nan
+        line = f"These {level(1 - self.alpha)} intervals are {quantity(width)} wide on average"
+        line += f", apart from {infinite:,} that are infinite." if infinite else "."
+        if infinite == rows:
+            line = f"These {level(1 - self.alpha)} intervals are all infinite."
+        facts = {"alpha": self.alpha, "mean_width": np.inf if infinite else width}
         if tally["empty"]:
             line += f" {tally['empty']:,} are empty: the model's own quantiles nearly meet there."
         if self.decisive and rows:
