@@ -28,7 +28,31 @@ _MEASURES = {"coverage": ".1%", "mean_width": ".4g", "interval_score": ".4g"}
 
 @dataclass(frozen=True, repr=False, eq=False)
 class IntervalComparison(Result):
-    """`to_frame()` has a row for each score and level, with means and deviations over the runs."""
+    """What `compare` returns for regression: each score's figures at each level.
+
+    `to_frame()` has a row for each score and level, with means and deviations over the runs.
+
+    Attributes
+    ----------
+    advice : Advice
+        Which `score` to use at the main level, and why, in `sentences`.
+    alpha : float
+        The main level.
+    profiles : dict of IntervalProfile
+        Each score's figures by level, from the rows of all the runs together.
+    rows : int
+        The size of the table.
+    protocol : Protocol
+        How the rows were divided. Print it to read that in words.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> X, y = np.random.default_rng(0).normal(size=(2, 200, 1))
+    >>> result = sureset.compare(X, y[:, 0], task="regression", scores=["absolute"], cv=2, trees=10)
+    >>> result.advice.score
+    'absolute'
+    """
 
     rows: int
     protocol: Protocol

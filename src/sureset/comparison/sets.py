@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from sureset.display import DASH, Block, Result, Table, level, percent
 from sureset.evaluation.profile import LevelProfile
 from sureset.inputs.labels import Label
 from sureset.inputs.options import check_choice
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _AIMS = {"size": "smaller sets", "singletons": "more one-label sets"}
 # A class this far below the promise is worth a sentence, once noise can't explain it.
@@ -106,9 +109,34 @@ _POOLING = {False: "with one threshold for all classes", "clustered": "by cluste
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison(Result):
-    """Scores by levels. `measurements` average over the runs, and `profiles` pool their rows.
+    """What `compare` returns for classes: each score's figures at each level.
 
     `to_frame()` has a row for each score and level, and `class_frame()` for each class too.
+
+    Attributes
+    ----------
+    advice : Advice
+        Which `score` to use at the main level, and why, in `sentences`.
+    alpha, alphas : float, and tuple of float
+        The main level, and all the levels.
+    measurements : tuple of Measurement
+        One for each score and level, averaged over the runs. `at` picks one.
+    profiles : dict of LevelProfile
+        Each score's figures by level, from the rows of all the runs together.
+    rows, class_names : int, and tuple
+        The size of the table, and its classes.
+    protocol : Protocol
+        How the rows were divided. Print it to read that in words.
+    by_class, smooth, objective
+        As given to `compare`.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from sklearn.datasets import load_iris
+    >>> result = sureset.compare(*load_iris(return_X_y=True), scores=["hinge"], cv=3, trees=10)
+    >>> result.advice.score, result.at("hinge", 0.1).coverage.mean > 0.8
+    ('hinge', True)
     """
 
     rows: int
@@ -127,7 +155,21 @@ class Comparison(Result):
         return tuple(dict.fromkeys(one.alpha for one in self.measurements))
 
     def at(self, score: str, alpha: float | None = None) -> Measurement:
-        """One score's figures at one level, by default the main one."""
+        """One score's figures at one level.
+
+        Parameters
+        ----------
+        score : str
+            Its name, as in `profiles`.
+        alpha : float, optional
+            One of `alphas`. By default, the main level.
+
+        Returns
+        -------
+        Measurement
+            Its `coverage`, `mean_size`, `singleton_rate`, `empty_rate` and `matched_size` each
+            have a `mean` and a `deviation` over the runs.
+        """
         alpha = self.alpha if alpha is None else alpha
         check_choice(score, "score", self.profiles)
         check_choice(alpha, "alpha", self.alphas)
@@ -153,8 +195,14 @@ class Comparison(Result):
             records.append({**record, "compliance": one.compliance, **errors})
         return {name: [record[name] for record in records] for name in records[0]}
 
-    def class_frame(self) -> Any:
-        """A pandas DataFrame. `label_` columns go by the label given alone, the rest by class."""
+    def class_frame(self) -> "pd.DataFrame":
+        """The figures for each score, level and class.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `label_` columns go by the label given alone, and the rest by the true class.
+        """
         import pandas as pd
 
         parts = []

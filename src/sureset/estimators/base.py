@@ -11,6 +11,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sureset.certification.decisions import Decisions
+from sureset.certification.policy import Policy
 from sureset.certification.standing import upheld
 from sureset.conformal.draws import seed_or_fresh
 from sureset.errors import require, warn
@@ -26,6 +27,10 @@ from sureset.estimators.splitting import folds_from
 from sureset.estimators.timeline import time_among
 from sureset.evaluation.outcomes import without_blanks
 from sureset.inputs.arrays import require_same_length
+from sureset.inputs.hints import (
+    OtherKinds,
+    TableLike,
+)
 from sureset.inputs.probabilities import row_index
 from sureset.models.base import Output
 from sureset.models.fit_params import FitParams
@@ -53,13 +58,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         return cls(**{name: settings[name] for name in cls._get_param_names()})._adopt(predictor)
 
     @property
-    def calibration_(self) -> Any:
-        """The calibration, for `singleton_error`, `certify`, `Monitor` and the like."""
-        return self._fitted().calibration
-
-    @property
-    def policy_(self) -> Any:
-        """The certified rule, or None if no limit was set."""
+    def policy_(self) -> Policy | OtherKinds:
+        """The certified rule, or None if no limit or cost was set."""
         return self._fitted().policy
 
     @property
@@ -90,8 +90,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
 
     def recalibrate(
         self,
-        X: Any,
-        y: ArrayLike,
+        X: TableLike,
+        y: TableLike,
         *,
         groups: ArrayLike | None = None,
         strata: ArrayLike | None = None,
@@ -130,7 +130,9 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         is_fair = fair_rows(old, decisions, has_label, allow_drift)[rows]
         return self._adopt(recalibrated(old, type(task)(old.recipe), table, is_fair))
 
-    def decide(self, X: Any, *, strata: Any = None, allow_drift: bool = False) -> Decisions:
+    def decide(
+        self, X: TableLike, *, strata: ArrayLike | None = None, allow_drift: bool = False
+    ) -> Decisions:
         """Accept the rows that the certified rule allows, and send the others to review.
 
         A row that is unlike any in training goes to review too, and so does one whose certificate

@@ -1,8 +1,9 @@
 """Saving and loading."""
 
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,8 +13,15 @@ from sureset.conformal.calibration import Calibration
 from sureset.display import Result
 from sureset.errors import InputError, require
 from sureset.estimators.predictor import Predictor
+from sureset.inputs.arrays import Array
+from sureset.scores.base import Score
+from sureset.scores.residuals import Residual
 from sureset.store.archive import open_archive, write_archive
 from sureset.store.nodes import SAVEABLE, Builder, Packer, Unpacker
+
+if TYPE_CHECKING:  # neither is needed to predict
+    from sureset.estimators.base import ConformalEstimator
+    from sureset.monitoring.monitor import Monitor
 
 _ESTIMATORS = {
     "classification": "ConformalClassifier",
@@ -76,38 +84,80 @@ def _require_same_scores(calibration: Calibration) -> None:
     )
 
 
-def save(obj: Any, path: Path | str) -> None:
-    """Save a calibration, policy, score, monitor, or estimator with the built-in forest.
+def save(obj: "Result | Score | Residual | Monitor | ConformalEstimator", path: Path | str) -> None:
+    """Save a calibration, policy, score or monitor, or an estimator with a built-in model.
 
     The file appears whole or not at all. It holds no pickle, and every later release opens it.
+
+    Parameters
+    ----------
+    obj : calibration, policy, score, monitor or fitted estimator
+        An estimator that wraps a model of your own is refused: pickle it, or save its
+        `calibration_` or `policy_` here.
+    path : path
+        Where to write. A file that is already there is replaced.
+
+    Examples
+    --------
+    >>> import tempfile, sureset
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(sureset.scores.RAPS(), f"{folder}/score.sureset")
+    ...     load(f"{folder}/score.sureset") == sureset.scores.RAPS()
+    True
     """
     from sureset.monitoring.monitor import Monitor  # not needed to predict, so not loaded for it
 
+    content: object = obj
     if hasattr(obj, "_from_predictor"):
+        obj = cast("ConformalEstimator", obj)
         predictor = obj._fitted()
         require(
             predictor.recipe.model,
             "Your own estimator is yours to pickle, and the whole wrapper pickles with it. "
             "Its .calibration_ and .policy_ can be saved here on their own.",
         )
-        obj = replace(predictor, recipe=replace(predictor.recipe, alpha=obj.alpha))
+        content = replace(predictor, recipe=replace(predictor.recipe, alpha=obj.alpha))
     elif isinstance(obj, Monitor):
-        obj = (obj.state, obj.calibration, obj.policy)
+        content = (obj.state, obj.calibration, obj.policy)
     else:
         require(is_dataclass(obj), f"The type {type(obj).__name__} can't be saved. {SAVEABLE}")
         if isinstance(obj, Result) and (rest := _SURROUNDINGS.get(obj)):
             calibration = getattr(obj, "calibration", obj)
             policy = None if calibration is obj else obj
-            obj = Predictor(calibration=calibration, policy=policy, **rest)
-    write_file(path, obj)
+            content = Predictor(calibration=calibration, policy=policy, **rest)
+    write_file(path, content)
 
 
-def load(path: Path | str, *, nonconformity: Any = None) -> Any:
-    """Open what `save` or a command wrote.
+def load(path: Path | str, *, nonconformity: Callable[[Array], Array] | None = None) -> Any:
+    """Open what `save` or a command wrote. No code from the file is ever run.
 
-    A file of `sureset fit` gives a fitted estimator. One of `sureset calibrate` gives its policy
-    if it has one, and else its calibration. `nonconformity` is for a calibration that was made
-    with your own function: pass that function again.
+    Parameters
+    ----------
+    path : path
+        A file from this release or an earlier one.
+    nonconformity : callable, optional
+        For a calibration that was made with your own function, that function again. It is checked
+        against the saved scores.
+
+    Returns
+    -------
+    estimator, calibration, policy, score or monitor
+        What was saved. A file of `sureset fit` gives a fitted estimator. One of `sureset calibrate`
+        gives its policy if it has one, and else its calibration.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged, is not a sureset file, or needs a later release.
+
+    Examples
+    --------
+    >>> import tempfile, sureset
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(sureset.calibrate_regression([0] * 19, range(1, 20)), f"{folder}/cal.sureset")
+    ...     cal = load(f"{folder}/cal.sureset")
+    >>> cal.predict([100]).high.tolist()
+    [118.0]
     """
     import sureset
 
