@@ -40,7 +40,7 @@ class Memory:
 
     def __init__(self, window: int, record: np.dtype[Any]) -> None:
         self.rows = 0
-        self._ring = np.zeros(window, record)
+        self._ring: Array = np.zeros(window, record)
         self._index = np.zeros(2 << window.bit_length(), np.int64), np.zeros(window, np.int64)
 
     def find(self, ids: Array, marks: Floats) -> Found:
@@ -67,9 +67,13 @@ class Memory:
     def __getitem__(self, numbers: Ints) -> Array:
         return self._ring.take((numbers - 1) % len(self._ring))
 
+    def numbers(self, first: int = 1, stop: int | None = None) -> Ints:
+        """Those in a range that are still remembered."""
+        return np.arange(max(first, self.rows - len(self._ring) + 1, 1), stop or self.rows + 1)
+
     def latest(self, rows: int) -> Array:
         """The latest records, oldest first."""
-        return self[np.arange(self.rows - min(rows, self.rows, len(self._ring)), self.rows) + 1]
+        return self[self.numbers(self.rows - rows + 1)]
 
     def write(self, numbers: Ints, records: Array) -> None:
         """Replace remembered rows, and add those that are numbered on from the latest."""
@@ -80,18 +84,23 @@ class Memory:
         self._ring.put((numbers - 1) % window, records)
         _link(self._ring["id"], max(before, self.rows - window), self.rows, *self._index)
 
+    def column(self, name: str) -> Array:
+        """One field of all the remembered rows, oldest first."""
+        return self._ring[name][(self.numbers() - 1) % len(self._ring)]
+
     def columns(self) -> dict[str, Array]:
-        records = self.latest(self.rows)
-        return {name: records[name].copy() for name in records.dtype.names or ()}
+        return {name: self.column(name) for name in self._ring.dtype.names or ()}
 
     def restore(self, columns: dict[str, Array], rows: int) -> Array:
-        """Take back `columns`, and give them as records."""
-        records: Array = np.zeros(min(rows, len(self._ring)), self._ring.dtype)
-        for name in records.dtype.names or ():
-            require_array(columns.get(name), name, records[name].dtype.type, records[name].shape)
-            records[name] = columns[name]
-        self.write(np.arange(rows - len(records), rows) + 1, records)
-        return records
+        """Take back `columns`, and give them as records in some order."""
+        self.rows, ring = rows, self._ring
+        slots = (self.numbers() - 1) % len(ring)
+        for name in ring.dtype.names or ():
+            shape = (len(slots), *ring[name].shape[1:])
+            require_array(columns.get(name), name, ring[name].dtype.type, shape)
+            ring[name][slots] = columns[name]
+        _link(ring["id"], rows - len(slots), rows, *self._index)
+        return ring[: len(slots)]
 
 
 class Batches:

@@ -100,7 +100,7 @@ class Stream:
         is_same = np.zeros(len(ids), np.bool_)
         if outcomes is not None:
             is_same = outcomes[1] & (before["outcome"] == outcomes[0]).reshape(len(ids), -1).all(1)
-        return 2 * np.count_nonzero(is_same & had_label) < np.count_nonzero(had_label)
+        return bool(2 * (is_same & had_label).sum() < had_label.sum())
 
     def label(self, ids: Array, outcomes: Outcomes, continues: bool) -> Bools:
         """Take late labels, and say which were lost."""
@@ -230,12 +230,12 @@ class Stream:
     def status(self) -> MonitorStatus:
         events, settings, totals = self._events, self._settings, self.totals
         tallies = self._history.counts.sum(axis=0).transpose(1, 2, 0)
-        kept, misses = self._memory.latest(totals.rows), tallies[MISSES]
-        labelled, recent = np.flatnonzero(kept["labelled"]), kept[-settings.recent :]
-        first = labelled[-settings.recent] if len(labelled) >= settings.recent else 0
-        recent_coverage = self._observed(kept[first:])[0]
-        batch, forgotten = self._ledger.latest_labelled(totals.rows), totals.rows - len(kept) + 1
-        batch_rows = kept[max(batch.start - forgotten, 0) : max(batch.stop - forgotten, 0)]
+        memory, misses = self._memory, tallies[MISSES]
+        labelled = memory.numbers()[memory.column("labelled") > 0]
+        first = int(labelled[-settings.recent]) if len(labelled) >= settings.recent else 1
+        recent_coverage = self._observed(memory[memory.numbers(first)])[0]
+        batch, recent = self._ledger.latest_labelled(totals.rows), memory.latest(settings.recent)
+        batch_rows = memory[memory.numbers(batch.start, batch.stop)]
         alarms, promised = self.alarms(), 1 - settings.alpha
         # Adapting can't cover a label that is no class, and lags behind labels that come late.
         if events.adapter and self._is_far_below(recent_coverage):
