@@ -64,7 +64,7 @@ class Prose:
 
 def _plain(text: str) -> str:
     folded = unicodedata.normalize("NFKC", text[:MOST_CHARACTERS]).casefold()
-    words = _PUNCTUATION.sub(r" \1 ", folded).split()
+    words = " ".join(_PUNCTUATION.split(folded)).split()
     return f" {' '.join(words)} " if words else ""
 
 

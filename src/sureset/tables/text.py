@@ -16,7 +16,7 @@ from sureset.errors import InputError, require, warn
 from sureset.features.cells import quoted
 from sureset.tables import limits
 
-BLOCK_CHARACTERS = 8_000_000
+BLOCK_CHARACTERS = 4_000_000
 _SAMPLE_BYTES = 1_000_000
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 _ACCENTED = re.compile(r"\w{0,20}[^\0-\x7f][^\0-/:-@|]{0,20}")
