@@ -89,6 +89,7 @@ def test_catboost_takes_its_categories():
     model = catboost.CatBoostClassifier(cat_features=["c"], **QUIET)
     clf = ConformalClassifier(model, max_error=0.2).fit(with_text(X), y)
     assert coverage(clf, with_text) > 0.85
+    assert clone(clf).estimator.get_params() == model.get_params()
     assert clf.estimator_.get_cat_feature_indices() == [2]
     assert not model.is_fitted()
     reg = ConformalRegressor(catboost.CatBoostRegressor(cat_features=["c"], **QUIET))
@@ -262,6 +263,7 @@ def test_a_splitter_gives_the_folds():
         clf = clone(ConformalClassifier(Spy(), cv=splitter)).fit(X, y, **by_row)
         wanted = [rows.tolist() for rows, _ in splitter.split(X, y, **by_row)]
         assert [spy.X_.index.tolist() for spy in clf.estimators_] == wanted
+        assert len(clf.predict_set(X)) == len(clf.p_values(X)) == ROWS
     reg = ConformalRegressor(LinearRegression(), method="cv", folds=KFold(3)).fit(X, number)
     assert len(reg.estimators_) == 3
     with pytest.raises(AttributeError, match="estimators_"):

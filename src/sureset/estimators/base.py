@@ -1,5 +1,6 @@
 """What the scikit-learn estimators share."""
 
+import copy
 import dataclasses
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -34,7 +35,7 @@ from sureset.inputs.hints import (
 from sureset.inputs.probabilities import row_index
 from sureset.models.base import Output
 from sureset.models.fit_params import FitParams
-from sureset.models.own import OwnModel, built_in_name, input_tags_of, learner_for
+from sureset.models.own import OwnModel, built_in_name, input_tags_of, learner_for, unfitted_copy
 from sureset.models.reliance import Reliance
 
 
@@ -239,6 +240,14 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             if not schema.named:
                 del self.feature_names_in_
         return self
+
+    def __sklearn_clone__(self) -> Self:
+        """As usual, but for the estimator: scikit-learn can't clone some that we can train."""
+        bare = copy.copy(self)
+        bare.estimator = None
+        fresh: Self = BaseEstimator.__sklearn_clone__(bare)
+        fresh.estimator = unfitted_copy(self.estimator)
+        return fresh
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

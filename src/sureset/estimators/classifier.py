@@ -349,6 +349,13 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         return p_values
 
     def _by_row(self, X: TableLike, **options: Any) -> dict[str, Any]:
+        if options["weights"] is None:
+            del options["weights"]  # a cross-conformal calibration takes none
+        else:
+            require(
+                pooled(self.calibration_).weights is not None,
+                "weights= was given, but fit was not given any.",
+            )
         return self._fitted().with_features(X, options)
 
     @property

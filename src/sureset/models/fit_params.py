@@ -66,6 +66,11 @@ class FitParams:
         )
         features, outcomes, kept = [], [], []
         for X, y in pairs:
+            require(
+                np.shape(y)[1:] in ((), (1,)),
+                f"Each target gets a model of its own, so {prefix + name} can't hold several. "
+                "Fit the targets one at a time, or leave it out.",
+            )
             is_kept = self._is_free(X, rows)
             if seen is not None:
                 y = encode(y, seen, prefix + name)[0]

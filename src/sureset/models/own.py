@@ -83,7 +83,7 @@ class OwnLearner(Learner):
         return is_rows or (len(getattr(X, "shape", ())) == 2 and not hasattr(X, "nnz"))
 
     def train(self, X: Any, target: Target, training: Training) -> Trained:
-        estimator, classes = _unfitted_copy(self.estimator), target.classes
+        estimator, classes = unfitted_copy(self.estimator), target.classes
         if training.out_of_bag:
             _ask_for_out_of_bag(estimator)
         y, seen, spellings = target.values, None, None
@@ -252,11 +252,13 @@ def _is_fitted(estimator: Any) -> bool | None:
     return True
 
 
-def _unfitted_copy(estimator: Any) -> Any:
+def unfitted_copy(estimator: Any) -> Any:
     from sklearn.base import clone
 
+    if isinstance(estimator, type):  # a slip, which fit names
+        return estimator
     # CatBoost copies its lists of columns, which clone takes for a fault. Its fit starts afresh.
-    return deepcopy(estimator) if _holds(estimator, "catboost") else clone(estimator)
+    return deepcopy(estimator) if _holds(estimator, "catboost") else clone(estimator, safe=False)
 
 
 def _needs_codes(estimator: Any, given: FitParams | None) -> bool:
@@ -267,7 +269,8 @@ def _needs_codes(estimator: Any, given: FitParams | None) -> bool:
 
 def _holds(estimator: Any, package: str) -> bool:
     """Whether the estimator, or any step or member of it, comes from this package."""
-    kinds = (type(part).__mro__ for part in (estimator, *estimator.get_params(deep=True).values()))
+    inner = estimator.get_params(deep=True) if hasattr(estimator, "get_params") else {}
+    kinds = (type(part).__mro__ for part in (estimator, *inner.values()))
     return any(kind.__module__.partition(".")[0] == package for kind in chain(*kinds))
 
 
