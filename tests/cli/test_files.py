@@ -73,4 +73,4 @@ def test_predict_loads_neither_a_trainer_nor_pandas(run, model):
     )
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "pyarrow.csv" in loaded) == (0, True)
-    assert not loaded & {"pandas.core", "sklearn", "matplotlib", "scipy.stats"}
+    assert not loaded & {"pandas.core", "sklearn", "matplotlib", "scipy.stats", "narwhals"}

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from sureset.errors import InputError, listing, require, suggestion
@@ -66,6 +65,8 @@ def as_arrow(values: Any, name: str) -> Any:
 
     if isinstance(values, pa.Array):
         return values
+    import narwhals.stable.v2 as nw
+
     values = on_host(values)
     if _holds_ranges(values):
         ranges = np.asarray(values, dtype=object)

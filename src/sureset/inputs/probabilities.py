@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from sureset.errors import InputError, listing, require, suggestion
@@ -69,6 +68,8 @@ def row_index(values: Any, rows: int) -> Any:
     """The pandas index of an input with this many rows, for `to_frame`, or else None."""
     if type(values) is np.ndarray:
         return None
+    import narwhals.stable.v2 as nw
+
     is_pandas = nw.dependencies.is_pandas_dataframe(values) or nw.dependencies.is_pandas_series(
         values
     )
@@ -76,6 +77,8 @@ def row_index(values: Any, rows: int) -> Any:
 
 
 def as_table(values: Any) -> Any:
+    import narwhals.stable.v2 as nw
+
     try:
         table = nw.from_native(values, eager_only=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -84,6 +87,8 @@ def as_table(values: Any) -> Any:
 
 
 def _match_by_name(values: Any, classes: Sequence[Label], name: str) -> Any:
+    import narwhals.stable.v2 as nw
+
     if nw.dependencies.is_pandas_series(values):
         is_named_row = (positions(classes, list(values.index)) >= 0).all()
         values = values.to_frame().T if is_named_row else values

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -90,6 +89,8 @@ class _Distance(Score):
 
 
 def _read_features(features: Any, names: Sequence[str] = ()) -> tuple[Floats, tuple[str, ...]]:
+    import narwhals.stable.v2 as nw
+
     table = nw.from_native(features, eager_only=True, pass_through=True)
     own_names: tuple[str, ...] = ()
     if isinstance(table, nw.DataFrame):
