@@ -299,7 +299,9 @@ def _weights_of(weighing: _Weighing) -> tuple[dict[str, float], float]:
     """Drop members, the lightest first, while that costs next to nothing. Each slows predict."""
     kept = weighing.names
     best, weights = weighing.fit(kept)
-    allowed = best * 1.004 + (0 if weighing.goal.kind == "number" else 2e-4)
+    slight = best * 0.004 + (0 if weighing.goal.kind == "number" else 2e-4)
+    # Where the columns tell little, even a slight loss is much of what they tell.
+    allowed = best + min(slight, max(weighing.fit([])[0] - best, 0) * 0.01)
     for at in np.argsort(weights[:-1], kind="stable").tolist():
         others = [name for name in kept if name != weighing.names[at]]
         loss, trial = weighing.fit(others)

@@ -108,11 +108,13 @@ def boosted_trees(lesson: Lesson) -> TreeSum | None:
     columns = np.sort(lesson.ranked()[: max(80, rows // 50)])
     most, width = _most_rounds(lesson), len(columns)
     X, goal = lesson.first(4e9 / (most * outputs * (width + 10)), lesson.block.bins[columns])
+    # A rare label tells less in each row, and so bears fewer leaves.
+    evidence = rows * (4 * (goal.means * (1 - goal.means)).mean() if goal.kind == "labels" else 1)
     most_leaves = 64 if outputs == 1 else 16 if rows < 10_000 else 32
     settings = {
         "max_iter": math.ceil(most * lesson.share_of_rounds),
         "learning_rate": min(0.3, 0.1 * (150 / min(most, 150)) ** 0.7),
-        "max_leaf_nodes": min(max(rows // 125, 8), most_leaves),
+        "max_leaf_nodes": min(max(int(evidence) // 125, 8), most_leaves),
         "min_samples_leaf": max(lesson.smallest_leaf, 10 if rows < 1_000 else 20),
         "max_features": min(1.0, max(0.15, 4 / width)),
         "l2_regularization": 0.1,
