@@ -21,6 +21,7 @@ lint: $(DEV_ENV)/installed
 	$(DEV_ENV)/bin/ruff format --check .
 	$(DEV_ENV)/bin/mypy
 	$(DEV_ENV)/bin/lint-imports
+	$(DEV_ENV)/bin/pytest -q tests/test_reference.py -m "slow or not slow"
 
 bench: $(DEV_ENV)/installed
 	$(DEV_ENV)/bin/python -m benchmarks.speed

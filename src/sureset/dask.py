@@ -7,11 +7,11 @@ see the data under the same path. The model is sent to them, and the output is w
 import pickle
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import pyarrow as pa
 
@@ -27,7 +27,28 @@ from sureset.workflows.tasks.task import Request, Tally, add_tallies
 if TYPE_CHECKING:
     from distributed import Client
 
+__all__ = ["evaluate", "predict"]
+
 _CONNECT_SECONDS = 10
+
+
+class _Options(TypedDict, total=False):
+    alpha: float | None
+    target: str | None
+    ids: str | Sequence[str]
+    strata: str | None
+    groups: str | None
+    weights: str | None
+    outcomes: Path | None
+    p_values: bool
+    probabilities: bool
+    audit: float | None
+    allow_drift: bool
+    seed: int | None
+    figures: bool
+    quantiles: tuple[float, ...]
+    exceeding: tuple[float, ...]
+    control: str | None
 
 
 def predict(
@@ -36,7 +57,7 @@ def predict(
     output: Path | str,
     *,
     client: "Client | str | None" = None,
-    **options: object,
+    **options: Unpack[_Options],
 ) -> Summary:
     """Answer every row of a Parquet table on a cluster, exactly as `sureset predict` would.
 
@@ -74,7 +95,11 @@ def predict(
 
 
 def evaluate(
-    model: Path | str, data: Path | str, *, client: "Client | str | None" = None, **options: object
+    model: Path | str,
+    data: Path | str,
+    *,
+    client: "Client | str | None" = None,
+    **options: Unpack[_Options],
 ) -> Summary:
     """Check a model's promises on a labelled Parquet table, exactly as `sureset evaluate` would.
 
@@ -105,7 +130,7 @@ def evaluate(
         return applying.evaluate(model, Input(data), _request(options), run=run)
 
 
-def _request(options: dict[str, Any]) -> Request:
+def _request(options: Mapping[str, Any]) -> Request:
     ids = options.get("ids", ())
     return Request(**{**options, "ids": (ids,) if isinstance(ids, str) else tuple(ids)})
 

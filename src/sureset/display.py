@@ -7,9 +7,12 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 DASH = "-"
 _TEXT_WIDTH = 96
@@ -46,7 +49,7 @@ class Result:
         """The public fields as plain values that JSON can hold. An undefined rate is None."""
         return _plain_fields(self)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         """The result as a pandas DataFrame. One with a line for each row has its input's index."""
         import pandas as pd
 

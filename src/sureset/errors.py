@@ -10,15 +10,49 @@ _PACKAGE_FOLDER = str(Path(__file__).parent)
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the fix."""
+    """Bad input. The message names the cause and the fix.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> try:
+    ...     sureset.calibrate_regression([1, 2, 3], [1, 2])
+    ... except InputError as error:
+    ...     print(str(error).split(". ")[-1])
+    Give one for each row.
+    """
 
 
 class DriftError(InputError):
-    """A batch is plainly unlike the data that the model was built on."""
+    """A batch is plainly unlike the data that the model was built on.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> clf = sureset.ConformalClassifier("forest", trees=10, max_error=0.2).fit(X, y)
+    >>> try:
+    ...     clf.decide(1000 * X)
+    ... except DriftError:
+    ...     print("The units have changed.")
+    The units have changed.
+    """
 
 
 class SuresetWarning(UserWarning):
-    """The result stands, but something about it needs the user's attention."""
+    """The result stands, but something about it needs the user's attention.
+
+    Examples
+    --------
+    Three calibration rows are too few for 90% intervals, which are then infinite:
+
+    >>> import sureset
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     _ = sureset.calibrate_regression([0, 0, 0], [1, 2, 3]).predict([0], alpha=0.1)
+    >>> caught[0].category.__name__
+    'SuresetWarning'
+    """
 
 
 def warn(message: str) -> None:

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sureset import InputError, calibrate, calibrate_multilabel, certify, certify_answers
+from sureset import InputError, calibrate, calibrate_multilabel, certify
+from sureset.certification.tasks.answers import AnswerCalibration
 from tests.certification.populations import is_plausible, population, words
 from tests.simulation import assert_mean_at_least
 
@@ -141,4 +142,4 @@ def test_rare_labels_are_seldom_missed():
 
 def test_answers_have_no_class_to_miss():
     with pytest.raises(InputError, match="Use max_error"):
-        certify_answers([1, 2], [True, False], max_missed=0.1)
+        certify(AnswerCalibration.of([1, 2], [True, False], None), max_missed=0.1)

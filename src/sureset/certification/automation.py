@@ -103,6 +103,15 @@ class AutomationCurve(Result):
         With one threshold for all labels.
     by_predicted : dict of Curve
         Each label's, over the rows given that label.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba = [[0.9, 0.1]] * 30 + [[0.2, 0.8]] * 30
+    >>> y = ["no"] * 28 + ["yes"] * 32
+    >>> cal = sureset.calibrate(proba, y)
+    >>> sureset.automation_curve(cal).overall.wrong.tolist()
+    [2, 2]
     """
 
     overall: Curve

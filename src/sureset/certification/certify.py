@@ -1,7 +1,7 @@
 """Certifying a rule for any task."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,7 @@ from sureset.errors import require
 from sureset.inputs.arrays import require_same_length
 from sureset.inputs.hashing import row_hashes
 from sureset.inputs.labels import Label
+from sureset.scores.residuals import Forecast
 
 ByLabel = float | Mapping[Label, float]
 """One number, or one for each label."""
@@ -39,13 +40,30 @@ USUAL_MAX_ERROR = 0.05
 _BEYOND_CHANCE = 1e-9
 
 
-@overload
-def certify(cal: OneAnswer, max_error: ByLabel | None = None, **options: Any) -> Policy: ...
+class _Options(TypedDict, total=False):
+    max_missed: ByLabel | Literal["auto"]
+    assurance: float
+    per_class: bool | Literal["auto"]
+    per_stratum: bool
+    simultaneous: bool
+    alpha: float | None
+    eligible: ArrayLike | None
+    tuning: tuple[ArrayLike | Forecast, ArrayLike] | None
+    tolerance: float | str | None
+    cutoff: float | None
+    review_cost: float | None
+    miss_cost: ByLabel | None
+
+
 @overload
 def certify(
-    cal: MultilabelCalibration, max_error: ByLabel | None = None, **options: Any
+    cal: OneAnswer, max_error: ByLabel | None = None, **options: Unpack[_Options]
+) -> Policy: ...
+@overload
+def certify(
+    cal: MultilabelCalibration, max_error: ByLabel | None = None, **options: Unpack[_Options]
 ) -> MultilabelPolicy: ...
-def certify(  # type: ignore[misc]
+def certify(
     cal: OneAnswer | MultilabelCalibration,
     max_error: ByLabel | None = None,
     *,
@@ -56,7 +74,7 @@ def certify(  # type: ignore[misc]
     simultaneous: bool = True,
     alpha: float | None = None,
     eligible: ArrayLike | None = None,
-    tuning: tuple[Any, ArrayLike] | None = None,
+    tuning: tuple[ArrayLike | Forecast, ArrayLike] | None = None,
     tolerance: float | str | None = None,
     cutoff: float | None = None,
     review_cost: float | None = None,
@@ -147,7 +165,12 @@ def certify_answers(
     *,
     assurance: float = 0.9,
     strata: ArrayLike | None = None,
-    **options: Any,
+    per_stratum: bool = True,
+    simultaneous: bool = True,
+    eligible: ArrayLike | None = None,
+    tuning: tuple[ArrayLike, ArrayLike] | None = None,
+    review_cost: float | None = None,
+    miss_cost: float | None = None,
 ) -> Policy:
     """Certify which of a system's answers to accept, knowing only how sure it was of each.
 
@@ -166,8 +189,13 @@ def certify_answers(
         The chance, over sets of checked answers, that this holds.
     strata : array-like, optional
         A category for each answer, such as its subject. The promise then holds in each.
-    **options
-        As for `certify`: `simultaneous`, `eligible`, `tuning`, `review_cost` and `miss_cost`.
+    per_stratum, simultaneous, eligible
+        As for `certify`.
+    tuning : (confidence, correct), optional
+        Other checked answers, which show where the threshold is likely to lie.
+    review_cost, miss_cost : float, optional
+        What a review costs, and what it costs to accept a wrong answer. The rule is then the
+        cheapest, certified at the error that it turns out to have.
 
     Returns
     -------
@@ -182,7 +210,17 @@ def certify_answers(
     [True, False]
     """
     cal = AnswerCalibration.of(confidence, correct, strata)
-    return certify(cal, max_error, assurance=assurance, **options)
+    return certify(
+        cal,
+        max_error,
+        assurance=assurance,
+        per_stratum=per_stratum,
+        simultaneous=simultaneous,
+        eligible=eligible,
+        tuning=tuning,
+        review_cost=review_cost,
+        miss_cost=miss_cost,
+    )
 
 
 def proposer_for(cal: Any, options: Mapping[str, Any], caller: str = "certify") -> Proposer:

@@ -42,6 +42,14 @@ class MultilabelPolicy(Result):
         The labels that it decides.
     by_label : dict of Policy
         Each label's rule for "no" and "yes".
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba, y = [[0.9, 0.2], [0.1, 0.8]] * 60, [["News"], ["Sport"]] * 60
+    >>> cal = sureset.calibrate_multilabel(proba, y, labels=["News", "Sport"])
+    >>> sureset.certify(cal, max_error=0.2).decide([[0.9, 0.2]]).yes.tolist()
+    [[True, False]]
     """
 
     calibration: MultilabelCalibration

@@ -193,6 +193,17 @@ class DecisionSummary(Result):
     verdict : str or None
         "below promise" if an exact binomial test finds too many losses under any promise. While
         all of them are true, that happens to at most 1% of batches.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba = [[0.9, 0.1]] * 30 + [[0.2, 0.8]] * 30
+    >>> y = ["no"] * 28 + ["yes"] * 32
+    >>> cal = sureset.calibrate(proba, y)
+    >>> policy = sureset.certify(cal, max_error=0.2)
+    >>> checked = policy.evaluate(policy.decide([[0.2, 0.8]] * 4), ["yes"] * 4)
+    >>> checked.accepted, checked.error.value
+    (4, 0.0)
     """
 
     rows: int

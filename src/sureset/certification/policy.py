@@ -22,6 +22,8 @@ from sureset.certification.risk import Case, Certificate, Terms
 from sureset.certification.rule import ACCEPTED, NO_RULE, Rule, certified_rules
 from sureset.certification.statement import ClassRule, CostEstimate, Statement
 from sureset.conformal.pools import read_strata
+from sureset.conformal.regression.intervals import PredictionIntervals
+from sureset.conformal.sets import PredictionSets
 from sureset.display import Block, Result, columns_of, plain
 from sureset.errors import require
 from sureset.evaluation.decisive import Decisive
@@ -112,7 +114,7 @@ class Policy(Result):
         eligible: ArrayLike | None = None,
         strata: ArrayLike | None = None,
         alpha: float | None = None,
-        sets: Any = None,
+        sets: PredictionSets | PredictionIntervals | None = None,
         **parts: ArrayLike | None,
     ) -> Decisions:
         """Accept each row's answer, or send the row to review.

@@ -32,6 +32,16 @@ class Selection(Result):
     top : ndarray
         Each row's most probable label.
     selected : ndarray of bool
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba = [[0.9, 0.1]] * 30 + [[0.2, 0.8]] * 30
+    >>> y = ["no"] * 28 + ["yes"] * 32
+    >>> cal = sureset.calibrate(proba, y)
+    >>> chosen = sureset.select(cal, [[0.2, 0.8]] * 40 + [[0.5, 0.5]] * 10, max_error=0.05)
+    >>> set(chosen.top[chosen.selected].tolist())
+    {'yes'}
     """
 
     classes: Array

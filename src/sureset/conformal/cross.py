@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset.conformal.calibration import Batch, Calibration
 from sureset.conformal.draws import seed_and_ids
@@ -32,6 +33,14 @@ class CrossCalibration(Result):
         All the out-of-fold rows as one calibration, from which errors are estimated.
     folds : ndarray of int
         Each row's fold.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from sklearn.datasets import load_iris
+    >>> clf = sureset.ConformalClassifier("forest", cv=3, trees=10).fit(*load_iris(return_X_y=True))
+    >>> clf.calibration_.predict([[[0.98, 0.01, 0.01]]] * 3, alpha=0.1).top.tolist()
+    [0]
     """
 
     pooled: Calibration
@@ -59,11 +68,11 @@ class CrossCalibration(Result):
 
     def p_values(
         self,
-        probas: Sequence[Any],
+        probas: Sequence[ArrayLike],
         *,
-        strata: Any = None,
+        strata: ArrayLike | None = None,
         seed: int | None = None,
-        row_ids: Any = None,
+        row_ids: ArrayLike | None = None,
     ) -> Floats:
         """Each label's p-value, from the counts of all the folds added up.
 
@@ -82,13 +91,13 @@ class CrossCalibration(Result):
 
     def predict(
         self,
-        probas: Sequence[Any],
+        probas: Sequence[ArrayLike],
         alpha: float = 0.1,
         *,
         assurance: None = None,
-        strata: Any = None,
+        strata: ArrayLike | None = None,
         seed: int | None = None,
-        row_ids: Any = None,
+        row_ids: ArrayLike | None = None,
     ) -> PredictionSets:
         """The labels whose p-value is above `alpha`, ordered by the folds' mean probability.
 
@@ -111,19 +120,19 @@ class CrossCalibration(Result):
 
     def predict_levels(
         self,
-        probas: Sequence[Any],
+        probas: Sequence[ArrayLike],
         alphas: Iterable[float],
         *,
-        strata: Any = None,
+        strata: ArrayLike | None = None,
         seed: int | None = None,
-        row_ids: Any = None,
+        row_ids: ArrayLike | None = None,
     ) -> Iterator[PredictionSets]:
         p_values, batch = self._rank(probas, strata, seed, row_ids)
         for promise in map(self.pooled.promise, alphas):
             yield batch.sets(p_values > promise.alpha, promise)
 
     def _rank(
-        self, probas: Sequence[Any], strata: Any, seed: Any, row_ids: Any
+        self, probas: Sequence[ArrayLike], strata: Any, seed: Any, row_ids: Any
     ) -> tuple[Floats, Batch]:
         whole, folds = self.pooled, self.fold_count
         require(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -68,11 +69,13 @@ class Fitting:
             guard = Guard.learn(table.features(stage.training))
         if recipe.certifies:
             # A calibration from logits takes logits, which only the table still has.
-            guide = tuning and (table.features(tuning.rows) if recipe.logits else tuning.output)
+            guide: Any = tuning and (
+                table.features(tuning.rows) if recipe.logits else tuning.output
+            )
             policy = certify(
                 calibration,
-                eligible=guard and guard.inspect(table.features(held_out.rows)).eligible,
-                tuning=tuning and (guide, self.outcomes(tuning)),
+                eligible=guard.inspect(table.features(held_out.rows)).eligible if guard else None,
+                tuning=(guide, self.outcomes(tuning)) if tuning else None,
                 **recipe.rule_options,
             )
         return Predictor(recipe, stage.models, calibration, policy, guard)

@@ -178,7 +178,7 @@ class Predictor:
 
     def count_training_rows(self, X: Any) -> Array:
         """Of the rows that `seen` can speak for, how many are new and how many it holds."""
-        is_seen = [] if self.seen is None else np.isin(self._sketched(X), self.seen)
+        is_seen = () if self.seen is None else np.isin(self._sketched(X), self.seen)
         return np.bincount(np.asarray(is_seen, np.intp), minlength=2)
 
     def _sketched(self, X: Any) -> Array:

@@ -124,6 +124,13 @@ class DecisiveError(Result):
         The same for each answer: "within", or "below" and "above".
     share_by_predicted : dict of float
         The share of all rows that get each answer.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate_regression([0] * 19, range(1, 20))
+    >>> sureset.decisive_error(cal, cutoff=50).by_predicted["below"].value
+    0.0
     """
 
     alpha: float

@@ -63,6 +63,14 @@ class ExceedanceEvaluation(Result):
         "off" if they differ beyond the noise of both samples in some band, else "as estimated".
     sampling : str
         How rows without a value were allowed for, if there were any.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate_regression([0] * 19, range(1, 20))
+    >>> found = cal.predict_distribution([0, 0])
+    >>> sureset.evaluate(found, [5, 15], exceeding=10).observed.value
+    0.5
     """
 
     value: float

@@ -132,6 +132,14 @@ class IntervalEvaluation(Result):
         "below promise" if coverage is too low to be bad luck, overall or in some stratum.
     sampling : str
         How rows without a value were allowed for, if there were any.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> cal = sureset.calibrate_regression([0] * 19, range(1, 20))
+    >>> checked = sureset.evaluate(cal.predict([0, 0]), [5, 25])
+    >>> checked.coverage.value, checked.mean_width
+    (0.5, 36.0)
     """
 
     alpha: float
@@ -250,6 +258,15 @@ class JointEvaluation(Result):
         Each target's own coverage and mean width.
     alpha, rows, by_stratum, verdict, sampling
         As in `IntervalEvaluation`.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> y = np.column_stack([np.arange(1, 40), 10 * np.arange(1, 40)])
+    >>> cal = sureset.calibrate_regression(np.zeros((39, 2)), y)
+    >>> checked = sureset.evaluate(cal.predict([[0, 0]]), [[5, 900]])
+    >>> checked.coverage.value, checked.by_target[0].coverage.value
+    (0.0, 1.0)
     """
 
     alpha: float

@@ -30,6 +30,14 @@ class ByLabel(Result):
     ----------
     by_label : dict
         The results, by label.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba, y = [[0.9, 0.2], [0.1, 0.8]] * 60, [["News"], ["Sport"]] * 60
+    >>> cal = sureset.calibrate_multilabel(proba, y, labels=["News", "Sport"])
+    >>> sureset.evaluate(cal.predict(proba[:2]), y[:2])["News"].coverage.value
+    1.0
     """
 
     by_label: dict[Label, Any]
@@ -140,6 +148,14 @@ class LabelSetEvaluation(Result):
         "below promise" if too much is missed to be bad luck.
     sampling : str
         How rows without a label were allowed for, if there were any.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba, y = [[0.9, 0.2], [0.1, 0.8]] * 60, [["News"], ["Sport"]] * 60
+    >>> cal = sureset.calibrate_multilabel(proba, y, labels=["News", "Sport"])
+    >>> sureset.evaluate(cal.predict_set([[0.9, 0.2]]), [["News", "Sport"]]).missed_share
+    0.5
     """
 
     alpha: float

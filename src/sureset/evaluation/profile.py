@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,6 +45,15 @@ class LevelProfile(Result):
     label_rate, label_error, label_posterior, label_estimated : ndarray
         These have a column for each label: how often it is given alone, how often it is then
         wrong, and the two estimates of that.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba = [[0.9, 0.1]] * 30 + [[0.2, 0.8]] * 30
+    >>> y = ["no"] * 28 + ["yes"] * 32
+    >>> cal = sureset.calibrate(proba, y)
+    >>> sureset.across_levels(cal, alphas=[0.02, 0.1]).singleton_rate.round(2).tolist()
+    [0.0, 1.0]
     """
 
     alphas: Floats
@@ -120,13 +129,21 @@ def _at_level(counts: OutcomeCounts, own: OutcomeCounts, promise: Promise) -> di
     }
 
 
+class _ByRow(TypedDict, total=False):
+    strata: ArrayLike | None
+    features: ArrayLike | None
+    seed: int | None
+    row_ids: ArrayLike | None
+    weights: ArrayLike | None
+
+
 def across_levels(
     cal: Calibration | CrossCalibration,
     proba: ArrayLike | None = None,
     y: ArrayLike | None = None,
     *,
     alphas: Sequence[float] = LEVELS,
-    **options: Any,
+    **options: Unpack[_ByRow],
 ) -> LevelProfile:
     """Coverage, size and singleton error at each of several levels, for `sureset.plot`.
 
@@ -139,7 +156,7 @@ def across_levels(
     alphas : sequence of float, optional
         The levels. By default nine, from 0.01 to 0.25.
     **options
-        Those of `Calibration.predict`, such as `strata`.
+        `strata`, `features`, `seed`, `row_ids` and `weights`, as for `Calibration.predict`.
 
     Returns
     -------
@@ -159,8 +176,8 @@ def across_levels(
     if proba is None:
         return LevelProfile.of(calibration, dict.fromkeys(levels))
     labels, observed = read_outcomes(y, calibration.class_names), {}
-    given: Any = proba  # under cross-conformal calibration, a list with each fold's
-    for sets in cal.predict_levels(given, levels, **options):
+    either: Any = cal  # a cross-conformal one takes a list, with each fold's probabilities
+    for sets in either.predict_levels(proba, levels, **options):
         require_same_length(len(sets), "proba", y=labels)
         observed[sets.alpha] = OutcomeCounts.of(sets, labels)
     return LevelProfile.of(calibration, observed)

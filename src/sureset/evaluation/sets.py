@@ -176,6 +176,16 @@ class Evaluation(Result):
         The rule of Carreno et al., which ignores the noise of the calibration sample.
     sampling : str
         How rows without a label were allowed for, if there were any.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba = [[0.9, 0.1]] * 30 + [[0.2, 0.8]] * 30
+    >>> y = ["no"] * 28 + ["yes"] * 32
+    >>> cal = sureset.calibrate(proba, y)
+    >>> checked = sureset.evaluate(cal.predict([[0.9, 0.1]] * 4), ["no", "no", "no", "yes"])
+    >>> checked.coverage.value, checked.singleton_error.value, checked.verdict
+    (0.75, 0.25, 'as promised')
     """
 
     alpha: float

@@ -55,6 +55,16 @@ class SingletonError(Result):
         How often a set of each size misses the true label.
     class_mix : ClassMix or None
         The class mix of the batch that the estimates are for, if one was given.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba = [[0.9, 0.1]] * 30 + [[0.2, 0.8]] * 30
+    >>> y = ["no"] * 28 + ["yes"] * 32
+    >>> cal = sureset.calibrate(proba, y)
+    >>> error = sureset.singleton_error(cal, alpha=0.1)
+    >>> round(error.by_predicted["no"].value, 3), error.by_predicted["yes"].value
+    (0.067, 0.0)
     """
 
     alpha: float
@@ -212,6 +222,15 @@ class PosteriorError(Result):
     by_predicted : dict of float
         Eq. 13, alpha (1 - pi_j) / s_j, an upper estimate. Here s_j is the share of sets that are
         label j alone, and pi_j its share of the calibration rows. Without `by_class`, alpha / s_j.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba = [[0.9, 0.1]] * 30 + [[0.2, 0.8]] * 30
+    >>> y = ["no"] * 28 + ["yes"] * 32
+    >>> cal = sureset.calibrate(proba, y)
+    >>> sureset.posterior_error(cal.predict([[0.9, 0.1]] * 10, alpha=0.1)).smoothed
+    0.1
     """
 
     alpha: float

@@ -124,7 +124,8 @@ def _from_pandas(frame: Any) -> Columns:
         cells = frame.to_numpy(dtype=object)[0].tolist()
         if cells and set(map(type, cells)) <= {float, int, bool}:
             values = np.array([cells], np.float64)
-            return Columns(tuple(map(str, names)), ("number",) * len(cells), values)
+            number: Kind = "number"
+            return Columns(tuple(map(str, names)), (number,) * len(cells), values)
         return _assemble(names, [_cell_column([cell]) for cell in cells], rows=1)
     return _assemble(names, [_pandas_column(cells) for _, cells in frame.items()], rows=len(frame))
 

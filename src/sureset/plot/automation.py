@@ -15,14 +15,38 @@ from sureset.plot.chart import COLOURS, GREY, INK, Chart, highest, named
 _POINT: dict[str, Any] = {"linestyle": "", "markersize": 8, "markeredgecolor": INK, "zorder": 3}
 
 
-def automation(result: Any, *, by_predicted: bool = False, ax: Axes | None = None) -> Axes:
-    """Error against the share automated, as the threshold falls.
+def automation(
+    result: Policy | AutomationCurve | Curve | Mapping[Any, Curve],
+    *,
+    by_predicted: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the error against the share automated, as the threshold falls.
 
-    `result` is a policy, whose certified points and limits are marked; an automation curve; or a
-    dict of curves by name. Of many curves, those that end with the highest error are drawn.
+    Parameters
+    ----------
+    result : Policy, AutomationCurve, Curve or dict of Curve
+        A policy's certified points and limits are marked. Of many curves, those that end with
+        the highest error are drawn.
+    by_predicted : bool, default False
+        Draw a curve for each label.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from matplotlib.figure import Figure
+    >>> cal = sureset.calibrate([[0.9, 0.1], [0.2, 0.8]] * 60, [0, 1] * 58 + [1, 0] * 2)
+    >>> automation(sureset.certify(cal, 0.1), ax=Figure().subplots()).get_ylabel()
+    'Automated answers wrong'
     """
     policy = result if isinstance(result, Policy) else None
-    curves = policy.curve if policy else result
+    curves: Any = policy.curve if policy else result
     if isinstance(curves, AutomationCurve):
         curves = curves.by_predicted if by_predicted else curves.overall
     require(

@@ -1,29 +1,98 @@
 """How regression intervals behave. An infinite width leaves a gap in its line."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from sureset.display import level
 from sureset.plot.chart import Chart
-from sureset.plot.levels import against_level, finish, profiles_in
+from sureset.plot.levels import IntervalProfiles, against_level, finish, profiles_in
 
 _INFINITE = "Every interval is infinite"
 
 
-def interval_width(result: Any, *, alpha: float | None = None, ax: Axes | None = None) -> Axes:
-    """The mean width at each level. `result` is an interval profile, or several by name."""
+def interval_width(
+    result: IntervalProfiles, *, alpha: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the mean width of the intervals, at each level.
+
+    Parameters
+    ----------
+    result : IntervalComparison, IntervalProfile or dict of them
+        What `compare` returned for regression, or some of its `profiles`.
+    alpha : float, optional
+        A level to mark with a line.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from matplotlib.figure import Figure
+    >>> X, y = np.random.default_rng(0).normal(size=(2, 300, 1))
+    >>> result = sureset.compare(X, y[:, 0], task="regression", cv=2, trees=10)
+    >>> interval_width(result, ax=Figure().subplots()).get_ylabel()
+    'Mean width'
+    """
     return _in_units(result, "mean_width", "Mean width", alpha, ax)
 
 
-def interval_score(result: Any, *, alpha: float | None = None, ax: Axes | None = None) -> Axes:
-    """The width plus a price for misses, at each level."""
+def interval_score(
+    result: IntervalProfiles, *, alpha: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the interval score at each level: the width, plus 2 / alpha times the size of a miss.
+
+    Parameters
+    ----------
+    result : IntervalComparison, IntervalProfile or dict of them
+        What `compare` returned for regression, or some of its `profiles`.
+    alpha : float, optional
+        A level to mark with a line.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from matplotlib.figure import Figure
+    >>> X, y = np.random.default_rng(0).normal(size=(2, 300, 1))
+    >>> result = sureset.compare(X, y[:, 0], task="regression", cv=2, trees=10)
+    >>> interval_score(result, ax=Figure().subplots()).get_ylabel()
+    'Interval score'
+    """
     return _in_units(result, "interval_score", "Interval score", alpha, ax)
 
 
-def coverage_by_width(result: Any, *, ax: Axes | None = None) -> Axes:
-    """Coverage among narrow and among wide intervals, at the profile's own level."""
+def coverage_by_width(result: IntervalProfiles, *, ax: Axes | None = None) -> Axes:
+    """Draw coverage among narrow and among wide intervals, at the profile's own level.
+
+    Parameters
+    ----------
+    result : IntervalComparison, IntervalProfile or dict of them
+        What `compare` returned for regression, or some of its `profiles`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from matplotlib.figure import Figure
+    >>> X, y = np.random.default_rng(0).normal(size=(2, 300, 1))
+    >>> result = sureset.compare(X, y[:, 0], task="regression", cv=2, trees=10)
+    >>> coverage_by_width(result, ax=Figure().subplots()).get_ylabel()
+    'Coverage'
+    """
     profiles = profiles_in(result, "width_coverage")
     chart = Chart(ax, "Mean width of the group", "Coverage")
     chart.count_on(chart.ax.xaxis)
@@ -38,7 +107,9 @@ def coverage_by_width(result: Any, *, ax: Axes | None = None) -> Axes:
     return chart.finish(_INFINITE)
 
 
-def _in_units(result: Any, field: str, title: str, alpha: float | None, ax: Axes | None) -> Axes:
+def _in_units(
+    result: IntervalProfiles, field: str, title: str, alpha: float | None, ax: Axes | None
+) -> Axes:
     chart = against_level(result, field, title, False, ax)
     chart.count_on(chart.ax.yaxis)
     chart.ax.set_ylim(bottom=0)

@@ -1,32 +1,62 @@
-"""How sets behave as the level changes.
-
-`alpha` marks one level. Of many classes the worst few are named, and a band spans the others.
-"""
+"""How sets behave as the level changes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from sureset.display import level
 from sureset.errors import listing, require, suggestion
-from sureset.evaluation.profile import LevelProfile
+from sureset.evaluation.profile import IntervalProfile, LevelProfile
 from sureset.inputs.arrays import Floats
 from sureset.inputs.labels import Label
 from sureset.inputs.options import check_share
 from sureset.plot.chart import GREY, LEVEL_MARK_WIDTH, Chart, column_means, highest, named
+
+if TYPE_CHECKING:  # a figure needs none of the code that runs a comparison
+    from sureset.comparison.intervals import IntervalComparison
+    from sureset.comparison.sets import Comparison
+
+Profiles = Union[LevelProfile, Mapping[Any, LevelProfile], "Comparison"]
+IntervalProfiles = Union[IntervalProfile, Mapping[Any, IntervalProfile], "IntervalComparison"]
 
 _NO_SINGLETONS = "No one-label sets"
 _FROM = "the result of sureset.across_levels"
 
 
 def coverage(
-    result: Any, *, by_class: bool = False, alpha: float | None = None, ax: Axes | None = None
+    result: Profiles | IntervalProfiles,
+    *,
+    by_class: bool = False,
+    alpha: float | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The share of sets that hold the true label, against the share promised.
+    """Draw the share of sets that hold the true label, against the share promised.
 
-    `result` is a profile, a dict of profiles by name, or a comparison of scores.
+    Parameters
+    ----------
+    result : LevelProfile, dict of them, or Comparison
+        What `across_levels` returned, several of those by name, or what `compare` returned.
+        Interval profiles will do too.
+    by_class : bool, default False
+        Draw the true classes of one profile. The worst few are named, and a band spans the rest.
+    alpha : float, optional
+        A level to mark with a line.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from matplotlib.figure import Figure
+    >>> cal = sureset.calibrate([[0.9, 0.1], [0.2, 0.8]] * 60, [0, 1] * 58 + [1, 0] * 2)
+    >>> coverage(sureset.across_levels(cal), ax=Figure().subplots()).get_ylabel()
+    'Coverage'
     """
     chart = against_level(result, "coverage", "Coverage", by_class, ax, worst=-1)
     levels = np.concatenate([1 - one.alphas for one in profiles_in(result, "coverage").values()])
@@ -36,18 +66,66 @@ def coverage(
 
 
 def set_size(
-    result: Any, *, by_class: bool = False, alpha: float | None = None, ax: Axes | None = None
+    result: Profiles, *, by_class: bool = False, alpha: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The mean number of labels in a set. `result` is as for `coverage`."""
+    """Draw the mean number of labels in a set, at each level.
+
+    Parameters
+    ----------
+    result : LevelProfile, dict of them, or Comparison
+        What `across_levels` returned, several of those by name, or what `compare` returned.
+    by_class : bool, default False
+        Draw the true classes of one profile. The worst few are named, and a band spans the rest.
+    alpha : float, optional
+        A level to mark with a line.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from matplotlib.figure import Figure
+    >>> cal = sureset.calibrate([[0.9, 0.1], [0.2, 0.8]] * 60, [0, 1] * 58 + [1, 0] * 2)
+    >>> set_size(sureset.across_levels(cal), ax=Figure().subplots()).get_ylabel()
+    'Labels in a set'
+    """
     chart = against_level(result, "mean_size", "Labels in a set", by_class, ax)
     chart.count_on(chart.ax.yaxis)
     return finish(chart, alpha)
 
 
 def singleton_rate(
-    result: Any, *, by_class: bool = False, alpha: float | None = None, ax: Axes | None = None
+    result: Profiles, *, by_class: bool = False, alpha: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The share of rows that get exactly one label. `result` is as for `coverage`."""
+    """Draw the share of rows that get exactly one label, at each level.
+
+    Parameters
+    ----------
+    result : LevelProfile, dict of them, or Comparison
+        What `across_levels` returned, several of those by name, or what `compare` returned.
+    by_class : bool, default False
+        Draw the true classes of one profile. The worst few are named, and a band spans the rest.
+    alpha : float, optional
+        A level to mark with a line.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from matplotlib.figure import Figure
+    >>> cal = sureset.calibrate([[0.9, 0.1], [0.2, 0.8]] * 60, [0, 1] * 58 + [1, 0] * 2)
+    >>> singleton_rate(sureset.across_levels(cal), ax=Figure().subplots()).get_ylabel()
+    'Rows with one label'
+    """
     chart = against_level(result, "singleton_rate", "Rows with one label", by_class, ax, worst=-1)
     if isinstance(result, LevelProfile) and not by_class:
         chart.line(1 - result.alphas, result.empty_rate, "empty sets", 1, linestyle=":")
@@ -55,9 +133,37 @@ def singleton_rate(
 
 
 def singleton_error(
-    result: Any, *, by_predicted: bool = False, alpha: float | None = None, ax: Axes | None = None
+    result: Profiles,
+    *,
+    by_predicted: bool = False,
+    alpha: float | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """How often one-label sets are wrong; for a single profile, with the estimates of it."""
+    """Draw how often one-label sets are wrong; for a single profile, with the estimates of it.
+
+    Parameters
+    ----------
+    result : LevelProfile, dict of them, or Comparison
+        What `across_levels` returned, several of those by name, or what `compare` returned.
+    by_predicted : bool, default False
+        For one profile, draw a line for each label that is given alone.
+    alpha : float, optional
+        A level to mark with a line.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from matplotlib.figure import Figure
+    >>> cal = sureset.calibrate([[0.9, 0.1], [0.2, 0.8]] * 60, [0, 1] * 58 + [1, 0] * 2)
+    >>> singleton_error(sureset.across_levels(cal), ax=Figure().subplots()).get_ylabel()
+    'One-label sets wrong'
+    """
     title = "One-label sets wrong"
     if not by_predicted and not isinstance(result, LevelProfile):
         chart = against_level(result, "singleton_error", title, False, ax)
@@ -78,7 +184,31 @@ def singleton_error(
 def label_error(
     profile: LevelProfile, label: Label, *, alpha: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """How often `label` is wrong when it is given alone, with that label's own estimates."""
+    """Draw how often one label is wrong when it is given alone, with its own estimates.
+
+    Parameters
+    ----------
+    profile : LevelProfile
+        What `across_levels` returned.
+    label : label
+        One of its classes.
+    alpha : float, optional
+        A level to mark with a line.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import sureset
+    >>> from matplotlib.figure import Figure
+    >>> cal = sureset.calibrate([[0.9, 0.1], [0.2, 0.8]] * 60, [0, 1] * 58 + [1, 0] * 2)
+    >>> label_error(sureset.across_levels(cal), 1, ax=Figure().subplots()).get_ylabel()
+    'One-label sets wrong'
+    """
     names = _single(profile).class_names
     require(
         label in names,

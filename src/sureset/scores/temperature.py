@@ -1,6 +1,6 @@
 """Temperature scaling in front of any score."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -34,7 +34,7 @@ class Tempered(Score):
     array([[0.9, 0.1]])
     """
 
-    score: Any
+    score: str | Score | Callable[[Array], Array]
     temperature: float = 1.0
 
     def __post_init__(self) -> None:
@@ -46,14 +46,14 @@ class Tempered(Score):
         require(not inner.reads_features, "A distance score has no use for a temperature.")
 
     def compute(self, proba: Array, draws: Floats | None, features: Any) -> Floats:
-        inner: Score = self.score
-        return inner.compute(temper(proba, self.temperature), draws, features)
+        return as_score(self.score).compute(temper(proba, self.temperature), draws, features)
 
     def calibrated_on(
         self, proba: Array, labels: Ints, classes: Sequence[Label], features: Any
     ) -> Self:
         tempered = temper(proba, self.temperature)
-        return replace(self, score=self.score.calibrated_on(tempered, labels, classes, features))
+        inner = as_score(self.score).calibrated_on(tempered, labels, classes, features)
+        return replace(self, score=inner)
 
 
 def temper(proba: Array, temperature: float) -> Array:

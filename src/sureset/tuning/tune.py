@@ -57,6 +57,14 @@ class Tuned(Result):
         The mean size, and the shares of one-label and empty sets, of each score. Hinge is first.
     searches : tuple of Search
         Under search="bayes", what each of the five splits found.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba = [[0.9, 0.1]] * 30 + [[0.2, 0.8]] * 30
+    >>> y = ["no"] * 28 + ["yes"] * 32
+    >>> sureset.tune(proba, y).nonconformity
+    Hinge()
     """
 
     nonconformity: Score

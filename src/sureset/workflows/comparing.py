@@ -16,8 +16,9 @@ def compare(data: Input, roles: Roles, **options: Any) -> Summary:
     outcomes, has_outcome = known.y, known.rows
     X, _, about_table = table.features(outcomes, has_outcome)
     by_row = table.by_row(has_outcome)
+    columns: Any = X  # already read, which only the built-in models take
     comparison = compare_scores(
-        X, outcomes, groups=by_row["groups"], strata=by_row["strata"], **options
+        columns, outcomes, groups=by_row["groups"], strata=by_row["strata"], **options
     )
     opening = f"Read {len(X):,} labelled rows with {X.width:,} features from {table.name}."
     return (

@@ -12,9 +12,24 @@ _MORE = "Give --details for more."
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary(Result):
-    """`facts` are for programs, `figures` are results that a report draws, and the rest is words.
+    """What a command has to say: the answer in plain words, and the facts for programs.
 
     `summary["coverage"]` is one of the facts. Summaries join with `+`, part by part.
+
+    Attributes
+    ----------
+    facts : dict
+        The fields of the command's `--json` output. `to_dict()` gives them as plain values.
+    answer : list
+        The paragraphs and tables that the screen and the report open with.
+    figures : sequence
+        The results that a report draws.
+
+    Examples
+    --------
+    >>> summary = Summary(facts={"rows": 20}) + Summary(headline=["All is well."])
+    >>> summary["rows"], summary.answer
+    (20, ['All is well.'])
     """
 
     shown: Sequence[Block] = ()

@@ -47,6 +47,14 @@ class MultilabelCalibration(Result):
         The strata that each have their own promises, if any.
     counts_empty_rows : bool
         Whether rows with no label helped to set the sets' threshold, as in version-1 files.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba, y = [[0.9, 0.2], [0.1, 0.8]] * 60, [["News"], ["Sport"]] * 60
+    >>> cal = sureset.calibrate_multilabel(proba, y, labels=["News", "Sport"])
+    >>> round(cal.threshold(alpha=0.1), 2), cal.by_label["News"].classes.tolist()
+    (0.8, ['no', 'yes'])
     """
 
     label_names: tuple[Label, ...]

@@ -30,6 +30,15 @@ class LabelAnswers(Result):
         The label of each column.
     yes, no, review : ndarray of bool, of shape (rows, labels)
         Which answer each row gets for each label. Exactly one of the three is true.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba, y = [[0.9, 0.2], [0.1, 0.8]] * 60, [["News"], ["Sport"]] * 60
+    >>> cal = sureset.calibrate_multilabel(proba, y, labels=["News", "Sport"])
+    >>> answers = cal.predict([[0.9, 0.2]])
+    >>> answers.yes.tolist(), answers.no.tolist()
+    ([[True, False]], [[False, True]])
     """
 
     label_names: tuple[Label, ...]
@@ -142,6 +151,14 @@ class LabelSets(Result):
         The number of labels in each set.
     alpha, control : float and str
         What the sets promise, as given to `predict_set`.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> proba, y = [[0.9, 0.2], [0.1, 0.8]] * 60, [["News"], ["Sport"]] * 60
+    >>> cal = sureset.calibrate_multilabel(proba, y, labels=["News", "Sport"])
+    >>> cal.predict_set([[0.85, 0.95]])[0]
+    ('Sport', 'News')
     """
 
     label_names: tuple[Label, ...]

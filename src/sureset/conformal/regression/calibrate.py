@@ -15,6 +15,7 @@ from sureset.conformal.regression.intervals import Bounds
 from sureset.conformal.regression.joint import JointCalibration, target_columns, target_forecasts
 from sureset.errors import listing, require
 from sureset.inputs.arrays import as_floats
+from sureset.inputs.hints import OtherKinds
 from sureset.inputs.labels import Label, check_classes
 from sureset.inputs.probabilities import as_table
 from sureset.scores.residuals import Forecast, Residual
@@ -31,7 +32,7 @@ def calibrate_regression(
     strata: ArrayLike | None = None,
     bounds: Bounds | Mapping[Label, Bounds] | None = None,
     weights: ArrayLike | None = None,
-) -> RegressionCalibration | JointCalibration:
+) -> RegressionCalibration | OtherKinds:
     """Calibrate on a model's predictions for rows that it was not trained or tuned on.
 
     Parameters

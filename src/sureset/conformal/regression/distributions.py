@@ -78,6 +78,11 @@ def _rising_shares(hits: Array, rows: Array) -> Floats:
 class PredictiveDistributions(Result):
     """For each row, the calibration residuals laid around its prediction, in its own unit.
 
+    Attributes
+    ----------
+    index : pandas.Index or None
+        The index of the input, which `to_frame()` keeps.
+
     Examples
     --------
     >>> import sureset

@@ -76,6 +76,14 @@ class JointIntervals(Result):
         Each target's own.
     alpha : float
         Some interval of a row misses with at most this probability.
+
+    Examples
+    --------
+    >>> import sureset
+    >>> y = np.column_stack([np.arange(1, 40), 10 * np.arange(1, 40)])
+    >>> cal = sureset.calibrate_regression(np.zeros((39, 2)), y)
+    >>> cal.predict([[0, 0]]).contains([[5, 50]]).tolist()
+    [True]
     """
 
     by_target: dict[Label, PredictionIntervals]

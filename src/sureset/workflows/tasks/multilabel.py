@@ -160,8 +160,8 @@ class Multilabel(Task):
             headline=[opening, f"The sets of labels have a mean size of {number(mean_size)}."],
         )
         errors = singleton_error(self.calibration, self.alpha)
-        summary = Summary() + tally.get("notice", Summary()) + summary
-        return summary + Summary.of(singleton_error=errors, decisions=self._decided(tally))
+        notice: Summary = tally.get("notice", Summary())
+        return notice + summary + Summary.of(singleton_error=errors, decisions=self._decided(tally))
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
         return LabelLists(chunk, target).matrix(self.input_names)
