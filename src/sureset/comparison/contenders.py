@@ -27,8 +27,7 @@ from sureset.inputs.arrays import Array, Floats, Ints
 from sureset.inputs.columns import as_columns
 from sureset.inputs.options import check_choice
 from sureset.scores import EmbeddingDistance, KnnDistance
-from sureset.scores.base import BY_NAME, Score
-from sureset.scores.lookup import as_score
+from sureset.scores.base import BY_NAME, Score, as_score
 from sureset.tuning.tune import tune
 
 USUAL = ("auto", "hinge", "margin", "hcs", "aps")

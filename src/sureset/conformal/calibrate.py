@@ -19,8 +19,7 @@ from sureset.inputs.labels import UNKNOWN_LABEL_ADVICE, Label
 from sureset.inputs.logits import as_probabilities
 from sureset.inputs.options import check_choice, check_share
 from sureset.inputs.probabilities import labelled_columns
-from sureset.scores.base import Score, comparable
-from sureset.scores.lookup import as_score
+from sureset.scores.base import Score, as_score, comparable
 
 
 @dataclass(frozen=True)

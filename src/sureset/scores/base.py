@@ -12,6 +12,7 @@ from sureset.errors import InputError
 from sureset.inputs.arrays import Array, Floats, Ints, as_floats
 from sureset.inputs.hashing import row_hashes
 from sureset.inputs.labels import Label
+from sureset.inputs.options import check_choice
 from sureset.inputs.probabilities import checked
 from sureset.scores.runner import Formula, score_matrix
 
@@ -113,3 +114,20 @@ def comparable(scores: Array, name: str) -> Floats:
             "Use infinity for a label that is out of the question."
         )
     return np.array(scores, dtype=np.float64, order="C")
+
+
+def as_score(nonconformity: Any) -> Score:
+    """A name, a score object or the user's own function, as a score object."""
+    if isinstance(nonconformity, Score):
+        return nonconformity
+    if isinstance(nonconformity, type) and issubclass(nonconformity, Score):
+        raise InputError(f"Pass a score object, not its class: {nonconformity.__name__}(...).")
+    if callable(nonconformity):
+        return OwnFunction(nonconformity)
+    if isinstance(nonconformity, str) and nonconformity == "auto":
+        raise InputError(
+            "'auto' needs rows of its own to choose on. Call sureset.tune on other rows and pass "
+            "its .nonconformity, or use ConformalClassifier."
+        )
+    check_choice(nonconformity, "nonconformity", BY_NAME)
+    return BY_NAME[nonconformity]()

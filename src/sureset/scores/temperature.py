@@ -11,8 +11,7 @@ from sureset.inputs.arrays import Array, Floats, Ints
 from sureset.inputs.labels import Label
 from sureset.inputs.options import check_number
 from sureset.parallel import kernel, over_rows
-from sureset.scores.base import Score
-from sureset.scores.lookup import as_score
+from sureset.scores.base import Score, as_score
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ from sureset.features.cells import (
     without_missing,
 )
 from sureset.features.numbers import looks_numeric, parse_numbers
-from sureset.tables.chunks import Lines, Origin
+from sureset.inputs.spellings import folded
+from sureset.tables.chunks import Lines, Origin, distinct_names
 from sureset.tables.limits import LONGEST_CELL, check_cell, check_columns
-from sureset.tables.names import distinct_names, folded
 
 SAMPLE_ROWS = 100
 _FEWEST_BELOW = 5

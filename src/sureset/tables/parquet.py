@@ -15,8 +15,7 @@ from sureset.errors import InputError
 from sureset.features.cells import flat
 from sureset.parallel import thread_count
 from sureset.tables import limits
-from sureset.tables.chunks import OPENING_ROWS, Chunk, Origin, Span
-from sureset.tables.names import refuse_duplicates
+from sureset.tables.chunks import OPENING_ROWS, Chunk, Origin, Span, refuse_duplicates
 
 PIECE_ROWS = 500_000
 _BUFFER_BYTES = 65_536

@@ -16,8 +16,7 @@ from typing import IO, TYPE_CHECKING, Protocol
 from sureset.errors import InputError, listing, require, suggestion
 from sureset.parallel import ahead
 from sureset.tables import limits
-from sureset.tables.chunks import Chunk, joined
-from sureset.tables.names import match_columns
+from sureset.tables.chunks import Chunk, joined, match_columns
 
 if TYPE_CHECKING:
     from sureset.tables.parquet import ParquetPiece

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from sureset.errors import InputError, listing, require, suggestion
 from sureset.features.cells import as_text, blanked, matches, trimmed, without_midnight
 from sureset.features.numbers import decimal_marks
+from sureset.inputs.spellings import folded
 from sureset.tables.chunks import OPENING_ROWS, Chunk, Origin, Span, cut
 from sureset.tables.grid import (
     SAMPLE_ROWS,
@@ -24,7 +25,6 @@ from sureset.tables.grid import (
     refuse_totals,
 )
 from sureset.tables.markup import Markup, clock, read_markup
-from sureset.tables.names import folded
 
 _UNREADABLE = (
     *(fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, ParseError),

@@ -18,7 +18,7 @@ import pyarrow.csv as arrow_csv
 from sureset.errors import InputError, listing, require, warn
 from sureset.features.cells import first_true, flat, matches, quoted, raw_bytes
 from sureset.tables.atomic import printing, refuse_overwriting, replacing
-from sureset.tables.names import refuse_duplicates
+from sureset.tables.chunks import refuse_duplicates
 
 _LIST_ITEMS_AT_ONCE = 2_000_000
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767

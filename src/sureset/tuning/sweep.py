@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from sureset.conformal.levels import rows_needed
 from sureset.inputs.arrays import Array, Ints
 from sureset.scores import HCS, RAPS, SAPS, SOCOP, Hinge, Ratio, Tempered
-from sureset.scores.base import BY_NAME, Score
-from sureset.scores.lookup import as_score
+from sureset.scores.base import BY_NAME, Score, as_score
 from sureset.tuning.trials import Outcome, Trials, resampled
 
 FAMILIES = ("auto", *BY_NAME)

@@ -29,8 +29,7 @@ from sureset.inputs.labels import Label, check_classes, require_labels
 from sureset.inputs.multilabel import label_names, label_probabilities, true_labels
 from sureset.inputs.options import check_choice, check_share
 from sureset.inputs.probabilities import row_index
-from sureset.scores.base import Score
-from sureset.scores.lookup import as_score
+from sureset.scores.base import Score, as_score
 
 
 @dataclass(frozen=True, repr=False, eq=False)

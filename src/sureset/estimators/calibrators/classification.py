@@ -18,8 +18,7 @@ from sureset.inputs.labels import Label, check_classes, encode, factorize
 from sureset.inputs.logits import as_probabilities
 from sureset.inputs.options import check_choice
 from sureset.models.base import Target
-from sureset.scores.base import BY_NAME, Score
-from sureset.scores.lookup import as_score
+from sureset.scores.base import BY_NAME, Score, as_score
 from sureset.tuning.sweep import choose_score
 
 

@@ -31,7 +31,7 @@ from sureset.inputs.multilabel import label_probabilities
 from sureset.models.own import ReadyMade
 from sureset.stats import labelled, ratio
 from sureset.tables.chunks import Chunk
-from sureset.tables.label_lists import LabelLists
+from sureset.tables.labels import LabelLists
 from sureset.tables.layout import Input
 from sureset.workflows import model_columns, outputs, wording
 from sureset.workflows.checking import Known
