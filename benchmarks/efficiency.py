@@ -65,7 +65,8 @@ def one_split(X, y, seed, trees):
     order = np.random.default_rng(seed).permutation(len(y))
     new, known = np.split(order, [round(TEST_SHARE * len(y))])
     shared = {"alpha": ALPHA, "by_class": False, "trees": trees, "random_state": seed}
-    default = ConformalClassifier(**shared).fit(X.iloc[known], y[known])
+    default = ConformalClassifier("forest", calibration_size=0.25, **shared)
+    default.fit(X.iloc[known], y[known])
     oob = ConformalClassifier(method="oob", objective="singletons", **shared)
     oob.fit(X.iloc[known], y[known])
 
