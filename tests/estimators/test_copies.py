@@ -123,3 +123,9 @@ def test_with_groups_the_certificate_is_about_rows():
         coverage.append(sureset.evaluate(clf.predict_set(new), truth).coverage.value)
     assert_at_most(broken, 0.1)
     assert_mean_at_least(coverage, 0.9)
+
+
+def test_a_group_for_each_row_makes_every_row_count():
+    X, y = noisy(np.random.default_rng(7), 200)
+    clf = ConformalClassifier("forest", trees=5)
+    assert clf.fit(np.r_[X, X], np.r_[y, y], groups=np.arange(400)).predictor_.copies == 0

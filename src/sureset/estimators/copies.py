@@ -25,6 +25,8 @@ _MOST_ROWS_TO_AN_ID = 10
 
 def kinship_of(table: Labelled) -> Kinship:
     """The table's groups and copies."""
+    if table.groups is not None and table.groups.max() == len(table) - 1:
+        return Kinship()  # a group for each row says that every row stands alone
     copies, ids = _copies(table), table.ids
     if ids is not None and table.groups is None and table.time is None:
         copies = _joined(copies, ids) if len(ids) <= _MOST_ROWS_TO_AN_ID * ids.max() else copies
