@@ -15,6 +15,7 @@ from sureset.errors import listing, require, warn
 from sureset.inputs.arrays import Array, Floats, Ints
 from sureset.inputs.column_order import require_class_order
 from sureset.inputs.hashing import refuse_reuse
+from sureset.inputs.hints import ByClass
 from sureset.inputs.labels import UNKNOWN_LABEL_ADVICE, Label
 from sureset.inputs.logits import as_probabilities
 from sureset.inputs.options import check_choice, check_share
@@ -49,7 +50,7 @@ def calibrate(
     *,
     classes: ArrayLike | None = None,
     nonconformity: str | Score | Callable[[Array], Array] = "hinge",
-    by_class: bool | str = False,
+    by_class: ByClass = False,
     strata: ArrayLike | None = None,
     smooth: bool = False,
     seed: int | None = None,
@@ -118,7 +119,7 @@ def calibrate_scores(
     y: ArrayLike,
     *,
     classes: ArrayLike | None = None,
-    by_class: bool | str = False,
+    by_class: ByClass = False,
     strata: ArrayLike | None = None,
     smooth: bool = False,
     seed: int | None = None,

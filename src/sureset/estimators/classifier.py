@@ -45,7 +45,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     ----------
     estimator : classifier, "auto", "forest" or None, default None
         A classifier or pipeline with `predict_proba`, of which a copy is trained. A
-        `FrozenEstimator` is calibrated as it is, on all the rows. None and "auto" are the built-in
+        `FrozenEstimator` is calibrated without being trained. None and "auto" are the built-in
         blend, and "forest" is a random forest; under the method "oob", None is the forest.
     alpha : float, default 0.1
         The share of sets that may miss the true label. `predict_set` can take another.

@@ -11,6 +11,7 @@ from sureset.conformal.promise import GUARANTEES
 from sureset.conformal.regression.intervals import read_bounds
 from sureset.errors import require
 from sureset.evaluation.decisive import Decisive
+from sureset.inputs.hints import ByClass, Objective
 from sureset.inputs.options import check_choice, check_count, check_share
 
 MOST_TREES = 100_000
@@ -39,8 +40,8 @@ class Recipe:
     text: Any = ()
 
     nonconformity: Any = "auto"
-    objective: str = "size"
-    by_class: bool | str = "auto"
+    objective: Objective = "size"
+    by_class: ByClass = "auto"
     smooth: bool = False
     logits: bool = False
     bounds: Any = None

@@ -42,8 +42,8 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
     Parameters
     ----------
     estimator : regressor, "auto", "forest" or None, default None
-        A regressor or pipeline, of which a copy is trained. A `FrozenEstimator` is calibrated as
-        it is, on all the rows. None and "auto" are the built-in blend, and "forest" is a random
+        A regressor or pipeline, of which a copy is trained. A `FrozenEstimator` is calibrated
+        without being trained. None and "auto" are the built-in blend, and "forest" is a random
         forest; under the method "oob", None is the forest.
     alpha : float, default 0.1
         The share of intervals that may miss the true value. `predict_interval` can take another.

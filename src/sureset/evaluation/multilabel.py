@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from sureset.evaluation.verdict import stratified_verdict
 from sureset.inputs.arrays import Bools, Floats
 from sureset.inputs.labels import Label
 from sureset.stats import Counts, Rate, Sample, counted, labelled, ratio, ratios
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 YES_AND_NO = (YES, NO)
 SHARES_AND_ERRORS = ("yes", "yes is wrong", "no", "no is wrong", "review")
@@ -46,7 +49,7 @@ class ByLabel(Result):
     def __getitem__(self, label: Label) -> Any:
         return self.by_label[label]
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
         frames = [result.to_frame() for result in self.by_label.values()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from sureset.display import Block, Result, Table, columns_of, level, number, per
 from sureset.errors import require
 from sureset.inputs.column_order import require_class_order
 from sureset.inputs.hashing import row_hashes
+from sureset.inputs.hints import ByClass, Objective
 from sureset.inputs.options import check_choice, check_count, check_share
 from sureset.inputs.probabilities import checked, labelled_columns
 from sureset.scores import Hinge
@@ -123,10 +124,10 @@ def tune(
     *,
     alpha: float = 0.1,
     classes: ArrayLike | None = None,
-    by_class: bool | str = False,
+    by_class: ByClass = False,
     family: str = "auto",
-    objective: str = "size",
-    search: str = "sweep",
+    objective: Objective = "size",
+    search: Literal["sweep", "bayes"] = "sweep",
     seed: int = 0,
     smooth: bool = False,
 ) -> Tuned:

@@ -25,6 +25,7 @@ from sureset.display import Block, Result, Table, level, plain
 from sureset.errors import require, subject, warn
 from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_same_length
 from sureset.inputs.column_order import require_label_order
+from sureset.inputs.hints import ByClass
 from sureset.inputs.labels import Label, check_classes, require_labels
 from sureset.inputs.multilabel import label_names, label_probabilities, true_labels
 from sureset.inputs.options import check_choice, check_share
@@ -285,7 +286,7 @@ def calibrate_multilabel(
     *,
     labels: ArrayLike | None = None,
     nonconformity: str | Score | Callable[[Array], Array] = "gap",
-    by_class: bool | str = "auto",
+    by_class: ByClass = "auto",
     strata: ArrayLike | None = None,
     alpha: float = 0.1,
 ) -> MultilabelCalibration:

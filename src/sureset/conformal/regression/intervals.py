@@ -96,6 +96,8 @@ class PredictionIntervals(Result):
         Where the ends have crossed, so that no value is in the interval.
     alpha : float
         An interval misses the true value with at most this probability.
+    assurance : float or None
+        As given to `predict`.
 
     Examples
     --------
@@ -116,6 +118,10 @@ class PredictionIntervals(Result):
     @property
     def alpha(self) -> float:
         return self.promise.alpha
+
+    @property
+    def assurance(self) -> float | None:
+        return self.promise.assurance
 
     @cached_property
     def empty(self) -> Bools:
