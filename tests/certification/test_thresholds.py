@@ -59,7 +59,7 @@ def test_forty_five_right_rows_certify_five_percent_and_forty_four_do_not():
     assert (enough.threshold, enough.counted, enough.wrong) == (0, 45, 0)
     assert (short.threshold, short.reason) == (math.inf, "too few rows")
     assert short.certifiable_error == 0.06
-    assert "at least 45 rows, and it has 44" in reason(np.arange(44), np.zeros(44))
+    assert "at least 45 rows, and has 44" in reason(np.arange(44), np.zeros(44))
 
 
 def test_errors_among_the_most_confident_rows_do_not_end_the_search():

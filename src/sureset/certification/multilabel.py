@@ -115,7 +115,17 @@ class MultilabelPolicy(Result):
         return replace(self, policies=for_all_rows(self.policies))
 
     def tightened(self, strictness: float) -> Self:
-        """The same promises, certified again as if each limit were `strictness` times as large."""
+        """The same promises, certified again as if each limit were smaller.
+
+        Parameters
+        ----------
+        strictness : float
+            The share of each limit to test at, above 0 and at most 1.
+
+        Returns
+        -------
+        MultilabelPolicy
+        """
         return replace(self, policies=certified_again(self.policies, strictness=strictness))
 
     def withheld(self, reason: str) -> Self:

@@ -209,13 +209,33 @@ class Policy(Result):
         return self.proposer.truth(y, centre)
 
     def tightened(self, strictness: float) -> "Policy":
-        """The same promises, certified again as if each limit were `strictness` times as large."""
+        """The same promises, certified again as if each limit were smaller.
+
+        Parameters
+        ----------
+        strictness : float
+            The share of each limit to test at, above 0 and at most 1.
+
+        Returns
+        -------
+        Policy
+        """
         return certified_again([self], strictness=strictness)[0]
 
     def withheld(self, reason: str, labels: Collection[Label] | None = None) -> Self:
         """A copy that accepts no row as these labels, or as any, and gives this reason.
 
         Labels that share a promise go together, since the promise says nothing of a part of them.
+
+        Parameters
+        ----------
+        reason : str
+        labels : collection, optional
+            By default, all.
+
+        Returns
+        -------
+        Policy
         """
         names = self.class_names
         columns = set(positions(list(names if labels is None else labels), names).tolist())

@@ -150,17 +150,20 @@ class Error(Risk):
         if reason == NO_ROWS:
             return "No calibration row could be accepted, so there is nothing to test."
         least, target = fewest_rows(limit, certificate.chance or 0), level(limit)
+        its = "the" if len(certificate.answers) == len(wording.proposer.answers) else "its"
         if reason == TIES:
             why = (
-                f"Many of its {rows:,} rows tie at the highest confidence, wrong ones among them, "
+                f"Many of {its} {rows:,} rows tie at the highest confidence, wrong ones among them, "
                 f"so no threshold can tell those apart. {wording.proposer.tie_advice}"
             )
         elif rows < least:
-            why = f"Certifying {target} takes at least {least:,} rows, and it has {rows:,}."
+            why = f"Certifying {target} takes at least {least:,} rows, and has {rows:,} to go on."
         elif reason == UNDECIDED:
-            why = f"Its {rows:,} rows are too few, or too often wrong, to certify {target}."
+            why = (
+                f"{its.title()} {rows:,} rows are too few, or too often wrong, to certify {target}."
+            )
         else:
-            why = f"Its {rows:,} rows have too many errors, at any threshold, to certify {target}."
+            why = f"{its.title()} {rows:,} rows have too many errors, at any threshold, to certify {target}."
         could = "No error rate up to 50% could be certified."
         if certificate.certifiable_error is not None:
             could = f"These rows could certify {level(certificate.certifiable_error)}."
