@@ -22,6 +22,12 @@ def test_a_certificate_gets_more_rows_the_fewer_errors_it_has_room_for():
     assert share(5_000, max_error=0.01, calibration_size=0.3) == 0.3
 
 
+def test_many_small_classes_get_more_rows_for_their_cap_on_missed_rows():
+    assert share(10_000, 77, max_error=0.05) == 0.4
+    assert share(10_000, 77, max_error=0.05, max_missed=1) == 0.25
+    assert share(10_000, 20, max_error=0.05) == 0.25
+
+
 def hard_to_learn(random, rows):
     """No label is noise, so more training rows always help."""
     X = random.normal(size=(rows, 12))

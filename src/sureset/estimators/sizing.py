@@ -19,6 +19,7 @@ SMALL_SHARE, USUAL_SHARE, HALF, AMPLE_SHARE, LARGE_SHARE = 0.25, 0.4, 0.5, 0.55,
 # With room for the first number of errors, more calibration rows would hardly move a threshold.
 # With room for fewer than the last, hardly any threshold can pass.
 _AMPLE_ERRORS, _SCANT_ERRORS, _FEWEST_ERRORS = 100, 20, 5
+_AMPLE_MISSES, _MANY_CLASSES = 5, 10
 # A model's errors fall about as this power of its training rows.
 _LEARNING_RATE = 0.35
 # Training again must cut the rows for review by this factor, with a point added to each side.
@@ -38,7 +39,7 @@ def first_share(recipe: Recipe, target: Target, rows: int) -> float:
     promises = len(target.classes or "1") if recipe.per_class is True else 1
     errors = rows * limit / promises
     if errors * SMALL_SHARE >= _AMPLE_ERRORS:
-        return SMALL_SHARE
+        return _least_share(recipe, target, rows)
     if promises > 2 and errors * HALF < _SCANT_ERRORS:
         return LARGE_SHARE
     return AMPLE_SHARE if promises > 1 or errors * USUAL_SHARE < _FEWEST_ERRORS else USUAL_SHARE
@@ -63,8 +64,20 @@ def second_share(task: Calibrator, tuning: HeldOut, share: float, rows: int) -> 
         left = 1.01 - float(rehearse(rehearsal, [int(rows * other)], eased, **terms)[0])
         return left * _WORTH_TRAINING_AGAIN if other == share else left
 
-    smaller = (other for other in (AMPLE_SHARE, USUAL_SHARE, SMALL_SHARE) if other < share)
+    least = _least_share(recipe, tuning.table.target, rows)
+    smaller = (other for other in (AMPLE_SHARE, USUAL_SHARE, SMALL_SHARE) if least <= other < share)
     return min((share, *smaller), key=for_review)
+
+
+def _least_share(recipe: Recipe, target: Target, rows: int) -> float:
+    """Among many thinly calibrated classes, some break the cap on missed rows by bad luck alone.
+
+    That matters only where errors are allowed to come near the cap.
+    """
+    classes, limit = len(target.classes or ""), recipe.max_error
+    is_near = recipe.max_missed == "auto" and isinstance(limit, float) and 4 * limit > recipe.alpha
+    is_thin = rows * SMALL_SHARE * recipe.alpha < _AMPLE_MISSES * classes
+    return USUAL_SHARE if is_near and is_thin and classes >= _MANY_CLASSES else SMALL_SHARE
 
 
 def _eased(limit: float | Mapping[Label, float], gain: float) -> float | dict[Label, float]:
