@@ -153,8 +153,8 @@ class Error(Risk):
         its = "the" if len(certificate.answers) == len(wording.proposer.answers) else "its"
         if reason == TIES:
             why = (
-                f"Many of {its} {rows:,} rows tie at the highest confidence, wrong ones among them, "
-                f"so no threshold can tell those apart. {wording.proposer.tie_advice}"
+                f"Many of {its} {rows:,} rows tie at the highest confidence, wrong ones among "
+                f"them, so no threshold can tell those apart. {wording.proposer.tie_advice}"
             )
         elif rows < least:
             why = f"Certifying {target} takes at least {least:,} rows, and has {rows:,} to go on."
@@ -163,7 +163,7 @@ class Error(Risk):
                 f"{its.title()} {rows:,} rows are too few, or too often wrong, to certify {target}."
             )
         else:
-            why = f"{its.title()} {rows:,} rows have too many errors, at any threshold, to certify {target}."
+            why = f"{its.title()} {rows:,} rows are too often wrong, at any threshold, for {target}."
         could = "No error rate up to 50% could be certified."
         if certificate.certifiable_error is not None:
             could = f"These rows could certify {level(certificate.certifiable_error)}."
