@@ -163,7 +163,7 @@ class Error(Risk):
                 f"{its.title()} {rows:,} rows are too few, or too often wrong, to certify {target}."
             )
         else:
-            why = f"{its.title()} {rows:,} rows are too often wrong, at any threshold, for {target}."
+            why = f"{its.title()} {rows:,} rows are too often wrong to certify {target}."
         could = "No error rate up to 50% could be certified."
         if certificate.certifiable_error is not None:
             could = f"These rows could certify {level(certificate.certifiable_error)}."
