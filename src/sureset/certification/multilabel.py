@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,6 +29,9 @@ from sureset.inputs.labels import Label
 from sureset.inputs.multilabel import label_probabilities, true_labels
 from sureset.inputs.probabilities import row_index
 from sureset.stats import ratio
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -172,7 +175,7 @@ class MultilabelPolicy(Result):
         summaries = map(decision_summary, counts, self.policies)
         return by_label_table(self.label_names, summaries, title, header, cells)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         return ByLabel(self.by_label, Table("", (), ())).to_frame()
 
     def to_dict(self) -> dict[str, Any]:

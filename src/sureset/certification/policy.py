@@ -63,6 +63,8 @@ class Policy(Result):
         Each label's threshold and rates, or why it is never accepted.
     certificates : tuple of Certificate
         Every promise that it makes.
+    assurance, simultaneous
+        As given to `certify`.
     thresholds : ndarray
         The confidence that each label needs, with a line for each stratum if they differ.
     curve : AutomationCurve
@@ -276,6 +278,10 @@ class Policy(Result):
         return self.terms.assurance
 
     @property
+    def simultaneous(self) -> bool:
+        return self.terms.simultaneous
+
+    @property
     def per_class(self) -> bool:
         """Whether no two classes share a promise."""
         return all(len(one.answers) == 1 for one in self.certificates)
@@ -349,7 +355,7 @@ class Policy(Result):
             "rows": summary.rows,
             "assurance": self.assurance,
             "per_class": self.per_class,
-            "simultaneous": self.terms.simultaneous,
+            "simultaneous": self.simultaneous,
             "needs_eligible": self.eligible is not None,
             "automated": self.automated,
             "error": self.error,
