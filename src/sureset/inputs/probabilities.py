@@ -182,8 +182,9 @@ def contiguous(matrix: Array, room: Array | None = None) -> Array:
     """The matrix in a form that kernels read: itself, or else a float32 copy, in `room` if given.
 
     A small one always gets the same type, so that a small job compiles each kernel only once.
+    A lone row is spared that copy, which would be a good part of its time.
     """
-    if matrix.size <= _FEW_CELLS:
+    if matrix.size <= _FEW_CELLS and len(matrix) > 1:
         if matrix.dtype == np.float32:
             return matrix.copy()
         with np.errstate(over="ignore"):

@@ -113,23 +113,22 @@ def summable(term: float) -> float:
 @numba.njit(**_ONLY_FOR_KERNELS)  # type: ignore[untyped-decorator]
 def row_maxima(tile: Array) -> Array:
     """The largest value in each row of non-negative float32."""
-    # Such floats order as their bits do, and integer maxima vectorise.
-    bits = tile.view(np.int32)
-    rows, classes = bits.shape
-    largest = np.empty(rows, np.int32)
+    rows, classes = tile.shape
+    largest = np.empty(rows, np.float32)
     if classes <= _FEW_CLASSES:
         for row in range(rows):
-            largest[row] = max(bits[row, 0], bits[row, 1])
+            largest[row] = max(tile[row, 0], tile[row, 1])
         for column in range(2, classes):
             for row in range(rows):
-                largest[row] = max(largest[row], bits[row, column])
+                largest[row] = max(largest[row], tile[row, column])
     else:
         for row in range(rows):
+            # Such floats order as their bits do, and integer maxima along a row vectorise.
             best = np.int32(0)
             for column in range(classes):
-                best = max(best, bits[row, column])
-            largest[row] = best
-    return largest.view(np.float32)
+                best = max(best, np.float32(tile[row, column]).view(np.int32))
+            largest[row] = np.int32(best).view(np.float32)
+    return largest
 
 
 @numba.njit(**_ONLY_FOR_KERNELS)  # type: ignore[untyped-decorator]
