@@ -56,8 +56,8 @@ class Backtest(Result):
     """The promises, tested forward in time: an estimator's `backtest_`.
 
     With `time=`, a model is fitted before each of several periods and judged on it. Without, the
-    same is done once along each date column. A steady process is taken for a changing one at most
-    about 1% of the time.
+    same is done for two periods along each date column. A steady process is taken for a changing
+    one at most about 1% of the time.
 
     Attributes
     ----------
@@ -130,7 +130,7 @@ class Backtest(Result):
         if not self.periods:
             return f"There are too few rows or times in {self.column!r} to test on later rows."
         if self.holds:
-            return f"The promises held on later rows, in a test along {self.column!r}."
+            return f"When the model was fitted, its promises held in a test along {self.column!r}."
         opening = f"The data changes with {self.column!r}. When tested on later rows, {failures}."
         if not self.is_rolling:
             return (

@@ -6,6 +6,7 @@ calibration rows, each beyond noise. The first alone would blame time for an unl
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -29,7 +30,8 @@ from sureset.stats import FALSE_ALARM_RATE
 Refit = Callable[[Ints], Predictor]
 """Fits the same recipe on some of the table's rows."""
 
-_LATEST_SHARE, _PERIODS, _BACKTESTED_SHARE = 0.25, 6, 0.6
+_LATEST_SHARES = (0.5, 0.25)
+_PERIODS, _BACKTESTED_SHARE, _PERIODS_OF_USE = 6, 0.6, 3
 _FEWEST_ROWS, _FEWEST_EARLIER = 100, 40
 _TIGHTER = (0.5, 0.25)
 _LOST, _KEPT = "<lost>", "<kept>"
@@ -44,6 +46,7 @@ class _Check:
     limit: float
     before: Share
     later: Share
+    is_repeat: bool
 
     @property
     def chance(self) -> float:
@@ -62,7 +65,16 @@ class _Check:
 class _Trial:
     """A model fitted before a period, and its output for the period's rows."""
 
-    def __init__(self, task: Calibrator, predictor: Predictor, table: Labelled, rows: Ints) -> None:
+    def __init__(
+        self,
+        task: Calibrator,
+        predictor: Predictor,
+        table: Labelled,
+        rows: Ints,
+        is_repeat: bool = False,
+    ) -> None:
+        self.is_repeat = is_repeat
+        """Whether other trials judge the same rows, so that this one is no period of its own."""
         features, guard = table.features(rows), predictor.guard
         self.task, self.predictor = task, predictor
         self.later = HeldOut(table, rows, predictor.ask(features))
@@ -75,7 +87,13 @@ class _Trial:
         for whose, (is_own, rows) in self.promises.items():
             words = f"coverage{whose} was {_KEPT}, against a promised {level(1 - alpha)}"
             before = Share(int(alpha * (rows + 1)), rows)
-            yield _Check(words, alpha, before, Share(int(missed[is_own].sum()), int(is_own.sum())))
+            yield _Check(
+                words,
+                alpha,
+                before,
+                Share(int(missed[is_own].sum()), int(is_own.sum())),
+                self.is_repeat,
+            )
 
     def summaries(self, strictness: float = 1) -> list[tuple[str, Any, Any]]:
         """For each rule: whose it is, and what it does to its own rows and to the later ones."""
@@ -91,16 +109,16 @@ class _Trial:
         return [(f" for {name!r}", _own(rule), judged[name]) for name, rule in rules]
 
     def rule_checks(self, strictness: float) -> Iterator[_Check]:
-        for whose, own, judged in self.summaries(strictness):
-            for before, later in zip(own.promises, judged.promises, strict=True):
+        for whose, calibrated, judged in self.summaries(strictness):
+            for before, later in zip(calibrated.promises, judged.promises, strict=True):
                 labels = listing(later.labels, most=3)
                 rows = f"{_LOST} of the rows accepted as {labels}{whose} were wrong"
                 if later.risk == "missed":
                     rows = f"{_LOST} of the rows of {labels}{whose} were missed"
                 if later.limit < 1 and later.rate.rows:
-                    shares = (Share(int(one.losses), one.rate.rows) for one in (before, later))
+                    own, new = (Share(int(one.losses), one.rate.rows) for one in (before, later))
                     words = f"{rows}, against a limit of {level(later.limit)}"
-                    yield _Check(words, later.limit, *shares)
+                    yield _Check(words, later.limit, own, new, self.is_repeat)
 
     def period(self, times: np.ndarray) -> Period:
         own, judged = times[self.later.rows], [later for *_, later in self.summaries()]
@@ -129,7 +147,7 @@ class Tester:
     refit: Refit
 
     def along_dates(self, predictor: Predictor) -> tuple[Backtest, ...]:
-        """One test for each date column, on its latest rows."""
+        """One test for each date column, on each of the last two quarters of its rows."""
         schema = predictor.guard.schema if predictor.guard else None
         dated = [at for at, one in enumerate(schema.columns if schema else ()) if one.kind == DATE]
         if self.table.weights is not None:  # the promise is then for other rows than these
@@ -142,7 +160,7 @@ class Tester:
             known = times[~np.isnan(times)]
             if len(known) >= _FEWEST_ROWS and np.ptp(known) > 0:
                 timeline = Timeline(schema.names[at], times, is_date=True)
-                trials = self._trials(times, [cut_time(known, _LATEST_SHARE)])
+                trials = self._trials(times, sorted({cut_time(known, s) for s in _LATEST_SHARES}))
                 tests.append(self._judged(timeline, trials, FALSE_ALARM_RATE / len(dated), False))
         return tuple(test for test in tests if test.periods)
 
@@ -151,6 +169,11 @@ class Tester:
         shares = _BACKTESTED_SHARE * np.arange(1, _PERIODS + 1) / _PERIODS
         starts = sorted({cut_time(timeline.values, share) for share in shares})
         trials = self._trials(timeline.values, starts)
+        if len(trials) >= _PERIODS_OF_USE:  # a model is used for longer than one short period
+            aged = trials[-_PERIODS_OF_USE:]
+            rows = np.concatenate([trial.later.rows for trial in aged])
+            with _quietly():
+                trials.append(_Trial(self.task, aged[0].predictor, self.table, rows, True))
         backtest = self._judged(timeline, trials, FALSE_ALARM_RATE, True)
         if not backtest.rule_failure:
             return backtest
@@ -164,8 +187,7 @@ class Tester:
             if len(earlier) < _FEWEST_EARLIER or (y[earlier] == y[earlier[0]]).all():
                 continue
             later = self.splitter.units(np.flatnonzero((times >= start) & (times < stop)))
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", SuresetWarning)  # only the real fit's matter
+            with _quietly():
                 predictor = self.refit(earlier)
                 trials.append(_Trial(self.task, predictor, self.table, later.independent_rows()))
         return trials
@@ -173,9 +195,8 @@ class Tester:
     def _judged(
         self, timeline: Timeline, trials: Sequence[_Trial], false_alarms: float, is_rolling: bool
     ) -> Backtest:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", SuresetWarning)
-            periods = tuple(trial.period(timeline.values) for trial in trials)
+        with _quietly():
+            periods = tuple(one.period(timeline.values) for one in trials if not one.is_repeat)
             of_rule = [list(trial.rule_checks(1)) for trial in trials]
         each = false_alarms / (1 + any(of_rule))
         return Backtest(
@@ -190,6 +211,11 @@ class Tester:
         )
 
 
+def _quietly() -> AbstractContextManager[None]:
+    """Only the real fit's warnings matter."""
+    return warnings.catch_warnings(action="ignore", category=SuresetWarning)
+
+
 def _own(policy: Any) -> DecisionSummary:
     return decision_summary(policy.counts, policy)
 
@@ -198,7 +224,7 @@ def _with_totals(by_period: Sequence[Sequence[_Check]]) -> tuple[list[_Check], l
     """Each period's checks, and each promise's check over all the periods together."""
     totals: dict[str, _Check] = {}
     checks = [check for period in by_period for check in period]
-    for check in checks:
+    for check in (one for one in checks if not one.is_repeat):
         totals[check.words] = totals[check.words] + check if check.words in totals else check
     return checks, list(totals.values())
 
@@ -216,8 +242,7 @@ def _failure(by_period: Sequence[Sequence[_Check]], false_alarms: float) -> str:
 
 def _is_borne_out(trials: Sequence[_Trial], strictness: float) -> bool:
     """Whether a tighter rule is seen to keep the limits, in the periods that went wrong too."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SuresetWarning)
+    with _quietly():
         by_period = [list(trial.rule_checks(strictness)) for trial in trials]
         went_wrong = [trial for trial in trials if _failure([list(trial.rule_checks(1))], 0.05)]
         # A rule that accepts nothing can't fail, but the real one, on more rows, may accept some.
