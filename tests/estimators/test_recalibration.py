@@ -1,6 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 
 import sureset
 from sureset import ConformalClassifier, ConformalRegressor, InputError
@@ -70,3 +73,40 @@ def test_rows_that_cannot_stand_for_the_batch_are_refused():
     chosen = reviewed | (random.random(4000) < 0.02)
     with pytest.raises(InputError, match="whole batch"):
         clf.recalibrate(X[chosen], y[chosen])
+
+
+def test_strata_and_groups_are_not_dropped_in_silence(tmp_path):
+    random = np.random.default_rng(4)
+    (X, y), (new, truth), pairs = month(random, 400), month(random, 400), np.arange(400) // 2
+    clf = ConformalClassifier("forest", trees=5).fit(X, y, groups=pairs, strata=pairs % 2)
+    sureset.save(clf, tmp_path / "model")
+    clf = sureset.load(tmp_path / "model")
+    with pytest.raises(InputError, match="strata="):
+        clf.recalibrate(new, truth, groups=pairs)
+    with pytest.raises(InputError, match="groups="):
+        clf.recalibrate(new, truth, strata=pairs % 2)
+    clf.recalibrate(new, truth, groups=pairs, strata=pairs % 2)
+    assert (clf.calibration_.stratum_names, len(clf.calibration_.labels)) == ((0, 1), 200)
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_the_training_rows_of_your_own_estimator_are_refused(is_frozen):
+    random = np.random.default_rng(5)
+    X, y = month(random, 600, noise=3)
+    if is_frozen:
+        frozen = FrozenEstimator(DecisionTreeClassifier(random_state=0).fit(X, y))
+        clf = ConformalClassifier(frozen).fit(*month(random, 500, noise=3))
+    else:
+        clf = ConformalClassifier(LogisticRegression()).fit(X, y)
+    with pytest.raises(InputError, match="already used to fit"):
+        clf.recalibrate(X, y)
+    assert len(clf.recalibrate(*month(random, 300)).calibration_.labels) == 300
+
+
+def test_rows_that_were_too_late_for_the_old_rule_can_make_a_new_one():
+    random = np.random.default_rng(6)
+    X = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=900), "x": random.random(900)})
+    y = np.minimum(np.arange(900), 600) / 10 + random.normal(size=900)
+    model = ConformalRegressor("forest", trees=10, tolerance=8, max_error=0.1).fit(X[:600], y[:600])
+    assert not model.decide(X[600:]).accepted.any()
+    assert model.recalibrate(X[600:], y[600:]).decide(X[600:]).accepted.mean() > 0.9

@@ -78,7 +78,7 @@ def test_coverage_holds_on_new_groups_only_if_groups_are_given(method):
 
 def test_out_of_bag_refuses_groups():
     X, y, groups = households(np.random.default_rng(2), 30)
-    with pytest.raises(sureset.InputError, match="can't keep groups whole"):
+    with pytest.raises(sureset.InputError, match="can't keep groups"):
         sureset.ConformalClassifier(method="oob").fit(X, y, groups=groups)
 
 

@@ -1,6 +1,7 @@
 """Trying scores against each other at many levels, over repeated splits or folds."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, TypedDict, Unpack, overload
 
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from sureset.errors import require
 from sureset.estimators.copies import kinship_of
 from sureset.estimators.labelled import Labelled
 from sureset.estimators.recipe import Recipe
+from sureset.estimators.screening import screened
 from sureset.estimators.splitting import Kinship
 from sureset.evaluation.profile import LEVELS
 from sureset.inputs.arrays import Array
@@ -43,6 +45,7 @@ class _Options(TypedDict, total=False):
     trees: int
     groups: ArrayLike | None
     strata: ArrayLike | None
+    keep: Sequence[str | int] | None
     find_copies: bool
     on_progress: Progress
 
@@ -78,6 +81,7 @@ def compare(
     trees: int = 300,
     groups: ArrayLike | None = None,
     strata: ArrayLike | None = None,
+    keep: Sequence[str | int] | None = None,
     find_copies: bool = True,
     on_progress: Progress = no_progress,
 ) -> Comparison | IntervalComparison:
@@ -120,6 +124,9 @@ def compare(
         Which rows belong together. No group is in two parts of a run.
     strata : array of shape (rows,), optional
         Categories that each get their own coverage.
+    keep : list of str or int, optional
+        Columns that a built-in model should use although they look like ids, or seem to give the
+        target away.
     find_copies : bool, default True
         Keep the copies of a row in one part. The papers' experiments don't.
     on_progress : callable, optional
@@ -154,6 +161,7 @@ def compare(
         smooth=smooth,
         objective=objective,
         trees=trees,
+        keep=keep,
     )
     kind = _STUDIES[task]
     named, calibrator = kind.read_scores(scores, recipe), kind.calibrator(recipe)
@@ -163,7 +171,10 @@ def compare(
         "compare trains a model in each run, and this one is frozen. Pass it without the "
         "FrozenEstimator, or give its probabilities to sureset.tune.",
     )
-    table = Labelled.of(learner, X, calibrator.target(y), groups=groups, strata=strata)
+    target = calibrator.target(y)
+    features = screened(learner, X, target, recipe, [])
+    table = Labelled.of(learner, features, target, groups=groups, strata=strata)
+    table = replace(table, given=X)
     kinship = kinship_of(table) if find_copies else Kinship(table.groups)
     study = kind(recipe, table, kinship, named, levels)
     plan = protocol.runs(study.balanced, study.kinship)

@@ -108,7 +108,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             Their outcomes, with None or NaN where one is unknown. If only reviewed and audited
             rows have one, the reviewed rows are thinned so that they don't bias the new rule.
         groups, strata : array-like, optional
-            As for `fit`.
+            As for `fit`, and needed if it was given them.
         allow_drift : bool, default False
             Go on although the old rule accepts so few of the rows that they look like only the
             reviewed ones.

@@ -307,16 +307,14 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             For multi-label data, `LabelSets`, which on average miss at most `alpha` of a row's
             labels.
         """
-        alpha = self.alpha if alpha is None else alpha
+        calibration, alpha = self._fitted().calibration, self.alpha if alpha is None else alpha
         if self._is_multilabel:
             require(assurance is None, "Sets of several labels take no assurance. Leave it out.")
-            return self._fitted().calibration.predict_set(self._asked(X), alpha, strata=strata)  # type: ignore[no-any-return]
-        sets: PredictionSets = self._fitted().calibration.predict(
-            self._asked(X),
-            alpha,
-            assurance=assurance,
-            **self._by_row(X, strata=strata, seed=seed, row_ids=row_ids, weights=weights),
-        )
+            require(weights is None, "Sets of several labels take no weights. Leave them out.")
+            sets: PredictionSets = calibration.predict_set(self._asked(X), alpha, strata=strata)
+        else:
+            by_row = self._by_row(X, strata=strata, seed=seed, row_ids=row_ids, weights=weights)
+            sets = calibration.predict(self._asked(X), alpha, assurance=assurance, **by_row)
         return replace(sets, index=row_index(X, len(sets)))
 
     def p_values(

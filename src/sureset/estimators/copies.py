@@ -27,16 +27,27 @@ def kinship_of(table: Labelled) -> Kinship:
     """The table's groups and copies."""
     if table.groups is not None and table.groups.max() == len(table) - 1:
         return Kinship()  # a group for each row says that every row stands alone
-    copies, ids = _copies(table), table.ids
-    if ids is not None and table.groups is None and table.time is None:
-        copies = _joined(copies, ids) if len(ids) <= _MOST_ROWS_TO_AN_ID * ids.max() else copies
+    copies = _copies(table)
     # Which of its copies stands for a row is left to chance.
     order = np.random.default_rng(0).permutation(len(copies))
     is_copy = np.ones(len(copies), np.bool_)
     is_copy[order[np.unique(copies[order], return_index=True)[1]]] = False
+    # Different rows under one id are a group: each of them counts in a promise about rows.
+    if (ids := _repeated_ids(table)) is not None:
+        units = _joined(copies, ids)
+        return Kinship(units, is_copy, copies=len(units) - len(np.unique(units)))
     if not is_copy.any():
         return Kinship(table.groups)
-    return Kinship(copies if table.groups is None else _joined(copies, table.groups), is_copy)
+    units = copies if table.groups is None else _joined(copies, table.groups)
+    return Kinship(units, is_copy, copies=int(is_copy.sum()))
+
+
+def _repeated_ids(table: Labelled) -> Ints | None:
+    """The ids, if some repeat and neither groups nor a time say what that means."""
+    ids = table.ids
+    if ids is None or table.groups is not None or table.time is not None:
+        return None
+    return ids if ids.max() + 1 < len(ids) <= _MOST_ROWS_TO_AN_ID * ids.max() else None
 
 
 def _copies(table: Labelled) -> Ints:

@@ -1,6 +1,7 @@
 """The one fit, for every task and learner: split, train, calibrate and certify."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,12 +9,12 @@ import numpy as np
 
 from sureset.certification.certify import certify
 from sureset.conformal.weights import refuse_weights
-from sureset.errors import require, warn
+from sureset.errors import InputError, require, warn
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.copies import kinship_of
 from sureset.estimators.forward import Tester
 from sureset.estimators.labelled import HeldOut, Labelled
-from sureset.estimators.predictor import Predictor
+from sureset.estimators.predictor import Predictor, is_numeric
 from sureset.estimators.sizing import SMALL_SHARE, first_share, second_share
 from sureset.estimators.splitting import Split, Splitter
 from sureset.estimators.timeline import TimeSplitter
@@ -132,8 +133,9 @@ class Fitting:
         rows = rows[self.splitter.kinship.originals(rows)]
         require(
             self.splitter.kinship.groups_among(rows) is None,
-            "The method 'oob' can't keep groups whole: a row's near-copies are in the bag even "
-            "when it is not, so coverage would fail. Use the method 'split' or 'cv'.",
+            "The method 'oob' can't keep groups, or the rows of one id, together: a row's "
+            "near-copies are in the bag even when it is not, so coverage would fail. Use the "
+            "method 'split' or 'cv'.",
         )
         model, held_out = self._train(rows, "Training", wants_held_out=True, out_of_bag=True)
         assert held_out is not None
@@ -218,6 +220,10 @@ def fit(task: Calibrator, table: Labelled, on_progress: Progress = no_progress) 
     fitting = Fitting(task, table, splitter(), on_progress)
     stage = fitting.staged(rows)
     predictor = fitting.calibrated(stage)
+    if predictor.guard is None and table.is_table and not is_numeric(table.X):
+        # No rule rests on this guard. It reads the dates, and knows the training rows again.
+        with suppress(InputError):  # their estimator may take cells that we cannot read
+            predictor = replace(predictor, guard=Guard.learn(table.X))
 
     def refit(earlier: Ints) -> Predictor:
         share = 1 - len(stage.training) / len(rows) if task.recipe.certifies else SMALL_SHARE
@@ -234,6 +240,7 @@ def fit(task: Calibrator, table: Labelled, on_progress: Progress = no_progress) 
         predictor,
         backtests=tuple(sorted(tests, key=lambda test: test.holds)),
         copies=kinship.copies,
+        has_groups=table.groups is not None and bool(table.groups.max() < len(table) - 1),
         seen=predictor.sketch(table.features(trained)) if len(trained) else None,
     ).after_backtests()
     for finding in predictor.findings():

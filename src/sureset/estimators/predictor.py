@@ -40,6 +40,8 @@ class Predictor:
     copies: int = 0
     seen: Array | None = None
     """The smallest hashes of the training rows, by which to notice those rows again."""
+    has_groups: bool = False
+    """Whether its rows came in groups, as fresh rows then will."""
 
     def __post_init__(self) -> None:
         require(
@@ -53,6 +55,7 @@ class Predictor:
             and isinstance(self.guard, Guard | None)
             and (self.guard is not None or self.recipe.model is None)
             and isinstance(self.layout, Layout | None)
+            and isinstance(self.has_groups, bool)
             and all(isinstance(test, Backtest) for test in self.backtests)
             and all(test.column in self._columns for test in self._expiries),
             "The parts of the model don't fit together.",
@@ -170,7 +173,7 @@ class Predictor:
 
     def sketch(self, X: Any) -> Array | None:
         """What to keep of these training rows as `seen`."""
-        return np.sort(self._hashes(X))[:_MOST_HASHES] if self.guard else None
+        return np.sort(self._hashes(X))[:_MOST_HASHES] if self.guard or is_numeric(X) else None
 
     def refuse_training_rows(self, X: Any) -> None:
         if self.seen is not None and len(hashes := self._sketched(X)):
@@ -182,13 +185,14 @@ class Predictor:
         return np.bincount(np.asarray(is_seen, np.intp), minlength=2)
 
     def _sketched(self, X: Any) -> Array:
-        if self.seen is None or not len(self.seen):
+        if self.seen is None or not len(self.seen) or not (self.guard or is_numeric(X)):
             return np.empty(0, np.uint64)
         hashes = self._hashes(X)
         return np.asarray(hashes[hashes <= self.seen[-1]])
 
     def _hashes(self, X: Any) -> Array:
-        assert self.guard is not None
+        if self.guard is None:
+            return row_hashes(np.asarray(X))
         # Sorted by name, since the order of a file's columns must change nothing.
         return row_hashes(self.guard.schema.read(X)[:, np.argsort(self._columns)])
 
@@ -199,3 +203,10 @@ class Predictor:
     @cached_property
     def _expiries(self) -> list[Backtest]:
         return [test for test in self.backtests if test.expires]
+
+
+def is_numeric(X: Any) -> bool:
+    """Whether it is a dense matrix, or a data frame, of nothing but plain numbers."""
+    if len(getattr(X, "shape", ())) != 2 or hasattr(X, "nnz"):
+        return False
+    return bool(np.asarray(X[:1]).dtype.kind in "biuf")

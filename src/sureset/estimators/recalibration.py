@@ -17,7 +17,7 @@ from sureset.guard.shares import Share, chance_of_rise
 from sureset.inputs.arrays import Bools
 from sureset.inputs.labels import Label
 from sureset.models.base import Learner
-from sureset.models.own import OwnLearner, ReadyMadeLearner, learner_for
+from sureset.models.own import FrozenLearner, OwnLearner, OwnModel, ReadyMadeLearner, learner_for
 
 _BEYOND_CHANCE = 1e-3
 _PLAINLY_FEWER = 3
@@ -95,7 +95,10 @@ def _lacks_accepted(predictor: Predictor, decisions: Any) -> bool:
     if hasattr(rule, "by_label"):  # any one label's rule will show it
         rule, own = rule.policies[0], decisions.parts[0]
     before = Share(round(rule.automated.value * rule.automated.rows), rule.automated.rows)
-    now = Share(int(own.passed.sum()), len(own))
+    # A row that is too late or too odd for the rule goes to review in a whole batch too.
+    now = Share(
+        int(own.passed.sum()), len(own) if own.eligible is None else int(own.eligible.sum())
+    )
     odds_fell = before.hits * now.rest.hits > _PLAINLY_FEWER * now.hits * before.rest.hits
     is_far = before.value - now.value > before.value / _PLAINLY_FEWER
     return odds_fell and is_far and chance_of_rise(now, before) < _BEYOND_CHANCE
@@ -120,7 +123,16 @@ def recalibrated(
         "This model is weighted for other rows than it was calibrated on. Labelled rows of the new "
         "kind need no weights: fit or calibrate on them afresh.",
     )
-    predictor.refuse_training_rows(table.X)
+    require(
+        table.strata is not None or not predictor.calibration.stratum_names,
+        "This model is calibrated by stratum: pass strata= with each row's own.",
+    )
+    require(
+        table.groups is not None or not predictor.has_groups,
+        "This model was fitted on rows that come in groups, and fresh rows need theirs too. Name "
+        "their column with --groups (in Python, pass groups=).",
+    )
+    _refuse_training_rows(predictor, table)
     task = task.again(predictor.calibration)
     splitter = Splitter(kinship_of(table), old.random_state)
     fitting = Fitting(task, table, splitter)
@@ -140,6 +152,13 @@ def recalibrated(
         copies=splitter.kinship.copies,
         backtests=backtests,
     ).after_backtests()
+
+
+def _refuse_training_rows(predictor: Predictor, table: Labelled) -> None:
+    predictor.refuse_training_rows(table.X)
+    own = getattr(predictor.models[0], "model", predictor.models[0])
+    if predictor.seen is None and isinstance(own, OwnModel):  # only the model itself can tell
+        FrozenLearner(own.estimator).check_unseen(table.X, table.target, own)
 
 
 def difference(old: Any, new: Any) -> str:

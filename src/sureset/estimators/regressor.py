@@ -277,6 +277,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         options: dict[str, Any] = {name: getattr(forecast, name) for name in forecast.given}
         if isinstance(self.calibration_, JointCalibration):
             require(assurance is None, "Several targets take no assurance. Leave it out.")
+            require(weights is None, "Several targets take no weights. Leave them out.")
             options = {name: lines.T for name, lines in options.items()}
         else:
             options |= {"assurance": assurance, "weights": weights}

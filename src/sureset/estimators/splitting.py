@@ -30,10 +30,8 @@ class Kinship:
     """Rows with the same code are one group, or copies of one row."""
     is_copy: Bools | None = None
     """The rows that only repeat an earlier one, and so are no evidence."""
-
-    @property
-    def copies(self) -> int:
-        return 0 if self.is_copy is None else int(self.is_copy.sum())
+    copies: int = 0
+    """How many rows were found to repeat another row, or its id."""
 
     def originals(self, rows: Ints) -> Bools:
         return np.ones(len(rows), np.bool_) if self.is_copy is None else ~self.is_copy[rows]

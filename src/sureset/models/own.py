@@ -33,6 +33,8 @@ class OwnModel:
         return f"your own {type(self.estimator).__name__}"
 
     def predict(self, X: Any) -> Array | Forecast:
+        if not row_count(X):  # most estimators refuse an empty batch
+            return np.empty((0, len(self.classes))) if self.classes else Forecast(np.empty(0))
         method = "predict" if self.classes is None else "predict_proba"
         output = self.read(getattr(self.estimator, method)(X))
         rows = len(output.prediction if isinstance(output, Forecast) else output)

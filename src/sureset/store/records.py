@@ -11,7 +11,7 @@ _FIELDS = {
     # Fitted models
     "predictor": (
         "estimators.predictor.Predictor",
-        "recipe models calibration policy guard layout backtests copies seen",
+        "recipe models calibration policy guard layout backtests copies seen has_groups",
     ),
     "recipe": (
         "estimators.recipe.Recipe",

@@ -20,7 +20,7 @@ from sureset.inputs.spellings import folded
 from sureset.tables.chunks import Chunk
 from sureset.tables.labels import check_spellings, read_labels
 from sureset.tables.layout import Input, Layout, find_columns
-from sureset.workflows.rows import is_filled, named_rows, numeric_targets, read_filled, weights_in
+from sureset.workflows.rows import distinct_ids, is_filled, numeric_targets, read_filled, weights_in
 from sureset.workflows.summary import Summary
 from sureset.workflows.wording import unlabelled
 
@@ -187,12 +187,10 @@ class LabelledTable:
                 read_filled(self.chunk, name, role).filter(pa.array(has_outcome)) if name else None
             )
 
-        ids, is_named = (part[has_outcome] for part in named_rows(self.chunk, self.ids))
-        unnamed = np.arange(len(ids), dtype=np.uint64)
         return {
             "groups": read(self.groups, "--groups"),
             "strata": read(self.strata, "--strata"),
-            "ids": np.where(is_named, ids, unnamed) if self.ids else None,
+            "ids": distinct_ids(self.chunk, self.ids, has_outcome),
             "weights": weights_in(self.chunk, self.weights, self.data, has_outcome)
             if self.weights
             else None,

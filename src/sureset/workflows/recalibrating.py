@@ -21,7 +21,7 @@ from sureset.models.base import Output
 from sureset.tables.layout import Input
 from sureset.workflows.building import saved
 from sureset.workflows.job import Job
-from sureset.workflows.rows import read_filled
+from sureset.workflows.rows import distinct_ids, read_filled
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request
 
@@ -50,6 +50,7 @@ def recalibrate(model: Path | str, data: Input, request: Request, output: Path |
         learner,
         learner.take(rows.X, kept),
         calibrator.target(y, outcome_names(old.calibration)),
+        ids=distinct_ids(chunk, job.layout.ids, has_label),
         **{name: None if own is None else own.take(pa.array(kept)) for name, own in by_row.items()},
     )
     new, fair = recalibrated(old, calibrator, table, is_fair), np.flatnonzero(is_fair)

@@ -56,6 +56,14 @@ def named_rows(chunk: Chunk, id_columns: tuple[str, ...]) -> tuple[Array, Bools]
     return ids, is_named
 
 
+def distinct_ids(chunk: Chunk, id_columns: tuple[str, ...], rows: Bools) -> Array | None:
+    """Some rows' ids. A row that has none gets one of its own."""
+    if not id_columns:
+        return None
+    ids, is_named = (part[rows] for part in named_rows(chunk, id_columns))
+    return np.where(is_named, ids, np.arange(len(ids), dtype=np.uint64))
+
+
 def is_filled(column: pa.Array) -> Bools:
     return np.from_dlpack(column.is_valid().cast(pa.uint8())).view(np.bool_)
 

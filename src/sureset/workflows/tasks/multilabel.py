@@ -13,7 +13,7 @@ from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers, LabelSets
 from sureset.conformal.sets import members
 from sureset.display import Block, Table, number, percent
-from sureset.errors import listing
+from sureset.errors import listing, warn
 from sureset.estimators.calibrators.base import Calibrator
 from sureset.estimators.predictor import Predictor
 from sureset.estimators.recipe import Recipe
@@ -67,7 +67,7 @@ class Multilabel(Task):
     def known_outcomes(table: LabelledTable) -> Outcomes:
         lists = LabelLists(table.chunk, table.target)
         names = tuple(lists.labels(()))
-        return Outcomes(*lists.matrix(names), names)
+        return _outcomes(lists, names)
 
     @classmethod
     def model_output(cls, table: LabelledTable) -> tuple[Outcomes, OutputColumns]:
@@ -76,7 +76,7 @@ class Multilabel(Task):
         names = tuple(columns.values())
         check = partial(label_probabilities, labels=names)
         output = OutputColumns(tuple(columns), check, ReadyMade())
-        return Outcomes(*lists.matrix(names), names), output
+        return _outcomes(lists, names), output
 
     def checked_input(self, numbers: Array) -> Array:
         return label_probabilities(numbers, self.names)
@@ -240,6 +240,17 @@ class Multilabel(Task):
         if not self.request.figures:
             return Summary()
         return Summary(figures=[AutomationCurve.of_labels(self.calibration)])
+
+
+def _outcomes(lists: LabelLists, names: tuple[str, ...]) -> Outcomes:
+    truth, has_labels = lists.matrix(names)
+    if truth.any(axis=1).all() and not has_labels.all():
+        warn(
+            f"The labels of {np.count_nonzero(~has_labels):,} rows are blank, which is read as "
+            "not yet labelled, and every other row has a label. If a blank means that no label "
+            "applies, write [] there and run this again: the promises do not cover such rows."
+        )
+    return Outcomes(truth, has_labels, names)
 
 
 def _columns(prefix: str, answers: LabelAnswers) -> dict[str, pa.Array]:
