@@ -138,7 +138,9 @@ def test_early_stopping_and_weights_reach_the_library(model, params, rounds):
 
 
 @pytest.mark.parametrize(
-    "form", [lambda X: X, pl.from_pandas, np.asarray, sparse.csr_array], ids=str
+    "form",
+    [lambda X: X, pl.from_pandas, np.asarray, sparse.csr_array],
+    ids=["pandas", "polars", "array", "sparse"],
 )
 def test_early_stopping_never_sees_a_calibration_row(form):
     def first(X):
