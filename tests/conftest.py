@@ -21,3 +21,9 @@ def data_folder():
     if not folder:
         pytest.skip("SURESET_DATA does not name a folder with the public data sets")
     return Path(folder)
+
+
+@pytest.fixture
+def record_property(record_property):
+    """Test processes can pass on only plain numbers."""
+    return lambda name, value: record_property(name, float(value))
