@@ -241,6 +241,11 @@ def test_far_is_judged_by_the_values_that_are_not_zero():
     assert Guard.learn(claims).inspect([[0], [350], [20_000]]).eligible.tolist() == [1, 1, 0]
 
 
+def test_a_count_of_zero_is_not_far_from_a_count_of_one():
+    months = np.append(np.tile(np.arange(1.0, 73), 50), [0, 0])[:, None]
+    assert Guard.learn(months).inspect([[0], [1], [-1]]).eligible.tolist() == [1, 1, 0]
+
+
 def test_counts_and_dates_may_move_on_but_stand_ins_are_far():
     days = pd.date_range("2024-10-01", "2024-12-31")
     guard = Guard.learn(pd.DataFrame({"day": days, "month": days.month, "year": days.year}))

@@ -111,7 +111,7 @@ def far_limits(column: Column, cuts: NDArray[np.float32]) -> tuple[float, float]
     low = start - reach
     if 0 < start < cuts[TYPICAL]:  # in smaller units, values only fall towards zero
         low = max(low, start * min((start / float(cuts[TYPICAL])) ** 2, 1 / _FAR_FACTOR))
-    if onward <= 1 and end <= _WEEKS_IN_YEAR:  # a count that starts again
+    if onward <= 1:  # a count from 1 may start again, or from 0
         low = min(low, 0)
     return low, end + reach
 
