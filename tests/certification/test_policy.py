@@ -292,7 +292,7 @@ def test_confidences_that_round_to_one_are_ranked_by_what_is_left_for_the_others
 def test_twenty_rows_are_too_few_to_tell():
     cal = calibrate([[0.9, 0.1]] * 20 + [[0.1, 0.9]] * 20, [0] * 18 + [1] * 20 + [0] * 2)
     for own in certify(cal, per_class=True).by_predicted.values():
-        assert "Too few rows to tell" in own.reason
+        assert "too early to tell" in own.reason
 
 
 def test_a_tightened_rule_accepts_less_and_a_withheld_one_says_why(cal, policy):
@@ -305,7 +305,7 @@ def test_a_tightened_rule_accepts_less_and_a_withheld_one_says_why(cal, policy):
     assert reasons(policy.withheld("stale", ["late"]).decide(rows)) == [None, "stale"]
     pooled = certify(cal, per_class=False).withheld("stale", ["late"])
     assert reasons(pooled.decide(rows)) == ["stale", "stale"]
-    assert "withheld: stale" in words(pooled)
+    assert "withheld, so every row goes to review: stale" in words(pooled)
 
 
 def test_a_rule_for_eligible_rows_is_certified_again_for_all_rows():

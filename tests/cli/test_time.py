@@ -43,6 +43,19 @@ def test_the_backtest_is_in_the_summary_and_the_report(run, tmp_path):
     assert run("predict model new.csv -o out.csv --json")["decisions"]["accepted"] == 0
 
 
+def test_nothing_that_a_backtest_refuted_is_promised_or_advised(run, tmp_path):
+    months(trend=1)
+    for line in (f"{FIT} --time day --report page.html", "predict model new.csv -o out.csv"):
+        said = " ".join(run(line).stdout.split())
+        assert "made to hold" not in said
+        assert "allow more error" not in said
+    assert "so its coverage is not promised" in " ".join(run("info model").stdout.split())
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert page.index("Did the promises hold") < page.index("How much can be automated?")
+    assert "</strong> of rows are automated" not in page
+    assert "are missed <small>" not in page
+
+
 def test_repeated_ids_are_copies_and_are_counted_aloud(run, loans):
     table = loans("loans.csv", 600)
     again = table.assign(income=table["income"] + 0.01)

@@ -10,7 +10,7 @@ from sklearn.datasets import load_iris
 from sklearn.naive_bayes import GaussianNB
 from typer.testing import CliRunner
 
-from sureset import InputError, certify
+from sureset import InputError, calibrate, certify, certify_answers
 from sureset.cli import app
 from sureset.comparison.compare import compare
 from sureset.display import percent
@@ -64,6 +64,34 @@ def test_the_opening_says_which_classes_are_automated(summary):
     assert "Rows that the model calls 'no' all go to review." in opening
     assert "2 classes share" in wording.rule(certify(calibration, 0.1, per_class=False))[0]
     assert len(wording.rule(certify(calibration, 0.0001))) == 1
+
+
+def test_the_key_rates_follow_the_rule_and_name_the_class_that_is_missed(summary, page):
+    rules = summary["policy"].by_predicted
+    worst = max(rules, key=lambda name: rules[name].missed.value)
+    missed = f"of the true {worst!r} rows are missed <small>"
+    text = html.unescape(page)
+    assert text.index("This rule") < text.index(missed) < text.index("Every row also gets")
+
+
+def test_a_single_answer_is_drawn_once():
+    confidence = np.random.default_rng(0).random(500)
+    policy = certify_answers(confidence, confidence > 0.2, max_error=0.1)
+    assert titles(render(Summary(figures=[policy]), title="")) == ["Automation against error"]
+
+
+def test_a_withheld_rule_gives_its_cause_and_no_other_advice(summary):
+    assert wording.rule(summary["policy"].withheld("the law changed")) == [
+        "The rule is withheld, so every row goes to review: the law changed."
+    ]
+
+
+def test_a_rule_that_never_gives_the_rare_class_says_so():
+    rng = np.random.default_rng(0)
+    rare = rng.beta(0.5, 12, 3_000).clip(max=0.45)
+    y = np.where(rng.random(3_000) < rare, "yes", "no")
+    calibration = calibrate(np.c_[1 - rare, rare], y, classes=("no", "yes"))
+    assert "Its only decision is 'no'." in wording.rule(certify(calibration, 0.05))[0]
 
 
 def test_ids_are_unique_and_every_reference_is_within_the_page(page):

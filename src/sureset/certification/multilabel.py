@@ -198,15 +198,19 @@ class MultilabelPolicy(Result):
             "rest to review."
         )
         if errors := [one for one in promises if one.risk == "error" and one.limit < 1]:
-            each = "of each label's accepted answers"
-            each += ", yes and no apart," * all(len(one.answers) == 1 for one in errors)
-            text += f" {assured} at most {limit_range(errors)} {each} are wrong."
+            text += (
+                f" {assured} at most {limit_range(errors)} of each label's accepted answers are "
+                "wrong."
+            )
+            if all(len(one.answers) == 1 for one in errors):
+                text += " That holds for its yes and for its no."
         caps = [one for one in promises if one.risk == "missed" and one.answers == (1,)]
         for how, is_certified in ((assured, True), ("On average,", False)):
             if own := [one for one in caps if one.is_promised and bool(one.chance) == is_certified]:
                 text += (
                     f" {how} at most {limit_range(own)} of the rows with a label are missed "
-                    "(accepted as not having it)."
+                    "(accepted as not having it)"
+                    + ("." if len({one.limit for one in own}) == 1 else ", depending on the label.")
                 )
         missed = {k: own.by_predicted[YES].missed for k, own in self.by_label.items()}
         worst = max(missed, key=lambda name: np.nan_to_num(missed[name].value))

@@ -107,6 +107,10 @@ class Statement:
         return {name: self._class_rule(at) for at, name in enumerate(self.policy.proposer.answers)}
 
     def blocks(self) -> list[Block]:
+        causes = {self.policy.rule.withheld.get(at) for at in range(len(self._thresholds))}
+        if None not in causes and len(causes := causes - {NO_RULE}) == 1:
+            # More rows or a looser limit would not lift this, so neither is advised.
+            return [f"The rule is withheld, so every row goes to review: {causes.pop()}."]
         if not self.summary.accepted:
             opening = (
                 f"Nothing can be certified with {level(self.terms.assurance)} assurance from these "
@@ -195,12 +199,15 @@ class Statement:
                 "missed (accepted as something else), and nothing caps that."
             )
         never = [k for k, own in self.by_predicted.items() if own.reason and own.automated.rows]
+        given = [k for k, own in self.by_predicted.items() if not own.reason]
+        is_one_sided = len(given) == 1 < len(self.by_predicted) and not never
         strata = self.summary.by_stratum
         idle = [name for name, own in strata.items() if not own.automated.value]
         return _joined(
             f"This rule automates about {percent(share)} of rows and sends the rest to review."
             if (share := self.summary.automated.value) < _NEARLY_ALL
             else "This rule automates nearly all rows.",
+            f"Its only decision is {listing(given)}." * is_one_sided,
             *promises,
             f"Rows that the model calls {listing(never, _NAMED)} all go to review." * bool(never),
             f"In the stratum {listing(idle, _NAMED)}, every row goes to review." * bool(idle),
@@ -307,7 +314,7 @@ class Statement:
         scope = "Each promise runs that risk on its own, so among many a few may be broken."
         if self.terms.simultaneous:
             scope = "That covers all the certified limits at once."
-        eligible = " Only eligible rows are accepted." * (not self.rows.eligible.all())
+        eligible = "" if self.rows.eligible.all() else " Rows that the guard flags go to review."
         return (
             "The limits are about the long run, and a small batch can exceed them. The chance that "
             "calibration rows mislead us into a rule that breaks a certified limit is at most "

@@ -62,4 +62,4 @@ def calibrate(
             output,
             figures=report is not None,
         )
-        console.show(summary, report=report, title=f"{target} in {data.name}")
+        console.show(summary, report=report, title=f"A model calibrated on {data.name}")

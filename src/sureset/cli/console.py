@@ -121,7 +121,7 @@ def _announcing_compilation() -> Any:
         def on_start(self, _: Any) -> None:
             if not self.is_said:
                 self.is_said = True
-                _tell("Compiling for this machine. That takes a few seconds, the first time only.")
+                _tell("Compiling steps that this machine has not run before. They are kept.")
 
         def on_end(self, _: Any) -> None:
             pass

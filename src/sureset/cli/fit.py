@@ -66,4 +66,4 @@ def fit(
             figures=report is not None,
             on_progress=console.progress,
         )
-        console.show(summary, report=report, title=f"{target} in {data.name}")
+        console.show(summary, report=report, title=f"A model of {target!r} in {data.name}")

@@ -43,7 +43,7 @@ AllowDrift = Annotated[
     ),
 ]
 Task = Annotated[
-    str, _option("NAME", None, "classification, regression or (to calibrate) answers.")
+    str, _option("NAME", None, "classification, regression, multilabel or (to calibrate) answers.")
 ]
 Control = Annotated[
     str | None,

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sureset.certification.outcomes import DecisionSummary, decision_summary
+from sureset.certification.policy import Policy
 from sureset.display import level, percent
 from sureset.evaluation.singletons import SingletonError
+from sureset.plot.chart import shortened
 from sureset.stats import Rate
 
 _MOST = 4
@@ -33,9 +36,13 @@ def highlights(facts: Mapping[str, Any]) -> list[Highlight]:
 def _rates(facts: Mapping[str, Any]) -> Iterator[tuple[Any, str, str]]:
     rows = "calibration rows" if "calibration" in facts else "evaluated rows"
     rule = facts.get("decisions") or facts.get("policy")
-    yield getattr(rule, "automated", None), "of rows are automated", rows
-    yield getattr(rule, "error", None), "of those are wrong", rows
-    yield getattr(rule, "missed", None), "missed, in the class that is missed most", rows
+    if isinstance(rule, Policy):
+        rule = decision_summary(rule.counts, rule)
+    if isinstance(rule, DecisionSummary) and rule.accepted:
+        yield rule.automated, "of rows are automated", rows
+        yield rule.error, "of those are wrong", rows
+        whose = shortened(repr(rule.most_missed))
+        yield rule.missed, f"of the true {whose} rows are missed", rows
     if "coverage" in facts and "alpha" in facts:
         yield facts["coverage"], f"coverage ({level(1 - facts['alpha'])} promised)", rows
     share, error = facts.get("singleton_rate"), facts.get("singleton_error")

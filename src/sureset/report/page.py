@@ -33,6 +33,7 @@ def render(summary: Summary, *, title: str) -> str:
         title=title,
         style=folder.joinpath("page.css").read_text(encoding="utf-8"),
         answer=answer,
+        leading=len(set(summary.alerts)) + 1,
         highlights=highlights(summary.facts),
         sections=sections(summary),
         drawn=drawn,

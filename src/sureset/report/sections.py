@@ -25,6 +25,10 @@ _EVALUATED = "From the evaluated rows"
 _RUNS = "From the test rows of all runs together"
 _UNTESTED = " These rows set the thresholds, so only new rows can test the promise."
 _WORST_OF_MANY = " The labels shown are the worst of many, and owe some of that to chance."
+_STOPS_SHORT = (
+    " A certified rule stops short of its limit, to allow for chance and to keep within any cap on "
+    "missed rows."
+)
 _KEPT = "On or above the dashed line, the promise is kept. Dips can be chance."
 
 
@@ -58,7 +62,7 @@ class Subject:
 def sections(summary: Summary) -> Iterator[Section]:
     # Only the description of a model holds its calibration.
     source = _LEFT_OUT if "calibration" in summary.facts else _EVALUATED
-    for result in summary.figures:
+    for result in sorted(summary.figures, key=lambda one: not _is_refutation(one)):
         subject = Subject(result, result, "", source, summary.facts.get("alpha"))
         if isinstance(result, dict):
             subject = Subject(result, next(iter(result.values())), "", source, subject.alpha)
@@ -66,6 +70,11 @@ def sections(summary: Summary) -> Iterator[Section]:
             best = result.advice.score
             subject = Subject(result, result.profiles[best], f" ({best})", _RUNS, result.alpha)
         yield from _BY_TYPE[type(subject.single)](subject)
+
+
+def _is_refutation(result: object) -> bool:
+    """A failed backtest undoes what the calibration rows show, and so comes before them."""
+    return isinstance(result, Backtest) and not result.holds
 
 
 def _sets(subject: Subject) -> Iterator[Section]:
@@ -107,7 +116,7 @@ def _sets(subject: Subject) -> Iterator[Section]:
     yield Section(
         "How decisive are the sets?",
         source,
-        "A higher level needs larger sets. A set with exactly one label is a clear answer.",
+        "A higher level needs larger sets. Even a set of one label is not a decision.",
         pair(
             plot.set_size,
             "Mean set size",
@@ -119,7 +128,7 @@ def _sets(subject: Subject) -> Iterator[Section]:
             plot.singleton_rate,
             "One-label sets",
             "Higher is better. The other rows get several labels, or none.",
-            "A low class seldom gets a clear answer.",
+            "A low class seldom gets a single label.",
             "lowest",
         ),
     )
@@ -199,24 +208,21 @@ def _automation(subject: Subject) -> Iterator[Section]:
     by_label = "Each line is one label's answers."
     if is_certified:
         by_label += " A large mark is its certified rule."
+        if any(one.risk == "error" and len(one.answers) > 1 for one in result.certificates):
+            by_label += " Where labels share the limit, some may lie above it."
     if len(curve.by_predicted) > MOST_NAMED:
         by_label += f" The {NAMED_AMONG_MANY} least reliable are named."
     overall = "Further right, more is automated; higher up, more of that is wrong."
+    panels = [Panel("Automation against error", overall, partial(plot.automation, result))]
+    if sum(len(own.accepted) > 0 for own in curve.by_predicted.values()) > 1:
+        draw = partial(plot.automation, result, by_predicted=True)
+        panels.append(Panel("Automation against error, by label", by_label, draw))
     yield Section(
         "How much can be automated?",
         _CALIBRATION,
         "The most confident answers are automated first. The curves are estimates, and certify "
-        "nothing."
-        + " A certified rule stops short of its limit, to allow for chance."
-        * is_certified,
-        [
-            Panel("Automation against error", overall, partial(plot.automation, result)),
-            Panel(
-                "Automation against error, by label",
-                by_label,
-                partial(plot.automation, result, by_predicted=True),
-            ),
-        ],
+        "nothing." + _STOPS_SHORT * is_certified,
+        panels,
     )
 
 

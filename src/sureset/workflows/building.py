@@ -19,7 +19,7 @@ from sureset.workflows.job import checked_in
 from sureset.workflows.labelled import LabelledTable, Roles
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Task, task_for, task_named
-from sureset.workflows.wording import unlabelled
+from sureset.workflows.wording import table_read, unlabelled
 
 
 def fit(
@@ -43,7 +43,7 @@ def fit(
     assert predictor.guard is not None
     trained = predictor.guard.training.rows
     opening = (
-        f"Read {len(X):,} labelled rows with {X.width:,} features from {table.name}, and "
+        f"{table_read(len(X), X.width, table.name)}, and "
         f"trained {predictor.description} on {trained:,} of them."
     )
     summary = about_table + Summary(

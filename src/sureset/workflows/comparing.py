@@ -7,6 +7,7 @@ from sureset.tables.layout import Input
 from sureset.workflows.labelled import LabelledTable, Roles
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import task_named
+from sureset.workflows.wording import table_read
 
 
 def compare(data: Input, roles: Roles, **options: Any) -> Summary:
@@ -20,7 +21,7 @@ def compare(data: Input, roles: Roles, **options: Any) -> Summary:
     comparison = compare_scores(
         columns, outcomes, groups=by_row["groups"], strata=by_row["strata"], **options
     )
-    opening = f"Read {len(X):,} labelled rows with {X.width:,} features from {table.name}."
+    opening = f"{table_read(len(X), X.width, table.name)}."
     return (
         Summary(facts={"rows": len(X), "alpha": comparison.alpha}, notes=[opening])
         + about_table

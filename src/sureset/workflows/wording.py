@@ -34,25 +34,36 @@ def decided(decisions: Any) -> list[Block]:
     if decisions is None:
         return rule(None)
     reasons = list(getattr(decisions, "to_review", {}).items())[:_MOST_REASONS]
-    why = "; ".join(f'{rows:,} for "{reason}"' for reason, rows in reasons)
+    why = "; ".join(f"{reason} ({rows:,})" for reason, rows in reasons)
     is_checked = getattr(decisions, "verdict", None)
     opening = str(decisions.blocks()[0])
-    return [f"{opening} Of those for review, {why}." if why and not is_checked else opening]
+    return [f"{opening} Reasons for review: {why}." if why and not is_checked else opening]
 
 
-def estimate(error: SingletonError, singleton_rate: float | None = None) -> list[Block]:
+def coverage(truth: str, alpha: float, is_covered: bool) -> str:
+    """What a set or an interval promises, as the end of a sentence."""
+    if not is_covered:
+        return "but the data changes with time, so its coverage is not promised"
+    return f"made to hold the true {truth} {level(1 - alpha)} of the time"
+
+
+def estimate(
+    error: SingletonError, singleton_rate: float | None = None, *, is_covered: bool = True
+) -> list[Block]:
     share = error.singleton_rate.value if singleton_rate is None else singleton_rate
     opening = (
-        f"Every row also gets a set of labels, made to hold the true one {level(1 - error.alpha)} "
-        f"of the time. {percent(share, 0)} of the sets have a single label."
+        f"Every row also gets a set of labels, {coverage('one', error.alpha, is_covered)}. "
+        f"{percent(share, 0)} of the sets have a single label."
     )
     if not error.overall.value >= 0:
         return [opening]
-    return [
-        f"{opening} That alone is no decision: an estimated {percent(error.overall.value)} of such "
-        "labels are wrong.",
-        *_lone_errors(error.by_predicted, "estimated to be wrong"),
-    ]
+    opening += (
+        f" That alone is no decision: an estimated {percent(error.overall.value)} of such labels "
+        f"are wrong{'' if is_covered else ' on rows like the calibration rows'}."
+    )
+    if error.class_mix:
+        opening += " The intervals below allow for doubt about this batch's mix of classes."
+    return [opening, *_lone_errors(error.by_predicted, "estimated to be wrong")]
 
 
 def evaluated(evaluation: Evaluation) -> list[Block]:
@@ -66,7 +77,8 @@ def _lone_errors(by_label: Mapping[Any, Rate], how: str) -> list[Table]:
     heading = "lone label"
     if len(given) > _MOST_LABELS:
         heading = f"lone label (worst of {len(given):,})"
-        given = dict(sorted(given.items(), key=lambda item: -item[1].low)[: _MOST_LABELS - 1])
+        worst = sorted(given.items(), key=lambda item: -item[1].low)[: _MOST_LABELS - 1]
+        given = dict(sorted(worst, key=lambda item: -item[1].value))
     lines = [(str(name), str(rate)) for name, rate in given.items()]
     return [Table("", (heading, f"{how} (95% interval)"), lines)] if lines else []
 
@@ -77,7 +89,16 @@ def reliance(models: Sequence[object]) -> Summary:
     if found is None:
         return Summary()
     blocks = found.blocks()
-    return Summary(blocks, {"reliance": found.shares}, [found], notes=[str(blocks[0])])
+    facts = {"reliance": found.shares}
+    if list(found.shares.values()) == [1]:  # a lone column has it all, which says nothing
+        return Summary(facts=facts)
+    return Summary(blocks, facts, [found], notes=[str(blocks[0])])
+
+
+def table_read(rows: int, features: int, name: str) -> str:
+    return (
+        f"Read {rows:,} labelled rows with {features:,} feature{'s' * (features != 1)} from {name}"
+    )
 
 
 def odd_rows(reasons: Sequence[str], rows: Ints, policy: Any) -> Summary:

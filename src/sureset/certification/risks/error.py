@@ -167,7 +167,7 @@ class Error(Risk):
         could = "No error rate up to 50% could be certified."
         if certificate.certifiable_error is not None:
             could = f"These rows could certify {level(certificate.certifiable_error)}."
-        more = "Too few rows to tell whether more would do."
+        more = f"It is too early to tell whether more labelled rows would reach {target}."
         if certificate.more_rows is not None:
             more = (
                 f"At the error seen so far, {target} would take roughly "

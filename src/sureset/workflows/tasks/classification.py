@@ -89,9 +89,8 @@ class Classification(Task):
             return wording.weighted(calibration, self.alpha, "a set that holds the true label")
         estimate = singleton_error(calibration, self.alpha)
         facts = {"alpha": self.alpha, "calibration": calibration}
-        summary = Summary(
-            calibration.blocks(), facts, headline=wording.rule(policy) + wording.estimate(estimate)
-        )
+        headline = wording.rule(policy) + wording.estimate(estimate, is_covered=self.is_covered)
+        summary = Summary(calibration.blocks(), facts, headline=headline)
         summary += Summary.of(singleton_error=estimate, policy=policy)
         if self.calibration.proba is None:
             return summary
@@ -239,7 +238,9 @@ class Classification(Task):
             shown += estimate.class_mix.blocks()
         decisions = decision_summary(tally["decisions"], self.policy) if self.policy else None
         headline = wording.decided(decisions)
-        headline += [] if is_unknown else wording.estimate(estimate, posterior.singleton_rate)
+        if not is_unknown:
+            is_covered = not tally.get("uncovered")
+            headline += wording.estimate(estimate, posterior.singleton_rate, is_covered=is_covered)
         mix = estimate.class_mix
         notes = [str(mix.blocks()[0])] if mix and mix.has_moved else []
         summary = Summary(shown, facts, headline=headline, notes=notes)

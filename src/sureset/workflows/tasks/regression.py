@@ -98,8 +98,8 @@ class Regression(Task):
         }
         expected = interval_evaluation_from(own[self.alpha], calibration.promise(self.alpha))
         width = (
-            f"Every row gets an interval, made to hold the true value {level(1 - self.alpha)} of "
-            f"the time. Its width is estimated to be {quantity(expected.mean_width)} on average."
+            f"Every row gets an interval, {wording.coverage('value', self.alpha, self.is_covered)}"
+            f". Its width is estimated to be {quantity(expected.mean_width)} on average."
         )
         facts = {"alpha": self.alpha, "calibration": calibration, "estimate": expected}
         summary = Summary(

@@ -174,8 +174,12 @@ class Task(ABC):
             alerts=found[:failures],
             notes=[*found[failures:], *(t.verdict() for t in tests if t.is_rolling and t.holds)],
         )
-        is_covered = not any(test.is_rolling and test.coverage_failure for test in tests)
-        return self.promised(is_covered) + self.describe() + own + reliance(predictor.models)
+        return self.promised(self.is_covered) + self.describe() + own + reliance(predictor.models)
+
+    @property
+    def is_covered(self) -> bool:
+        """False if a backtest has refuted the promise of coverage."""
+        return not any(t.is_rolling and t.coverage_failure for t in self.predictor.backtests)
 
     def promised(self, is_kept: bool) -> Summary:
         """The promise of coverage, unless the rows are outside it."""
