@@ -106,3 +106,14 @@ def test_a_row_far_outside_training_gets_no_decision(run):
     run("predict model new.csv -o out.csv")
     assert Path("out.csv").read_text().count("value far outside training's range in income") == 49
     assert pd.read_csv("out.csv")["decision"].isna().all()
+
+
+def test_a_name_that_comes_twice_stops_nothing_unless_it_is_used(run):
+    x = np.random.default_rng(0).normal(size=200).round(3)
+    rows = [f"{at % 7},{value},{at % 7},{int(value > 0)}" for at, value in enumerate(x)]
+    Path("twice.csv").write_text("\n".join(["score,x,score,y", *rows]))
+    fit = "fit twice.csv --target y --trees 5 -o model --features"
+    assert run(f"{fit} x --json")["features"] == ["x"]
+    run("predict model twice.csv -o out.csv")
+    assert (pd.read_csv("out.csv").top == (x > 0)).mean() > 0.95
+    assert "'score'" in run(f"{fit} score", code=2).stderr

@@ -136,3 +136,12 @@ def test_regression_is_compared_and_reported(run):
     for page in ("compare", "fit", "evaluate"):
         assert "Interval score" in Path(f"{page}.html").read_text()
     assert "look like training rows" in Path("evaluate.html").read_text()
+
+
+def test_blanks_that_may_mean_no_label_are_pointed_out(run):
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    for none, is_doubtful in (("", True), ("[]", False)):
+        tags = [";".join(np.array(["a", "b"])[row > 0]) or none for row in x]
+        pd.DataFrame({"u": x[:, 0], "v": x[:, 1], "tags": tags}).to_csv("tags.csv", index=False)
+        said = run("fit tags.csv --target tags --task multilabel --trees 5 -o model").output
+        assert ("write [] there" in " ".join(said.split())) == is_doubtful

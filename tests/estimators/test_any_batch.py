@@ -60,3 +60,15 @@ def test_compare_leaves_out_a_column_that_gives_the_target_away(table):
     kept = sureset.compare(X, y > 0, scores=["hinge"], keep=["later"], **options)
     assert screened.to_frame().equals(plain.to_frame())
     assert not kept.to_frame().equals(plain.to_frame())
+
+
+@pytest.mark.filterwarnings("ignore::sureset.SuresetWarning")
+def test_a_blank_date_does_not_escape_a_promise_that_has_expired(table):
+    X, y = table
+    X = X.assign(day=pd.date_range("2020-01-01", periods=600))
+    X.loc[X.index[::40], "day"] = pd.NaT
+    model = ConformalRegressor("forest", trees=20, tolerance=8, max_error=0.2)
+    decisions = model.fit(X, y + np.arange(600) / 20).decide(X[:40]).to_frame()
+    assert not model.backtest_.holds
+    assert decisions.reason.iloc[0] == "blank in day"
+    assert decisions.accepted.iloc[1:].all()

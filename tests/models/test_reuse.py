@@ -56,3 +56,12 @@ def test_a_model_that_keeps_no_count_gets_a_warning():
 def test_an_honest_and_very_good_model_runs_without_a_word(model):
     wrapper, X, y = halves(model, noise=0.05)
     assert wrapper.fit(X[600:], y[600:]).score(X[600:], y[600:]) > 0.97
+
+
+@pytest.mark.filterwarnings("ignore:The most probable label is right")
+@pytest.mark.parametrize("model", [ensemble.RandomForestClassifier, ensemble.RandomForestRegressor])
+def test_some_of_a_forests_training_rows_get_a_warning(model):
+    wrapper, X, y = halves(model(30, random_state=0), noise=2)
+    with pytest.warns(SuresetWarning, match="may have been trained on these rows"):
+        wrapper.fit(X[:300], y[:300])
+    wrapper.fit(X[600:900], y[600:900])

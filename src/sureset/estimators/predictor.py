@@ -11,6 +11,7 @@ from sureset.errors import require, warn
 from sureset.estimators.backtest import Backtest
 from sureset.estimators.recipe import Recipe
 from sureset.guard.model import Guard, Inspection
+from sureset.guard.tally import ANY, FAULTS
 from sureset.inputs.arrays import Array, Floats, require_array
 from sureset.inputs.hashing import refuse_reuse, row_hashes
 from sureset.inputs.options import check_count
@@ -21,6 +22,7 @@ from sureset.scores.residuals import Forecast
 from sureset.tables.layout import Layout
 
 _MOST_HASHES = 4_096
+_USUALLY_DATED = 0.9
 _WITHHELD = "the rule failed when tested on later rows"
 
 
@@ -102,7 +104,13 @@ class Predictor:
             return None
         inspection = self.guard.inspect(X)
         for at, test in enumerate(self._expiries, len(self.guard.reasons)):
-            inspection.reason_codes[self.dates(test, X) > test.latest] = at
+            dates = self.dates(test, X)
+            inspection.reason_codes[dates > test.latest] = at
+            # Where nearly all rows have a date, one without may be just as late.
+            known = self.guard.training.above[self._columns.index(test.column), ANY]
+            if known >= _USUALLY_DATED * self.guard.training.rows:
+                blank = self.reasons.index(f"{FAULTS[0]} in {test.column}")
+                inspection.reason_codes[np.isnan(dates)] = blank
         return inspection
 
     def inspect(self, X: Any, allow_drift: bool) -> Inspection | None:

@@ -14,7 +14,7 @@ from sureset.inputs.hashing import refuse_reuse, row_hashes
 from sureset.models.base import Target
 from sureset.scores.residuals import Forecast
 
-_MOST_TREES = 30
+_MOST_TREES, _FEWEST_PAIRS = 30, 100
 _BEYOND_CHANCE = 14.0  # in natural logarithms: about one in a million
 _FEWEST_EXPECTED_ERRORS, _FEWEST_ROWS = 5, 30
 
@@ -28,12 +28,15 @@ def check_unseen(estimator: Any, X: Any, target: Target, output: Array | Forecas
             refuse_reuse(row_hashes(kept), row_hashes(np.asarray(X)), "to fit the model")
     sign, is_as_many = _fits_too_well(output, target), _training_rows(model) == len(target)
     # Where there are leaves, they settle the matter: a forest's probabilities are always modest.
-    if surprises := [_surprise(*tree) for tree in _trees(model, X)]:
+    if trees := list(_trees(model, X)):
+        surprises = [_surprise(*tree) for tree in trees]
         # Trees share rows, so together they count for half of what each adds.
         surprise = max(*surprises, sum(set(surprises)) / 2) if min(surprises) else 0
         if surprise > _BEYOND_CHANCE:
             _refuse("they fill the leaves of its trees as only its training rows would")
         sign = sign if surprise > _BEYOND_CHANCE / 2 else ""
+        if _rarely_meet(trees):
+            sign = "they share the smallest leaves of its trees less often than new rows would"
     elif sign and is_as_many:
         _refuse(f"it was trained on just as many rows, {len(target):,}, and {sign}")
     if sign or is_as_many:
@@ -82,6 +85,20 @@ def _surprise(tree: Any, leaves: Array) -> float:
 
     share = len(leaves) / (len(leaves) + tree.n_node_samples[0])
     return float(1e-9 - np.log(betainc(grown_on, grown_on + 1, share)).sum())
+
+
+def _rarely_meet(trees: list[tuple[Any, Array]]) -> bool:
+    """A sign of just some of the training rows, of which no two share a leaf grown on one row.
+
+    Independent rows meet in such leaves at least as often as if all of them were equally likely.
+    """
+    met = least = 0.0
+    for tree, leaves in trees:
+        is_single = (tree.children_left < 0) & (tree.n_node_samples == 1)
+        reached = np.bincount(leaves, minlength=len(is_single))[is_single]
+        met += (reached * (reached - 1)).sum() / 2
+        least += reached.sum() * (reached.sum() - 1) / 2 / max(len(reached), 1)
+    return bool(least >= _FEWEST_PAIRS and met < least)
 
 
 def _training_rows(model: Any) -> int | None:
