@@ -55,6 +55,17 @@ def test_sorted_rows_and_sorted_outcomes_raise_no_alarm(run):
 
 
 @pytest.mark.usefixtures("rule")
+def test_a_figure_past_its_limit_is_named_before_any_alarm(run):
+    table = scored("new.csv", 600, 1)
+    surest = table.nlargest(10, "yes").index
+    table.loc[surest, "y"] = "no"
+    table.to_csv("new.csv", index=False)
+    said = " ".join(run("monitor rule.sureset new.csv").stdout.split())
+    assert said.startswith("No alarm")
+    assert "Past its limit: the error of 'yes' decisions" in said
+
+
+@pytest.mark.usefixtures("rule")
 def test_next_months_rows_and_corrected_labels_are_counted(run):
     scored("january.csv", 600, 1, first_id=0)
     february = scored("february.csv", 600, 2, first_id=0)

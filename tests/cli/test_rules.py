@@ -182,3 +182,14 @@ def test_an_estimator_sends_a_lapsed_class_to_review_and_keeps_the_index():
     assert joined["reason"].iloc[-1] == LAPSED
     with pytest.warns(sureset.SuresetWarning, match="accepted anyway"):
         assert model.decide(new, allow_drift=True).accepted[-1]
+
+
+def test_a_lone_column_is_not_ranked_and_a_batch_explains_its_intervals(run, loans):
+    loans("loans.csv")
+    said = run("fit loans.csv --target outcome --features income --max-error 0.15 -o model").stdout
+    assert "with 1 feature from" in said
+    assert "relies most" not in said
+    loans("new.csv", 300, seed=1)
+    said = " ".join(run("predict model new.csv -o out.csv").stdout.split())
+    assert "Reasons for review: not confident enough (" in said
+    assert "allow for doubt about this batch's mix" in said

@@ -292,15 +292,22 @@ class MonitorStatus(Result):
 
     def _doubt(self) -> list[str]:
         """Explains a figure whose whole interval is on the wrong side, yet has raised no alarm."""
-        limits = [*self.by_predicted.values(), *self.by_promise.values(), *self.missed.values()]
-        limits += [self.accepted] if self.accepted else []
-        is_past = any(one.error.low > one.max_error for one in limits)
-        is_past |= self.coverage.high < 1 - self.alpha and not self.adapts
+        limits = {f"the error of {k!r} decisions": one for k, one in self.by_predicted.items()}
+        limits |= {f"the error for {k}": one for k, one in self.by_promise.items()}
+        limits |= {"the error": self.accepted} if self.accepted else {}
+        limits |= {f"the missed share of {k}": one for k, one in self.missed.items()}
+        past = [
+            f"{name}, {percent(one.error.value)} against {level(one.max_error)}"
+            for name, one in limits.items()
+            if one.error.low > one.max_error
+        ]
+        past += ["coverage"] * (self.coverage.high < 1 - self.alpha and not self.adapts)
         words = (
-            "A figure is past its limit. An alarm needs more evidence than that, since it allows "
-            "for repeated checks and for the calibration's own noise."
+            f"Past its limit: {'; '.join(past[:_FINDINGS_NAMED])}. An alarm needs more evidence, "
+            "since it allows for repeated checks and for the calibration's own noise. Label more "
+            "rows to settle it, or evaluate the latest batch on its own."
         )
-        return [words] * (is_past and self.holds)
+        return [words] * bool(past and self.holds)
 
     def _notes(self) -> list[str]:
         counted = {
