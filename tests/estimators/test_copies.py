@@ -129,3 +129,12 @@ def test_a_group_for_each_row_makes_every_row_count():
     X, y = noisy(np.random.default_rng(7), 200)
     clf = ConformalClassifier("forest", trees=5)
     assert clf.fit(np.r_[X, X], np.r_[y, y], groups=np.arange(400)).predictor_.copies == 0
+
+
+def test_two_exports_of_the_same_rows_are_copies_although_their_dates_differ():
+    X, y = noisy(np.random.default_rng(8), 500)
+    exports = [pd.DataFrame(X).add_prefix("x").assign(export=name) for name in ("May", "June")]
+    clf, both = ConformalClassifier("forest", trees=5), pd.concat(exports)
+    assert clf.fit(both, np.r_[y, y]).predictor_.copies == 500
+    # The same customers with new outcomes are new evidence.
+    assert clf.fit(both, np.r_[y, np.random.default_rng(9).permutation(y)]).predictor_.copies == 0

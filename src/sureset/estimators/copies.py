@@ -19,6 +19,7 @@ _FEWEST_COPIES, _SMALLEST_SHARE = 5, 0.005
 _FEWEST_PATTERNS = 20
 _FEW_CATEGORIES = 100
 _RARE_DISAGREEMENT = 0.1
+_STAMPED_SHARE, _SAMPLED_ROWS = 0.1, 2_000
 # An id with more rows than this on average names a shop or a sensor, which new rows will share.
 _MOST_ROWS_TO_AN_ID = 10
 
@@ -52,10 +53,34 @@ def _repeated_ids(table: Labelled) -> Ints | None:
 
 def _copies(table: Labelled) -> Ints:
     """A code for each row, which only its copies share."""
-    rows, (values, is_free_text) = len(table), _values(table)
+    values, is_free_text = _values(table)
+    outcomes = _hashes(table.target.values.reshape(len(table), -1))
     if table.time is not None:
         values = np.column_stack([values, table.time.values])
-    features, outcomes = _hashes(values), _hashes(table.target.values.reshape(rows, -1))
+    copies = _copies_in(table, values, outcomes, is_free_text)
+    if table.time is None and table.is_table and (stamp := _stamp(values, outcomes)) is not None:
+        others = np.delete(values, stamp, axis=1)
+        return _joined(copies, _copies_in(table, others, outcomes, is_free_text))
+    return copies
+
+
+def _stamp(values: Array, outcomes: Array) -> int | None:
+    """A column of few values in which alone many rows differ, as an export's date or name does."""
+    sample = values[:: max(len(values) // _SAMPLED_ROWS, 1)]
+    is_rich = np.array([len(np.unique(column)) > _FEW_CATEGORIES for column in sample.T])
+    if is_rich.all() or not is_rich.any():
+        return None
+    keys = combined_hashes(_hashes(values[:, is_rich]), outcomes)
+    order = np.argsort(keys)
+    pairs = np.flatnonzero(np.diff(keys[order]) == 0)
+    first, second = values[order[pairs]], values[order[pairs + 1]]
+    differs = (first != second) & ~(np.isnan(first) & np.isnan(second))
+    votes = differs[differs.sum(axis=1) == 1].sum(axis=0)
+    return int(votes.argmax()) if votes.max() >= _STAMPED_SHARE * len(values) else None
+
+
+def _copies_in(table: Labelled, values: Array, outcomes: Array, is_free_text: bool) -> Ints:
+    rows, features = len(table), _hashes(values)
     patterns = _codes(combined_hashes(features, outcomes))
     counts, alone = np.bincount(patterns), np.arange(rows)
     if counts.max() == 1:

@@ -121,9 +121,10 @@ class TextFile:
         )
 
     def _undecodable(self, place: str) -> InputError:
+        example = "cp1250 or utf-8" if "1252" in str(self._encoding) else "cp1252"
         return InputError(
             f"The text in {place} is not valid {self._encoding}. "
-            "Give the file's encoding, as in --encoding cp1252, or save it as UTF-8."
+            f"Give the file's encoding, as in --encoding {example}, or save it as UTF-8."
         )
 
 
