@@ -16,6 +16,7 @@ from sureset import (
     Monitor,
     SuresetWarning,
     calibrate,
+    calibrate_regression,
     calibrate_scores,
     certify,
     evaluate,
@@ -55,6 +56,26 @@ def test_the_status_agrees_with_the_batch_functions():
     assert repr(status).startswith("No alarm after 2,000 rows")
     assert len(status.to_frame()) == 1
     json.dumps(status.to_dict(), allow_nan=False)
+
+
+@pytest.mark.parametrize("adapt", [False, True])
+@pytest.mark.parametrize("task", ["sets", "rule", "intervals"])
+def test_lone_rows_that_wait_to_be_counted_end_as_rows_counted_at_once(task, adapt):
+    model, (output, y) = POLICY if task == "rule" else CAL, WORSE
+    if task == "intervals":
+        noise = np.random.default_rng(3).normal(size=(4, 2000))
+        model, (output, y) = calibrate_regression(*noise[:2]), 3 * noise[2:]
+    waiting, counted = (Monitor(model, adapt=adapt, window=400) for _ in range(2))
+    for row in range(1600):  # past the first merging of the history
+        label = y[row] if row % 5 else None
+        # A row with an id never waits.
+        answers = (
+            waiting.update(output[row], label),
+            counted.update(output[row], label, row_ids=row),
+        )
+        assert len({repr(one[0]) for one in answers}) == 1
+    assert waiting.alarms == counted.alarms != ()
+    assert repr(summary(waiting)) == repr(summary(counted))
 
 
 def test_no_rows():

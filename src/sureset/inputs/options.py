@@ -30,12 +30,12 @@ def check_choice(value: Any, name: str, allowed: Collection[Any]) -> None:
 
 
 def check_count(value: Any, name: str, *, least: int = 1) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
+    if not isinstance(value, int | Integral) or isinstance(value, bool) or value < least:
         raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
     return int(value)
 
 
 def check_number(value: Any, name: str, *, least: float = 0.0, most: float = 1e6) -> float:
-    if not isinstance(value, Real) or not least <= float(value) <= most:
+    if not isinstance(value, float | Real) or not least <= float(value) <= most:
         raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}.")
     return float(value)

@@ -66,7 +66,7 @@ def labelled_columns(
 
 def row_index(values: Any, rows: int) -> Any:
     """The pandas index of an input with this many rows, for `to_frame`, or else None."""
-    if type(values) is np.ndarray:
+    if isinstance(values, np.ndarray | float | list):
         return None
     import narwhals.stable.v2 as nw
 

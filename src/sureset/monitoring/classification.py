@@ -102,6 +102,7 @@ class ClassEvents(Events):
         super().__init__(calibration, policy, settings)
         self._own = own = pooled(calibration)
         self._names, self.stratum_names = own.class_names, own.stratum_names
+        self._columns: dict[Any, int] = {name: at for at, name in enumerate(self._names)}
         require(
             policy is None or getattr(policy, "class_names", None) == self._names,
             "policy must be what sureset.certify returned, for the calibration's classes.",
@@ -150,6 +151,8 @@ class ClassEvents(Events):
         return Answered(sets, rows, sets.preference, confidence, top, p_values)
 
     def outcomes(self, y: Any) -> tuple[Array, Bools]:
+        if np.isscalar(y) and y in self._columns:  # Arrow would take longer than the whole update
+            return np.array([self._columns[y]], np.int32), np.array([True])
         column, has_label = given_labels(y)
         given, unknown = encode(column, self._names, "y")
         if unknown:

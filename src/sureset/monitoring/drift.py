@@ -44,27 +44,30 @@ class Drift:
         # Counting by rank keeps the bounds valid where the edge is a tied value.
         below = np.maximum(ranks, np.searchsorted(ordered, self._edges + slack))
         not_above = np.minimum(ranks + 1, np.searchsorted(ordered, self._edges - slack, "right"))
-        self._counts = np.concatenate([below, self._rows - not_above, *self._by_top(top)])
+        by_top = [own[0] for own in self._by_top(top, 1)]
+        self._counts = np.concatenate([below, self._rows - not_above, *by_top])
 
     def watch(self, risk: float) -> Watch:
         limits = upper_bound(self._counts, self._rows, risk / 2 / len(self._counts))
         return Watch(limits, risk / 2, self._describe, spans_layers=False)
 
-    def hits(self, signal: Floats, top: Ints | None) -> Ints:
-        edges = self._edges[:, None]
-        by_signal = (signal < edges).sum(axis=1), (signal > edges).sum(axis=1)
-        return np.concatenate([*by_signal, *self._by_top(top)])
+    def hits(self, signal: Floats, top: Ints | None, parts: int = 1) -> Ints:
+        """How often each event occurs, with a line for each of some equal parts of the rows."""
+        edges, signal = self._edges[:, None], signal.reshape(parts, 1, -1)
+        by_signal = (signal < edges).sum(axis=2), (signal > edges).sum(axis=2)
+        return np.concatenate([*by_signal, *self._by_top(top, parts)], axis=1)
 
     def marks(self, signal: Floats, top: Ints | None) -> Floats:
         """A number for each row that changes by 1 or more if the model's answer does."""
         return signal / self._unit + (0 if top is None else top * 10 / _MARK_PRECISION)
 
-    def _by_top(self, top: Ints | None) -> list[Ints]:
+    def _by_top(self, top: Ints | None, parts: int) -> list[Ints]:
         if top is None:
             return []
-        inside = np.bincount(top % self._groups, minlength=self._groups)
+        cells = top.reshape(parts, -1) % self._groups + self._groups * np.arange(parts)[:, None]
+        inside = np.bincount(cells.ravel(), minlength=parts * self._groups).reshape(parts, -1)
         # Of two groups, one's loss is the other's gain.
-        return [inside, len(top) - inside] if self._groups > 2 else [inside]
+        return [inside, cells.shape[1] - inside] if self._groups > 2 else [inside]
 
     def _describe(self, event: int) -> tuple[str, None]:
         edges = len(self._edges)

@@ -7,7 +7,9 @@ order of a batch nor the order of its labels matters. See docs/proofs.md.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -17,13 +19,14 @@ import numpy as np
 from sureset.errors import require
 from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_array, require_indices
 from sureset.inputs.labels import Label
-from sureset.parallel import kernel
+from sureset.parallel import inlined, kernel
 
 COUNTS = range(2**62)
 LAYERS = 2
 """Reviewed rows and accepted rows, which get their labels at different rates."""
 TRIALS, HITS = range(2)
 _ODDS_RATIOS = np.array([1.2, 1.6, 2.4, 6.0])
+_GAINS, _MOST_GROWTH = np.log(_ODDS_RATIOS), 700.0
 _FEWEST_IN_PERIOD = 16
 _MOST_PERIODS, _FEWEST_PERIODS, _MOST_CELLS = 128, 8, 2**20
 
@@ -143,7 +146,8 @@ class Ledger:
         goals = each(0.0, lambda w: max((w.limits < 1).sum(), 1) * len(_ODDS_RATIOS) / w.risk)
         self._goals = np.where(limits < 1, goals, np.inf)
         self._is_weighted = each(False, lambda watch: watch.spans_layers)
-        self._most_periods = min(max(_MOST_CELLS // len(limits), _FEWEST_PERIODS), _MOST_PERIODS)
+        self.room = max(_MOST_CELLS // len(limits), _FEWEST_PERIODS)
+        """How many periods, or rows that are counted apart, fit in the memory allowed."""
         self.periods, self._stakes = Periods.empty(len(limits)), np.zeros(1)
         self._raised_at = np.zeros(len(limits), np.int64)
 
@@ -151,7 +155,7 @@ class Ledger:
         """Make room for new rows. Each batch begins a period, unless the last is very short."""
         starts = self.periods.starts
         if not continues and before - starts[-1] >= _FEWEST_IN_PERIOD:
-            if len(starts) >= self._most_periods:
+            if len(starts) >= min(self.room, _MOST_PERIODS):
                 # Periods grow with their age. The stake of one that is merged away is forfeit.
                 spans = (np.append(starts[2:], before) - starts[:-1]) / (before - starts[:-1])
                 is_kept = np.arange(len(starts)) != spans.argmin() + 1
@@ -162,11 +166,31 @@ class Ledger:
         self._stakes[-1] += staked_within(before + rows) - staked_within(before)
 
     def add_rows(self, by_layer: Ints, watch: str, hits: Ints) -> None:
-        """Count new rows, each of which tries every counter of a watch that needs no labels."""
-        counts = self.periods.counts[-1]
-        counts[:, 0, TRIALS] += by_layer
-        counts[0, self._places[watch], TRIALS] += by_layer.sum()
-        counts[0, self._places[watch], HITS] += hits
+        """Count new rows, each of which tries every counter of a watch that needs no labels.
+
+        They go to the last period, unless the counts have a line for each of the latest.
+        """
+        by_layer = by_layer.reshape(-1, LAYERS)
+        counts = self.periods.counts[-len(by_layer) :]
+        counts[:, :, 0, TRIALS] += by_layer
+        counts[:, 0, self._places[watch], TRIALS] += by_layer.sum(axis=1, keepdims=True)
+        counts[:, 0, self._places[watch], HITS] += hits
+
+    @contextmanager
+    def row_by_row(self, before: int, rows: int, largest_group: int) -> Iterator[None]:
+        """Let new rows be counted together, and then take each as the batch of one that it was."""
+        kept, apart = self.periods, copy(self.periods)
+        apart.starts = np.arange(before, before + rows)
+        apart.counts = np.zeros((rows, *kept.counts.shape[1:]))
+        self.periods = apart
+        try:
+            yield
+        finally:
+            self.periods = kept
+        for earlier, counts in enumerate(apart.counts, before):
+            self.settle(earlier, largest_group)
+            self.extend(earlier, 1, continues=False)
+            kept.counts[-1] += counts
 
     def add(self, numbers: Ints, layers: Ints, trials: Mapping[str, Trials], sign: int) -> None:
         periods = self.periods.holding(numbers)
@@ -193,18 +217,17 @@ class Ledger:
 
     def raised(self, rows: int, largest_group: int) -> dict[str, Ints]:
         """The row of each alarm, or 0: whether it is settled, or called for only now."""
-        raised_at = self._raised_by_now(rows, largest_group)
+        raised_at = self._raised_at.copy()
+        self._raise(raised_at, rows, largest_group)
         return {name: raised_at[place] for name, place in self._places.items()}
 
-    def _raised_by_now(self, rows: int, largest_group: int) -> Ints:
-        raised_at = self._raised_at.copy()
+    def _raise(self, raised_at: Ints, rows: int, largest_group: int) -> None:
         detectors = self._costs, self._goals, self._is_weighted
         _raise(self.periods.counts, self._stakes, *detectors, largest_group, rows, raised_at)
-        return raised_at
 
     def settle(self, rows: int, largest_group: int) -> None:
         """Make the alarms permanent. Part of a sorted batch is no evidence, so it must be whole."""
-        self._raised_at = self._raised_by_now(rows, largest_group)
+        self._raise(self._raised_at, rows, largest_group)
 
     def evidence(self) -> Evidence:
         sizes = {name: len(watch.limits) for name, watch in self.watches.items()}
@@ -261,30 +284,46 @@ def _raise(
     rows: int,
     raised_at: Ints,
 ) -> None:
-    gains = np.log(_ODDS_RATIOS)
-    since, wealth = np.zeros(counts.shape[1:]), np.zeros(len(goals))
+    # The stakes add up to less than 1, so most detectors are cleared by their best bet alone.
+    growth, weights = np.empty((len(_GAINS), len(counts))), _label_weights(counts)
+    for counter in range(len(goals)):
+        if goals[counter] == np.inf or raised_at[counter]:
+            continue
+        reviewed = reviewed_hits = accepted = accepted_hits = best = 0.0
+        for period in range(len(counts) - 1, -1, -1):
+            reviewed += counts[period, 0, counter, TRIALS]
+            accepted += counts[period, 1, counter, TRIALS]
+            reviewed_hits += counts[period, 0, counter, HITS]
+            accepted_hits += counts[period, 1, counter, HITS]
+            first = weights[period, 0] if is_weighted[counter] else 1.0
+            second = weights[period, 1] if is_weighted[counter] else 1.0
+            trials = first * reviewed + second * accepted
+            hits, most = first * reviewed_hits + second * accepted_hits, 0.0
+            for bet in range(len(_GAINS)):
+                growth[bet, period] = hits * _GAINS[bet] - trials * costs[counter, bet]
+                most = max(most, growth[bet, period])
+            best = max(best, most)
+        if len(_GAINS) * np.exp(min(best / largest_group, _MOST_GROWTH)) < goals[counter]:
+            continue
+        wealth = 0.0
+        for period in range(len(counts) - 1, -1, -1):
+            for own in growth[:, period]:
+                if own > 0:  # the losing bets together hold less than the first unit
+                    wealth += stakes[period] * np.exp(min(own / largest_group, _MOST_GROWTH))
+        if wealth >= goals[counter]:
+            raised_at[counter] = rows
+
+
+@inlined
+def _label_weights(counts: Floats) -> Floats:
+    """From each period on, what weighs the better labelled layer down to the other's share."""
+    weights, since = np.empty((len(counts), LAYERS)), np.zeros((LAYERS, 2))
     for period in range(len(counts) - 1, -1, -1):
         for layer in range(LAYERS):
-            for counter in range(len(goals)):
-                since[layer, counter, TRIALS] += counts[period, layer, counter, TRIALS]
-                since[layer, counter, HITS] += counts[period, layer, counter, HITS]
-        # The better labelled layer is weighed down to the other's share of labels.
-        reviewed = since[0, 0, HITS] / since[0, 0, TRIALS] if since[0, 0, TRIALS] else 1.0
-        accepted = since[1, 0, HITS] / since[1, 0, TRIALS] if since[1, 0, TRIALS] else 1.0
-        weights = (
-            accepted / reviewed if reviewed > accepted else 1.0,
-            reviewed / accepted if accepted > reviewed else 1.0,
-        )
-        for counter in range(len(goals)):
-            if goals[counter] == np.inf:
-                continue
-            first, second = weights if is_weighted[counter] else (1.0, 1.0)
-            trials = first * since[0, counter, TRIALS] + second * since[1, counter, TRIALS]
-            hits = first * since[0, counter, HITS] + second * since[1, counter, HITS]
-            for bet in range(len(gains)):
-                growth = (hits * gains[bet] - trials * costs[counter, bet]) / largest_group
-                if growth > 0:  # the losing bets together hold less than the first unit
-                    wealth[counter] += stakes[period] * np.exp(min(growth, 700.0))
-    for counter in range(len(goals)):
-        if wealth[counter] >= goals[counter] and not raised_at[counter]:
-            raised_at[counter] = rows
+            since[layer, TRIALS] += counts[period, layer, 0, TRIALS]
+            since[layer, HITS] += counts[period, layer, 0, HITS]
+        reviewed = since[0, HITS] / since[0, TRIALS] if since[0, TRIALS] else 1.0
+        accepted = since[1, HITS] / since[1, TRIALS] if since[1, TRIALS] else 1.0
+        weights[period, 0] = accepted / reviewed if reviewed > accepted else 1.0
+        weights[period, 1] = reviewed / accepted if accepted > reviewed else 1.0
+    return weights

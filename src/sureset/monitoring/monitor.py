@@ -191,7 +191,8 @@ class Monitor:
         given = {"eligible": eligible, "strata": strata, "features": features}
         given |= {"spread": spread, "lower": lower, "upper": upper}
         inputs = {name: value for name, value in given.items() if value is not None}
-        self._events.require_inputs(inputs)
+        if inputs:
+            self._events.require_inputs(inputs)
         start = check_count(batch_start, "batch_start", least=0)
         require(batch_key is not None or not start, "batch_start needs a batch_key.")
         key = None if batch_key is None else named_key(batch_key)
@@ -205,7 +206,7 @@ class Monitor:
 
         def draw_ids(rows: int) -> Array:
             own = named(rows, key)
-            return np.arange(rows) + self._stream.totals.rows if own is None else own
+            return np.arange(rows) + self._stream.rows if own is None else own
 
         with self._lock:
             output = predictions if proba is None else proba
@@ -267,7 +268,8 @@ class Monitor:
     @property
     def totals(self) -> Totals:
         """How many rows and labels there have been."""
-        return self._stream.totals
+        with self._lock:
+            return self._stream.totals
 
     @property
     def alarms(self) -> tuple[Alarm, ...]:
@@ -324,7 +326,7 @@ class Monitor:
         return type(self).resume, (self.state, self.calibration, self.policy)
 
     def __repr__(self) -> str:
-        return f"Monitor({self._stream.totals.rows:,} rows, {len(self.alarms)} alarms)"
+        return f"Monitor({self.totals.rows:,} rows, {len(self.alarms)} alarms)"
 
 
 def _id_at(row_ids: Any, row: int) -> object:

@@ -1,14 +1,14 @@
 """Regression in the monitor: intervals, fixed or on line, and their coverage in each stratum."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sureset.conformal.pools import read_strata
 from sureset.conformal.regression.calibration import RegressionCalibration
-from sureset.conformal.regression.intervals import PredictionIntervals, clipped
+from sureset.conformal.regression.intervals import UNBOUNDED, PredictionIntervals, clipped
 from sureset.conformal.regression.joint import JointCalibration, target_columns
 from sureset.display import level
 from sureset.errors import require
@@ -55,6 +55,7 @@ class IntervalEvents(Events):
             self._typical = float(errors.mean() or 1e-9 * sizes.mean())
             own = self._records(band, calibration.strata)
             own["outcome"] = calibration.y
+            self._promise = calibration.promise(settings.alpha)
             self.adapter = Tracker(own, len(self.stratum_names) + 1, settings.alpha)
 
     def identity(self) -> tuple[tuple[Any, ...], list[Any]]:
@@ -72,21 +73,32 @@ class IntervalEvents(Events):
             strata = read_strata(inputs.get("strata"), self.stratum_names, count, effect)
             strata = np.zeros(count, np.int64) if strata is None else strata
             index = row_index(parts["lower"] if output is None else output, count)
-            intervals = replace(own.intervals(forecast, strata, alpha), index=index)
+            rows, point = self._records(band, strata), clipped(forecast.mean.copy(), own.bounds)
+            # The tracker has yet to give the ends.
+            intervals: Any = partial(
+                PredictionIntervals,
+                prediction=point,
+                promise=self._promise,
+                strata=strata,
+                index=index,
+            )
         else:
             intervals = own.predict(output, alpha, strata=inputs.get("strata"), **parts)
-        rows = self._records(band, intervals.strata)
-        rows["low"], rows["high"] = intervals.low, intervals.high
+            rows = self._records(band, intervals.strata)
+            rows["low"], rows["high"] = intervals.low, intervals.high
         if self.policy is not None:
             decisions = self.policy.decide(forecast, **decision_inputs(inputs))
             rows["decided"][:, 0] = decided_by(decisions)
-        return Answered(intervals, rows, rows["centre"][:, None], rows["centre"].copy())
+        centres = rows["centre"].copy()
+        return Answered(intervals, rows, centres[:, None], centres)
 
     def _records(self, band: Band, strata: Array) -> Array:
         rows = np.zeros(len(strata), self.record)
         rows["stratum"], rows["centre"] = strata, _centres(band)
         if self.settings.adapt:
-            rows["unit"] = _mean(self._typical * band.scale + np.abs(band.right - band.left) / 2)
+            unit = self._typical * band.scale
+            is_point = band.left is band.right
+            rows["unit"] = _mean(unit if is_point else unit + np.abs(band.right - band.left) / 2)
         return rows
 
     def outcomes(self, y: Any) -> tuple[Array, Bools]:
@@ -108,11 +120,14 @@ class IntervalEvents(Events):
     ) -> None:
         assert self.adapter is not None
         self.adapter.follow(rows, is_open, is_new, weights)
-        for end in ("low", "high"):
-            rows[end] = clipped(rows[end], self.calibration.bounds)
+        if self.calibration.bounds != UNBOUNDED:
+            for end in ("low", "high"):
+                rows[end] = clipped(rows[end], self.calibration.bounds)
 
-    def adapted(self, result: PredictionIntervals, rows: Array) -> PredictionIntervals:
-        return replace(result, low=rows["low"].copy(), high=rows["high"].copy())
+    def adapted(
+        self, result: Callable[..., PredictionIntervals], rows: Array
+    ) -> PredictionIntervals:
+        return result(rows["low"].copy(), rows["high"].copy())
 
 
 class JointEvents(Events):
@@ -183,7 +198,7 @@ def _holds(rows: Array) -> Bools:
 
 
 def _centres(band: Band) -> Floats:
-    return _mean((band.left + band.right) / 2)
+    return _mean(band.left if band.left is band.right else (band.left + band.right) / 2)
 
 
 def _mean(values: Floats) -> Floats:

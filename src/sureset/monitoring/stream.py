@@ -30,6 +30,9 @@ from sureset.stats import Rate, ratio, upper_bound
 Outcomes = tuple[Array, Bools]
 """Each row's outcome, and which rows have one."""
 
+# A backlog never passes a multiple of this, since the history's stretches merge only at those.
+_BACKLOG = 512
+
 
 class AmbiguousId(InputError):
     """A late label's id names several rows. `row` is its place among the labels."""
@@ -47,12 +50,27 @@ class AmbiguousId(InputError):
 
 
 class Stream:
-    """Every check comes before the first change, so a refused batch leaves no trace."""
+    """Every check comes before the first change, so a refused batch leaves no trace.
+
+    A lone row with no id is answered at once, and then waits in a backlog to be counted with
+    others. Whatever reads the counts catches up first, and finds what it would have found anyway.
+    """
 
     def __init__(self, events: Events) -> None:
-        self._events, self._settings, self.totals = events, events.settings, Totals()
+        self._events, self._settings, self._totals = events, events.settings, Totals()
         self._memory, self._batches = Memory(events.settings.window, events.record), Batches()
         self._ledger, self._history = Ledger(events.watches), Periods.empty(history.TALLIES)
+        self._backlog: list[tuple[bytes, float, int | None]] = []
+        self._always = np.ones(1, np.bool_)
+
+    @property
+    def rows(self) -> int:
+        return self._totals.rows + len(self._backlog)
+
+    @property
+    def totals(self) -> Totals:
+        self._catch_up()
+        return self._totals
 
     def feed(
         self,
@@ -67,6 +85,8 @@ class Stream:
 
         With `is_anew`, all its rows are new whatever their ids.
         """
+        if self._can_wait(answered.rows):
+            return self._put_off(answered, outcomes)
         events, rows, before = self._events, answered.rows, self.totals.rows
         known = 0 if key is None else self._batches.advance(key, start, len(rows))
         self._begin(continues=start > 0)
@@ -86,14 +106,49 @@ class Stream:
             groups = self._memory.latest(max(self._settings.recent, start + len(rows)))["group"]
             groups = np.append(groups[: max(len(groups) - added, 0)], rows["group"][is_new])
             largest = int(np.unique(groups[groups > 0], return_counts=True)[1].max())
-            self._count(largest_group=max(largest - self.totals.largest_group, 0))
+            self._count(largest_group=max(largest - self._totals.largest_group, 0))
         return rows
+
+    def _can_wait(self, rows: Array) -> bool:
+        """Under a rule, a label's weight in adapting depends on the counts so far."""
+        if len(rows) != 1 or (self._events.adapter and self._events.rules.count):
+            return False
+        has_room = (self.rows + 1) % _BACKLOG and len(self._backlog) < self._ledger.room
+        return bool(has_room and rows["id"][0] == NO_ID and not rows["group"][0])
+
+    def _put_off(self, answered: Answered, outcomes: Outcomes | None) -> Array:
+        rows, top, weight = answered.rows, answered.top, 0.0
+        if outcomes is not None and outcomes[1][0]:
+            rows["outcome"], rows["labelled"], weight = outcomes[0], LABELLED, 1.0
+        if self._events.adapter:
+            weights = np.array([weight])
+            self._events.adapt(rows, answered.p_values, self._always, self._always, weights)
+        self._backlog.append((rows.tobytes(), answered.signal[0], None if top is None else top[0]))
+        return rows
+
+    def _catch_up(self) -> None:
+        if not self._backlog:
+            return
+        (records, signals, tops), self._backlog = zip(*self._backlog, strict=True), []
+        events, before = self._events, self._totals.rows
+        rows = np.frombuffer(bytearray().join(records), events.record)
+        signal, top = np.array(signals), None if tops[0] is None else np.array(tops)
+        rows["mark"] = events.drift.marks(signal, top)
+        numbers, layers = before + 1 + np.arange(len(rows)), events.layers(rows)
+        has_label, by_layer = rows["labelled"] == LABELLED, np.eye(LAYERS, dtype=np.int64)[layers]
+        self._count(rows=len(rows), labelled=int(has_label.sum()))
+        history.extend(self._history, self._totals.rows)
+        with self._ledger.row_by_row(before, len(rows), self._totals.largest_group):
+            self._ledger.add_rows(by_layer, DRIFT, events.drift.hits(signal, top, parts=len(rows)))
+            self._add_labels(numbers[has_label], layers[has_label])
+            self._keep(numbers, rows, layers, np.ones(len(rows), np.bool_), has_label)
 
     def is_another_round(self, ids: Array, outcomes: Outcomes | None) -> bool:
         """Whether these rows were labelled before, and now come mostly without those labels.
 
         A forecast may well be the same from day to day, so its content alone proves no repeat.
         """
+        self._catch_up()
         numbers = self._memory.find(ids, np.full(len(ids), np.nan)).latest
         before = self._memory[numbers]
         had_label = (numbers > 0) & (before["labelled"] == LABELLED)
@@ -104,6 +159,7 @@ class Stream:
 
     def label(self, ids: Array, outcomes: Outcomes, continues: bool) -> Bools:
         """Take late labels, and say which were lost."""
+        self._catch_up()
         found, has_label = self._memory.find(ids, np.full(len(ids), np.nan)), outcomes[1]
         if len(twice := np.flatnonzero(has_label & (found.previous > 0))):
             is_unclear = ~self._ledger.has_labels(found.previous[twice]) | is_repeated(ids[twice])
@@ -119,11 +175,11 @@ class Stream:
 
     def _begin(self, *, continues: bool) -> None:
         if not continues:
-            self._ledger.settle(self.totals.rows, self.totals.largest_group)
+            self._ledger.settle(self._totals.rows, self._totals.largest_group)
 
     def _count(self, **added: int) -> None:
-        if changed := {name: getattr(self.totals, name) + n for name, n in added.items() if n}:
-            self.totals = replace(self.totals, **changed)
+        if changed := {name: getattr(self._totals, name) + n for name, n in added.items() if n}:
+            self._totals = replace(self._totals, **changed)
 
     def _numbered(self, rows: Array, known: int, is_anew: bool) -> tuple[Ints, Bools, int]:
         """Each row's number in the stream, which rows are new, and how many reuse an id.
@@ -132,7 +188,7 @@ class Stream:
         """
         places = np.arange(len(rows))
         if is_anew or not len(rows) or rows["id"][0] == NO_ID:
-            return places + self.totals.rows + 1, np.ones(len(rows), np.bool_), 0
+            return places + self._totals.rows + 1, np.ones(len(rows), np.bool_), 0
         ids, marks = rows["id"].copy(), rows["mark"].copy()
         numbers, has_old_id = self._memory.recognised(ids, marks, known)
         is_new, first = (numbers == 0) & (places >= known), places
@@ -143,7 +199,7 @@ class Stream:
             first[twins] = twins[earliest[twin_of.ravel()]]
             is_new &= first == places
         numbers = np.where(numbers > 0, numbers, -places)
-        numbers[is_new] = self.totals.rows + 1 + np.arange(np.count_nonzero(is_new))
+        numbers[is_new] = self._totals.rows + 1 + np.arange(np.count_nonzero(is_new))
         return numbers[first], is_new, int(np.count_nonzero(is_new & has_old_id))
 
     def _take(
@@ -174,19 +230,28 @@ class Stream:
             is_first &= (rows["labelled"] == UNLABELLED) & (numbers > 0)
             self._judge(numbers, rows, layers, is_changed, -1)
             rows["outcome"], rows["labelled"][is_first] = values, LABELLED
-            for periods in (self._ledger.periods, self._history):
-                periods.add_labels(numbers[is_first], layers[is_first])
+            self._add_labels(numbers[is_first], layers[is_first])
             labelled, corrected = int(is_first.sum()), int(is_changed.sum())
             self._count(labelled=labelled, corrected=corrected, lost_labels=lost)
         if events.adapter:
             weights = np.where(is_first, self._layer_weights()[layers], 0.0)
             events.adapt(rows, p_values, is_new | (numbers <= 0), is_new, weights)
-        sizes = events.sizes(rows)[is_new]
+        self._keep(numbers, rows, layers, is_new, is_first | is_changed)
+        return rows if len(rows) == len(place) else rows.take(place)
+
+    def _add_labels(self, numbers: Ints, layers: Ints) -> None:
+        for periods in (self._ledger.periods, self._history):
+            periods.add_labels(numbers, layers)
+
+    def _keep(
+        self, numbers: Ints, rows: Array, layers: Ints, is_new: Bools, has_new_label: Bools
+    ) -> None:
+        """Count what is new in some finished records, and remember them."""
+        sizes = self._events.sizes(rows)[is_new]
         added = {LABELS: np.zeros(len(sizes)), SIZES: sizes}
         history.tally(self._history, numbers[is_new], layers[is_new], added)
-        self._judge(numbers, rows, layers, is_first | is_changed, 1)
+        self._judge(numbers, rows, layers, has_new_label, 1)
         self._memory.write(numbers, rows)
-        return rows if len(rows) == len(place) else rows.take(place)
 
     def _judge(self, numbers: Ints, every: Array, layers: Ints, which: Bools, sign: int) -> None:
         """Add what some rows' labels show to the counts, or take it away."""
@@ -213,9 +278,10 @@ class Stream:
         return np.asarray(shares.min() / np.maximum(shares, 1e-12))
 
     def _raised(self) -> dict[str, Ints]:
-        return self._ledger.raised(self.totals.rows, self.totals.largest_group)
+        return self._ledger.raised(self._totals.rows, self._totals.largest_group)
 
     def alarms(self) -> tuple[Alarm, ...]:
+        self._catch_up()
         found: dict[str, Alarm] = {}
         raised = (
             (int(rows[at]), kind, at)
@@ -295,7 +361,7 @@ class Stream:
         """`counts` are trials and hits, by layer."""
         among = self._ledger.rows_and_labels() if among is None else among
         among = among if is_weighted else among[[HITS, HITS]]
-        return history.rate(counts[HITS], counts[TRIALS], among, self.totals.largest_group)
+        return history.rate(counts[HITS], counts[TRIALS], among, self._totals.largest_group)
 
     def _observed(self, rows: Array) -> tuple[Rate, Rate | None]:
         """The coverage of some remembered rows, and the error of their decisions."""
@@ -338,11 +404,12 @@ class Stream:
         }
 
     def state(self, fingerprint: str) -> MonitorState:
+        self._catch_up()
         adapter = self._events.adapter
         return MonitorState(
             fingerprint,
             self._settings,
-            self.totals,
+            self._totals,
             self._memory.columns(),
             *self._batches.arrays(),
             self._ledger.evidence(),
@@ -352,7 +419,7 @@ class Stream:
 
     def restore(self, state: MonitorState) -> None:
         self._events.check(self._memory.restore(state.remembered, state.totals.rows))
-        self.totals, self._batches = state.totals, Batches(state.batch_keys, state.batch_rows)
+        self._totals, self._batches = state.totals, Batches(state.batch_keys, state.batch_rows)
         self._ledger.restore(state.evidence)
         require(state.history.counts.shape[2] == history.TALLIES, "history has the wrong shape.")
         self._history = state.history.copy()
