@@ -1,5 +1,6 @@
 """`evaluate`: any task's sets, intervals or answers against the true outcomes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol, TypedDict, Unpack, overload
 
@@ -161,7 +162,7 @@ def evaluate(
     result, covered = _coverage(sets, y, sample)
     if strata is not None:
         require_same_length(len(sets), "the batch", strata=strata)
-        return replace(result, by_stratum=StratumCounts.of(strata, covered, sample).coverage)
+        return replace(result, by_stratum=StratumCounts.of(strata, covered(), sample).coverage)
     return result
 
 
@@ -175,26 +176,27 @@ def _coverage(
     sets: PredictionSets | PredictionIntervals | JointIntervals | LabelSets,
     y: Any,
     sample: Sample | None,
-) -> tuple[Evaluation | IntervalEvaluation | JointEvaluation | LabelSetEvaluation, Array]:
-    """The evaluation, and how far each labelled row is covered."""
+) -> tuple[
+    Evaluation | IntervalEvaluation | JointEvaluation | LabelSetEvaluation, Callable[[], Array]
+]:
+    """The evaluation, and a way to find how far each labelled row is covered."""
     if isinstance(sets, PredictionSets):
         labels = read_outcomes(y, sets.promise.class_names)
         by_confidence = ReliabilityCounts.of_sets(sets, labels, sample)
         result = evaluation_from(
             OutcomeCounts.of(sets, labels, sample), sets.promise, by_confidence
         )
-        return result, labelled(sets, sample).holds(labels)
+        return result, lambda: labelled(sets, sample).holds(labels)
     if isinstance(sets, PredictionIntervals):
         values = finite(y, "y")
         counts = IntervalCounts.of(sets, values, width_edges(sets.promise), sample)
-        return interval_evaluation_from(counts, sets.promise), labelled(sets, sample).contains(
-            values
-        )
+        checked = interval_evaluation_from(counts, sets.promise)
+        return checked, lambda: labelled(sets, sample).contains(values)
     if isinstance(sets, JointIntervals):
         names = tuple(sets.by_target)
         values = np.column_stack([finite(own, "y") for own in target_columns(y, names, "y").T])
         joint = JointEvaluation.of(JointCounts.of(sets, values, sample), names, sets.first.promise)
-        return joint, labelled(sets, sample).contains(values)
+        return joint, lambda: labelled(sets, sample).contains(values)
     truth = true_labels(y, sets.label_names)
     several = LabelSetEvaluation.of(LabelSetCounts.of(sets, truth, sample), sets.promise)
-    return several, promised_shares(sets, truth, sample)
+    return several, lambda: promised_shares(sets, truth, sample)

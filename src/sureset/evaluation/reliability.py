@@ -9,7 +9,8 @@ import numpy as np
 
 from sureset.conformal.sets import PredictionSets
 from sureset.display import Block, Result, Table, columns_of, level, percent
-from sureset.inputs.arrays import Array, Ints
+from sureset.inputs.arrays import Array, Floats, Ints
+from sureset.parallel import kernel
 from sureset.stats import (
     Counts,
     Rate,
@@ -37,17 +38,33 @@ class ReliabilityCounts(Counts):
     @classmethod
     def of(cls, proba: Array, labels: Ints, sample: Sample | None = None) -> Self:
         """`labels` are the labelled rows' columns, with -1 for a label that is not a class."""
-        proba = labelled(proba, sample)
-        top = proba.argmax(axis=1)
-        confidence = proba[np.arange(len(top)), top].astype(np.float64)
-        bins = np.minimum((confidence * _BINS).astype(np.int64), _BINS - 1)
+        proba = np.ascontiguousarray(labelled(proba, sample))
+        top, bins, units = _binned(proba, proba.view(f"i{proba.itemsize}"))
         right, rows = counted_hits(bins, top == labels, _BINS, sample)
-        return cls(rows, right, counted(bins, _BINS, sample, np.rint(confidence * _UNITS)))
+        return cls(rows, right, counted(bins, _BINS, sample, units))
 
     @classmethod
     def of_sets(cls, sets: PredictionSets, labels: Ints, sample: Sample | None) -> Self | None:
         """For the probabilities behind the sets, unless they came from ready-made scores."""
         return cls.of(sets.preference, labels, sample) if sets.promise.has_probabilities else None
+
+
+@kernel
+def _binned(proba: Array, bits: Array) -> tuple[Ints, Ints, Floats]:
+    """Each row's top column, and that probability's tenth and units."""
+    rows, classes = proba.shape
+    top, bins, units = np.empty(rows, np.int64), np.empty(rows, np.int64), np.empty(rows)
+    for row in range(rows):
+        # Floats from zero up order as their bits do, and whole numbers compare without a branch.
+        most, at = bits[row, 0], classes
+        for column in range(classes):
+            most = max(most, bits[row, column])
+        for column in range(classes):
+            at = min(at, column + classes * (bits[row, column] != most))
+        confidence = np.float64(proba[row, at])
+        top[row], bins[row] = at, min(int(confidence * _BINS), _BINS - 1)
+        units[row] = np.rint(confidence * _UNITS)
+    return top, bins, units
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,9 @@ class OutcomeCounts(Counts):
         true, pool_of = np.where(labels < 0, classes, labels), promise.pools.pool_of
         strata = np.zeros_like(labels) if sets.strata is None else sets.strata
         # A foreign label is a miss for coverage overall, but belongs to no class's pool.
-        pools = np.where((labels >= 0) | (not promise.by_class), pool_of[strata, labels], -1)
+        pools = pool_of[0][labels] if sets.strata is None else pool_of[strata, labels]
+        if promise.by_class:
+            pools[labels < 0] = -1
 
         # By true class and then by no label, one or more: a pass over the rows for each is slow.
         kinds = 3 * true + np.minimum(sizes, 2)
