@@ -97,4 +97,4 @@ class Costs:
         # A few rows without a mistake don't show that they are worth the next one.
         if savings[middle] <= typical / 2:
             return math.inf
-        return float(cuts.thresholds[places[middle - 1]])
+        return cuts.threshold(places[middle - 1])

@@ -390,11 +390,20 @@ class Policy(Result):
         # The rule's own level always has its say, since the calibration's figures allow for it.
         levels = {self.terms.set_level: None, alpha: sets} if alpha else {}
         for level, own in levels.items():
-            if level and (outside := self.proposer.outside_set(proposals, level, own)) is not None:
+            if not level or (own is None and level == self.terms.set_level and self._is_in_sets):
+                continue
+            if (outside := self.proposer.outside_set(proposals, level, own)) is not None:
                 np.putmask(codes, outside & (codes < 0), reasons.index(OUTSIDE_SET))
         if eligible is not None:
             np.putmask(codes, ~eligible, reasons.index(INELIGIBLE))
         return Decisions(self, proposals, codes, reasons, eligible, alpha, sets, index)
+
+    @cached_property
+    def _is_in_sets(self) -> bool:
+        """Whether the thresholds alone put each accepted answer in its set, at the rule's level."""
+        assert self.terms.set_level is not None
+        least = self.proposer.surely_in_set(self.terms.set_level)
+        return bool((self.rule.gates.thresholds >= least).all())
 
     @cached_property
     def _reasons(self) -> tuple[tuple[str, ...], Ints]:

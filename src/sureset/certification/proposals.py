@@ -1,9 +1,11 @@
 """What a task puts to a rule: an answer for each row, and how sure the model is of it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -93,6 +95,10 @@ class Proposer(ABC):
         """The rows whose set or interval is not empty, yet rules their answer out."""
         return None
 
+    def surely_in_set(self, alpha: float) -> Floats | float:
+        """By answer, a confidence from which its plain set must hold it. This only saves time."""
+        return math.inf
+
     def columns(
         self, proposals: Proposals, alpha: float, sets: Any, review: Bools
     ) -> dict[str, Any]:
@@ -119,8 +125,10 @@ class Proposer(ABC):
 
 def rows_by(groups: Ints, count: int) -> list[Ints]:
     """The rows of each group below `count`. Those in group -1 are left out."""
-    order = np.argsort((groups + 1).astype(np.min_scalar_type(count)), kind="stable")
-    return np.split(order, np.cumsum(np.bincount(groups + 1, minlength=count + 1))[:-1])[1:]
+    codes = (groups + 1).astype(np.min_scalar_type(count))
+    order = np.argsort(codes, kind="stable")
+    ends = codes[order].searchsorted(np.arange(count + 1, dtype=codes.dtype), "right")
+    return [order[start:stop] for start, stop in pairwise(ends.tolist())]
 
 
 def read_eligible(eligible: Any, rows: int, what: str) -> Bools | None:

@@ -154,10 +154,14 @@ class Case:
 
     def counts(self, columns: Ints) -> Ints:
         """The rows of each of `strata` with each column, where -1 is none."""
-        strata = self.evidence.proposals.strata * (self.strata[0] is not None)
-        width = len(self.answers) + 1
-        cells = np.bincount(strata * width + columns + 1, minlength=len(self.strata) * width)
-        return cells.reshape(-1, width)[:, 1:]
+        width, cells = len(self.answers) + 1, columns + 1
+        if self.strata[0] is not None:
+            cells = self.evidence.proposals.strata * width + cells
+        return np.bincount(cells, minlength=len(self.strata) * width).reshape(-1, width)[:, 1:]
+
+    @cached_property
+    def true_counts(self) -> Ints:
+        return self.counts(self.evidence.truth)
 
     def members(
         self, promises: Sequence[Certificate], columns: Ints, among: Ints | None = None
@@ -165,7 +169,8 @@ class Case:
         """The calibration rows under each promise, given a column for each row, or -1 for none."""
         shape = len(self.proposer.calibration.stratum_names) or 1, len(self.answers)
         rows = slice(None) if among is None else among
-        places = promise_table(promises, shape)[self.evidence.proposals.strata[rows], columns[rows]]
+        table, own = promise_table(promises, shape), columns[rows]
+        places = table[self.evidence.proposals.strata[rows], own] if shape[0] > 1 else table[0][own]
         groups = rows_by(places, len(promises))
         return groups if among is None else [among[group] for group in groups]
 

@@ -172,7 +172,7 @@ def _shared(promises: Sequence[Certificate], total: float, terms: Terms) -> list
 
 def _certified(case: Case, plan: Sequence[Certificate]) -> Rule:
     rows, answers, error = case.evidence, len(case.answers), RISKS["error"]
-    is_known = case.counts(rows.truth).any(axis=0) | (answers == 1)
+    is_known = case.true_counts.any(axis=0) | (answers == 1)
     if asked := [column for one in error.own(plan) for column in one.answers]:
         is_known &= np.isin(range(answers), asked)
     withheld = dict.fromkeys(np.flatnonzero(~is_known).tolist(), NO_RULE)

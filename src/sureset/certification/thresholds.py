@@ -62,14 +62,17 @@ class Cuts:
         return cls(values, len(ordered) - below, errors[::-1].cumsum(), max(size, len(ordered)))
 
     @cached_property
-    def thresholds(self) -> Floats:
-        """For each cut, a low threshold that accepts just its rows, but none below every row.
+    def errors(self) -> Ints:
+        """The later cuts that add an error. Until the next, more rows only make a test easier."""
+        return np.flatnonzero(self.wrong[1:] != self.wrong[:-1]) + 1
+
+    def threshold(self, at: int) -> float:
+        """A low threshold that accepts just this cut's rows, but none below every row.
 
         It keeps a little way from the next cut, so that the two still differ once rounded.
         """
-        own = self.confidence.astype(np.float64)
-        below = np.append(own[1:], own[-1:])
-        return np.asarray(np.maximum(below + (own - below) / 256, np.nextafter(below, own)))
+        own, below = float(self.confidence[at]), float(self.confidence[at : at + 2][-1])
+        return max(below + (own - below) / 256, math.nextafter(below, own))
 
     def spread(self, points: int) -> Ints:
         """The places of up to `points` cuts, evenly spaced in rows and ending with the last."""
@@ -102,50 +105,47 @@ def most_losses(rows: int, limit: float, risk: float) -> int:
     return bisect_right(range(rows), risk, key=lambda losses: bdtr(losses, rows, limit)) - 1
 
 
-def certified_thresholds(
+def certified_cuts(
     cuts: Cuts,
     rows: int,
     max_error: float,
     risk: float,
     guide: Cuts | None = None,
     floor: float = -math.inf,
-) -> Floats:
-    """Each cut's threshold, or infinity unless it is certified. Not all `rows` need count.
+) -> Bools:
+    """Which cuts are certified. Not all `rows` need count.
 
     `floor` is a confidence that the threshold will be raised above, whatever is certified here.
     """
-    passed = np.full(len(cuts.rows), np.inf)
+    passed = np.zeros(len(cuts.rows), np.bool_)
     if cuts.size < fewest_rows(max_error, risk):
         return passed
     # Only to save time: a cut that fails a test of its own can pass neither of the two.
-    hopeful = np.flatnonzero(np.diff(cuts.wrong, append=cuts.size + 1))
-    if not _passes(cuts.wrong[hopeful], cuts.rows[hopeful], max_error, risk).any():
+    hopeful = np.append(cuts.errors, len(passed))[: len(passed)] - 1
+    if not passes(cuts.wrong[hopeful], cuts.rows[hopeful], max_error, risk).any():
         return passed
     start, share, window = _design(rows, max_error, risk, guide)
     first = int(np.searchsorted(cuts.rows, start, "right")) - 1
     if share and first >= 0 and floor < cuts.confidence[first]:
-        # Until the next error, more rows only make a test easier.
-        tested = first + np.flatnonzero(np.diff(cuts.wrong[first:], prepend=-1))
-        failed = tested[~_passes(cuts.wrong[tested], cuts.rows[tested], max_error, risk * share)]
-        descent = slice(first, failed.min(initial=len(passed)))
-        passed[descent] = cuts.thresholds[descent]
+        tested = np.append(first, cuts.errors[cuts.errors > first])
+        failed = tested[~passes(cuts.wrong[tested], cuts.rows[tested], max_error, risk * share)]
+        passed[first : failed.min(initial=len(passed))] = True
     needed = boundary(rows, max_error, risk * (1 - share), window)
     within = np.searchsorted(cuts.wrong, len(needed))
     wrong = cuts.wrong[:within]
-    reaching = np.flatnonzero(cuts.rows[:within] - wrong >= needed[wrong])
-    passed[reaching] = cuts.thresholds[reaching]
+    passed[:within] |= cuts.rows[:within] - wrong >= needed[wrong]
     return passed
 
 
-def _passes(wrong: Ints, rows: Ints, limit: float, risk: float) -> Bools:
+def passes(wrong: Ints, rows: Ints, limit: float, risk: float) -> Bools:
     """The exact binomial test, worked out only where Chernoff's bound and the mean leave doubt."""
     from scipy.special import bdtr
 
     expected = rows * limit
-    passes = wrong <= expected - np.sqrt(-2 * math.log(risk) * expected)
-    close = np.flatnonzero(~passes & ((wrong < expected) | (risk >= 0.5)))
-    passes[close] = bdtr(wrong[close], rows[close], limit) <= risk
-    return np.asarray(passes)
+    is_passed = wrong <= expected - np.sqrt(-2 * math.log(risk) * expected)
+    close = np.flatnonzero(~is_passed & ((wrong < expected) | (risk >= 0.5)))
+    is_passed[close] = bdtr(wrong[close], rows[close], limit) <= risk
+    return np.asarray(is_passed)
 
 
 def _design(

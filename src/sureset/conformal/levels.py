@@ -1,6 +1,7 @@
 """From a level to a rank. This is the one place where the p-value and k are defined."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,7 @@ def left_out_misses(rows: Ints, rank: Ints) -> Ints:
     return np.asarray(misses - np.diff(excess, prepend=0))
 
 
+@lru_cache
 def rows_needed(alpha: float, assurance: float | None = None) -> int:
     """The fewest calibration rows that give a finite threshold.
 

@@ -24,9 +24,10 @@ from sureset.certification.risk import (
 )
 from sureset.certification.thresholds import (
     Cuts,
-    certified_thresholds,
+    certified_cuts,
     fewest_rows,
     most_losses,
+    passes,
     prospects,
 )
 from sureset.display import level, percent
@@ -103,8 +104,9 @@ class Error(Risk):
                 )
                 savings = costs.savings(rows, group, cuts.confidence) if costs else None
                 # Between two classes, whatever holds rows back does so by raising the threshold.
-                is_raised = held[group] & (len(case.answers) == 2) & (len(promise.answers) == 1)
-                floor = rows.proposals.confidence[group[is_raised]].max(initial=-math.inf)
+                floor = -math.inf
+                if len(case.answers) == 2 and len(promise.answers) == 1:
+                    floor = rows.proposals.confidence[group[held[group]]].max(initial=floor)
                 certificates.append(_tested(case, promise, cuts, guide, savings, floor))
         return certificates
 
@@ -274,13 +276,14 @@ def _counted(rows: Evidence, group: Ints, held: Bools, *, is_pool: bool = False)
     class is spent on letting that class in.
     """
     is_wrong = rows.wrong[group]
+    if not is_pool:
+        return np.asarray(group[is_wrong | ~held[group]])
     right = group[~is_wrong & ~held[group]]
-    if is_pool:
-        answers, confidence = rows.proposals.answers[right], rows.proposals.confidence[right]
-        highest = np.full(answers.max(initial=0) + 1, -np.inf)
-        np.maximum.at(highest, answers, confidence)
-        tops = np.flatnonzero(confidence == highest[answers])
-        right = np.delete(right, tops[np.unique(answers[tops], return_index=True)[1]])
+    answers, confidence = rows.proposals.answers[right], rows.proposals.confidence[right]
+    highest = np.full(answers.max(initial=0) + 1, -np.inf)
+    np.maximum.at(highest, answers, confidence)
+    tops = np.flatnonzero(confidence == highest[answers])
+    right = np.delete(right, tops[np.unique(answers[tops], return_index=True)[1]])
     return np.append(group[is_wrong], right)
 
 
@@ -294,19 +297,15 @@ def _tested(
 ) -> Certificate:
     """With the lowest certified threshold, or the one that saves the most."""
     limit, chance = promise.limit * case.terms.strictness, promise.chance or 0
-    thresholds = certified_thresholds(cuts, promise.rows, limit, chance, guide, floor)
-    if len(passed := np.flatnonzero(thresholds < math.inf)):
+    passed = np.flatnonzero(certified_cuts(cuts, promise.rows, limit, chance, guide, floor))
+    if len(passed):
         at = passed[-1] if savings is None else passed[savings[passed].argmax()]
         if savings is not None and savings[at] <= 0:
             return promise
         counted, lost = int(cuts.rows[at]), int(cuts.wrong[at])
-        return replace(promise, threshold=float(thresholds[at]), counted=counted, wrong=lost)
+        return replace(promise, threshold=cuts.threshold(at), counted=counted, wrong=lost)
     looser = (share / 100 for share in _ROUND_ERRORS if share / 100 > limit)
-    certifiable = (
-        one
-        for one in looser
-        if (certified_thresholds(cuts, promise.rows, one, chance) < math.inf).any()
-    )
+    certifiable = (one for one in looser if certified_cuts(cuts, promise.rows, one, chance).any())
     # A handful of answers at the very top says nothing of the error there.
     places = cuts.spread(_LOOKS)
     telling = places[cuts.rows[places] >= min(cuts.size / 2, max(cuts.size / 20, 20))]
@@ -316,7 +315,7 @@ def _tested(
         reason = TOO_FEW_ROWS
     elif len(rows) and cuts.wrong[0] > limit * cuts.rows[0] > limit * _MANY_TIED * cuts.size:
         reason = TIES
-    elif len(rows) and (1 - upper_bound(rows - wrong, rows, 0.05) > limit).all():
+    elif len(rows) and passes(rows - wrong, rows, 1 - limit, 0.05).all():
         reason = TOO_MANY_ERRORS
     return replace(
         promise,

@@ -54,7 +54,7 @@ class Missed(Risk):
         certified = np.full(len(case.answers), np.nan)
         if not (isinstance(asked, str) and asked == "auto"):
             certified = by_answer(asked, "max_missed", case.answers, _check_limit)
-        counts, planned = case.counts(case.evidence.truth), []
+        counts, planned = case.true_counts, []
         for column, (limit, cap) in enumerate(zip(certified.tolist(), _caps(case), strict=True)):
             chance: float | None = 1 - case.terms.assurance
             scopes = list(zip(case.strata, counts[:, column].tolist(), strict=True))
@@ -186,4 +186,4 @@ def _held(case: Case, promise: Certificate, at_stake: Ints) -> Certificate:
     cuts = Cuts.of(clearance[others], is_missed[others])
     if not (passing := int(np.searchsorted(cuts.wrong, allowed, "right"))):
         return replace(promise, threshold=math.inf, reason=TIES)
-    return replace(promise, threshold=float(cuts.thresholds[passing - 1]))
+    return replace(promise, threshold=cuts.threshold(passing - 1))

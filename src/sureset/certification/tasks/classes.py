@@ -23,6 +23,7 @@ from sureset.inputs.probabilities import (
 )
 from sureset.parallel import kernel, over_rows
 from sureset.scores.base import CompiledScore
+from sureset.scores.losses import Hinge
 from sureset.scores.runner import sets_within
 
 _CELLS_PER_TILE = 8192
@@ -83,6 +84,13 @@ class Classes(Proposer):
             return None
         mask = self._mask(proposals, alpha) if sets is None else sets.mask
         return None if mask is None else _left_out(mask.view(np.uint8), proposals.answers)
+
+    def surely_in_set(self, alpha: float) -> Floats | float:
+        if type(self.calibration.nonconformity) is not Hinge:
+            return math.inf
+        # The top label's hinge score is its doubt, but for rounding.
+        limits = self.calibration.promise(alpha).limits.min(axis=0)
+        return np.asarray(2 * _NEAR_ONE + (not self.by_odds) - limits)
 
     def columns(
         self, proposals: Proposals, alpha: float, sets: Any, review: Bools
