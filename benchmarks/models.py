@@ -10,6 +10,7 @@ import argparse
 import os
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -175,6 +176,7 @@ def main():
     parser.add_argument("--release", help="a Python that has sureset 0.1.0")
     parser.add_argument("--sets", nargs="+", help="the data sets for predict")
     options = parser.parse_args()
+    warnings.simplefilter("ignore")
     default = ("fit", "predict", "million") if options.release else ("trees", "one_row")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
