@@ -19,8 +19,9 @@ from sureset.errors import InputError
 from sureset.tables.layout import Input
 from sureset.tables.parquet import ParquetPiece
 from sureset.tables.reading import TableSource, parquet_pieces
-from sureset.workflows import applying
-from sureset.workflows.job import Job
+from sureset.workflows.evaluate import evaluate as evaluate_table
+from sureset.workflows.job import Job, Runner
+from sureset.workflows.predict import predict as predict_table
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request, Tally, add_tallies
 
@@ -91,7 +92,7 @@ def predict(
     20
     """
     with cluster_runner(client) as run:
-        return applying.predict(model, Input(data), output, _request(options), run=run)
+        return predict_table(model, Input(data), output, _request(options), run=run)
 
 
 def evaluate(
@@ -127,7 +128,7 @@ def evaluate(
     1.0
     """
     with cluster_runner(client) as run:
-        return applying.evaluate(model, Input(data), _request(options), run=run)
+        return evaluate_table(model, Input(data), _request(options), run=run)
 
 
 def _request(options: Mapping[str, Any]) -> Request:
@@ -136,7 +137,7 @@ def _request(options: Mapping[str, Any]) -> Request:
 
 
 @contextmanager
-def cluster_runner(client: Any) -> Iterator[applying.Runner]:
+def cluster_runner(client: Any) -> Iterator[Runner]:
     """What runs a job's chunks on the cluster. A client that is made here is closed again."""
     try:
         import distributed

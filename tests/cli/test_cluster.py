@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 
 import sureset
 from sureset.tables.layout import Input
-from sureset.workflows import applying
+from sureset.workflows import predict as workflow
 from sureset.workflows.tasks.task import Request
 from tests.cli.test_rules import write_output
 
@@ -101,7 +101,7 @@ def test_a_worker_killed_midway(run, model, client):
             os.kill(killed[0], signal.SIGKILL)
 
     with sureset.dask.cluster_runner(client) as on_cluster:
-        summary = applying.predict(
+        summary = workflow.predict(
             "model", Input("parts"), "out.csv", Request(), run=on_cluster, on_progress=kill_once
         )
     assert killed

@@ -9,7 +9,7 @@ import pytest
 
 import sureset
 from sureset.tables.layout import Input
-from sureset.workflows import monitoring
+from sureset.workflows import monitor as workflow
 from sureset.workflows.tasks.task import Request
 from tests.simulation import classified
 
@@ -98,7 +98,7 @@ def test_commands_at_once_lose_no_batch_and_no_alarm(run):
     flipped(table).to_csv("6.csv", index=False)
 
     def feed(seed):
-        monitoring.monitor(
+        workflow.monitor(
             Path("rule.sureset"), Input(f"{seed}.csv"), Path("rule.state"), Request(), {}
         )
 

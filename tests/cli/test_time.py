@@ -25,6 +25,7 @@ def test_a_trend_is_announced_first_and_later_rows_get_no_promise(run):
     summary = run("predict model new.csv -o out.csv --json")
     assert (summary["decisions"]["accepted"], summary["uncovered_rows"]) == (0, 300)
     assert "no promise of coverage" in summary["guarantee"]
+    assert pd.read_csv("out.csv")["error"].isna().all()
     assert "is exact" not in run("predict model new.csv -o out.csv --details").stdout
 
 

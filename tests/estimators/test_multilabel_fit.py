@@ -9,7 +9,7 @@ import sureset
 from sureset.errors import InputError
 from sureset.estimators.recipe import Recipe
 from sureset.tables.layout import Input
-from sureset.workflows import building
+from sureset.workflows import fit as workflow
 from sureset.workflows.labelled import Roles
 
 
@@ -50,7 +50,7 @@ def test_a_file_of_the_command_line_opens_as_an_estimator(tmp_path):
     X, Y = tagged(200, 0)
     X.assign(y=[", ".join(row) or "[]" for row in lists(Y)]).to_csv(tmp_path / "t.csv", index=False)
     recipe = Recipe(task="multilabel", trees=5)
-    building.fit(Input(tmp_path / "t.csv"), Roles(target="y"), recipe, tmp_path / "file")
+    workflow.fit(Input(tmp_path / "t.csv"), Roles(target="y"), recipe, tmp_path / "file")
     assert (sureset.load(tmp_path / "file").predict(X) == Y.to_numpy()).mean() > 0.85
 
 

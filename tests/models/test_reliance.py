@@ -8,7 +8,7 @@ from sureset.estimators.recipe import Recipe
 from sureset.models.reliance import Reliance
 from sureset.report.page import render
 from sureset.tables.layout import Input
-from sureset.workflows import building
+from sureset.workflows import fit as workflow
 from sureset.workflows.labelled import Roles
 
 
@@ -22,7 +22,7 @@ def test_the_summary_the_report_and_the_file_rank_the_columns(tmp_path):
     X, y = table()
     X.assign(y=y).to_csv(tmp_path / "table.csv", index=False)
     data, path = Input(tmp_path / "table.csv"), tmp_path / "model"
-    summary = building.fit(data, Roles(target="y"), Recipe(trees=5), path, figures=True)
+    summary = workflow.fit(data, Roles(target="y"), Recipe(trees=5), path, figures=True)
     assert list(summary["reliance"]) == ["<age>", "income", "luck"]
     assert summary["reliance"] == sureset.load(path).reliance_.shares
     page = render(summary, title="table")

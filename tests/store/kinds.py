@@ -18,7 +18,7 @@ from sureset.estimators.recipe import Recipe
 from sureset.scores.base import BY_NAME, Score
 from sureset.store.archive import FORMAT_VERSION
 from sureset.tables.layout import Input
-from sureset.workflows import building
+from sureset.workflows import fit as workflow
 from sureset.workflows.labelled import Roles
 
 SAVED = Path(__file__).parent / "saved"
@@ -103,11 +103,11 @@ def save_all(folder):
     tags = np.where(labels == 0, "p, q", np.array(list("pqr"))[labels])
     probabilities = pd.DataFrame(proba, columns=list("pqr"))
     for name, make, frame, recipe in (
-        ("fit", building.fit, X.assign(y=word), Recipe(trees=3)),
-        ("fit-regression", building.fit, X.assign(y=number), Recipe(task="regression", trees=3)),
+        ("fit", workflow.fit, X.assign(y=word), Recipe(trees=3)),
+        ("fit-regression", workflow.fit, X.assign(y=number), Recipe(task="regression", trees=3)),
         (
             "calibrate-multilabel",
-            building.calibrate,
+            workflow.calibrate,
             probabilities.assign(y=tags),
             Recipe(task="multilabel"),
         ),
@@ -116,7 +116,7 @@ def save_all(folder):
         make(Input(table), Roles(target="y"), recipe, folder / f"{name}.sureset")
     outputs = pd.DataFrame(points[:, :2], columns=["prediction_p", "prediction_q"])
     outputs.join(probabilities[["p", "q"]]).to_csv(table, index=False)
-    building.calibrate(
+    workflow.calibrate(
         Input(table),
         Roles(target="p,q"),
         Recipe(task="regression"),

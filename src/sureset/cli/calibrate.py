@@ -52,10 +52,11 @@ def calibrate(
     """
     given = dict(locals())
     with running(as_json, details) as console:
-        from sureset.workflows import building, labelled
+        from sureset.workflows import fit as workflow
+        from sureset.workflows import labelled
 
         check_outputs([data], model=output, report=report)
-        summary = building.calibrate(
+        summary = workflow.calibrate(
             o.table_input(given),
             o.gather(labelled.Roles, given, features=[confidence] if confidence else features),
             read_recipe(given),

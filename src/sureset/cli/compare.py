@@ -86,10 +86,11 @@ def compare(
     """Try scores at several levels, over repeated splits or folds."""
     given = dict(locals())
     with running(as_json, details) as console:
-        from sureset.workflows import comparing, labelled
+        from sureset.workflows import compare as workflow
+        from sureset.workflows import labelled
 
         check_outputs([data], report=report)
-        summary = comparing.compare(
+        summary = workflow.compare(
             o.table_input(given),
             o.gather(labelled.Roles, given),
             by_class=_by_class(given),

@@ -48,12 +48,12 @@ def evaluate(
     """Check a model's promises against rows with known labels."""
     given = dict(locals())
     with running(as_json, details) as console, runner(scheduler) as run:
-        from sureset.workflows import applying
+        from sureset.workflows import evaluate as workflow
         from sureset.workflows.tasks import task
 
         check_outputs([model, data, *filter(None, [outcomes])], report=report)
         request = o.gather(task.Request, given, figures=report is not None)
-        summary = applying.evaluate(
+        summary = workflow.evaluate(
             model, o.table_input(given), request, run=run, on_progress=console.progress
         )
         console.show(summary, report=report, title=f"{model.name} on {data.name}")

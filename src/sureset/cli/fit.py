@@ -55,10 +55,11 @@ def fit(
     """Train, tune and calibrate on a labelled table."""
     given = dict(locals())
     with running(as_json, details) as console:
-        from sureset.workflows import building, labelled
+        from sureset.workflows import fit as workflow
+        from sureset.workflows import labelled
 
         check_outputs([data], model=output, report=report)
-        summary = building.fit(
+        summary = workflow.fit(
             o.table_input(given),
             o.gather(labelled.Roles, given),
             read_recipe(given),

@@ -53,15 +53,15 @@ def monitor(
     """
     given = dict(locals())
     with running(as_json, details) as console:
-        from sureset.workflows import monitoring
+        from sureset.workflows import monitor as workflow
         from sureset.workflows.tasks import task
 
-        state = state or monitoring.state_beside(model)
+        state = state or workflow.state_beside(model)
         check_outputs(
             [model, data, *filter(None, [outcomes])], report=report, others=[state, output]
         )
         names = ("alpha", "adapt", "false_alarm", "window")
-        summary = monitoring.monitor(
+        summary = workflow.monitor(
             model,
             o.table_input(given),
             state,

@@ -55,13 +55,13 @@ def predict(
     """Write a set, and a decision if the model is certified, for every row."""
     given = dict(locals())
     with running(as_json, details) as console, runner(scheduler) as run:
-        from sureset.workflows import applying
+        from sureset.workflows import predict as workflow
         from sureset.workflows.tasks import task
 
         is_printed = str(output) == "-"
         require(not (is_printed and as_json), "--json needs standard output. Give -o a file name.")
         request = o.gather(task.Request, given)
-        summary = applying.predict(
+        summary = workflow.predict(
             model, o.table_input(given), output, request, run=run, on_progress=console.progress
         )
         console.show(summary, beside_table=is_printed)

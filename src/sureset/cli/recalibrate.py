@@ -29,10 +29,10 @@ def recalibrate(
     """
     given = dict(locals())
     with running(as_json, details) as console:
-        from sureset.workflows import recalibrating
+        from sureset.workflows import recalibrate as workflow
         from sureset.workflows.tasks import task
 
         check_outputs([model, data, *filter(None, [outcomes])], model=output, report=report)
         request = o.gather(task.Request, given, figures=report is not None)
-        summary = recalibrating.recalibrate(model, o.table_input(given), request, output)
+        summary = workflow.recalibrate(model, o.table_input(given), request, output)
         console.show(summary, report=report, title=f"{model.name}, recalibrated on {data.name}")

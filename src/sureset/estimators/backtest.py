@@ -151,8 +151,8 @@ class Backtest(Result):
             )
         if self.coverage_failure:
             steps.append(
-                "Coverage is not promised for new rows, unless it is kept on line by "
-                "sureset monitor --adapt."
+                "Coverage is not promised for new rows, but sureset monitor --adapt can keep "
+                "it, by learning from each outcome as it comes."
             )
         return " ".join(steps)
 

@@ -10,8 +10,8 @@ from sureset.estimators.splitting import Kinship, Units
 from sureset.models.base import Progress
 from sureset.tables.layout import Input
 from sureset.tables.writing import table_writer
-from sureset.workflows.applying import evaluate
-from sureset.workflows.building import fit
+from sureset.workflows.evaluate import evaluate
+from sureset.workflows.fit import fit
 from sureset.workflows.labelled import Roles
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Request

@@ -1,11 +1,13 @@
 """A saved model, set up to work through one table."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sureset.errors import InputError, require, warn
 from sureset.features.schema import Schema
@@ -120,6 +122,11 @@ class Job:
     def answer(self, chunk: Chunk) -> tuple[pa.Table, Tally]:
         rows = self.rows(chunk)
         columns, tally = self.task.answer(rows)
+        if "error" in columns and rows.inspection and self.guard:
+            # An estimate from the calibration rows says nothing of a row that time has left behind.
+            is_expired = rows.inspection.reason_codes >= len(self.guard.reasons)
+            if is_expired.any():
+                columns["error"] = pc.if_else(pa.array(is_expired), None, columns["error"])
         return self.with_ids(chunk, columns), tally | self.counted(rows)
 
     def with_ids(self, chunk: Chunk, columns: dict[str, pa.Array]) -> pa.Table:
@@ -186,6 +193,14 @@ class Job:
         said = [" ".join(map(str, shown[:3]))] if shown else []
         first, later = (said, []) if report.broken else ([], said)
         return summary + Summary(shown[3:], {"drift": report}, alerts=first, notes=later)
+
+
+Runner = Callable[[Job, str, TableSource], Iterator[tuple[Any, Tally]]]
+"""Applies the job's method of that name to every chunk, and yields the results in order."""
+
+
+def run_here(job: Job, method: str, source: TableSource) -> Iterator[tuple[Any, Tally]]:
+    return map(getattr(job, method), source.chunks(job.chunk_rows))
 
 
 def checked_in(chunk: Chunk, check: Any, numbers: Any, kept: Any = None) -> Any:

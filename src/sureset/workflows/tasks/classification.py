@@ -36,7 +36,7 @@ from sureset.tables.layout import Input
 from sureset.workflows import model_columns, outputs, wording
 from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
-from sureset.workflows.revising import PRIVATE, STRATUM, Revision, judged, values_of
+from sureset.workflows.revision import PRIVATE, STRATUM, Revision, judged, values_of
 from sureset.workflows.rows import Rows, is_filled
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks.task import Outcomes, OutputColumns, Request, Tally, Task

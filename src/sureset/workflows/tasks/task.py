@@ -24,7 +24,7 @@ from sureset.tables.chunks import Chunk
 from sureset.tables.layout import Input
 from sureset.workflows.checking import Known
 from sureset.workflows.labelled import LabelledTable
-from sureset.workflows.revising import Revision
+from sureset.workflows.revision import Revision
 from sureset.workflows.rows import Rows
 from sureset.workflows.summary import Summary
 from sureset.workflows.tasks import TASKS

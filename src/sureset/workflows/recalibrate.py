@@ -19,7 +19,7 @@ from sureset.estimators.recalibration import (
 )
 from sureset.models.base import Output
 from sureset.tables.layout import Input
-from sureset.workflows.building import saved
+from sureset.workflows.fit import saved
 from sureset.workflows.job import Job
 from sureset.workflows.rows import distinct_ids, read_filled
 from sureset.workflows.summary import Summary
