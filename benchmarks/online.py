@@ -142,8 +142,11 @@ def quality():
     print(f"Geometric mean without bike: {np.exp(np.mean(np.log(shaped_on))):.3f}")
 
 
-def speed(series="pm25", model="linear", rows=200):
-    """The time to give a row its interval and learn from its value. No model's time is counted."""
+def speed(series="pm25", model="linear", rows=512):
+    """The time to give a row its interval and learn from its value. No model's time is counted.
+
+    The rows are enough for each round to include counting those that waited in the backlog.
+    """
     (_, y, _, stream), (monitor, predictions, values) = lagged(series), our_monitor(series, model)
     regressors = {method: mapie_regressor(series, model, method) for method in ("aci", "enbpi")}
     noise = np.random.default_rng(0).normal  # or a batch would be recognised and count once

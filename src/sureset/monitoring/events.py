@@ -184,7 +184,10 @@ def given_labels(y: Any) -> tuple[Any, Bools]:
 
 
 def packed(mask: Bools) -> Array:
-    return np.packbits(mask, axis=1, bitorder="little")
+    """Padded to whole bytes first, since NumPy is slow to pack many short rows."""
+    padded = np.zeros((len(mask), -(-mask.shape[1] // 8), 8), np.bool_)
+    padded.reshape(len(mask), padded.shape[1] * 8)[:, : mask.shape[1]] = mask
+    return np.packbits(padded, bitorder="little").reshape(padded.shape[:2])
 
 
 def unpacked(bits: Array, labels: int) -> Bools:

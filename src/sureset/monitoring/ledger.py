@@ -85,7 +85,7 @@ class Periods:
 
     def holding(self, numbers: Ints) -> Ints:
         """The period of each row. Rows count from 1."""
-        return self.starts.searchsorted(numbers) - 1
+        return _holding(self.starts, numbers)
 
     def add_labels(self, numbers: Ints, layers: Ints) -> None:
         """Counter 0 has the rows as its trials, and those that get a label as its hits."""
@@ -259,6 +259,19 @@ def staked_within(rows: int) -> float:
 def _places(sizes: Mapping[str, int]) -> dict[str, slice]:
     starts = accumulate(sizes.values(), initial=1)
     return {name: slice(at, at + sizes[name]) for name, at in zip(sizes, starts, strict=False)}
+
+
+@kernel
+def _holding(starts: Ints, numbers: Ints) -> Ints:
+    """Rows mostly come in order, so each search walks on from the one before."""
+    periods, at = np.empty(len(numbers), np.int64), len(starts) - 1
+    for row in range(len(numbers)):
+        while at >= 0 and starts[at] >= numbers[row]:
+            at -= 1
+        while at + 1 < len(starts) and starts[at + 1] < numbers[row]:
+            at += 1
+        periods[row] = at
+    return periods
 
 
 @kernel
