@@ -49,7 +49,10 @@ def alarms_falsely(rng, source, *, with_policy, false_alarm=0.01, rows=500):
             return True
         proba, y = simulated(rng, 1_000_000, **source)
         decided = watched.decide(proba)
-        if np.mean(y[decided.accepted & (decided.top == alarm.label)] != alarm.label) <= 0.1:
+        shared = [name for name, own in watched.by_predicted.items() if np.isnan(own.max_error)]
+        labels = shared if alarm.label is None else [alarm.label]
+        rows_of = decided.accepted & np.isin(decided.top, labels)
+        if np.mean(y[rows_of] != decided.top[rows_of]) <= 0.1:
             return True
     return False
 

@@ -218,7 +218,11 @@ def damage(members, chance):
 
 
 @pytest.mark.parametrize("rounds", [12, pytest.param(400, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("source", sorted(FIRST.glob("*.sureset")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "source",
+    sorted(kinds.SAVED.glob("*/*.sureset")),
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
 def test_edited_files_give_only_clear_errors(tmp_path, source, rounds):
     chance, path, refused = random.Random(source.stem), shutil.copy(source, tmp_path), 0
     for _ in range(rounds):
