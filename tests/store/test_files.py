@@ -40,6 +40,12 @@ def test_files_of_every_format_version_give_the_same_answers(folder):
     assert_same(kinds.all_answers(folder), json.loads((folder / "answers.json").read_text()))
 
 
+def test_a_model_of_version_one_takes_no_new_spelling_for_a_known_category():
+    rows = pd.DataFrame({"amount": [2.0, 2.0], "area": ["n", "n "]})
+    reasons = sureset.load(FIRST / "classifier.sureset").decide(rows).to_frame()["reason"]
+    assert (reasons == "unseen category in area").tolist() == [False, True]
+
+
 def test_saving_again_loses_nothing(tmp_path):
     for path in FIRST.glob("*.sureset"):
         sureset.save(kinds.load(path), tmp_path / path.name)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from sureset.features.categories import EXACT, NEUTRAL
 from sureset.store.nodes import Saved
 from sureset.store.upgrade_monitor import upgrade_state
 from sureset.store.upgrade_rules import RULE_STEPS
@@ -34,7 +35,7 @@ def _column(record: Saved) -> None:
     """Version 1 described each column twice: as a file's Column, and as a model's Feature."""
     kind = record.fields["kind"]
     record.fields["kind"] = {"text": "category", "empty": "blank"}.get(kind, kind)
-    record.fields["point_in_csv"] = True
+    record.fields |= {"point_in_csv": True, "match": EXACT}
 
 
 def _schema(record: Saved) -> None:
@@ -48,6 +49,7 @@ def _share_spellings(content: Any, layout: Saved) -> None:
         if record.name == "column":
             own = spelled[record.fields["name"]]
             record.fields |= {habit: own[habit] for habit in ("decimal", "day_first", "percent")}
+            record.fields["match"] = NEUTRAL  # only the command line took TRUE for true
 
 
 def _predictor(task: str, record: Saved) -> None:
