@@ -87,3 +87,9 @@ def test_labels_stay_as_typed_and_stay_text(run, loans):
 def test_too_many_classes_are_refused(run):
     Path("loans.csv").write_text("x,y\n" + "".join(f"1,c{at // 2}\n" for at in range(20_002)))
     assert "limit is 10,000" in run(f"{FIT} y", code=2).stderr
+
+
+def test_a_row_of_dashes_under_the_header_gets_no_answer_of_its_own(run, model, tmp_path):
+    header, *rows = model.to_csv(index=False).splitlines()
+    (tmp_path / "new.csv").write_text("\n".join([header, ",".join("-" * model.shape[1]), *rows]))
+    assert "line 2" in run("predict model new.csv -o out.csv", code=2).stderr

@@ -169,6 +169,11 @@ def refuse_second_header(opening: pa.Table, lines: Lines, origin: Origin) -> Non
     if len(opening) <= _FEWEST_BELOW:
         return
     first = {name: cell for name, cell in opening.slice(0, 1).to_pylist()[0].items() if cell}
+    require(
+        len(first) < 2 or any(cell.strip("-") for cell in first.values()),
+        f"There is a second header in {origin.place(lines[0])}: it has only dashes, as a row of "
+        "units or a ruled line would. Remove that row.",
+    )
     if any(map(_NUMBER.fullmatch, first.values())):
         return
     words = []
