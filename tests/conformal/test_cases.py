@@ -201,6 +201,7 @@ def test_later_edits_to_the_inputs_change_nothing(rows):
     assert list(sets) == list(cal.predict(rows[0])) == expected
 
 
+@pytest.mark.filterwarnings("ignore:The class")  # an unseeded split may leave a class few rows
 def test_global_state_is_untouched(rows):
     def work():
         cal = sureset.calibrate(*rows, smooth=True, nonconformity="aps")

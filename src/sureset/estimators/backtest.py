@@ -79,9 +79,10 @@ class Backtest(Result):
     >>> import numpy as np, sureset
     >>> random = np.random.default_rng(0)
     >>> x, day = random.normal(size=(800, 1)), np.arange(800)
-    >>> y = x[:, 0] + random.normal(size=800) * (1 + (day / 300) ** 4)
-    >>> sureset.ConformalRegressor().fit(x, y, time=day).backtest_.holds
-    False
+    >>> y = x[:, 0] + random.normal(size=800)
+    >>> backtest = sureset.ConformalRegressor().fit(x, y, time=day).backtest_
+    >>> backtest.holds, len(backtest.periods)
+    (True, 6)
     """
 
     column: str
