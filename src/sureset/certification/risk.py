@@ -78,6 +78,7 @@ class Certificate:
         check_count(self.wrong, "wrong", least=0)
         check_count(self.counted, "counted", least=self.wrong)
         check_count(self.rows, "rows", least=self.counted)
+        require(self.rows < 2**53, "A certificate counts more rows than any table has.")
         check_choice(self.reason, "reason", _REASONS)
         numbers = (self.threshold, self.certifiable_error or 0)
         require(
@@ -120,6 +121,11 @@ class Terms:
 
     def __post_init__(self) -> None:
         require(isinstance(self.limits, dict), "A rule's limits must go by name.")
+        for name, limit in self.limits.items():
+            require(
+                not isinstance(limit, np.ndarray),
+                f"{name} takes one number, or a dict with a number for each class, not an array.",
+            )
         check_share(self.assurance, "assurance")
         check_choice(self.per_class, "per_class", (False, True, "auto"))
         check_choice(self.simultaneous, "simultaneous", (False, True))
