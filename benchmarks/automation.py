@@ -21,7 +21,7 @@ import sureset
 from benchmarks import automation_peers as peers
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from sureset.models import blend_training
+from sureset.models.blend import training as blend_training
 
 SAME_PROMISE = {"per_class": True, "simultaneous": False, "max_missed": 1}
 REGRESSION = ("abalone", "ames", "autompg", "cal-housing", "kin8nm")

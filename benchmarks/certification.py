@@ -18,7 +18,7 @@ from benchmarks import datasets
 from benchmarks.tables import print_table
 from sureset.certification.certify import certify
 from sureset.certification.thresholds import Cuts, fewest_rows
-from sureset.models.forest_training import train_forest
+from sureset.models.forest.training import train_forest
 
 LEVELS = (0.01, 0.02, 0.05)
 ASSURANCE = 0.9

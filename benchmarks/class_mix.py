@@ -18,8 +18,8 @@ import numpy as np
 
 from benchmarks.streams import forest_rows, large_sets
 from benchmarks.tables import print_table
+from sureset._base.errors import SuresetWarning
 from sureset.conformal.calibrate import calibrate
-from sureset.errors import SuresetWarning
 from sureset.evaluation.singletons import singleton_error
 
 DRAWS, BATCH, FEWEST_LONE = 40, 2000, 30

@@ -7,11 +7,11 @@ import numpy as np
 import sureset
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from sureset.estimators.copies import kinship_of
-from sureset.estimators.labelled import Labelled
-from sureset.inputs.labels import factorize
+from sureset._base.labels import factorize
 from sureset.models.base import Target
 from sureset.models.own import learner_for
+from sureset.pipeline.fitting.duplicates import duplicate_groups
+from sureset.pipeline.fitting.labelled import LabelledRows
 
 KNOWN, SPLITS = 700, 20
 
@@ -48,8 +48,8 @@ def main():
     lines = []
     for name in names:
         X, y = datasets.load(name)
-        table = Labelled.of(learner_for("forest", ""), X, Target(*factorize(y, "y")))
-        if copies := kinship_of(table).copies:
+        table = LabelledRows.of(learner_for("forest", ""), X, Target(*factorize(y, "y")))
+        if copies := duplicate_groups(table).copies:
             lines.append([name, f"{copies / len(y):.1%}"])
     print_table([f"Set (of {len(names)})", "Rows taken for copies"], lines)
 

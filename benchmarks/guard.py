@@ -12,10 +12,10 @@ import pandas as pd
 
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from sureset.features.schema import Schema
+from sureset._base.columns import Columns, Texts, as_columns
+from sureset.data.schema.schema import Schema
 from sureset.guard.model import Guard
-from sureset.guard.report import FEWEST_ROWS, DriftReport
-from sureset.inputs.columns import Columns, Texts, as_columns
+from sureset.guard.rules import FEWEST_ROWS, DriftReport
 
 SMALL_TRAINING_ROWS = 40
 NUMBER_FAULTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -10,7 +10,7 @@ import pandas as pd
 
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from sureset.comparison.compare import compare
+from sureset.pipeline.comparison.compare import compare
 
 STUDY = {
     "split": "60/30/10",

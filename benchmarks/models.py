@@ -41,11 +41,11 @@ def trees(options):
     import lightgbm
     from threadpoolctl import threadpool_limits
 
-    from sureset.models import lessons, tree_training
-    from sureset.models.blend import Ensemble
-    from sureset.models.design import learn_design
-    from sureset.models.members import Block
-    from sureset.models.rows import Rows
+    from sureset.models.blend import training_set as lessons
+    from sureset.models.blend import trees as tree_training
+    from sureset.models.blend.design import Rows, learn_design
+    from sureset.models.blend.members import Block
+    from sureset.models.blend.model import Ensemble
 
     X, y = synthetic(70_000, classes=2)
     values, y = np.ascontiguousarray(X), y[:20_000]
@@ -54,7 +54,7 @@ def trees(options):
     goal = lessons.Goal("labels", y[:, None], 1)
     booster = tree_training.HistGradientBoostingClassifier
     with mock.patch.object(booster, "fit", autospec=True, side_effect=booster.fit) as fit:
-        lesson = lessons.Lesson(
+        lesson = lessons.TrainingSet(
             design, Block(inputs, bins, ()), goal, 0, 300, relevance=np.ones(20)
         )
         ours = Ensemble(design, ("",), (tree_training.boosted_trees(lesson),), np.float32([0]))

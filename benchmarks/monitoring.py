@@ -13,11 +13,11 @@ import numpy as np
 from benchmarks.streams import forest_rows, large_sets, simulated
 from benchmarks.tables import print_table
 from sureset import certify
+from sureset._base.errors import SuresetWarning
 from sureset.conformal.calibrate import calibrate
-from sureset.errors import SuresetWarning
+from sureset.conformal.shift.class_mix import BatchCounts
 from sureset.evaluation.singletons import singleton_error
 from sureset.monitoring.monitor import Monitor
-from sureset.shift.class_mix import BatchCounts
 
 EVEN = (0.5, 0.5)
 CLEAN = {

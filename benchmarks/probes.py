@@ -12,7 +12,7 @@ import numpy as np
 
 import sureset
 from benchmarks.timing import race
-from sureset.tables.reading import open_table
+from sureset.data.formats.reading import open_table
 
 CALIBRATION_ROWS = 10_000
 

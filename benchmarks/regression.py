@@ -17,7 +17,7 @@ import sureset
 from benchmarks import datasets
 from benchmarks.peers import GivenColumn
 from benchmarks.tables import print_table
-from sureset.display import quantity
+from sureset._base.display import quantity
 from sureset.scores.residuals import interval_scores
 
 ALPHA, TEST_SHARE = 0.1, 0.25

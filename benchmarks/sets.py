@@ -14,7 +14,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 import sureset
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from sureset.stats import Rate, Sample, counted
+from sureset._base.rates import Rate, Sample, counted
 
 MOST_ROWS = 4_000
 

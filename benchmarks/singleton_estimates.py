@@ -13,10 +13,10 @@ from scipy.stats import binom
 import sureset
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from sureset.comparison.protocol import Protocol
-from sureset.inputs.columns import as_columns
-from sureset.inputs.labels import factorize
-from sureset.models.forest_training import train_forest
+from sureset._base.columns import as_columns
+from sureset._base.labels import factorize
+from sureset.models.forest.training import train_forest
+from sureset.pipeline.comparison.protocol import Protocol
 
 ALPHA, SPLIT, TREES, FITS = 0.1, "40/30/30", 100, 20
 WITHIN, TIMES_AS_CLOSE = 0.02, 5

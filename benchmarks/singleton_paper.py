@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from sureset.comparison.compare import compare
+from sureset.pipeline.comparison.compare import compare
 
 # The most that each column may differ from the paper's, on average over the sets.
 TARGETS = {

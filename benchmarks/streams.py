@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import datasets
-from sureset.models.forest_training import train_forest
+from sureset.models.forest.training import train_forest
 
 
 def simulated(rng, rows, mix, *, skill=2.0, votes=None):

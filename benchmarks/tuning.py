@@ -12,11 +12,11 @@ import numpy as np
 
 from benchmarks import datasets
 from benchmarks.tables import print_table
+from sureset._base.probabilities import checked
 from sureset.conformal.calibrate import calibrate
-from sureset.inputs.probabilities import checked
-from sureset.models.forest_training import train_forest
-from sureset.tuning import bayes
-from sureset.tuning.tune import tune
+from sureset.conformal.tuning import bayes
+from sureset.conformal.tuning.tune import tune
+from sureset.models.forest.training import train_forest
 
 ALPHA = 0.01
 SEARCH = "50 evaluations"

@@ -12,9 +12,9 @@ import pytest
 import sureset
 import sureset.dask
 import sureset.plot
+from sureset._base.display import Result
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.regression.joint import JointCalibration
-from sureset.display import Result
 
 ROOT = Path(__file__).parent.parent
 # A result's other methods are for the rest of the package.

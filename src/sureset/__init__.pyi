@@ -1,6 +1,10 @@
 from . import dask as dask
 from . import plot as plot
 from . import scores as scores
+from ._base.errors import DriftError as DriftError
+from ._base.errors import InputError as InputError
+from ._base.errors import SuresetWarning as SuresetWarning
+from ._base.rates import Rate as Rate
 from .certification.automation import automation_curve as automation_curve
 from .certification.certify import certify as certify
 from .certification.certify import certify_answers as certify_answers
@@ -8,7 +12,6 @@ from .certification.decisions import Decisions as Decisions
 from .certification.outliers import calibrate_outliers as calibrate_outliers
 from .certification.policy import Policy as Policy
 from .certification.selection import select as select
-from .comparison.compare import compare as compare
 from .conformal.calibrate import calibrate as calibrate
 from .conformal.calibrate import calibrate_scores as calibrate_scores
 from .conformal.calibration import Calibration as Calibration
@@ -16,23 +19,20 @@ from .conformal.multilabel.calibration import calibrate_multilabel as calibrate_
 from .conformal.regression.calibrate import calibrate_regression as calibrate_regression
 from .conformal.regression.intervals import PredictionIntervals as PredictionIntervals
 from .conformal.sets import PredictionSets as PredictionSets
+from .conformal.shift.covariate import shift_weights as shift_weights
+from .conformal.tuning.tune import tune as tune
+from .conformal.tuning.tune import tune_regression as tune_regression
 from .conformal.venn_abers import calibrate_probabilities as calibrate_probabilities
-from .errors import DriftError as DriftError
-from .errors import InputError as InputError
-from .errors import SuresetWarning as SuresetWarning
-from .estimators.classifier import ConformalClassifier as ConformalClassifier
-from .estimators.regressor import ConformalRegressor as ConformalRegressor
 from .evaluation.decisive import decisive_error as decisive_error
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.profile import across_levels as across_levels
 from .evaluation.singletons import posterior_error as posterior_error
 from .evaluation.singletons import singleton_error as singleton_error
 from .monitoring.monitor import Monitor as Monitor
-from .shift.weights import shift_weights as shift_weights
-from .stats import Rate as Rate
+from .pipeline.classifier import ConformalClassifier as ConformalClassifier
+from .pipeline.comparison.compare import compare as compare
+from .pipeline.regressor import ConformalRegressor as ConformalRegressor
 from .store.files import load as load
 from .store.files import save as save
-from .tuning.residuals import tune_regression as tune_regression
-from .tuning.tune import tune as tune
 
 __version__: str

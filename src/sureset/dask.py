@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import pyarrow as pa
 
-from sureset.errors import InputError
-from sureset.tables.layout import Input
-from sureset.tables.parquet import ParquetPiece
-from sureset.tables.reading import TableSource, parquet_pieces
-from sureset.workflows.evaluate import evaluate as evaluate_table
-from sureset.workflows.job import Job, Runner
-from sureset.workflows.predict import predict as predict_table
-from sureset.workflows.summary import Summary
-from sureset.workflows.tasks.task import Request, Tally, add_tallies
+from sureset._base.errors import InputError
+from sureset.data.formats.parquet import ParquetPiece
+from sureset.data.formats.reading import TableSource, parquet_pieces
+from sureset.data.layout import Input
+from sureset.jobs.evaluate import evaluate as evaluate_table
+from sureset.jobs.job import Job, Runner
+from sureset.jobs.predict import predict as predict_table
+from sureset.jobs.summary import Summary
+from sureset.jobs.tasks.task import Request, Tally, add_tallies
 
 if TYPE_CHECKING:
     from distributed import Client

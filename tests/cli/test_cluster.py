@@ -10,9 +10,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 import sureset
-from sureset.tables.layout import Input
-from sureset.workflows import predict as workflow
-from sureset.workflows.tasks.task import Request
+from sureset.data.layout import Input
+from sureset.jobs import predict as workflow
+from sureset.jobs.tasks.task import Request
 from tests.cli.test_rules import write_output
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sureset
-from sureset.tables import limits
+from sureset.data.formats import limits
 from tests.simulation import classified, measured
 
 

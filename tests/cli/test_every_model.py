@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sureset
-from sureset.workflows.summary import MOST_LINES
+from sureset.jobs.summary import MOST_LINES
 from tests.simulation import classified
 from tests.store import kinds
 

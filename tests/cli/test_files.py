@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from sureset.workflows.labelled import ANSWER_COLUMNS
+from sureset.jobs.labelled import ANSWER_COLUMNS
 
 FIT = "fit loans.csv --target outcome --id id --trees 5"
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sureset
-from sureset.tables import limits
+from sureset.data.formats import limits
 
 
 def read(name):

@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import sureset
-from sureset.tables import limits
+from sureset.data.formats import limits
 from tests.simulation import classified
 
 CLASSES = ["cat", "dog", "owl"]

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import sureset
-from sureset.tables.layout import Input
-from sureset.workflows import monitor as workflow
-from sureset.workflows.tasks.task import Request
+from sureset.data.layout import Input
+from sureset.jobs import monitor as workflow
+from sureset.jobs.tasks.task import Request
 from tests.simulation import classified
 
 
@@ -38,7 +38,7 @@ def rule(run):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("sureset.tables.limits.CHUNK_ROWS", 200)
+    monkeypatch.setattr("sureset.data.formats.limits.CHUNK_ROWS", 200)
 
 
 @pytest.mark.usefixtures("rule", "small_chunks")

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 import sureset
 from benchmarks.streams import simulated
 from sureset.certification.standing import LAPSED, UNLIKE
-from sureset.tables import limits
+from sureset.data.formats import limits
 
 CLASSES = ["no", "yes"]
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sureset
-from tests.estimators.test_targets import orders
+from tests.pipeline.test_targets import orders
 
 
 def table(seed, rows):

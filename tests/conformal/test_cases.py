@@ -11,7 +11,7 @@ import pytest
 
 import sureset
 from sureset import InputError, SuresetWarning
-from sureset.conformal.levels import p_value
+from sureset.conformal.ranks import p_value
 from tests.simulation import classified
 
 FRAMES = [pd.DataFrame, pl.DataFrame, pa.table]

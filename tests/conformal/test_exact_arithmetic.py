@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import sureset
 from sureset import scores
-from sureset.conformal.draws import Stream, uniforms
+from sureset._base.hashing import DrawPurpose, uniforms
 from sureset.conformal.ranks import Ranks
 from sureset.scores.base import BY_NAME
 from tests.simulation import classified, votes
@@ -82,7 +82,7 @@ def test_p_values_are_exact_counts(seed, rows, by_class, stratified, smooth, alp
         own, labels, classes=range(3), by_class=by_class, strata=strata[:rows], smooth=smooth
     )
     options = {"strata": strata[rows:]} | ({"seed": 5, "row_ids": range(8)} if smooth else {})
-    draws = uniforms(5, np.arange(8), Stream.TIES) if smooth else np.ones(8)
+    draws = uniforms(5, np.arange(8), DrawPurpose.TIES) if smooth else np.ones(8)
 
     def exact(row, label):
         pool = [

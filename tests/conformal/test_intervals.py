@@ -16,7 +16,7 @@ from sklearn.model_selection import PredefinedSplit
 import sureset
 from benchmarks.peers import GivenColumn
 from sureset import InputError, SuresetWarning, calibrate_regression
-from sureset.conformal.levels import threshold_rank
+from sureset.conformal.ranks import threshold_rank
 from sureset.conformal.regression.calibration import build_regression
 from sureset.evaluation.intervals import exact_sum
 from sureset.scores import Residual

@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 from scipy import special
 
 import sureset
+from sureset._base.rates import Sample
 from sureset.evaluation.reliability import Reliability, ReliabilityCounts
 from sureset.scores import expected_calibration_error
-from sureset.stats import Sample
 from tests.simulation import classified
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import stats
 
-from sureset.errors import DriftError, InputError
+from sureset._base.errors import DriftError, InputError
 from sureset.guard.model import Guard
 from sureset.guard.shares import Share, chance_of_rise
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sureset.models import stacking
 from sureset.models.base import Target, Training
-from sureset.models.blend_training import train_blend
+from sureset.models.blend import stacking
+from sureset.models.blend.training import train_blend
 
 TASKS = ("two classes", "classes", "labels", "number")
 

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sureset.errors import InputError
+from sureset._base.errors import InputError
 from sureset.guard.model import Guard
-from sureset.models import stacking
 from sureset.models.base import Target, Training
-from sureset.models.blend_training import train_blend
-from sureset.models.forest_training import train_forest
-from sureset.models.trees import LEAF, Trees
+from sureset.models.blend import stacking
+from sureset.models.blend.training import train_blend
+from sureset.models.forest.training import train_forest
+from sureset.models.forest.trees import LEAF, Trees
 
 STRANGERS = [None, True, -1, 0, 3, 10**30, 0.5, "text", "number", (), ("a",), {}, np.zeros(3)]
 

@@ -6,10 +6,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.neural_network import MLPClassifier
 from sklearn.tree import ExtraTreeRegressor
 
-from sureset.models import network_training, tree_training
-from sureset.models.design import learn_design
-from sureset.models.lessons import Goal, Lesson
-from sureset.models.members import Block
+from sureset.models.blend import networks as network_training
+from sureset.models.blend import trees as tree_training
+from sureset.models.blend.design import learn_design
+from sureset.models.blend.members import Block
+from sureset.models.blend.training_set import Goal, TrainingSet
 
 ROWS = 900
 
@@ -25,7 +26,7 @@ def lesson_of(kind, seen=(0, 1, 2, 3)):
     }[kind]
     design, *encoded = learn_design(values, {0: 0, 1: 0, 2: 0, 3: 5}, None, np.arange(ROWS))
     relevance = np.ones(design.width)
-    return Lesson(design, Block(*encoded, ()), goal, 0, 12, relevance=relevance)
+    return TrainingSet(design, Block(*encoded, ()), goal, 0, 12, relevance=relevance)
 
 
 def said(member, lesson):

@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
-from sureset.errors import InputError
-from sureset.models.forest import ForestForecaster
-from sureset.models.forest_training import train_forest
+from sureset._base.errors import InputError
+from sureset.models.forest.model import ForestForecaster
+from sureset.models.forest.training import train_forest
 
 TREES = 25
 

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 import sureset
-from sureset.estimators.recipe import Recipe
+from sureset.data.layout import Input
+from sureset.jobs import fit as workflow
+from sureset.jobs.labelled import Roles
 from sureset.models.reliance import Reliance
+from sureset.pipeline.recipe import Recipe
 from sureset.report.page import render
-from sureset.tables.layout import Input
-from sureset.workflows import fit as workflow
-from sureset.workflows.labelled import Roles
 
 
 def table():

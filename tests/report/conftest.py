@@ -5,8 +5,8 @@ from sureset.certification.certify import certify
 from sureset.conformal.calibrate import calibrate
 from sureset.evaluation.profile import across_levels
 from sureset.evaluation.singletons import singleton_error
-from sureset.workflows import wording
-from sureset.workflows.summary import Summary
+from sureset.jobs import wording
+from sureset.jobs.summary import Summary
 
 AWKWARD = (
     "<script>document.title='ran'</script>",

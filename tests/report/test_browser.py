@@ -3,7 +3,7 @@ import string
 
 import pytest
 
-from sureset.display import printable
+from sureset._base.display import printable
 from sureset.report.page import write_report
 
 OFFLINE = [

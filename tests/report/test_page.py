@@ -11,13 +11,13 @@ from sklearn.naive_bayes import GaussianNB
 from typer.testing import CliRunner
 
 from sureset import InputError, calibrate, certify, certify_answers
+from sureset._base.display import percent
 from sureset.cli import app
-from sureset.comparison.compare import compare
-from sureset.display import percent
 from sureset.evaluation.profile import IntervalProfile
+from sureset.jobs import wording
+from sureset.jobs.summary import Summary
+from sureset.pipeline.comparison.compare import compare
 from sureset.report.page import render, write_report
-from sureset.workflows import wording
-from sureset.workflows.summary import Summary
 
 
 def titles(page):

@@ -13,13 +13,13 @@ import pandas as pd
 
 import sureset
 from sureset import scores
-from sureset.display import plain
-from sureset.estimators.recipe import Recipe
+from sureset._base.display import plain
+from sureset.data.layout import Input
+from sureset.jobs import fit as workflow
+from sureset.jobs.labelled import Roles
+from sureset.pipeline.recipe import Recipe
 from sureset.scores.base import BY_NAME, Score
 from sureset.store.archive import FORMAT_VERSION
-from sureset.tables.layout import Input
-from sureset.workflows import fit as workflow
-from sureset.workflows.labelled import Roles
 
 SAVED = Path(__file__).parent / "saved"
 IDS = {"row_ids": ["a", "b", "c", "d"]}

@@ -7,6 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Block, Result, Table, number, percent
+from sureset._base.inputs import Array, Bools, Floats, Ints
+from sureset._base.labels import Label
+from sureset._base.rates import upper_bound
 from sureset.certification.proposals import Evidence, Proposer, read_eligible, rows_by
 from sureset.certification.tasks.classes import Classes
 from sureset.certification.thresholds import Cuts, evenly_spaced
@@ -14,10 +18,6 @@ from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.weights import refuse_weights
-from sureset.display import Block, Result, Table, number, percent
-from sureset.inputs.arrays import Array, Bools, Floats, Ints
-from sureset.inputs.labels import Label
-from sureset.stats import upper_bound
 
 MOST_POINTS = 200
 CAVEAT = (

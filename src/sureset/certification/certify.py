@@ -6,10 +6,14 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.errors import require
+from sureset._base.hashing import row_hashes
+from sureset._base.inputs import require_same_length
+from sureset._base.labels import Label
 from sureset.certification.multilabel import MultilabelPolicy, label_cases
 from sureset.certification.policy import Policy
 from sureset.certification.proposals import Evidence, Proposer, read_eligible
-from sureset.certification.risk import Case, Terms
+from sureset.certification.risk import Case, RuleSpec
 from sureset.certification.risks.missed import is_certified_limit
 from sureset.certification.rule import certified_rules
 from sureset.certification.tasks.answers import AnswerCalibration, Answers
@@ -20,10 +24,6 @@ from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.weights import refuse_weights
-from sureset.errors import require
-from sureset.inputs.arrays import require_same_length
-from sureset.inputs.hashing import row_hashes
-from sureset.inputs.labels import Label
 from sureset.scores.residuals import Forecast
 
 ByLabel = float | Mapping[Label, float]
@@ -142,7 +142,7 @@ def certify(
     given = {"max_error": max_error, "max_missed": max_missed}
     given |= {"review_cost": review_cost, "miss_cost": miss_cost}
     limits = {name: _saveable(value) for name, value in given.items() if value is not None}
-    terms = Terms(limits, assurance, per_class, simultaneous, per_stratum, alpha)
+    terms = RuleSpec(limits, assurance, per_class, simultaneous, per_stratum, alpha)
     require(
         tuning is None or (isinstance(tuning, tuple | list) and len(tuning) == 2),
         "tuning must be a pair (proba, y), for rows other than the calibration rows.",
@@ -250,7 +250,7 @@ def _policies(cases: list[Case], eligible: Any) -> list[Policy]:
     ]
 
 
-def _case(proposer: Proposer, terms: Terms, eligible: Any, tuning: Any) -> Case:
+def _case(proposer: Proposer, terms: RuleSpec, eligible: Any, tuning: Any) -> Case:
     proposals, truth = proposer.own_rows()
     own = Evidence.of(proposals, truth, read_eligible(eligible, len(truth), "the calibration"))
     if tuning is None:

@@ -6,14 +6,13 @@ from typing import Self
 
 import numpy as np
 
+from sureset._base.errors import require
+from sureset._base.inputs import Floats, Ints, check_number
+from sureset._base.labels import Label
+from sureset._base.rates import upper_bound
 from sureset.certification.proposals import Evidence
 from sureset.certification.risk import Case, Certificate, by_answer
 from sureset.certification.thresholds import Cuts
-from sureset.errors import require
-from sureset.inputs.arrays import Floats, Ints
-from sureset.inputs.labels import Label
-from sureset.inputs.options import check_number
-from sureset.stats import upper_bound
 
 _CANDIDATES = 64
 _FEWEST_GUIDING = 50

@@ -8,12 +8,11 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Block, Result, Table, plain
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools, Floats, Ints, check_number, require_same_length
 from sureset.certification.proposals import Proposals, Proposer
 from sureset.certification.rule import ACCEPTED, Rule
-from sureset.display import Block, Result, Table, plain
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_same_length
-from sureset.inputs.options import check_number
 
 AUDIT, UNSURE, RIVAL = "audit", "not confident enough", "could be another class"
 OUTSIDE_SET = "its set holds only other answers"

@@ -8,15 +8,19 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Block, Result, Table, level, percent
+from sureset._base.errors import require
+from sureset._base.labels import Label
+from sureset._base.multilabel import label_probabilities, true_labels
+from sureset._base.probabilities import row_index
+from sureset._base.rates import ratio
 from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
 from sureset.certification.policy import Policy, certified_again, for_all_rows
-from sureset.certification.risk import Terms, by_answer, limit_range
+from sureset.certification.risk import RuleSpec, by_answer, limit_range
 from sureset.certification.risks.missed import is_certified_limit
 from sureset.certification.statement import NOTABLE_COST, cap_remark
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.multilabel.results import NO, YES, LabelAnswers
-from sureset.display import Block, Result, Table, level, percent
-from sureset.errors import require
 from sureset.evaluation.multilabel import (
     SHARES_AND_ERRORS,
     YES_AND_NO,
@@ -25,10 +29,6 @@ from sureset.evaluation.multilabel import (
     shares_and_errors,
 )
 from sureset.evaluation.outcomes import read_sample
-from sureset.inputs.labels import Label
-from sureset.inputs.multilabel import label_probabilities, true_labels
-from sureset.inputs.probabilities import row_index
-from sureset.stats import ratio
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -223,8 +223,8 @@ class MultilabelPolicy(Result):
 
 
 def label_cases(
-    cal: MultilabelCalibration, terms: Terms, tuning: Any
-) -> dict[Label, tuple[Terms, Any]]:
+    cal: MultilabelCalibration, terms: RuleSpec, tuning: Any
+) -> dict[Label, tuple[RuleSpec, Any]]:
     """The terms and the tuning rows for each label's own two-class rule.
 
     A dict goes by label. A number for `max_missed` is about the rows that have the label.

@@ -8,15 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset.certification.decisions import Decider, Decisions, kind_of
-from sureset.certification.risk import limit_range
-from sureset.certification.tasks.answers import ACCEPT
-from sureset.display import DASH, Block, Result, Table, columns_of, level, percent, plain
-from sureset.errors import listing
-from sureset.evaluation.verdict import AS_PROMISED, BELOW_PROMISE, NO_PROMISE
-from sureset.inputs.arrays import Bools, Ints, require_same_length
-from sureset.inputs.labels import Label
-from sureset.stats import (
+from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent, plain
+from sureset._base.errors import listing
+from sureset._base.inputs import Bools, Ints, require_same_length
+from sureset._base.labels import Label
+from sureset._base.rates import (
     FALSE_ALARM_RATE,
     TOO_FEW_LABELS,
     Counts,
@@ -29,6 +25,10 @@ from sureset.stats import (
     ratio,
     unweighted,
 )
+from sureset.certification.decisions import Decider, Decisions, kind_of
+from sureset.certification.risk import limit_range
+from sureset.certification.tasks.answers import ACCEPT
+from sureset.evaluation.verdict import AS_PROMISED, BELOW_PROMISE, NO_PROMISE
 
 NONE_ACCEPTED = "none accepted"
 _NAMED = 2

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Block, Result, level, plain
+from sureset._base.errors import require
+from sureset._base.inputs import Bools, Floats, as_floats, check_share, frozen, require_array
+from sureset._base.probabilities import BadRow, row_index
+from sureset._base.rates import benjamini_hochberg
 from sureset.conformal.ranks import Ranks
-from sureset.display import Block, Result, level, plain
-from sureset.errors import require
-from sureset.inputs.arrays import Bools, Floats, as_floats, frozen, require_array
-from sureset.inputs.options import check_share
-from sureset.inputs.probabilities import BadRow, row_index
-from sureset.stats import benjamini_hochberg
 
 
 @dataclass(frozen=True, repr=False, eq=False)

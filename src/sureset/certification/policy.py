@@ -9,6 +9,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Block, Result, columns_of, plain
+from sureset._base.errors import require
+from sureset._base.inputs import (
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    frozen,
+    require_array,
+    require_same_length,
+)
+from sureset._base.labels import Label, label_array, positions
+from sureset._base.probabilities import row_index
+from sureset._base.rates import Rate, Sample, labelled, ratios
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.decisions import OUTSIDE_SET, RIVAL, UNSURE, Decisions
 from sureset.certification.outcomes import (
@@ -18,30 +32,16 @@ from sureset.certification.outcomes import (
     decision_summary,
 )
 from sureset.certification.proposals import Evidence, Proposals, Proposer, read_eligible
-from sureset.certification.risk import Case, Certificate, Terms
+from sureset.certification.risk import Case, Certificate, RuleSpec
 from sureset.certification.rule import ACCEPTED, NO_RULE, Rule, certified_rules
 from sureset.certification.statement import ClassRule, CostEstimate, Statement
 from sureset.conformal.pools import read_strata
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.sets import PredictionSets
-from sureset.display import Block, Result, columns_of, plain
-from sureset.errors import require
 from sureset.evaluation.decisive import Decisive
 from sureset.evaluation.outcomes import read_sample
 from sureset.evaluation.strata import StratumCounts
-from sureset.inputs.arrays import (
-    Array,
-    Bools,
-    Floats,
-    Ints,
-    frozen,
-    require_array,
-    require_same_length,
-)
-from sureset.inputs.labels import Label, label_array, positions
-from sureset.inputs.probabilities import row_index
 from sureset.scores.residuals import Forecast
-from sureset.stats import Rate, Sample, labelled, ratios
 
 INELIGIBLE = "not eligible"
 NEW_STRATUM = "calibration never saw this stratum"
@@ -85,7 +85,7 @@ class Policy(Result):
 
     proposer: Proposer
     rule: Rule
-    terms: Terms
+    terms: RuleSpec
     eligible: Bools | None = None
     """Which calibration rows were eligible, if that is part of the rule."""
     guide: Evidence | None = field(default=None, metadata={"unsaved": True})
@@ -95,7 +95,7 @@ class Policy(Result):
         require(
             isinstance(self.proposer, Proposer)
             and isinstance(self.rule, Rule)
-            and isinstance(self.terms, Terms)
+            and isinstance(self.terms, RuleSpec)
             and self.rule.certificates
             and self.rule.answers == len(self.class_names)
             and self.rule.strata == len(self.calibration.stratum_names),

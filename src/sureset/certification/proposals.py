@@ -10,9 +10,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, on_host, require_same_length
-from sureset.inputs.labels import Label
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools, Floats, Ints, on_host, require_same_length
+from sureset._base.labels import Label
 
 
 @dataclass(frozen=True, eq=False)

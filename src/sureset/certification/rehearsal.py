@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from sureset._base.inputs import Floats
 from sureset.certification.certify import proposer_for
 from sureset.certification.proposals import Evidence, Proposals
-from sureset.certification.risk import Case, Terms
+from sureset.certification.risk import Case, RuleSpec
 from sureset.certification.risks.error import Error, guide_cuts
 from sureset.certification.rule import planned
 from sureset.certification.thresholds import prospects
-from sureset.inputs.arrays import Floats
 
 _SEARCH = 0.6  # roughly what the search for a threshold leaves of a promise's chance
 
@@ -38,7 +38,7 @@ def rehearse(
     True
     """
     proposer = proposer_for(cal, {"tolerance": tolerance, "cutoff": cutoff})
-    asked = Terms({"max_error": max_error, "max_missed": 1}, **terms)
+    asked = RuleSpec({"max_error": max_error, "max_missed": 1}, **terms)
     guide = Evidence.of(*proposer.own_rows())
     own, shares = guide.proposals, np.zeros(len(sizes))
     order = np.lexsort((own.answers, own.strata))

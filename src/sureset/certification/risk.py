@@ -10,13 +10,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from sureset._base.display import level
+from sureset._base.errors import InputError, listing, require, suggestion
+from sureset._base.inputs import (
+    Bools,
+    Floats,
+    Ints,
+    check_choice,
+    check_count,
+    check_number,
+    check_share,
+)
+from sureset._base.labels import Label, positions
+from sureset._base.rates import upper_bound
 from sureset.certification.proposals import Evidence, Proposer, rows_by
-from sureset.display import level
-from sureset.errors import InputError, listing, require, suggestion
-from sureset.inputs.arrays import Bools, Floats, Ints
-from sureset.inputs.labels import Label, positions
-from sureset.inputs.options import check_choice, check_count, check_number, check_share
-from sureset.stats import upper_bound
 
 USUAL_ALPHA = 0.1
 NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS = "no rows", "too few rows", "too many errors"
@@ -107,7 +114,7 @@ class Certificate:
 
 
 @dataclass(frozen=True)
-class Terms:
+class RuleSpec:
     """What was asked of a rule. `limits` holds each risk's own options, by name."""
 
     limits: dict[str, Any]
@@ -144,7 +151,7 @@ class Case:
     """All that a rule is made from. `guide` is other rows than the calibration rows."""
 
     proposer: Proposer
-    terms: Terms
+    terms: RuleSpec
     evidence: Evidence
     guide: Evidence | None = None
 
@@ -206,7 +213,7 @@ class Wording:
     """What a risk needs to put its promises into words."""
 
     proposer: Proposer
-    terms: Terms
+    terms: RuleSpec
     rates: Mapping[Certificate, tuple[int, int]] = field(default_factory=dict)
     """Each promise's losses and trials among the calibration rows."""
 

@@ -7,14 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
+from sureset._base.errors import require
+from sureset._base.inputs import Bools, Floats, Ints, check_count, frozen
+from sureset._base.parallel import kernel
 from sureset.certification.proposals import Proposals
-from sureset.certification.risk import Case, Certificate, Gates, Risk, Terms, promise_table
+from sureset.certification.risk import Case, Certificate, Gates, Risk, RuleSpec, promise_table
 from sureset.certification.risks import RISKS
 from sureset.certification.thresholds import fewest_rows
-from sureset.errors import require
-from sureset.inputs.arrays import Bools, Floats, Ints, frozen
-from sureset.inputs.options import check_count
-from sureset.parallel import kernel
 
 ACCEPTED = -1
 NO_RULE = "no certified rule for this class"
@@ -151,7 +150,7 @@ def planned(cases: Sequence[Case]) -> list[list[Certificate]]:
     ]
 
 
-def _shared(promises: Sequence[Certificate], total: float, terms: Terms) -> list[float]:
+def _shared(promises: Sequence[Certificate], total: float, terms: RuleSpec) -> list[float]:
     """Share a chance out, in proportion to what each promise asked for.
 
     A promise with too few rows to pass can't be broken, and takes no share. So the largest ones

@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import DASH, Block, Result, Table, level
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools, Floats, Ints, check_choice
+from sureset._base.probabilities import row_index
+from sureset._base.rates import benjamini_hochberg
 from sureset.certification.certify import ByLabel, proposer_for
 from sureset.certification.proposals import Proposals, rows_by
 from sureset.certification.risks.error import read_max_errors
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import pooled
-from sureset.conformal.levels import p_value
-from sureset.display import DASH, Block, Result, Table, level
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools, Floats, Ints
-from sureset.inputs.options import check_choice
-from sureset.inputs.probabilities import row_index
-from sureset.stats import benjamini_hochberg
+from sureset.conformal.ranks import p_value
 
 SMALLEST_BATCH = 50
 

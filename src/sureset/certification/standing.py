@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from sureset._base.display import Block, Result, Table, columns_of, level
+from sureset._base.errors import listing, warn
+from sureset._base.inputs import Bools, Floats, Ints
+from sureset._base.labels import Label
+from sureset._base.rates import Rate, upper_bound
 from sureset.certification.decisions import Decisions
 from sureset.certification.policy import Policy
 from sureset.certification.tasks.classes import Classes
 from sureset.conformal.multilabel.results import LabelAnswers
-from sureset.display import Block, Result, Table, columns_of, level
-from sureset.errors import listing, warn
-from sureset.inputs.arrays import Bools, Floats, Ints
-from sureset.inputs.labels import Label
-from sureset.shift.class_mix import RARELY, BatchCounts, Cells, ClassMix, cells_differ
-from sureset.shift.reweighting import Question, reweight
-from sureset.stats import Rate, upper_bound
+from sureset.conformal.shift.class_mix import RARELY, BatchCounts, Cells, ClassMix, cells_differ
+from sureset.conformal.shift.reweighting import Question, reweight
 
 LAPSED = "the class mix has changed, so the certificate has lapsed"
 UNLIKE = "no class mix explains this batch, so the certificate has lapsed"

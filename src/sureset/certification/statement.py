@@ -6,18 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
+from sureset._base.display import DASH, Block, Table, level, percent, quantity
+from sureset._base.errors import listing
+from sureset._base.inputs import Bools
+from sureset._base.labels import Label
+from sureset._base.rates import Rate, upper_bound
 from sureset.certification.costs import read_costs
 from sureset.certification.decisions import OUTSIDE_SET, Decider
 from sureset.certification.outcomes import DecisionSummary, stratum_table
 from sureset.certification.proposals import Evidence
-from sureset.certification.risk import Certificate, Terms, Wording
+from sureset.certification.risk import Certificate, RuleSpec, Wording
 from sureset.certification.risks import RISKS
 from sureset.certification.rule import NO_RULE
-from sureset.display import DASH, Block, Table, level, percent, quantity
-from sureset.errors import listing
-from sureset.inputs.arrays import Bools
-from sureset.inputs.labels import Label
-from sureset.stats import Rate, upper_bound
 
 _REASONS_SHOWN, _NAMED = 8, 4
 NOTABLE_COST = 0.01
@@ -89,7 +89,7 @@ class Statement:
     """`summary` and `accepted` are what the rule does to `rows`, the calibration rows."""
 
     policy: Decider
-    terms: Terms
+    terms: RuleSpec
     rows: Evidence
     accepted: Bools
     summary: DecisionSummary

@@ -21,8 +21,8 @@ from typing import Self
 
 import numpy as np
 
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, frozen
-from sureset.parallel import inlined, kernel
+from sureset._base.inputs import Array, Bools, Floats, Ints, frozen
+from sureset._base.parallel import inlined, kernel
 
 Window = tuple[float, float]
 """The part of the rows, most confident first, over which the risk is spent evenly."""

@@ -8,7 +8,7 @@ from typing import Any
 @contextmanager
 def runner(scheduler: str | None) -> Iterator[Any]:
     if scheduler is None:
-        from sureset.workflows.job import run_here
+        from sureset.jobs.job import run_here
 
         yield run_here
     else:

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from sureset._base.errors import require
 from sureset.cli import options as o
 from sureset.cli.console import check_outputs, running
 from sureset.cli.recipes import by_class_rule
-from sureset.errors import require
 
 _PASSED_ON = (
     *("scores", "alphas", "alpha", "split", "seeds", "cv", "calibration_size"),
@@ -86,8 +86,8 @@ def compare(
     """Try scores at several levels, over repeated splits or folds."""
     given = dict(locals())
     with running(as_json, details) as console:
-        from sureset.workflows import compare as workflow
-        from sureset.workflows import labelled
+        from sureset.jobs import compare as workflow
+        from sureset.jobs import labelled
 
         check_outputs([data], report=report)
         summary = workflow.compare(

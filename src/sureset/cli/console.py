@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from sureset.errors import DriftError, InputError, SuresetWarning, require
-from sureset.tables.atomic import printing, refuse_overwriting
+from sureset._base.errors import DriftError, InputError, SuresetWarning, require
+from sureset.data.formats.atomic import printing, refuse_overwriting
 
 if TYPE_CHECKING:
-    from sureset.workflows.summary import Summary
+    from sureset.jobs.summary import Summary
 
 BAD_INPUT, DRIFT = 2, 3
 
@@ -57,11 +57,11 @@ class Console:
         beside_table: bool = False,
     ) -> None:
         """Print the summary. A table on standard output moves it to standard error."""
-        from sureset.display import as_text
+        from sureset._base.display import as_text
 
         if report is not None:
+            from sureset.jobs.summary import Summary
             from sureset.report.page import write_report
-            from sureset.workflows.summary import Summary
 
             write_report(report, result, title=title)
             result += Summary(facts={"report": str(report)}, closing=[f"The report is {report}."])
@@ -85,7 +85,7 @@ class Console:
 
 
 def _tell(text: str) -> None:
-    from sureset.display import printable
+    from sureset._base.display import printable
 
     print(printable(text), file=sys.stderr)
 

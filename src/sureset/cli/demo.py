@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from sureset._base.errors import require
 from sureset.cli import options as o
 from sureset.cli.console import running
-from sureset.errors import require
 
 
 def demo(
@@ -21,7 +21,7 @@ def demo(
 ) -> None:
     """Do the whole job on a real data set, offline."""
     with running(as_json, details) as console, tempfile.TemporaryDirectory() as scratch:
-        from sureset.workflows import demo
+        from sureset.jobs import demo
 
         if output is not None:
             require(

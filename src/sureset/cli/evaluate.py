@@ -48,8 +48,8 @@ def evaluate(
     """Check a model's promises against rows with known labels."""
     given = dict(locals())
     with running(as_json, details) as console, runner(scheduler) as run:
-        from sureset.workflows import evaluate as workflow
-        from sureset.workflows.tasks import task
+        from sureset.jobs import evaluate as workflow
+        from sureset.jobs.tasks import task
 
         check_outputs([model, data, *filter(None, [outcomes])], report=report)
         request = o.gather(task.Request, given, figures=report is not None)

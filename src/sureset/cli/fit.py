@@ -55,8 +55,8 @@ def fit(
     """Train, tune and calibrate on a labelled table."""
     given = dict(locals())
     with running(as_json, details) as console:
-        from sureset.workflows import fit as workflow
-        from sureset.workflows import labelled
+        from sureset.jobs import fit as workflow
+        from sureset.jobs import labelled
 
         check_outputs([data], model=output, report=report)
         summary = workflow.fit(

@@ -9,7 +9,7 @@ def info(
 ) -> None:
     """Show what a model file holds and what it promises."""
     with running(as_json, details) as console:
-        from sureset.workflows import info as workflow
-        from sureset.workflows.tasks import task
+        from sureset.jobs import info as workflow
+        from sureset.jobs.tasks import task
 
         console.show(workflow.info(model, task.Request(alpha=alpha)))

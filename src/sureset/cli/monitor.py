@@ -53,8 +53,8 @@ def monitor(
     """
     given = dict(locals())
     with running(as_json, details) as console:
-        from sureset.workflows import monitor as workflow
-        from sureset.workflows.tasks import task
+        from sureset.jobs import monitor as workflow
+        from sureset.jobs.tasks import task
 
         state = state or workflow.state_beside(model)
         check_outputs(

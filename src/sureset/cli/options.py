@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from sureset.errors import InputError, require
+from sureset._base.errors import InputError, require
 
 Settings = TypeVar("Settings")
 
@@ -191,7 +191,7 @@ def gather(kind: type[Settings], given: Mapping[str, Any], **others: Any) -> Set
 
 
 def table_input(given: Mapping[str, Any]) -> Any:
-    from sureset.tables.layout import Input
+    from sureset.data.layout import Input
 
     return gather(Input, given, path=given["data"])
 

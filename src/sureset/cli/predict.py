@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from sureset._base.errors import require
 from sureset.cli import options as o
 from sureset.cli.cluster import runner
 from sureset.cli.console import running
-from sureset.errors import require
 
 
 def predict(
@@ -55,8 +55,8 @@ def predict(
     """Write a set, and a decision if the model is certified, for every row."""
     given = dict(locals())
     with running(as_json, details) as console, runner(scheduler) as run:
-        from sureset.workflows import predict as workflow
-        from sureset.workflows.tasks import task
+        from sureset.jobs import predict as workflow
+        from sureset.jobs.tasks import task
 
         is_printed = str(output) == "-"
         require(not (is_printed and as_json), "--json needs standard output. Give -o a file name.")

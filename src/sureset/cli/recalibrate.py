@@ -29,8 +29,8 @@ def recalibrate(
     """
     given = dict(locals())
     with running(as_json, details) as console:
-        from sureset.workflows import recalibrate as workflow
-        from sureset.workflows.tasks import task
+        from sureset.jobs import recalibrate as workflow
+        from sureset.jobs.tasks import task
 
         check_outputs([model, data, *filter(None, [outcomes])], model=output, report=report)
         request = o.gather(task.Request, given, figures=report is not None)

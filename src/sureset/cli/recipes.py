@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sureset._base.errors import InputError, require
 from sureset.cli.options import gather, read_by_class, read_share
-from sureset.errors import InputError, require
 
 _OF_SOME_TASKS = (
     "by_class",
@@ -49,8 +49,8 @@ def read_bounds(texts: Sequence[str] | None) -> Any:
 
 
 def read_recipe(given: Mapping[str, Any]) -> Any:
-    from sureset.estimators.recipe import Recipe
-    from sureset.workflows.tasks.task import task_named
+    from sureset.jobs.tasks.task import task_named
+    from sureset.pipeline.recipe import Recipe
 
     own = task_named(given["task"]).settings
     for name in _OF_SOME_TASKS:

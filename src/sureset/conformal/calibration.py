@@ -8,11 +8,34 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset.conformal.draws import Stream, seed_and_ids, uniforms
-from sureset.conformal.levels import left_out_misses, p_value
+from sureset._base.display import Block, Result, Table, plain
+from sureset._base.errors import require, warn
+from sureset._base.hashing import DrawPurpose, seed_and_ids, uniforms
+from sureset._base.inputs import (
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    check_choice,
+    check_count,
+    check_share,
+    frozen,
+    require_array,
+    require_indices,
+)
+from sureset._base.labels import Label, check_classes, label_array, require_labels
+from sureset._base.probabilities import (
+    MOST_SAVED_WHOLE,
+    TopProbabilities,
+    as_probabilities,
+    class_columns,
+    require_rounded,
+    row_index,
+)
+from sureset._base.rates import counted, ratios
 from sureset.conformal.pools import BY_CLASS_CHOICES, EVERYONE, Pools, read_strata
 from sureset.conformal.promise import GUARANTEES, Promise
-from sureset.conformal.ranks import Ranks
+from sureset.conformal.ranks import Ranks, left_out_misses, p_value
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.weights import (
     WeightedRanks,
@@ -22,22 +45,8 @@ from sureset.conformal.weights import (
     require_weights,
     weighted_sentence,
 )
-from sureset.display import Block, Result, Table, plain
-from sureset.errors import require, warn
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, frozen, require_array, require_indices
-from sureset.inputs.labels import Label, check_classes, label_array, require_labels
-from sureset.inputs.logits import as_probabilities
-from sureset.inputs.options import check_choice, check_count, check_share
-from sureset.inputs.probabilities import (
-    MOST_SAVED_WHOLE,
-    TopProbabilities,
-    class_columns,
-    require_rounded,
-    row_index,
-)
 from sureset.scores.base import CompiledScore, OwnFunction, Score, comparable
 from sureset.scores.runner import sets_within
-from sureset.stats import counted, ratios
 
 _CELLS_PER_BLOCK = 1 << 20
 _LEVELS_REMEMBERED = 64
@@ -354,7 +363,9 @@ class Calibration(Result):
         index, tie_draws, score_draws = row_index(proba, len(matrix)), None, None
         if self.smooth:
             seed, ids = seed_and_ids(len(matrix), seed, row_ids, self.seed)
-            tie_draws, score_draws = (uniforms(seed, ids, s) for s in (Stream.TIES, Stream.SCORE))
+            tie_draws, score_draws = (
+                uniforms(seed, ids, s) for s in (DrawPurpose.TIES, DrawPurpose.SCORE)
+            )
         if self.nonconformity is None:
             scores = comparable(matrix, "A score")
             return Batch(-scores, scores, codes, tie_draws, index)
@@ -397,7 +408,7 @@ class Calibration(Result):
             labels, strata, own = self.labels[rows], self.strata[rows], self.scores[rows, None]
             scores = self._own_scores(rows)
             np.put_along_axis(scores, labels[:, None], own, axis=1)
-            draws = own_draws(is_smoothed, self.seed, rows, Stream.CALIBRATION_TIES)
+            draws = own_draws(is_smoothed, self.seed, rows, DrawPurpose.CALIBRATION_TIES)
             mask = np.zeros(scores.shape, np.bool_)
             for pools in (pool_of[strata] for pool_of in self.pools.rankings):
                 greater, equal = self.ranks.counts(scores, pools)
@@ -436,7 +447,7 @@ class Calibration(Result):
             return self.all_scores[rows].copy()
         assert self.nonconformity is not None
         assert self.proba is not None
-        draws = own_draws(self.smooth, self.seed, rows, Stream.CALIBRATION_SCORE)
+        draws = own_draws(self.smooth, self.seed, rows, DrawPurpose.CALIBRATION_SCORE)
         return self.nonconformity.compute(self.proba[rows], draws, None)
 
     def _columns(self) -> Mapping[str, Any]:
@@ -475,6 +486,6 @@ class Calibration(Result):
         ]
 
 
-def own_draws(smooth: bool, seed: int, rows: slice, stream: Stream) -> Floats | None:
+def own_draws(smooth: bool, seed: int, rows: slice, stream: DrawPurpose) -> Floats | None:
     """The draws of calibration rows, which go by position."""
     return uniforms(seed, np.arange(rows.start, rows.stop), stream) if smooth else None

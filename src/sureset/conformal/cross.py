@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Block, Result
+from sureset._base.errors import require
+from sureset._base.hashing import seed_and_ids
+from sureset._base.inputs import Array, Floats, Ints, require_indices
 from sureset.conformal.calibration import Batch, Calibration
-from sureset.conformal.draws import seed_and_ids
-from sureset.conformal.levels import p_value
-from sureset.conformal.ranks import Ranks
+from sureset.conformal.ranks import Ranks, p_value
 from sureset.conformal.sets import PredictionSets
-from sureset.display import Block, Result
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Floats, Ints, require_indices
 
 MOST_FOLDS = 100
 

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from sureset.conformal.levels import rows_needed
-from sureset.conformal.ranks import Ranks
-from sureset.errors import listing, require, warn
-from sureset.inputs.arrays import Bools, Floats, Ints, require_same_length
-from sureset.inputs.labels import Label, encode, factorize
+from sureset._base.errors import listing, require, warn
+from sureset._base.inputs import Bools, Floats, Ints, require_same_length
+from sureset._base.labels import Label, encode, factorize
+from sureset.conformal.ranks import Ranks, rows_needed
 
 EVERYONE = -1
 BY_CLASS_CHOICES = (False, True, "auto", "clustered")

@@ -6,14 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from sureset.conformal.levels import rows_needed, threshold_rank
+from sureset._base.display import level
+from sureset._base.errors import listing, subject
+from sureset._base.inputs import Array, Bools, Floats, Ints
+from sureset._base.labels import Label, label_array
 from sureset.conformal.pools import EVERYONE, Pools
-from sureset.conformal.ranks import Ranks
+from sureset.conformal.ranks import Ranks, rows_needed, threshold_rank
 from sureset.conformal.weights import WEIGHTED_GUARANTEE, WeightedRanks
-from sureset.display import level
-from sureset.errors import listing, subject
-from sureset.inputs.arrays import Array, Bools, Floats, Ints
-from sureset.inputs.labels import Label, label_array
 
 GUARANTEES = {
     "split": "Split calibration: the guarantee is exact for rows like the calibration rows.",

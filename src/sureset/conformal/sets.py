@@ -9,11 +9,11 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Block, Result, Table, level, number
+from sureset._base.inputs import Array, Bools, Floats, Ints
+from sureset._base.labels import Label
+from sureset._base.parallel import kernel
 from sureset.conformal.promise import Promise
-from sureset.display import Block, Result, Table, level, number
-from sureset.inputs.arrays import Array, Bools, Floats, Ints
-from sureset.inputs.labels import Label
-from sureset.parallel import kernel
 
 _ROWS_SHOWN, _SHORTLISTED = 10, 3
 

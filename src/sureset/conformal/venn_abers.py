@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset.conformal.calibration import Calibration
-from sureset.conformal.cross import CrossCalibration, pooled
-from sureset.conformal.weights import refuse_weights
-from sureset.display import Block, Result, Table, percent, plain
-from sureset.errors import InputError, require
-from sureset.inputs.arrays import (
+from sureset._base.display import Block, Result, Table, percent, plain
+from sureset._base.errors import InputError, require
+from sureset._base.inputs import (
     Array,
     Floats,
     Ints,
+    check_choice,
+    check_count,
     require_array,
     require_indices,
     require_within,
 )
-from sureset.inputs.labels import Label, check_classes, label_array, require_labels
-from sureset.inputs.logits import as_probabilities
-from sureset.inputs.options import check_choice, check_count
-from sureset.inputs.probabilities import class_columns, row_index
-from sureset.parallel import inlined, kernel, over_rows
+from sureset._base.labels import Label, check_classes, label_array, require_labels
+from sureset._base.parallel import inlined, kernel, over_rows
+from sureset._base.probabilities import as_probabilities, class_columns, row_index
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.cross import CrossCalibration, pooled
+from sureset.conformal.weights import refuse_weights
 
 _ROWS_SHOWN = 10
 _NEARLY_SURE = 0.999

@@ -12,12 +12,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset.conformal.levels import p_value
-from sureset.conformal.ranks import Ranks
-from sureset.errors import require, warn
-from sureset.inputs.arrays import Floats, Ints, frozen, require_array, require_same_length
-from sureset.inputs.probabilities import BadRow
-from sureset.parallel import kernel, over_rows
+from sureset._base.errors import require, warn
+from sureset._base.inputs import Floats, Ints, frozen, require_array, require_same_length
+from sureset._base.parallel import kernel, over_rows
+from sureset._base.probabilities import BadRow
+from sureset.conformal.ranks import Ranks, p_value
 from sureset.scores.residuals import finite
 
 _LIGHTEST = 1e-100  # of the heaviest calibration row, so that a weight of 0 can be a unit

@@ -7,13 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from sureset._base.display import Block, Result, Table, columns_of, level, percent, quantity
+from sureset._base.errors import require
+from sureset._base.inputs import Floats, Ints, check_number
+from sureset._base.rates import Counts, Rate, Sample, counted, labelled, ratio
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals
-from sureset.display import Block, Result, Table, columns_of, level, percent, quantity
-from sureset.errors import require
-from sureset.inputs.arrays import Floats, Ints
-from sureset.inputs.options import check_number
-from sureset.stats import Counts, Rate, Sample, counted, labelled, ratio
 
 _LARGEST = 1e150
 

@@ -7,14 +7,17 @@ from typing import Any, Protocol, TypedDict, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Result
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools, check_number, require_same_length
+from sureset._base.multilabel import true_labels
+from sureset._base.rates import Sample, labelled
 from sureset.conformal.multilabel.results import LabelAnswers, LabelSets
 from sureset.conformal.regression.distributions import PredictiveDistributions
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.regression.joint import JointIntervals, target_columns
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.venn_abers import CalibratedProbabilities
-from sureset.display import Result
-from sureset.errors import require
 from sureset.evaluation.exceedance import ExceedanceCounts, ExceedanceEvaluation
 from sureset.evaluation.intervals import (
     IntervalCounts,
@@ -35,11 +38,7 @@ from sureset.evaluation.outcomes import read_outcomes, read_sample
 from sureset.evaluation.reliability import Reliability, ReliabilityCounts
 from sureset.evaluation.sets import Evaluation, OutcomeCounts, evaluation_from, require_sets
 from sureset.evaluation.strata import StratumCounts
-from sureset.inputs.arrays import Array, Bools, require_same_length
-from sureset.inputs.multilabel import true_labels
-from sureset.inputs.options import check_number
 from sureset.scores.residuals import finite
-from sureset.stats import Sample, labelled
 
 
 class Decided(Protocol):

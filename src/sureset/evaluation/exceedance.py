@@ -7,12 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset.display import Block, Result, Table, columns_of, percent, plain, quantity
+from sureset._base.display import Block, Result, Table, columns_of, percent, plain, quantity
+from sureset._base.inputs import Bools, Floats
+from sureset._base.rates import (
+    TOO_FEW_LABELS,
+    Counts,
+    Rate,
+    Sample,
+    counted,
+    labelled,
+    ratio,
+    ratios,
+)
 from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.strata import addable
 from sureset.evaluation.verdict import Tested, falls_short
-from sureset.inputs.arrays import Bools, Floats
-from sureset.stats import TOO_FEW_LABELS, Counts, Rate, Sample, counted, labelled, ratio, ratios
 
 AS_ESTIMATED, OFF = "as estimated", "off"
 _EDGES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)

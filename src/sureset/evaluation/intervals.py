@@ -8,17 +8,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset.conformal.levels import threshold_rank
+from sureset._base.display import Block, Result, Table, columns_of, plain, quantity
+from sureset._base.inputs import Array, Floats
+from sureset._base.labels import Label
+from sureset._base.rates import Counts, Rate, Sample, counted, labelled, ratio
+from sureset.conformal.ranks import threshold_rank
 from sureset.conformal.regression.intervals import IntervalPromise, PredictionIntervals
 from sureset.conformal.regression.joint import JointIntervals
-from sureset.display import Block, Result, Table, columns_of, plain, quantity
 from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.strata import rates_by, stratum_table
 from sureset.evaluation.verdict import held, stratified_verdict
-from sureset.inputs.arrays import Array, Floats
-from sureset.inputs.labels import Label
 from sureset.scores.residuals import interval_scores
-from sureset.stats import Counts, Rate, Sample, counted, labelled, ratio
 
 WIDTH_GROUPS = 5
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sureset.conformal.levels import threshold_rank
+from sureset._base.display import Block, Result, Table, level, number, percent
+from sureset._base.inputs import Bools, Floats
+from sureset._base.labels import Label
+from sureset._base.rates import Counts, Rate, Sample, counted, labelled, ratio, ratios
 from sureset.conformal.multilabel.results import NO, YES, LabelSetPromise, LabelSets
-from sureset.display import Block, Result, Table, level, number, percent
+from sureset.conformal.ranks import threshold_rank
 from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.sets import Evaluation, evaluation_from
 from sureset.evaluation.strata import addable, rates_by, stratum_table
 from sureset.evaluation.verdict import stratified_verdict
-from sureset.inputs.arrays import Bools, Floats
-from sureset.inputs.labels import Label
-from sureset.stats import Counts, Rate, Sample, counted, labelled, ratio, ratios
 
 if TYPE_CHECKING:
     import pandas as pd

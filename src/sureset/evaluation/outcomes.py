@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from sureset.errors import InputError, listing, require, warn
-from sureset.inputs.arrays import Bools, Ints, on_host, require_same_length
-from sureset.inputs.hashing import id_hashes
-from sureset.inputs.labels import Label, encode
-from sureset.inputs.probabilities import as_table
-from sureset.stats import Sample, SampleCount, estimated
+from sureset._base.errors import InputError, listing, require, warn
+from sureset._base.hashing import id_hashes
+from sureset._base.inputs import Bools, Ints, on_host, require_same_length
+from sureset._base.labels import Label, encode
+from sureset._base.probabilities import as_table
+from sureset._base.rates import Sample, SampleCount, estimated
 
 
 def read_sample(

@@ -7,19 +7,18 @@ from typing import Any, Self, TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Block, Result, Table, level, number, percent, quantity
+from sureset._base.errors import require
+from sureset._base.inputs import Floats, check_share, require_same_length
+from sureset._base.labels import Label
+from sureset._base.rates import ratios, seen
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.promise import Promise
-from sureset.display import Block, Result, Table, level, number, percent, quantity
-from sureset.errors import require
 from sureset.evaluation.intervals import IntervalCounts
 from sureset.evaluation.outcomes import read_outcomes
 from sureset.evaluation.sets import OutcomeCounts
 from sureset.evaluation.singletons import left_out_counts, posterior_from
-from sureset.inputs.arrays import Floats, require_same_length
-from sureset.inputs.labels import Label
-from sureset.inputs.options import check_share
-from sureset.stats import ratios, seen
 
 LEVELS = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25)
 

@@ -7,11 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset.conformal.sets import PredictionSets
-from sureset.display import Block, Result, Table, columns_of, level, percent
-from sureset.inputs.arrays import Array, Floats, Ints
-from sureset.parallel import kernel
-from sureset.stats import (
+from sureset._base.display import Block, Result, Table, columns_of, level, percent
+from sureset._base.inputs import Array, Floats, Ints
+from sureset._base.parallel import kernel
+from sureset._base.rates import (
     Counts,
     Rate,
     Sample,
@@ -22,6 +21,7 @@ from sureset.stats import (
     ratio,
     seen,
 )
+from sureset.conformal.sets import PredictionSets
 
 _BINS = 10
 _UNITS = 2**20  # whole numbers add up alike in any order, so chunks can't change a sum

@@ -7,10 +7,23 @@ from typing import Any, Self
 
 import numpy as np
 
+from sureset._base.display import Block, Result, Table, columns_of, number, percent, plain
+from sureset._base.errors import require
+from sureset._base.inputs import Bools, Ints
+from sureset._base.labels import Label
+from sureset._base.rates import (
+    TOO_FEW_LABELS,
+    Counts,
+    Rate,
+    Sample,
+    counted,
+    counted_hits,
+    estimated,
+    labelled,
+    ratio,
+)
 from sureset.conformal.promise import Promise
 from sureset.conformal.sets import PredictionSets
-from sureset.display import Block, Result, Table, columns_of, number, percent, plain
-from sureset.errors import require
 from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.reliability import Reliability, ReliabilityCounts
 from sureset.evaluation.strata import rates_by, stratum_table
@@ -24,19 +37,6 @@ from sureset.evaluation.verdict import (
     held,
     together,
     verdict,
-)
-from sureset.inputs.arrays import Bools, Ints
-from sureset.inputs.labels import Label
-from sureset.stats import (
-    TOO_FEW_LABELS,
-    Counts,
-    Rate,
-    Sample,
-    counted,
-    counted_hits,
-    estimated,
-    labelled,
-    ratio,
 )
 
 NO_SINGLETONS = "no one-label sets"

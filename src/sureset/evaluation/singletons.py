@@ -14,13 +14,17 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent
+from sureset._base.errors import require
+from sureset._base.labels import Label
+from sureset._base.rates import Rate, ratio
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.promise import Promise
 from sureset.conformal.sets import PredictionSets
-from sureset.display import DASH, Block, Result, Table, columns_of, level, percent
-from sureset.errors import require
+from sureset.conformal.shift.class_mix import BatchCounts, ClassMix
+from sureset.conformal.shift.reweighting import Question, reweight
 from sureset.evaluation.multilabel import (
     SHARES_AND_ERRORS,
     YES_AND_NO,
@@ -29,10 +33,6 @@ from sureset.evaluation.multilabel import (
     shares_and_errors,
 )
 from sureset.evaluation.sets import NO_SINGLETONS, OutcomeCounts, SetCounts, require_sets
-from sureset.inputs.labels import Label
-from sureset.shift.class_mix import BatchCounts, ClassMix
-from sureset.shift.reweighting import Question, reweight
-from sureset.stats import Rate, ratio
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset.display import Block, Result, Table, columns_of, percent, plain
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools
-from sureset.inputs.labels import Label, factorize
-from sureset.stats import Counts, Rate, Sample, counted, labelled, unweighted
+from sureset._base.display import Block, Result, Table, columns_of, percent, plain
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools
+from sureset._base.labels import Label, factorize
+from sureset._base.rates import Counts, Rate, Sample, counted, labelled, unweighted
 
 _MOST_STRATA = 2_000
 _WHOLE = 2.0**20

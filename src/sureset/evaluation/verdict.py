@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sureset.display import level, percent
-from sureset.errors import listing
-from sureset.inputs.arrays import Bools, Floats, Ints
-from sureset.stats import FALSE_ALARM_RATE, TOO_FEW_LABELS, Rate, estimated, independent
+from sureset._base.display import level, percent
+from sureset._base.errors import listing
+from sureset._base.inputs import Bools, Floats, Ints
+from sureset._base.rates import FALSE_ALARM_RATE, TOO_FEW_LABELS, Rate, estimated, independent
 
 AS_PROMISED, BELOW_PROMISE = "as promised", "below promise"
 NO_PROMISE, NO_ROWS = "no promise", "no rows"

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sureset.errors import require
-from sureset.features.categories import UNSEEN
-from sureset.features.column import CATEGORY
-from sureset.features.schema import Schema
-from sureset.guard.report import FEWEST_ROWS, DriftReport
-from sureset.guard.rules import Comparison, Counts
+from sureset._base.errors import require
+from sureset._base.inputs import Bools, Floats, Ints, require_array, require_within
+from sureset._base.parallel import over_rows
+from sureset.data.schema.categories import UNSEEN
+from sureset.data.schema.column import CATEGORY
+from sureset.data.schema.schema import Schema
+from sureset.guard.rules import FEWEST_ROWS, Comparison, Counts, DriftReport
 from sureset.guard.tally import (
     ANY,
     CUTS,
@@ -24,8 +25,6 @@ from sureset.guard.tally import (
     far_limits,
     place_cuts,
 )
-from sureset.inputs.arrays import Bools, Floats, Ints, require_array, require_within
-from sureset.parallel import over_rows
 
 
 @dataclass(frozen=True, eq=False)

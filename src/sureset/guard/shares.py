@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sureset.errors import require
+from sureset._base.errors import require
 
 
 class Share(NamedTuple):

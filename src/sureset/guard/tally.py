@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sureset.errors import require
-from sureset.features.categories import UNSEEN
-from sureset.features.column import CATEGORY, CLOCK, DATE, NUMBER, Column
-from sureset.features.schema import LARGEST_VALUE
-from sureset.inputs.arrays import Bools, Floats, Ints, require_array, require_within
-from sureset.parallel import kernel
+from sureset._base.errors import require
+from sureset._base.inputs import Bools, Floats, Ints, require_array, require_within
+from sureset._base.parallel import kernel
+from sureset.data.schema.categories import UNSEEN
+from sureset.data.schema.column import CATEGORY, CLOCK, DATE, NUMBER, Column
+from sureset.data.schema.schema import LARGEST_VALUE
 
 # Each column has the same number of cuts, and a tally counts the values above each one.
 # The first cuts are on the value itself...

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from sureset.features.schema import Schema
-from sureset.inputs.arrays import Array, Ints
-from sureset.inputs.labels import Label
+from sureset._base.inputs import Array, Ints
+from sureset._base.labels import Label
+from sureset.data.schema.schema import Schema
 from sureset.scores.residuals import Forecast
 
 Output = Any

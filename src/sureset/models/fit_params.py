@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools, Ints
-from sureset.inputs.labels import Label, encode
-from sureset.inputs.probabilities import as_table
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools, Ints
+from sureset._base.labels import Label, encode
+from sureset._base.probabilities import as_table
 
 Classes = tuple[Label, ...] | None
 

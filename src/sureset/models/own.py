@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from sureset.errors import InputError, listing, require, warn
-from sureset.inputs.arrays import Array, Ints, as_floats, on_host
-from sureset.inputs.labels import Label, label_array, positions
-from sureset.inputs.options import check_choice
-from sureset.inputs.probabilities import class_columns
+from sureset._base.errors import InputError, listing, require, warn
+from sureset._base.inputs import Array, Ints, as_floats, check_choice, on_host
+from sureset._base.labels import Label, label_array, positions
+from sureset._base.probabilities import class_columns
 from sureset.models import BUILT_IN, DEFAULT
 from sureset.models.base import Learner, Model, Target, Trained, Training
 from sureset.models.fit_params import FitParams, row_count, take_rows

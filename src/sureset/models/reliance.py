@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sureset.display import Block, Result, Table, percent
-from sureset.models.blend import Blend
+from sureset._base.display import Block, Result, Table, percent
+from sureset.models.blend.model import Blend
 
 _MOST_NAMED, _MOST_LISTED = 3, 15
 _WORTH_NAMING, _NEARLY_ALL = 0.02, 0.9

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sureset.errors import InputError, warn
-from sureset.inputs.arrays import Array
-from sureset.inputs.hashing import refuse_reuse, row_hashes
+from sureset._base.errors import InputError, warn
+from sureset._base.hashing import refuse_reuse, row_hashes
+from sureset._base.inputs import Array
 from sureset.models.base import Target
 from sureset.scores.residuals import Forecast
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sureset.errors import require
-from sureset.inputs.arrays import Array, as_floats
+from sureset._base.errors import require
+from sureset._base.inputs import Array, as_floats
 from sureset.models.base import Model
 from sureset.models.own import ReadyMade
 from sureset.scores.residuals import Forecast, finite

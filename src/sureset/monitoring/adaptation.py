@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools, Floats, require_array
-from sureset.parallel import inlined, kernel
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools, Floats, require_array
+from sureset._base.parallel import inlined, kernel
 
 TURN_FIELDS = [("turn", np.int64), ("labels_before", np.int64)]
 _ROWS, _LABELS, _LEVEL = range(3)

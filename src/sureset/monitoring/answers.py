@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools
 from sureset.certification.tasks.answers import AnswerCalibration, read_correct
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools
 from sureset.monitoring.drift import Drift
 from sureset.monitoring.events import Answered, Events, decision_inputs, given_labels, listed
 from sureset.monitoring.rules import RuleWatch, decided_by

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from sureset._base.display import level
+from sureset._base.errors import listing, require, suggestion, warn
+from sureset._base.inputs import Array, Bools, Floats, Ints, require_within
+from sureset._base.labels import Label, encode
+from sureset._base.probabilities import class_columns
+from sureset._base.rates import upper_bound
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import pooled
 from sureset.conformal.pools import EVERYONE
 from sureset.conformal.sets import PredictionSets
-from sureset.display import level
-from sureset.errors import listing, require, suggestion, warn
+from sureset.conformal.shift.class_mix import CELLS_PER_CLASS, BatchCounts, Cells, preference_of
 from sureset.evaluation.sets import SetCounts
 from sureset.evaluation.singletons import posterior_from, singleton_error_from
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_within
-from sureset.inputs.labels import Label, encode
-from sureset.inputs.probabilities import class_columns
 from sureset.monitoring.adaptation import TURN_FIELDS, Level
 from sureset.monitoring.drift import Drift
 from sureset.monitoring.events import (
@@ -30,8 +32,6 @@ from sureset.monitoring.events import (
 from sureset.monitoring.ledger import Trials, Watch
 from sureset.monitoring.rules import RuleWatch, decided_by
 from sureset.monitoring.state import Settings
-from sureset.shift.class_mix import CELLS_PER_CLASS, BatchCounts, Cells, preference_of
-from sureset.stats import upper_bound
 
 # Out of fold or bag, confidence comes from other models than the one in use.
 _CONFIDENCE_SLACK = 0.05

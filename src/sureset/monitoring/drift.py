@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sureset.errors import listing
-from sureset.inputs.arrays import Array, Floats, Ints
-from sureset.inputs.labels import Label
+from sureset._base.errors import listing
+from sureset._base.inputs import Array, Floats, Ints
+from sureset._base.labels import Label
+from sureset._base.rates import upper_bound
 from sureset.monitoring.ledger import Watch
-from sureset.stats import upper_bound
 
 LESS_AND_MORE_CONFIDENT = ("the model is less confident", "the model is more confident")
 _QUANTILES = np.array([0.02, 0.1, 0.3, 0.5, 0.8])

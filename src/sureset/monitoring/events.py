@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sureset.errors import listing, require
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, on_host, require_within
-from sureset.inputs.labels import Label, as_arrow, filled_column
+from sureset._base.errors import listing, require
+from sureset._base.inputs import Array, Bools, Floats, Ints, on_host, require_within
+from sureset._base.labels import Label, as_arrow, filled_column
 from sureset.monitoring.adaptation import Adapter
 from sureset.monitoring.drift import Drift
 from sureset.monitoring.ledger import Trials, Watch

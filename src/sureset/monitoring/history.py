@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sureset.display import Block, Result, Table, percent, quantity
-from sureset.inputs.arrays import Array, Floats, Ints
+from sureset._base.display import Block, Result, Table, percent, quantity
+from sureset._base.inputs import Array, Floats, Ints
+from sureset._base.rates import Rate, SampleCount, ratios
 from sureset.monitoring.ledger import HITS, TRIALS, Periods
-from sureset.stats import Rate, SampleCount, ratios
 
 TALLIES = 5
 LABELS, SIZES, MISSES, LONE_MISSES, ERRORS = range(TALLIES)

@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_array, require_indices
-from sureset.inputs.labels import Label
-from sureset.parallel import inlined, kernel
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools, Floats, Ints, require_array, require_indices
+from sureset._base.labels import Label
+from sureset._base.parallel import inlined, kernel
 
 COUNTS = range(2**62)
 LAYERS = 2

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_array
-from sureset.inputs.hashing import mix, row_hashes
-from sureset.parallel import inlined, kernel
+from sureset._base.errors import require
+from sureset._base.hashing import mix, row_hashes
+from sureset._base.inputs import Array, Bools, Floats, Ints, require_array
+from sureset._base.parallel import inlined, kernel
 
 NO_ID = 0
 BATCHES_REMEMBERED = 10_000

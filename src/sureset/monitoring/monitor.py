@@ -7,6 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Result
+from sureset._base.errors import InputError, require, warn
+from sureset._base.hashing import id_hashes
+from sureset._base.inputs import Array, Bools, check_count, require_same_length
 from sureset.certification.decisions import Decisions
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.policy import Policy
@@ -20,11 +24,6 @@ from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.regression.joint import JointCalibration, JointIntervals
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.weights import refuse_weights
-from sureset.display import Result
-from sureset.errors import InputError, require, warn
-from sureset.inputs.arrays import Array, Bools, require_same_length
-from sureset.inputs.hashing import id_hashes
-from sureset.inputs.options import check_count
 from sureset.monitoring.answers import AnswerEvents
 from sureset.monitoring.classification import ClassEvents
 from sureset.monitoring.events import Events, listed

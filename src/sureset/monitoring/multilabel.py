@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from sureset._base.display import level
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools, Floats
+from sureset._base.labels import Label
+from sureset._base.multilabel import true_labels
+from sureset._base.rates import upper_bound
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.multilabel.results import LabelSets
-from sureset.display import level
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools, Floats
-from sureset.inputs.labels import Label
-from sureset.inputs.multilabel import true_labels
 from sureset.monitoring.adaptation import TURN_FIELDS, Level
 from sureset.monitoring.classification import PoolCoverage
 from sureset.monitoring.drift import Drift
@@ -21,7 +22,6 @@ from sureset.monitoring.events import Answered, Events, decision_inputs, packed,
 from sureset.monitoring.ledger import Trials, Watch
 from sureset.monitoring.rules import RuleWatch, decided_by
 from sureset.monitoring.state import Settings
-from sureset.stats import upper_bound
 
 _LEVELS = np.linspace(0, 1, 201)[1:-1]
 

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from sureset._base.display import level
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools, Floats, as_floats
+from sureset._base.probabilities import row_index
+from sureset._base.rates import upper_bound
 from sureset.conformal.pools import read_strata
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import UNBOUNDED, PredictionIntervals, clipped
 from sureset.conformal.regression.joint import JointCalibration, target_columns
-from sureset.display import level
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools, Floats, as_floats
-from sureset.inputs.probabilities import row_index
 from sureset.monitoring.adaptation import TRACKER_FIELDS, Tracker
 from sureset.monitoring.drift import Drift
 from sureset.monitoring.events import Answered, Events, decision_inputs
@@ -21,7 +22,6 @@ from sureset.monitoring.ledger import Watch
 from sureset.monitoring.rules import RuleWatch, decided_by
 from sureset.monitoring.state import Settings
 from sureset.scores.residuals import Band, Forecast, finite
-from sureset.stats import upper_bound
 
 _FIELDS = [(name, np.float64) for name in ("outcome", "centre", "low", "high")]
 _FINDINGS = ("the predictions are lower", "the predictions are higher")

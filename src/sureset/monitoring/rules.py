@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from sureset._base.display import level
+from sureset._base.errors import listing
+from sureset._base.inputs import Array, Ints, require_within
+from sureset._base.labels import Label
 from sureset.certification.decisions import Decisions
 from sureset.certification.policy import Policy
 from sureset.certification.risk import Certificate
-from sureset.display import level
-from sureset.errors import listing
-from sureset.inputs.arrays import Array, Ints, require_within
-from sureset.inputs.labels import Label
 from sureset.monitoring.ledger import Trials, Watch
 from sureset.monitoring.status import ERROR, MISSED
 

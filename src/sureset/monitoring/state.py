@@ -6,9 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Floats, Ints, require_array, require_indices
-from sureset.inputs.options import check_choice, check_count, check_share
+from sureset._base.errors import require
+from sureset._base.inputs import (
+    Array,
+    Floats,
+    Ints,
+    check_choice,
+    check_count,
+    check_share,
+    require_array,
+    require_indices,
+)
 from sureset.monitoring.ledger import COUNTS, Evidence, Periods
 
 LARGEST_WINDOW = 20_000_000

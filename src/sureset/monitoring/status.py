@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sureset.display import DASH, Block, Result, Table, columns_of, level, percent, quantity
+from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent, quantity
+from sureset._base.labels import Label
+from sureset._base.rates import Rate
 from sureset.evaluation.singletons import PosteriorError, SingletonError
-from sureset.inputs.labels import Label
 from sureset.monitoring.history import History
-from sureset.stats import Rate
 
 DRIFT, ERROR, MISSED, COVERAGE = "drift", "error", "missed", "coverage"
 _FINDINGS_NAMED, _FEWEST_TO_SHOW = 2, 30

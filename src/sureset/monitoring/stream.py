@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset.display import level
-from sureset.errors import InputError, require
-from sureset.inputs.arrays import Array, Bools, Floats, Ints
+from sureset._base.display import level
+from sureset._base.errors import InputError, require
+from sureset._base.inputs import Array, Bools, Floats, Ints
+from sureset._base.rates import Rate, ratio, upper_bound
 from sureset.monitoring import history
 from sureset.monitoring.adaptation import Level
 from sureset.monitoring.events import LABELLED, UNLABELLED, Answered, Events
@@ -25,7 +26,6 @@ from sureset.monitoring.status import (
     LatestBatch,
     MonitorStatus,
 )
-from sureset.stats import Rate, ratio, upper_bound
 
 Outcomes = tuple[Array, Bools]
 """Each row's outcome, and which rows have one."""

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from sureset.display import level, printable
-from sureset.errors import require
-from sureset.inputs.arrays import Floats, Ints
+from sureset._base.display import level, printable
+from sureset._base.errors import require
+from sureset._base.inputs import Floats, Ints
 
 # Colours and markers change together, so that lines differ in grey print too.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#b5549b", "#c98a00", "#4aa3d8", "#6b4c9a")

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from sureset.display import level
+from sureset._base.display import level
 from sureset.plot.chart import Chart
 from sureset.plot.levels import IntervalProfiles, against_level, finish, profiles_in
 

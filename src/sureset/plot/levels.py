@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, Any, Union
 import numpy as np
 from matplotlib.axes import Axes
 
-from sureset.display import level
-from sureset.errors import listing, require, suggestion
+from sureset._base.display import level
+from sureset._base.errors import listing, require, suggestion
+from sureset._base.inputs import Floats, check_share
+from sureset._base.labels import Label
 from sureset.evaluation.profile import IntervalProfile, LevelProfile
-from sureset.inputs.arrays import Floats
-from sureset.inputs.labels import Label
-from sureset.inputs.options import check_share
 from sureset.plot.chart import GREY, LEVEL_MARK_WIDTH, Chart, column_means, highest, named
 
 if TYPE_CHECKING:  # a figure needs none of the code that runs a comparison
-    from sureset.comparison.intervals import IntervalComparison
-    from sureset.comparison.sets import Comparison
+    from sureset.pipeline.comparison.intervals import IntervalComparison
+    from sureset.pipeline.comparison.sets import Comparison
 
 Profiles = Union[LevelProfile, Mapping[Any, LevelProfile], "Comparison"]
 IntervalProfiles = Union[IntervalProfile, Mapping[Any, IntervalProfile], "IntervalComparison"]

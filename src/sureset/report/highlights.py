@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sureset._base.display import level, percent
+from sureset._base.rates import Rate
 from sureset.certification.outcomes import DecisionSummary, decision_summary
 from sureset.certification.policy import Policy
-from sureset.display import level, percent
 from sureset.evaluation.singletons import SingletonError
 from sureset.plot.chart import shortened
-from sureset.stats import Rate
 
 _MOST = 4
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from sureset import __version__
-from sureset.display import printable
+from sureset._base.display import printable
+from sureset.data.formats.atomic import replacing
+from sureset.jobs.summary import Summary
 from sureset.report.drawing import drawn
 from sureset.report.highlights import highlights
 from sureset.report.sections import sections
-from sureset.tables.atomic import replacing
-from sureset.workflows.summary import Summary
 
 
 def write_report(path: Path | str, summary: Summary, *, title: str) -> None:

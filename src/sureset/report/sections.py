@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from sureset import plot
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.policy import Policy
-from sureset.estimators.backtest import Backtest
 from sureset.evaluation.profile import IntervalProfile, LevelProfile
 from sureset.evaluation.reliability import Reliability
+from sureset.jobs.summary import Summary
 from sureset.models.reliance import Reliance
 from sureset.monitoring.history import History
+from sureset.pipeline.backtest import Backtest
 from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named, shortened
-from sureset.workflows.summary import Summary
 
 _CALIBRATION = "From the calibration rows"
 _LEFT_OUT = f"{_CALIBRATION}, each judged by the others"

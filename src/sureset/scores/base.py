@@ -8,12 +8,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset.errors import InputError
-from sureset.inputs.arrays import Array, Floats, Ints, as_floats
-from sureset.inputs.hashing import row_hashes
-from sureset.inputs.labels import Label
-from sureset.inputs.options import check_choice
-from sureset.inputs.probabilities import checked
+from sureset._base.errors import InputError
+from sureset._base.hashing import row_hashes
+from sureset._base.inputs import Array, Floats, Ints, as_floats, check_choice
+from sureset._base.labels import Label
+from sureset._base.probabilities import checked
 from sureset.scores.runner import Formula, score_matrix
 
 BY_NAME: dict[str, Callable[[], "Score"]] = {}

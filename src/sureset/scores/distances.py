@@ -8,20 +8,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset.errors import InputError, listing, require
-from sureset.inputs.arrays import (
+from sureset._base.errors import InputError, listing, require
+from sureset._base.hashing import row_hashes
+from sureset._base.inputs import (
     Array,
     Floats,
     Ints,
     as_floats,
+    check_count,
     require_array,
     require_indices,
     require_same_length,
 )
-from sureset.inputs.hashing import row_hashes
-from sureset.inputs.labels import Label, factorize, positions
-from sureset.inputs.options import check_count
-from sureset.parallel import thread_count
+from sureset._base.labels import Label, factorize, positions
+from sureset._base.parallel import thread_count
 from sureset.scores.base import Score
 
 

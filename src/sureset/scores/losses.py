@@ -7,13 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Bools, Floats, Ints
-from sureset.inputs.labels import Label
-from sureset.inputs.options import check_count, check_number
-from sureset.inputs.probabilities import are_probabilities, rounded_to_float32
-from sureset.inputs.tiles import row_sums, spread, summable, tile_rows
-from sureset.parallel import inlined
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools, Floats, Ints, check_count, check_number
+from sureset._base.labels import Label
+from sureset._base.parallel import inlined
+from sureset._base.probabilities import are_probabilities, rounded_to_float32
+from sureset._base.tiles import row_sums, spread, summable, tile_rows
 from sureset.scores.base import CompiledScore
 from sureset.scores.runner import Formula
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sureset.inputs.arrays import Array, Floats
-from sureset.inputs.options import check_number
-from sureset.inputs.tiles import row_maxima, spread, summable
-from sureset.parallel import inlined
+from sureset._base.inputs import Array, Floats, check_number
+from sureset._base.parallel import inlined
+from sureset._base.tiles import row_maxima, spread, summable
 from sureset.scores.base import CompiledScore
 from sureset.scores.losses import ZERO_STAND_IN
 from sureset.scores.runner import Formula

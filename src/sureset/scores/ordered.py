@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from sureset.inputs.arrays import Array, Floats
-from sureset.inputs.options import check_count, check_number
-from sureset.inputs.tiles import row_maxima, summable
-from sureset.parallel import inlined
+from sureset._base.inputs import Array, Floats, check_count, check_number
+from sureset._base.parallel import inlined
+from sureset._base.tiles import row_maxima, summable
 from sureset.scores.base import CompiledScore
 from sureset.scores.runner import Formula
 

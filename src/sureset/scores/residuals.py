@@ -5,11 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset.errors import InputError, require
-from sureset.inputs.arrays import Array, Floats, as_floats
-from sureset.inputs.options import check_choice, check_number
-from sureset.inputs.probabilities import BadRow
-from sureset.parallel import kernel
+from sureset._base.errors import InputError, require
+from sureset._base.inputs import Array, Floats, as_floats, check_choice, check_number
+from sureset._base.parallel import kernel
+from sureset._base.probabilities import BadRow
 
 _LARGEST = 1e150
 

@@ -9,10 +9,10 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from sureset.inputs.arrays import Array, Bools, Floats, Ints
-from sureset.inputs.probabilities import contiguous, explain, round_and_check
-from sureset.inputs.tiles import tile_rows
-from sureset.parallel import callback, kernel, over_rows
+from sureset._base.inputs import Array, Bools, Floats, Ints
+from sureset._base.parallel import callback, kernel, over_rows
+from sureset._base.probabilities import contiguous, explain, round_and_check
+from sureset._base.tiles import tile_rows
 
 _NO_DRAWS = np.empty(0)
 _NO_STRATA = np.empty(0, np.int64)

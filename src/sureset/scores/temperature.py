@@ -6,11 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Floats, Ints
-from sureset.inputs.labels import Label
-from sureset.inputs.options import check_number
-from sureset.parallel import kernel, over_rows
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Floats, Ints, check_number
+from sureset._base.labels import Label
+from sureset._base.parallel import kernel, over_rows
 from sureset.scores.base import Score, as_score
 
 

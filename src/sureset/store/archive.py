@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from sureset import __version__
-from sureset.errors import InputError, require
-from sureset.inputs.arrays import Array
-from sureset.tables.atomic import replacing
+from sureset._base.errors import InputError, require
+from sureset._base.inputs import Array
+from sureset.data.formats.atomic import replacing
 
 FORMAT_VERSION = 2
 MOST_MANIFEST_BYTES = 200_000_000

@@ -8,20 +8,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from sureset._base.display import Result
+from sureset._base.errors import InputError, require
+from sureset._base.inputs import Array
 from sureset.conformal.calibrate import true_label_scores
 from sureset.conformal.calibration import Calibration
-from sureset.display import Result
-from sureset.errors import InputError, require
-from sureset.estimators.predictor import Predictor
-from sureset.inputs.arrays import Array
+from sureset.pipeline.predictor import Predictor
 from sureset.scores.base import Score
 from sureset.scores.residuals import Residual
 from sureset.store.archive import open_archive, write_archive
 from sureset.store.nodes import SAVEABLE, Builder, Packer, Unpacker
 
 if TYPE_CHECKING:  # neither is needed to predict
-    from sureset.estimators.base import ConformalEstimator
     from sureset.monitoring.monitor import Monitor
+    from sureset.pipeline.estimator import ConformalEstimator
 
 _ESTIMATORS = {
     "classification": "ConformalClassifier",

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sureset.errors import InputError, require
-from sureset.inputs.arrays import Array
+from sureset._base.errors import InputError, require
+from sureset._base.inputs import Array
 from sureset.store.archive import WrongFile
 from sureset.store.records import RECORDS, Record, record_of
 

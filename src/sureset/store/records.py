@@ -10,62 +10,62 @@ from typing import Any
 _FIELDS = {
     # Fitted models
     "predictor": (
-        "estimators.predictor.Predictor",
+        "pipeline.predictor.Predictor",
         "recipe models calibration policy guard layout backtests copies seen has_groups",
     ),
     "recipe": (
-        "estimators.recipe.Recipe",
+        "pipeline.recipe.Recipe",
         "task model alpha method calibration_size folds trees keep text random_state nonconformity "
         "objective by_class smooth max_error max_missed assurance per_class per_stratum "
         "simultaneous tolerance cutoff review_cost miss_cost bounds logits",
     ),
-    "layout": ("tables.layout.Layout", "schema outcomes target ids strata groups weights stated"),
+    "layout": ("data.layout.Layout", "schema outcomes target ids strata groups weights stated"),
     "backtest": (
-        "estimators.backtest.Backtest",
+        "pipeline.backtest.Backtest",
         "column is_date is_rolling latest alpha periods coverage_failure rule_failure strictness",
     ),
     "period": (
-        "estimators.backtest.Period",
+        "pipeline.backtest.Period",
         "start end rows checked covered answers accepted wrong missed",
     ),
     # Columns, and the guard
-    "schema": ("features.schema.Schema", "columns named given"),
+    "schema": ("data.schema.schema.Schema", "columns named given"),
     "column": (
-        "features.column.Column",
+        "data.schema.column.Column",
         "name kind categories match decimal day_first percent units blanks cycles point_in_csv",
     ),
-    "encoding": ("features.encoding.Encoding", "schema centres scales"),
+    "encoding": ("data.schema.encoding.Encoding", "schema centres scales"),
     "guard": ("guard.model.Guard", "schema cuts training rare_categories"),
     "tally": ("guard.tally.Tally", "rows above"),
     # Trained models
     "ready_made": ("models.own.ReadyMade", "parts"),
     "ready_made_targets": ("models.targets.ReadyMadeTargets", "parts"),
     "target_models": ("models.targets.TargetModels", "models"),
-    "blend": ("models.blend.Blend", "reader ensemble link reliance"),
-    "row_reader": ("models.rows.RowReader", "schema spans"),
-    "ensemble": ("models.blend.Ensemble", "design names members biases"),
-    "odds": ("models.blend.Odds", "width is_multilabel"),
-    "errors": ("models.blend.Errors", "centre scale sizes least_root unit low high usual"),
-    "design": ("models.design.Design", "sources kinds shifts scales table edges edge_starts"),
+    "blend": ("models.blend.model.Blend", "reader ensemble link reliance"),
+    "row_reader": ("models.blend.design.RowReader", "schema spans"),
+    "ensemble": ("models.blend.model.Ensemble", "design names members biases"),
+    "odds": ("models.blend.model.Odds", "width is_multilabel"),
+    "errors": ("models.blend.model.Errors", "centre scale sizes least_root unit low high usual"),
+    "design": ("models.blend.design.Design", "sources kinds shifts scales table edges edge_starts"),
     "tree_sum": (
-        "models.members.TreeSum",
+        "models.blend.members.TreeSum",
         "starts parents columns limits sizes outputs values weight floor is_odds",
     ),
-    "network": ("models.members.Network", "columns weights biases curvature"),
-    "word_sum": ("models.members.WordSum", "vocabulary weights biases"),
-    "vocabulary": ("features.text.Vocabulary", "buckets weights"),
-    "forest_forecaster": ("models.forest.ForestForecaster", "forest tail"),
-    "forest": ("models.forest.Forest", "encoding trees leaves"),
-    "trees": ("models.trees.Trees", "node_columns thresholds missing_left leaf_outcomes"),
-    "class_leaves": ("models.leaves.ClassLeaves", "classes starts labels shares"),
-    "value_leaves": ("models.leaves.ValueLeaves", "values"),
+    "network": ("models.blend.members.Network", "columns weights biases curvature"),
+    "word_sum": ("models.blend.members.WordSum", "vocabulary weights biases"),
+    "vocabulary": ("data.schema.text.Vocabulary", "buckets weights"),
+    "forest_forecaster": ("models.forest.model.ForestForecaster", "forest tail"),
+    "forest": ("models.forest.model.Forest", "encoding trees leaves"),
+    "trees": ("models.forest.trees.Trees", "node_columns thresholds missing_left leaf_outcomes"),
+    "class_leaves": ("models.forest.trees.ClassLeaves", "classes starts labels shares"),
+    "value_leaves": ("models.forest.trees.ValueLeaves", "values"),
     # Calibrations
     "calibration": (
         "conformal.calibration.Calibration",
         "class_names nonconformity labels scores probabilities all_scores strata stratum_names "
         "by_class sharing smooth seed method floored logits weights",
     ),
-    "top_probabilities": ("inputs.probabilities.TopProbabilities", "classes columns values rest"),
+    "top_probabilities": ("_base.probabilities.TopProbabilities", "classes columns values rest"),
     "cross_calibration": ("conformal.cross.CrossCalibration", "pooled folds"),
     "multilabel_calibration": (
         "conformal.multilabel.calibration.MultilabelCalibration",
@@ -89,7 +89,7 @@ _FIELDS = {
     "policy": ("certification.policy.Policy", "proposer rule terms eligible"),
     "rule": ("certification.rule.Rule", "answers strata certificates withheld uncapped"),
     "terms": (
-        "certification.risk.Terms",
+        "certification.risk.RuleSpec",
         "limits assurance per_class simultaneous per_stratum alpha strictness",
     ),
     "certificate": (

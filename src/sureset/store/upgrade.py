@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from sureset.features.categories import EXACT, NEUTRAL
+from sureset.data.schema.categories import EXACT, NEUTRAL
 from sureset.store.nodes import Saved
 from sureset.store.upgrade_monitor import upgrade_state
 from sureset.store.upgrade_rules import RULE_STEPS

@@ -6,6 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from sureset._base.display import level, percent
+from sureset._base.errors import listing, require
+from sureset._base.inputs import Bools, Floats, Ints, check_share
+from sureset._base.labels import Label
+from sureset._base.rates import upper_bound
 from sureset.certification.costs import Costs
 from sureset.certification.proposals import Evidence, rows_by
 from sureset.certification.risk import (
@@ -30,12 +35,6 @@ from sureset.certification.thresholds import (
     passes,
     prospects,
 )
-from sureset.display import level, percent
-from sureset.errors import listing, require
-from sureset.inputs.arrays import Bools, Floats, Ints
-from sureset.inputs.labels import Label
-from sureset.inputs.options import check_share
-from sureset.stats import upper_bound
 
 _AMPLE = 10  # times the fewest rows that can pass
 _FAR_OVER = 3  # times the limit

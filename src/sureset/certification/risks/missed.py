@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from sureset._base.display import level, percent
+from sureset._base.errors import listing, require, subject
+from sureset._base.inputs import Bools, Floats, Ints, check_share
 from sureset.certification.risk import (
     TIES,
     TOO_FEW_ROWS,
@@ -25,11 +28,7 @@ from sureset.certification.risk import (
 )
 from sureset.certification.risks.error import read_max_errors, within_reach
 from sureset.certification.thresholds import Cuts, fewest_rows, most_losses
-from sureset.conformal.levels import rows_needed, threshold_rank
-from sureset.display import level, percent
-from sureset.errors import listing, require, subject
-from sureset.inputs.arrays import Bools, Floats, Ints
-from sureset.inputs.options import check_share
+from sureset.conformal.ranks import rows_needed, threshold_rank
 
 _NAMED = 4
 

@@ -6,11 +6,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from sureset.certification.proposals import Proposals, Proposer
-from sureset.conformal.pools import learn_strata
-from sureset.display import Block, Result, percent
-from sureset.errors import InputError, listing, require
-from sureset.inputs.arrays import (
+from sureset._base.display import Block, Result, percent
+from sureset._base.errors import InputError, listing, require
+from sureset._base.inputs import (
     Bools,
     Floats,
     Ints,
@@ -19,7 +17,9 @@ from sureset.inputs.arrays import (
     require_indices,
     require_same_length,
 )
-from sureset.inputs.labels import Label, factorize, require_labels
+from sureset._base.labels import Label, factorize, require_labels
+from sureset.certification.proposals import Proposals, Proposer
+from sureset.conformal.pools import learn_strata
 from sureset.scores.residuals import finite
 
 ACCEPT = "accept"

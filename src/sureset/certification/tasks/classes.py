@@ -6,22 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Bools, Floats, Ints, check_choice
+from sureset._base.labels import Label
+from sureset._base.parallel import kernel, over_rows
+from sureset._base.probabilities import checked, class_columns, contiguous, explain, round_and_check
 from sureset.certification.proposals import Proposals, Proposer
 from sureset.conformal.calibration import Calibration, row_blocks
 from sureset.conformal.sets import PredictionSets
-from sureset.errors import require
 from sureset.evaluation.outcomes import read_outcomes
-from sureset.inputs.arrays import Array, Bools, Floats, Ints
-from sureset.inputs.labels import Label
-from sureset.inputs.options import check_choice
-from sureset.inputs.probabilities import (
-    checked,
-    class_columns,
-    contiguous,
-    explain,
-    round_and_check,
-)
-from sureset.parallel import kernel, over_rows
 from sureset.scores.base import CompiledScore
 from sureset.scores.losses import Hinge
 from sureset.scores.runner import sets_within

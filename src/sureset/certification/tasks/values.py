@@ -6,14 +6,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from sureset._base.display import plain, quantity
+from sureset._base.errors import require
+from sureset._base.inputs import Bools, Floats, Ints, require_same_length
+from sureset._base.labels import Label
 from sureset.certification.proposals import Proposals, Proposer
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import clipped
-from sureset.display import plain, quantity
-from sureset.errors import require
 from sureset.evaluation.decisive import Decisive, decisive_error
-from sureset.inputs.arrays import Bools, Floats, Ints, require_same_length
-from sureset.inputs.labels import Label
 from sureset.scores.residuals import Forecast, finite
 
 

@@ -8,9 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset.conformal.calibrate import Plan, build
+from sureset._base.display import Block, Result, Table, level, plain
+from sureset._base.errors import require, subject, warn
+from sureset._base.inputs import (
+    Array,
+    Bools,
+    ByClass,
+    Floats,
+    Ints,
+    check_choice,
+    check_share,
+    require_same_length,
+)
+from sureset._base.labels import Label, check_classes, require_labels
+from sureset._base.multilabel import label_names, label_probabilities, true_labels
+from sureset._base.probabilities import row_index
+from sureset.conformal.calibrate import Plan, build, require_label_order
 from sureset.conformal.calibration import Calibration
-from sureset.conformal.levels import rows_needed
 from sureset.conformal.multilabel.results import (
     CONTROLS,
     NO,
@@ -20,16 +34,7 @@ from sureset.conformal.multilabel.results import (
     LabelSets,
 )
 from sureset.conformal.pools import read_strata
-from sureset.conformal.ranks import Ranks
-from sureset.display import Block, Result, Table, level, plain
-from sureset.errors import require, subject, warn
-from sureset.inputs.arrays import Array, Bools, Floats, Ints, require_same_length
-from sureset.inputs.column_order import require_label_order
-from sureset.inputs.hints import ByClass
-from sureset.inputs.labels import Label, check_classes, require_labels
-from sureset.inputs.multilabel import label_names, label_probabilities, true_labels
-from sureset.inputs.options import check_choice, check_share
-from sureset.inputs.probabilities import row_index
+from sureset.conformal.ranks import Ranks, rows_needed
 from sureset.scores.base import Score, as_score
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sureset.conformal.levels import rows_needed
+from sureset._base.display import Block, Result, Table, level, number, percent
+from sureset._base.inputs import Array, Bools, Ints
+from sureset._base.labels import Label, label_array
+from sureset._base.rates import Sample
+from sureset.conformal.ranks import rows_needed
 from sureset.conformal.sets import PredictionSets, as_tuples, members
-from sureset.display import Block, Result, Table, level, number, percent
-from sureset.inputs.arrays import Array, Bools, Ints
-from sureset.inputs.labels import Label, label_array
-from sureset.stats import Sample
 
 NO, YES, REVIEW = ANSWERS = ("no", "yes", "review")
 CONTROLS = {

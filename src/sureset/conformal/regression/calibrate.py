@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.errors import listing, require
+from sureset._base.inputs import OtherKinds, as_floats
+from sureset._base.labels import Label, check_classes
+from sureset._base.probabilities import as_table
 from sureset.conformal.regression.calibration import (
     RegressionCalibration,
     build_regression,
@@ -13,11 +17,6 @@ from sureset.conformal.regression.calibration import (
 )
 from sureset.conformal.regression.intervals import Bounds
 from sureset.conformal.regression.joint import JointCalibration, target_columns, target_forecasts
-from sureset.errors import listing, require
-from sureset.inputs.arrays import as_floats
-from sureset.inputs.hints import OtherKinds
-from sureset.inputs.labels import Label, check_classes
-from sureset.inputs.probabilities import as_table
 from sureset.scores.residuals import Forecast, Residual
 
 

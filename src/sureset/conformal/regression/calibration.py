@@ -8,11 +8,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Block, Result, level, plain, quantity
+from sureset._base.errors import listing, require, warn
+from sureset._base.hashing import refuse_reuse, row_hashes
+from sureset._base.inputs import (
+    Floats,
+    Ints,
+    check_choice,
+    check_share,
+    frozen,
+    require_array,
+    require_indices,
+)
+from sureset._base.labels import Label, require_labels
+from sureset._base.probabilities import row_index
 from sureset.conformal.cross import MOST_FOLDS
-from sureset.conformal.levels import rows_needed, threshold_rank
 from sureset.conformal.pools import learn_strata, read_strata
 from sureset.conformal.promise import GUARANTEES
-from sureset.conformal.ranks import Ranks
+from sureset.conformal.ranks import Ranks, rows_needed, threshold_rank
 from sureset.conformal.regression.distributions import PredictiveDistributions, Residuals
 from sureset.conformal.regression.intervals import (
     UNBOUNDED,
@@ -34,13 +47,6 @@ from sureset.conformal.weights import (
     require_weights,
     weighted_sentence,
 )
-from sureset.display import Block, Result, level, plain, quantity
-from sureset.errors import listing, require, warn
-from sureset.inputs.arrays import Floats, Ints, frozen, require_array, require_indices
-from sureset.inputs.hashing import refuse_reuse, row_hashes
-from sureset.inputs.labels import Label, require_labels
-from sureset.inputs.options import check_choice, check_share
-from sureset.inputs.probabilities import row_index
 from sureset.scores.residuals import Band, Forecast, Residual, as_residual, finite
 
 _ROUNDING, _SINGLE_ROUNDING = 1e-12, 2.0**-23

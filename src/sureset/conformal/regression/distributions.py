@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset.conformal.levels import p_value, threshold_rank
+from sureset._base.display import Block, Result, Table, level, plain, quantity
+from sureset._base.errors import require
+from sureset._base.inputs import Array, Floats, Ints, check_share
+from sureset.conformal.ranks import p_value, threshold_rank
 from sureset.conformal.regression.intervals import ROWS_SHOWN, clipped
 from sureset.conformal.regression.ranks import FoldRanks
-from sureset.display import Block, Result, Table, level, plain, quantity
-from sureset.errors import require
-from sureset.inputs.arrays import Array, Floats, Ints
-from sureset.inputs.options import check_share
 from sureset.scores.residuals import finite
 
 _SHOWN = (0.05, 0.25, 0.5, 0.75, 0.95)

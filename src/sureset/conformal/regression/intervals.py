@@ -10,10 +10,10 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset.display import Block, Result, Table, level, plain, quantity
-from sureset.errors import require
-from sureset.inputs.arrays import Bools, Floats, Ints, as_floats
-from sureset.inputs.labels import Label
+from sureset._base.display import Block, Result, Table, level, plain, quantity
+from sureset._base.errors import require
+from sureset._base.inputs import Bools, Floats, Ints, as_floats
+from sureset._base.labels import Label
 
 Bounds = tuple[float | None, float | None]
 """The least and the greatest value that the target can have. None is no bound."""

@@ -13,15 +13,14 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import Block, Result, Table, level, plain, quantity
+from sureset._base.errors import listing, require, warn
+from sureset._base.inputs import Bools, Floats, Ints, as_floats, check_share
+from sureset._base.labels import Label, check_classes, require_labels
+from sureset._base.probabilities import as_table, class_columns, row_index
 from sureset.conformal.ranks import Ranks
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import ROWS_SHOWN, IntervalPromise, PredictionIntervals
-from sureset.display import Block, Result, Table, level, plain, quantity
-from sureset.errors import listing, require, warn
-from sureset.inputs.arrays import Bools, Floats, Ints, as_floats
-from sureset.inputs.labels import Label, check_classes, require_labels
-from sureset.inputs.options import check_share
-from sureset.inputs.probabilities import as_table, class_columns, row_index
 from sureset.scores.residuals import Forecast
 
 

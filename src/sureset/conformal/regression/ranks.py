@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from sureset._base.inputs import Array, Floats, Ints
+from sureset._base.parallel import kernel, over_rows
 from sureset.conformal.ranks import Ranks
-from sureset.inputs.arrays import Array, Floats, Ints
-from sureset.parallel import kernel, over_rows
 
 _STEPS_PER_FOLD = 60
 

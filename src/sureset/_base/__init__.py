@@ -1,0 +1,1 @@
+"""What every other folder uses: checks on input, rates, threads, display and errors."""

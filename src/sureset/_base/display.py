@@ -1,0 +1,178 @@
+"""How a result prints: as text, in a notebook, as a dict and as a data frame."""
+
+import dataclasses
+import html
+import math
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DASH = "-"
+_TEXT_WIDTH = 96
+_MOST_ROWS = 60
+# Control characters, line separators, and the marks that reorder text on screen.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells that are already text. The first column names the rows."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+Block = Table | str
+"""A table, or a paragraph."""
+
+
+class Result:
+    """What every result can do. Subclasses are frozen dataclasses with `repr=False`."""
+
+    def blocks(self) -> list[Block]:
+        """The result as a person reads it. Terminal, notebook and report all show these."""
+        raise NotImplementedError
+
+    def _columns(self) -> Mapping[str, Any]:
+        """The columns of `to_frame`; by default one row of the scalar fields."""
+        return columns_of([self.to_dict()])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The public fields as plain values that JSON can hold. An undefined rate is None."""
+        return _plain_fields(self)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The result as a pandas DataFrame. One with a line for each row has its input's index."""
+        import pandas as pd
+
+        from sureset._base.frames import to_numpy
+
+        return pd.DataFrame(to_numpy(self._columns()), index=getattr(self, "index", None))
+
+    def __repr__(self) -> str:
+        return as_text(self.blocks())
+
+    def _repr_html_(self) -> str:
+        return "".join(_as_html(block) for block in self.blocks())
+
+
+def percent(share: float, digits: int = 1) -> str:
+    """
+    >>> percent(0.0875), percent(float("nan"))
+    ('8.8%', '-')
+    """
+    return DASH if math.isnan(share) else f"{share:.{digits}%}"
+
+
+def level(share: float) -> str:
+    """A share that the user chose, with just the digits that it has.
+
+    >>> level(1 - 0.1), level(0.995)
+    ('90%', '99.5%')
+    """
+    return f"{share * 100:.10g}%"
+
+
+def number(value: float, digits: int = 2) -> str:
+    return DASH if math.isnan(value) else f"{value:,.{digits}f}"
+
+
+def quantity(value: Any) -> str:
+    """A value in the user's own units, which may be of any size.
+
+    >>> quantity(0.012345), quantity(1234567.8), quantity(float("inf"))
+    ('0.01235', '1,234,568', 'inf')
+    """
+    return number(value, 0) if not abs(value) < 1000 and not abs(value) > 1e15 else f"{value:.4g}"
+
+
+def printable(text: object) -> str:
+    r"""Users' text with anything that a terminal would obey spelled out.
+
+    >>> print(printable("a\x1b[2J"))
+    a\x1b[2J
+    """
+    return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], str(text))
+
+
+def plain(value: Any) -> Any:
+    """Any result or part of one, as dicts, lists, text, finite numbers and None."""
+    if isinstance(value, Result):
+        return value.to_dict()
+    if dataclasses.is_dataclass(value):
+        return _plain_fields(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, str | int) else str(value)
+
+
+def columns_of(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Records as columns. A rate becomes `name`, `name_low`, `name_high` and `name_rows`."""
+    flat = [dict(_flat_items(plain(record))) for record in records]
+    names = dict.fromkeys(name for record in flat for name in record)
+    return {name: [record.get(name, math.nan) for record in flat] for name in names}
+
+
+def _flat_items(record: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    items = []
+    for name, value in record.items():
+        if isinstance(value, dict) and {"value", "low", "high", "rows"} <= value.keys():
+            items.append((name, value["value"]))
+            items += [(f"{name}_{part}", value[part]) for part in ("low", "high", "rows")]
+        elif not isinstance(value, dict):
+            items.append((name, value))
+    return [(name, math.nan if value is None else value) for name, value in items]
+
+
+def _plain_fields(instance: Any) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(instance))
+    return {name: plain(getattr(instance, name)) for name in names if not name.startswith("_")}
+
+
+def shown_rows(table: Table) -> list[list[str]]:
+    """The rows for a screen: printable, and cut short where there are too many to read."""
+    rows = [[printable(cell) for cell in row] for row in table.rows[:_MOST_ROWS]]
+    if hidden := len(table.rows) - len(rows):
+        rows.append([f"({hidden:,} more)"] + [""] * (len(table.header) - 1))
+    return rows
+
+
+def as_text(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(map(_as_text, blocks))
+
+
+def _as_text(block: Block) -> str:
+    if isinstance(block, str):
+        return textwrap.fill(printable(block), _TEXT_WIDTH, break_on_hyphens=False)
+    lines = [[printable(name) for name in block.header], *shown_rows(block)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    aligned = [
+        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()
+        for line in lines
+    ]
+    return "\n".join(filter(None, [printable(block.title), *aligned]))
+
+
+def _as_html(block: Block) -> str:
+    if isinstance(block, str):
+        return f"<p>{html.escape(block)}</p>"
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    body = line("th", block.header) + "".join(line("td", row) for row in shown_rows(block))
+    return f"<table><caption>{html.escape(block.title)}</caption>{body}</table>"

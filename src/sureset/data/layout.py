@@ -1,0 +1,102 @@
+"""Which columns of a user's table play which part, and how to read such a table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sureset._base.errors import require
+from sureset._base.labels import folded
+from sureset.data.formats.chunks import Chunk
+from sureset.data.formats.reading import TableSource, open_table
+from sureset.data.schema.conventions import Cells
+from sureset.data.schema.schema import Features, Schema
+
+
+@dataclass(frozen=True)
+class Input:
+    """A table's path, with whatever the user has said about how it is written."""
+
+    path: Path | str
+    encoding: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+
+    @property
+    def stated(self) -> dict[str, str]:
+        """The options that were given about the file's format."""
+        options = {"encoding": self.encoding, "delimiter": self.delimiter, "sheet": self.sheet}
+        return {name: value for name, value in options.items() if value}
+
+    def open(
+        self, expected: Sequence[str] = (), usual: Mapping[str, str] | None = None
+    ) -> TableSource:
+        return open_table(
+            self.path,
+            encoding=self.encoding,
+            delimiter=self.delimiter,
+            sheet=self.sheet,
+            expected=expected,
+            usual=usual,
+        )
+
+    def cells(self, chunk: Chunk) -> Cells:
+        """A chunk, with what its first file and the user say about how to read it."""
+        origin = chunk.origin
+        return Cells(
+            chunk.table,
+            chunk.place,
+            chunk.find,
+            lambda: origin.opening,
+            origin.delimiter,
+            origin.surveys,
+            self.decimal,
+            self.day_first,
+        )
+
+    def files(self, chunk: Chunk) -> list[Cells]:
+        return [self.cells(part) for part in chunk.by_file()]
+
+    def parse(self, schema: Schema, chunk: Chunk) -> Features:
+        return schema.parse_cells(self.files(chunk))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The part that each column played. The guard's schema has the features.
+
+    `schema` says how to read another model's output, and `outcomes` how to read numeric targets.
+    """
+
+    schema: Schema | None = None
+    target: str | None = None
+    ids: tuple[str, ...] = ()
+    strata: str | None = None
+    stated: dict[str, str] = field(default_factory=dict, hash=False)
+    """The first file's `Input.stated`, which holds for later files unless they show otherwise."""
+    outcomes: Schema | None = None
+    groups: str | None = None
+    weights: str | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            all(isinstance(one, Schema | None) for one in (self.schema, self.outcomes))
+            and isinstance(self.ids, tuple)
+            and all(isinstance(name, str) for name in (*self.ids, *self.stated.values()))
+            and all(
+                isinstance(name, str | None)
+                for name in (self.target, self.strata, self.groups, self.weights)
+            ),
+            "A layout must hold column names.",
+        )
+
+
+def find_columns(source: TableSource, names: Sequence[str], role: str) -> tuple[str, ...]:
+    """The columns that an option names, whether it was repeated or lists them with commas."""
+    parts = (
+        part.strip()
+        for name in names
+        for part in ([name] if folded(name) in map(folded, source.columns) else name.split(","))
+    )
+    return tuple(dict.fromkeys(source.find(part, role) for part in parts if part))

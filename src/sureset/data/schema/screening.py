@@ -1,0 +1,286 @@
+"""Screening a labelled table for columns that would only mislead a model."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sureset._base.columns import Texts, as_columns
+from sureset._base.errors import InputError, listing, require, suggestion
+from sureset._base.inputs import Array, Bools, Floats
+from sureset.data.schema import dates
+from sureset.data.schema.categories import E_MAIL
+from sureset.data.schema.cells import matches, quoted
+from sureset.data.schema.column import CATEGORY, CLOCK, DATE, NUMBER, PROSE, Column
+from sureset.data.schema.conventions import Cells
+from sureset.data.schema.kinds import Kinds, learn_kinds
+from sureset.data.schema.schema import (
+    Features,
+    Parsed,
+    Schema,
+    column_names,
+    frame_kinds,
+    parse_files,
+    parse_frame,
+    require_rows,
+)
+
+_FEWEST_ROWS = 20
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|index|no|nr|number)\W*$|^id[\W_]|^unnamed: 0$|^column 1$)"
+    r"|[a-z]I[dD]$"
+)
+_MOST_ROWS = 5_000
+_FEWEST_CHANCES = 25
+_CLASS_SLACK, _NUMBER_SLACK = 0.01, 0.0005
+GIVES_AWAY = "gives the target away, as if it were filled in after the outcome"
+
+
+@dataclass(frozen=True)
+class Screened:
+    """A table that is ready to train on.
+
+    Attributes
+    ----------
+    features : Features
+        The columns that are kept, with their kinds and spellings settled on the whole table.
+    left_out : dict of str to str
+        The other columns, each with a reason that completes the sentence "The column ...".
+    notes : list of str
+        What the user should be told: each column left out, and each merging of spellings.
+    """
+
+    features: Features
+    left_out: dict[str, str]
+    notes: list[str]
+
+
+def screen(
+    X: Any,
+    target: Array,
+    keep: Collection[str | int] = (),
+    *,
+    text: Collection[str | int] = (),
+    categories: Collection[str | int] = (),
+    recurring: Collection[str | int] = (),
+    reads_prose: bool = True,
+) -> Screened:
+    """Settle how each column is read, and leave out ids, e-mail addresses and give-aways.
+
+    An array's columns have no names to go by, so only a copy of the target is left out of one.
+
+    Parameters
+    ----------
+    X : table or 2-D array
+        All the labelled rows. What was screened before is passed through.
+    target : ndarray
+        Class codes, or floats for regression.
+    keep, text, categories, recurring : collections of names or positions
+        The columns to keep whatever they look like; those that hold prose; those that hold codes;
+        and those that order the rows in time, of which only the hour, weekday and season are used.
+    reads_prose : bool
+        False for a model that cannot use prose, which is then left out.
+
+    Examples
+    --------
+    >>> rows = [{"row": row, "age": row % 7} for row in range(30)]
+    >>> screen(rows, np.arange(30) % 2).left_out
+    {'row': 'counts the rows'}
+    """
+    if isinstance(X, Features):
+        return Screened(X, {}, [])
+    table = as_columns(X)
+    require(
+        len(table) == len(target),
+        f"X has {len(table):,} rows but y has {len(target):,}. Give one label for each row.",
+    )
+    require_rows(table)
+    names = column_names(table)
+    prose, codes = _named(text, names, "text"), _named(categories, names, "categories")
+    kinds = frame_kinds(table, categories=codes, text=prose)
+    cells = [table.column(at) for at in range(table.width)]
+    parsed = parse_frame(list(kinds.columns.values()), cells)
+    options = _Options(
+        {*_named(keep, names, "keep"), *prose}, _named(recurring, names, "time"), reads_prose
+    )
+    is_named = table.names is not None
+    if not is_named:  # a stray word stops nothing where no column could be named to mend it
+        for at, name in enumerate(names):
+            if any([kinds.problems.pop(name, ""), parsed[1].pop(name, "")]):
+                kinds.columns[name], parsed[0][at] = Column(name, CATEGORY), cells[at]
+    screened = _screened(kinds, parsed, target, None, options, "keep=[{!r}]", is_named)
+    schema = replace(screened.features.schema, given=names if screened.left_out else ())
+    return replace(screened, features=replace(screened.features, schema=schema))
+
+
+def screen_file(
+    whole: Cells,
+    files: Sequence[Cells],
+    names: Sequence[str],
+    target: Array,
+    labelled: Bools,
+    *,
+    keep: Collection[str] = (),
+    text: Collection[str] = (),
+    categories: Collection[str] = (),
+    recurring: Collection[str] = (),
+    reads_prose: bool = True,
+) -> Screened:
+    """`screen` for some columns of a table on disk. `target` is that of the `labelled` rows."""
+    kinds = learn_kinds(whole, names, categories=categories, text=text)
+    # The names are the table's own. Finding one raises its file's faults, so that comes last.
+    unchecked = [replace(cells, find=list) for cells in files]
+    parsed = parse_files(list(kinds.columns.values()), unchecked)
+    options = _Options({*keep, *text}, recurring, reads_prose)
+    rows = None if labelled.all() else labelled
+    screened = _screened(kinds, parsed, target, rows, options, "--keep {!r}", True)
+    whole.find(screened.features.schema.names)
+    return screened
+
+
+def giveaways(X: Any, target: Array) -> dict[str, int]:
+    """The columns that give the target away, each with its position."""
+    table = as_columns(X)
+    test = _giveaway_test(target, table.names is not None)
+    return {name: at for at, name in enumerate(column_names(table)) if test(table.column(at))}
+
+
+@dataclass(frozen=True)
+class _Options:
+    keep: Collection[str]
+    recurring: Collection[str]
+    reads_prose: bool
+
+
+def _screened(
+    kinds: Kinds,
+    parsed: tuple[list[Parsed], dict[str, str]],
+    target: Array,
+    labelled: Bools | None,
+    options: _Options,
+    how_to_keep: str,
+    is_named: bool,
+) -> Screened:
+    gives_away, problems = _giveaway_test(target, is_named), parsed[1] | kinds.problems
+    kept: dict[Column, Parsed] = {}
+    left_out, notes = {}, []
+    for column, (kind, cells) in zip(kinds.columns.values(), parsed[0], strict=True):
+        name, own = column.name, (kind, cells if labelled is None else cells[labelled])
+        why = ""
+        if name in options.recurring and column.kind in (NUMBER, DATE, CLOCK):
+            column = replace(column, cycles=tuple(dates.CYCLES) if column.kind == DATE else ())
+        elif column.kind == PROSE:
+            if not options.reads_prose:
+                left_out[name] = "holds free text, which the forest cannot use"
+                notes.append(f"The column {name!r} {left_out[name]}, so it is left out.")
+                continue
+        elif name not in options.keep:
+            why = _names_rows(column, kind, cells) if is_named else ""
+            why = why or (GIVES_AWAY if gives_away(own) else "")
+        if why and (is_named or len(left_out) + 1 < len(kinds.columns)):
+            left_out[name] = why
+            fix = how_to_keep.format(name)
+            notes.append(
+                f"The column {name!r} {why}, so it is left out. To use it anyway, give {fix}."
+            )
+            continue
+        require(name not in problems, problems.get(name, ""))
+        kept[column] = own
+        notes += kinds.notes.get(name, [])
+    require(kept, " ".join([*notes, "That leaves no column to predict from."]))
+    return Screened(
+        Features.of(Schema(tuple(kept), is_named), list(kept.values())), left_out, notes
+    )
+
+
+def _named(given: Collection[str | int], names: Sequence[str], option: str) -> set[str]:
+    found = set()
+    for one in given:
+        if str(one) in names:
+            found.add(str(one))
+        elif isinstance(one, int | np.integer) and 0 <= one < len(names):
+            found.add(names[one])
+        else:
+            raise InputError(
+                f"{option} names {one!r}, but the columns are {listing(names, most=12)}."
+                + suggestion(one, names)
+            )
+    return found
+
+
+def _names_rows(column: Column, kind: Any, cells: Floats) -> str:
+    """Why a column names a row and does not describe it, or nothing."""
+    if isinstance(kind, Texts):
+        return _text_reason(kind, cells[cells >= 0].astype(np.intp))
+    values = cells[~np.isnan(cells)]
+    if column.kind != NUMBER or len(values) < _FEWEST_ROWS or (values != np.floor(values)).any():
+        return ""
+    is_named = bool(_ID_NAME.search(column.name))
+    counts_up = values[0] in (0, 1) and bool((np.diff(values) > 0).all())
+    if not is_named and not counts_up:
+        return ""
+    distinct = np.unique(values)
+    if len(distinct) == len(values) and distinct[-1] - distinct[0] < 1.1 * len(values):
+        return "counts the rows"
+    if is_named and len(distinct) > 0.95 * len(values):
+        return "is named like an id, and has a different whole number in nearly every row"
+    return ""
+
+
+def _text_reason(texts: Texts, codes: Array) -> str:
+    distinct = np.count_nonzero(np.bincount(codes))
+    if distinct < _FEWEST_ROWS:
+        return ""
+    if matches(texts.array, E_MAIL).true_count > len(texts) / 2:
+        return "holds e-mail addresses"
+    if distinct > 0.9 * len(codes):
+        return f"has a different value in nearly every row, such as {quoted(texts[codes[0]])}"
+    return ""
+
+
+def _giveaway_test(target: Array, is_named: bool) -> Callable[[Parsed], bool]:
+    """Whether a column gives away any of several numbers, or the combination of several labels."""
+    if target.ndim > 1 and target.dtype.kind != "f":
+        target = np.unique(target, axis=0, return_inverse=True)[1]
+    tests = [_Giveaway(own, is_named) for own in np.atleast_2d(target.T)]
+    return lambda column: any(test(column) for test in tests)
+
+
+class _Giveaway:
+    """Tests whether rows that are neighbours by a column nearly always have the same target."""
+
+    def __init__(self, target: Array, is_named: bool) -> None:
+        # In random order, so that a file sorted by its target doesn't make ties look telling.
+        self._rows = np.random.default_rng(0).permutation(len(target))[:_MOST_ROWS]
+        self._target, self._only_copies = target[self._rows], not is_named
+        self._is_number = target.dtype.kind == "f"
+        _, codes, counts = np.unique(self._target, return_inverse=True, return_counts=True)
+        shares = counts / len(self._rows)
+        self._classes, self._differ = len(counts), 1 - shares @ shares
+        self._ranks = (np.cumsum(shares) - shares / 2)[codes]
+
+    def __call__(self, column: Parsed) -> bool:
+        is_text, cells = isinstance(column[0], Texts), column[1][self._rows]
+        if self._only_copies and not self._may_be_copy(cells):
+            return False
+        order = np.argsort(cells, kind="stable")
+        gaps = np.diff(self._ranks[order]) ** 2
+        if is_text:  # categories have no order: only equal ones are neighbours
+            gaps = gaps[np.diff(cells[order]) == 0]
+        if self._is_number:
+            borders, slack = 0, _NUMBER_SLACK * 2 * self._ranks.var()
+        else:
+            gaps = np.sign(gaps)
+            borders, slack = 0 if is_text else self._classes - 1, _CLASS_SLACK * self._differ
+        return bool(
+            len(gaps) * self._differ >= _FEWEST_CHANCES + borders
+            and len(gaps) >= len(cells) / 2
+            and gaps.sum() <= borders + slack * len(gaps)
+        )
+
+    def _may_be_copy(self, cells: Floats) -> bool:
+        if self._is_number:
+            return np.array_equal(cells, self._target)
+        return len(np.unique(cells)) == self._classes

@@ -1,1 +1,0 @@
-"""From features to promises: splitting rows, training, tuning and calibrating."""

@@ -1,1 +1,0 @@
-"""Checking what users pass in: arrays, labels, columns and options."""

@@ -1,0 +1,100 @@
+"""From a labelled table to a model file: `fit`, and `calibrate` for another model's output."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from sureset._base.errors import listing, require
+from sureset.data.layout import Input
+from sureset.jobs.job import checked_in
+from sureset.jobs.labelled import LabelledTable, Roles
+from sureset.jobs.summary import Summary
+from sureset.jobs.tasks.task import Request, Task, task_for, task_named
+from sureset.jobs.wording import table_read, unlabelled
+from sureset.models.base import Progress, no_progress
+from sureset.models.own import ReadyMadeLearner, built_in_name, learner_for
+from sureset.pipeline.fitting import fit as fitting
+from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.labelled import LabelledRows
+from sureset.pipeline.predictor import Predictor
+from sureset.pipeline.recipe import Recipe
+from sureset.store.files import write_file
+
+
+def fit(
+    data: Input,
+    roles: Roles,
+    recipe: Recipe,
+    output: Path | str,
+    *,
+    figures: bool = False,
+    on_progress: Progress = no_progress,
+) -> Summary:
+    """Train a built-in model, tune, calibrate and save."""
+    model = built_in_name(recipe.model, recipe.method)
+    table, task, calibrator = _opened(data, roles, replace(recipe, model=model))
+    learner = learner_for(model, calibrator.needs)
+    known = task.known_outcomes(table)
+    X, layout, about_table = table.features(known.y, known.rows, reads_prose=learner.reads_prose)
+    target = calibrator.target(known.y, known.classes)
+    rows = LabelledRows.of(learner, X, target, **table.by_row(known.rows))
+    predictor = fitting.fit(calibrator, rows, on_progress)
+    assert predictor.guard is not None
+    trained = predictor.guard.training.rows
+    opening = (
+        f"{table_read(len(X), X.width, table.name)}, and "
+        f"trained {predictor.description} on {trained:,} of them."
+    )
+    summary = about_table + Summary(
+        facts={"rows": len(X), "training_rows": trained}, notes=[opening]
+    )
+    return saved(replace(predictor, layout=layout), output, summary, figures)
+
+
+def calibrate(
+    data: Input, roles: Roles, recipe: Recipe, output: Path | str, *, figures: bool = False
+) -> Summary:
+    """Calibrate another model's output, and save."""
+    table, task, calibrator = _opened(data, roles, recipe)
+    known, columns = task.model_output(table)
+    schema = table.number_schema(columns.names)
+    numbers = data.parse(schema, table.chunk).values[known.rows]
+    numbers = checked_in(table.chunk, columns.check, numbers, np.flatnonzero(known.rows))
+    target = calibrator.target(known.y, known.classes)
+    learner = ReadyMadeLearner(columns.model)
+    rows = LabelledRows.of(learner, numbers, target, **table.by_row(known.rows))
+    predictor = fitting.fit(calibrator, rows)
+    opening = (
+        f"Read {len(rows):,} labelled rows from {table.name}, with the model's output in "
+        f"{listing(columns.names)}."
+    )
+    summary = Summary(facts={"rows": len(rows)}, notes=[opening]) + unlabelled(
+        len(known.rows) - len(rows)
+    )
+    return saved(replace(predictor, layout=table.layout(schema)), output, summary, figures)
+
+
+def _opened(
+    data: Input, roles: Roles, recipe: Recipe
+) -> tuple[LabelledTable, type[Task], Calibrator]:
+    """The table, and the task that its targets call for. Bad settings fail before it is read."""
+    task = task_named(recipe.task)
+    calibrator, table = task.calibrator(recipe), LabelledTable(data, roles)
+    if len(table.targets) == 1:
+        return table, task, calibrator
+    require(
+        recipe.task in ("regression", "joint"),
+        "Several targets are for --task regression. For several labels to a row, list them in "
+        "one column and use --task multilabel.",
+    )
+    task = task_named("joint")
+    return table, task, task.calibrator(replace(recipe, task="joint"))
+
+
+def saved(predictor: Predictor, output: Path | str, opening: Summary, figures: bool) -> Summary:
+    summary = opening + task_for(predictor, Request(figures=figures)).description()
+    write_file(output, predictor)
+    name = Path(output).name
+    closing = f"Saved {name}. For new rows, run: sureset predict {name} NEW -o FILE."
+    return summary + Summary(facts={"output": str(output)}, closing=[closing])

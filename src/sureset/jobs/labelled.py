@@ -1,0 +1,203 @@
+"""Reading a whole labelled table, and catching the usual slips in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sureset._base.columns import Columns
+from sureset._base.errors import InputError, listing, require, warn
+from sureset._base.inputs import Array, Bools
+from sureset._base.labels import factorize, folded
+from sureset.data.formats.chunks import Chunk
+from sureset.data.formats.labels import check_spellings, read_labels
+from sureset.data.layout import Input, Layout, find_columns
+from sureset.data.schema.numbers import looks_numeric
+from sureset.data.schema.schema import Schema
+from sureset.data.schema.screening import screen_file
+from sureset.jobs.rows import distinct_ids, is_filled, numeric_targets, read_filled, weights_in
+from sureset.jobs.summary import Summary
+from sureset.jobs.wording import unlabelled
+from sureset.pipeline.fitting.timeline import Timeline
+
+MOST_CLASSES = 10_000
+_MANY_VALUES, _FEW_ROWS_EACH = 50, 10
+
+ANSWER_COLUMNS = frozenset(
+    {"top", "set", "size", "error", "decision", "reason", "confidence", "shortlist"}
+    | {"prediction", "low", "high", "empty", "decisive"}
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """Which columns are what, as the user typed them."""
+
+    target: str
+    ids: tuple[str, ...] = ()
+    groups: str | None = None
+    strata: str | None = None
+    time: str | None = None
+    weights: str | None = None
+    logits: bool = False
+    features: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
+
+
+class LabelledTable:
+    """A table in memory, with each role matched to its column."""
+
+    def __init__(self, data: Input, roles: Roles) -> None:
+        self.data, self.source = data, data.open([roles.target])
+        source = self.source
+        self.name = Path(source.name).name  # a report gets passed on, so it shows no folders
+        self.targets = find_columns(source, [roles.target], "--target")
+        require(self.targets, "Name the column to predict with --target.")
+        self.target = ",".join(self.targets)
+        self.groups = roles.groups and source.find(roles.groups, "--groups")
+        self.strata = roles.strata and source.find(roles.strata, "--strata")
+        self.weights = roles.weights and source.find(roles.weights, "--weights")
+        self.logits = roles.logits
+        self.time = roles.time and source.find(roles.time, "--time")
+        self.ids = find_columns(source, roles.ids, "--id")
+        for name in self.ids:
+            require(
+                name not in ANSWER_COLUMNS,
+                f"The id column {name!r} has the name of a column that predict writes. Rename it.",
+            )
+        named = find_columns(source, roles.features, "--features")
+        self.trusted = {*named, *find_columns(source, roles.keep, "--keep")}
+        self.categories = find_columns(source, roles.categories, "--categories")
+        self.text = find_columns(source, roles.text, "--text")
+        self._outcomes: Schema | None = None
+        require(
+            {
+                *self.trusted,
+                *self.text,
+                self.groups,
+                self.strata,
+                self.time,
+                self.weights,
+            }.isdisjoint(self.targets),
+            f"{self.target!r} is the target, so it can't play another part too.",
+        )
+        ignored = find_columns(source, roles.ignore, "--ignore")
+        others = {*self.targets, self.groups, self.weights, *self.ids, *ignored}
+        self.candidates = [name for name in named or source.columns if named or name not in others]
+        self.chunk: Chunk = source.read()
+        require(len(self.chunk.table), f"{source.name} has a header but no rows.")
+
+    def class_labels(self) -> tuple[pa.Array, Bools]:
+        """The labels of the rows that have one, and which rows those are."""
+        cells = read_labels(self.chunk, self.target)
+        labels, distinct = cells.drop_null(), cells.drop_null().unique()
+        column = f"The target {self.target!r}"
+        require(len(distinct), f"{column} is blank in every row. Give labelled rows.")
+        require(
+            len(distinct) > 1,
+            f"{column} has only one class, {listing(distinct.to_pylist())}. Give rows of at "
+            "least two, or name another column.",
+        )
+        is_sparse = len(labels) < _FEW_ROWS_EACH * len(distinct)
+        if len(distinct) > _MANY_VALUES and looks_numeric(distinct).true_count == len(distinct):
+            is_whole = all(text.lstrip("-").isdecimal() for text in distinct[:1000].to_pylist())
+            if self.target not in self.categories and (
+                is_sparse or not is_whole or len(distinct) >= 4 * _MANY_VALUES
+            ):
+                raise InputError(
+                    f"{column} holds {len(distinct):,} different numbers. To predict a number, "
+                    "use --task regression; if they are classes, name it with --categories."
+                )
+        require(
+            len(distinct) <= MOST_CLASSES,
+            f"{column} has {len(distinct):,} classes, and the limit is {MOST_CLASSES:,}. "
+            "Merge rare classes, or name another column.",
+        )
+        require(
+            len(labels) < 20 or len(distinct) < 0.9 * len(labels) or self.target in self.categories,
+            f"{column} has a different value in nearly every row. Name the column of labels.",
+        )
+        check_spellings(cells, self.chunk, self.target)
+        return labels, is_filled(cells)
+
+    def numbers(self) -> tuple[Array, Bools]:
+        """The numeric target, or rows by several, and which rows have every value."""
+        self._outcomes = self.number_schema(self.targets)
+        values, has_value = numeric_targets(self.chunk, self.targets, self.data, self.layout())
+        require(len(values), f"The target {self.target!r} is blank in every row.")
+        return values if self.targets[1:] else values[:, 0], has_value
+
+    def number_schema(self, names: Sequence[str]) -> Schema:
+        """How this table spells some columns that must hold numbers."""
+        schema, notes = Schema.learn_numbers(self.data.cells(self.chunk), names)
+        for note in notes:
+            warn(note)
+        return schema
+
+    def features(
+        self, outcomes: Any, has_outcome: Bools, *, reads_prose: bool = False
+    ) -> tuple[Columns, Layout, Summary]:
+        """The labelled rows' features, without the columns that would only mislead a model."""
+        require(self.candidates, f"{self.source.name} has no column left to predict from.")
+        screened = screen_file(
+            self.data.cells(self.chunk),
+            self.data.files(self.chunk),
+            self.candidates,
+            outcomes if isinstance(outcomes, np.ndarray) else factorize(outcomes, "y")[0],
+            has_outcome,
+            keep=self.trusted,
+            categories=self.categories,
+            text=self.text,
+            recurring=[name for name in self.candidates if name == self.time],
+            reads_prose=reads_prose,
+        )
+        X, notes, left_out = screened.features, screened.notes, screened.left_out
+        for note in notes:
+            warn(note)
+        summary = Summary(facts={"features": X.names, "left_out": left_out}, notes=notes)
+        summary += unlabelled(int(np.count_nonzero(~has_outcome)))
+        # A tree draws its columns by position, and an export's order must not change the model.
+        by_name = sorted(range(X.width), key=[(folded(n), n) for n in X.schema.names].__getitem__)
+        return replace(X, training_order=tuple(by_name)), self.layout(), summary
+
+    def layout(self, schema: Schema | None = None) -> Layout:
+        return Layout(
+            schema,
+            self.target,
+            self.ids,
+            self.strata or None,
+            self.data.stated,
+            self._outcomes,
+            self.groups or None,
+            self.weights or None,
+        )
+
+    def by_row(self, has_outcome: Bools) -> dict[str, Any]:
+        """What travels with the labelled rows: their groups, strata, ids, weights and time."""
+
+        def read(name: str | None, role: str) -> Any:
+            return (
+                read_filled(self.chunk, name, role).filter(pa.array(has_outcome)) if name else None
+            )
+
+        return {
+            "groups": read(self.groups, "--groups"),
+            "strata": read(self.strata, "--strata"),
+            "ids": distinct_ids(self.chunk, self.ids, has_outcome),
+            "weights": weights_in(self.chunk, self.weights, self.data, has_outcome)
+            if self.weights
+            else None,
+            "time": self._timeline(self.time, has_outcome) if self.time else None,
+        }
+
+    def _timeline(self, name: str, has_outcome: Bools) -> Timeline:
+        whole, files = self.data.cells(self.chunk), self.data.files(self.chunk)
+        no_target = np.zeros(np.count_nonzero(has_outcome), np.int64)
+        read = screen_file(whole, files, [name], no_target, has_outcome, keep=[name])
+        return Timeline.of_column(read.features, 0, name)

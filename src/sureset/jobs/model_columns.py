@@ -1,0 +1,109 @@
+"""Finding which columns of a table hold another model's output."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sureset._base.errors import InputError, listing, require, suggestion
+from sureset._base.labels import UNKNOWN_LABEL_ADVICE, find_labels, folded
+from sureset.data.schema.schema import Schema
+from sureset.jobs.labelled import LabelledTable
+
+FORECAST_PARTS = ("prediction", "spread", "lower", "upper")
+
+
+def columns_by_class(columns: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
+    """Each column that may be a class's, with that class. All may share a prefix or a suffix.
+
+    >>> columns_by_class(["id", "p_cat", "p_dog", "p_owl"], ["dog", "Cat"])
+    {'p_cat': 'Cat', 'p_dog': 'dog', 'p_owl': 'owl'}
+    """
+    exact = set(labels)
+    affixes = {("", ""): None}
+    for label in labels[:3]:
+        for column in columns:
+            if (at := column.lower().rfind(label.lower())) >= 0:
+                affixes[column[:at], column[at + len(label) :]] = None
+
+    def stripped(prefix: str, suffix: str) -> dict[str, str]:
+        cores = {
+            column: column[len(prefix) : len(column) - len(suffix)]
+            for column in columns
+            if column.startswith(prefix) and column.endswith(suffix)
+        }
+        found = find_labels(list(cores.values()), labels, loosely=True)
+        return {
+            column: core if at < 0 else labels[at]
+            for (column, core), at in zip(cores.items(), found, strict=True)
+            if core
+        }
+
+    # Of equally good readings the first wins, which is the one without affixes.
+    readings = (stripped(*affix) for affix in list(affixes)[:50])
+    return max(readings, key=lambda reading: len(exact.intersection(reading.values())))
+
+
+def of_classes(table: LabelledTable, labels: Sequence[str]) -> dict[str, str]:
+    """The probability columns, each with its class. Of two classes, one column will do."""
+    found, own = _matched(table, labels, may_lack=len(labels) == 2)
+    if len(own) < len(labels):
+        return own
+    if table.logits:  # no sum shows which columns belong, but a shared prefix or --features does
+        others = columns_by_class(
+            [name for name in table.candidates if name != table.strata], labels
+        )
+        is_marked = table.trusted or all(folded(name) != folded(own[name]) for name in own)
+        return others if is_marked else own
+    if len(found) > len(own) and not table.trusted:  # other columns count if the sums need them
+        shortfall = [np.nansum(abs(1 - _sums(table, list(names)))) for names in (own, found)]
+        return found if shortfall[1] <= shortfall[0] else own
+    return found
+
+
+def of_labels(table: LabelledTable, labels: Sequence[str]) -> dict[str, str]:
+    """The probability columns, each with its label."""
+    return _matched(table, labels, may_lack=False)[0]
+
+
+def of_forecast(table: LabelledTable) -> dict[str, str]:
+    """The columns of a regression model's output, each with the part that it is."""
+    candidates = [name for name in table.candidates if name != table.strata]
+    by_folded = {folded(name): name for name in candidates}
+    found = {by_folded[part]: part for part in FORECAST_PARTS if part in by_folded}
+    if len(candidates) == 1:
+        return {candidates[0]: "prediction"}
+    require(
+        "prediction" in found.values(),
+        f"{table.source.name} has no column 'prediction'. Name the model's columns 'prediction' "
+        "and, if it has them, 'spread', 'lower' and 'upper'; or give just one with --features.",
+    )
+    return found
+
+
+def _matched(
+    table: LabelledTable, labels: Sequence[str], may_lack: bool
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The columns that could hold probabilities, and those among them that some row is labelled."""
+    candidates = [name for name in table.candidates if name != table.strata]
+    found, present = columns_by_class(candidates, labels), set(labels)
+    own = {column: label for column, label in found.items() if label in present}
+    missing = sorted(present.difference(own.values()))
+    if missing and not (may_lack and own):
+        raise InputError(
+            f"{table.source.name} has no column for the label {listing(missing)}."
+            f"{suggestion(missing[0], set(candidates) - set(own))} Its columns are "
+            f"{listing(candidates)}. Name each column after its label. {UNKNOWN_LABEL_ADVICE}"
+        )
+    return {k: label for k, label in found.items() if k in own or _holds_shares(table, k)}, own
+
+
+def _holds_shares(table: LabelledTable, column: str) -> bool:
+    try:
+        values = _sums(table, [column])
+    except InputError:
+        return False
+    return bool(((values >= 0) & (values <= 1)).all())
+
+
+def _sums(table: LabelledTable, columns: Sequence[str]) -> np.ndarray:
+    return np.asarray(table.data.parse(Schema.numbers(columns), table.chunk).values.sum(axis=1))

@@ -1,0 +1,190 @@
+"""Feeding one more table, of rows or only of their outcomes, to a monitor that lives in a file."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from filelock import FileLock
+
+from sureset._base.errors import InputError, listing, require
+from sureset._base.hashing import combined_hashes, row_hashes
+from sureset.data.formats.chunks import Chunk
+from sureset.data.formats.reading import TableSource
+from sureset.data.formats.writing import table_writer
+from sureset.data.layout import Input
+from sureset.jobs.job import Job
+from sureset.jobs.outcomes import spelled_id
+from sureset.jobs.rows import Rows, named_rows
+from sureset.jobs.summary import Summary
+from sureset.jobs.tasks.task import Request, Tally, Task, add_tallies
+from sureset.models.base import Progress, no_progress
+from sureset.monitoring.monitor import Monitor
+from sureset.monitoring.state import MonitorState
+from sureset.monitoring.stream import AmbiguousId
+from sureset.store.files import read_file, write_file
+
+
+def monitor(
+    model: Path,
+    data: Input,
+    state: Path,
+    request: Request,
+    settings: dict[str, Any],
+    *,
+    output: Path | None = None,
+    on_progress: Progress = no_progress,
+) -> Summary:
+    """Update the state, whole or not at all. `settings` are those of `Monitor` that were given."""
+    job = Job(model, data, request)
+    source = job.open(labelled=True if request.outcomes else None)
+    # A table that lacks just a few of the model's columns is whole rows gone wrong.
+    layout, lacking = job.layout, job.lacking(source)
+    has_only_outcomes = layout.ids and layout.target and 2 * len(lacking) > len(job.schema.names)
+    with _locked(state), ExitStack() as files:
+        watcher = _resumed(state, job.task, settings)
+        before = watcher.totals
+        if has_only_outcomes:
+            require(not output, f"{source.name} has only outcomes, so leave out --output.")
+            read, about_input = _take_outcomes(job, source, watcher, lacking), Summary()
+        else:
+            # Labels bring an adapting monitor's coverage back, however far the rows have drifted.
+            is_steered = watcher.settings.adapt and layout.target
+            total, key = _surveyed(job, source, on_progress)
+            read, must_stop = total["rows"], not (request.allow_drift or is_steered)
+            total |= {"uncovered": 0} if is_steered else {}
+            about_input = job.input_summary(total, stop_if_broken=must_stop)
+            writer = output and files.enter_context(table_writer(output, inputs=[model, data.path]))
+            for rows in _rows(job, source):
+                answers = watcher.update(**_arrivals(job, rows), batch_key=key)
+                if writer:
+                    writer.write(job.with_ids(rows.chunk, job.task.set_columns(answers)))
+                on_progress("Monitoring", rows.chunk.first_row + len(rows), read)
+        # The state goes first: if the output is then lost, feeding the rows again restores it.
+        status = watcher.status()
+        write_file(state, watcher.state)
+
+    new, labels = status.rows - before.rows, status.labelled - before.labelled
+    closing = [f"Read {read:,} rows: {new:,} are new, and {labels:,} bring a new label."]
+    if corrected := status.corrected - before.corrected:
+        closing.append(f"{corrected:,} correct an earlier label.")
+    closing.append(f"Saved {state}" + (f", and wrote {output}." if output else "."))
+    command = f"sureset recalibrate {shlex.quote(str(model))} DATA -o NEW"
+    answer = [status.answer(f"recalibrate on recent labelled rows ({command})")]
+    return (
+        Summary(
+            status.details(),
+            status.to_dict() | {"new_rows": new, "new_labels": labels, "state": str(state)},
+            [status.history],
+            headline=answer,
+            alerts=[] if status.holds else answer,
+            closing=closing,
+        )
+        + about_input
+    )
+
+
+def state_beside(model: Path) -> Path:
+    """
+    >>> state_beside(Path("loans.sureset")).name
+    'loans.state'
+    """
+    return model.with_name(model.name.removesuffix(".sureset") + ".state")
+
+
+@contextmanager
+def _locked(state: Path) -> Iterator[None]:
+    """One command at a time. The lock has a file of its own, since the state's gets replaced."""
+    real = state.resolve()
+    try:
+        held = FileLock(real.with_name(f".{real.name}.lock")).acquire()
+    except OSError as error:
+        raise InputError(
+            f"Cannot lock {state}: {error.strerror}. Give --state a folder that you may write to."
+        ) from error
+    with held:
+        yield
+
+
+def _resumed(state: Path, task: Task, settings: dict[str, Any]) -> Monitor:
+    calibration, policy = task.predictor.calibration, task.predictor.policy
+    if not state.exists():
+        return Monitor(calibration, policy=policy, **{"alpha": task.alpha, **settings})
+    saved = read_file(state)
+    require(
+        isinstance(saved, MonitorState),
+        f"{state} is not a monitor's state. Give --state a new file name, to start one.",
+    )
+    for name, value in settings.items():
+        option, own = f"--{name.replace('_', '-')}", getattr(saved.settings, name)
+        require(
+            own == value,
+            f"{state} was started {f'with {option} {own}' if own else f'without {option}'}. "
+            "Leave that option out, or give --state a new file name.",
+        )
+    try:
+        return Monitor.resume(saved, calibration, policy)
+    except InputError as error:
+        raise InputError(f"Cannot use {state}. {error} --state names the file.") from None
+
+
+def _rows(job: Job, source: TableSource) -> Iterator[Rows]:
+    return map(job.rows, source.chunks(job.chunk_rows))
+
+
+def _surveyed(job: Job, source: TableSource, on_progress: Progress) -> tuple[Tally, int]:
+    """A first pass, for the guard's counts and for the key that the batch is known by."""
+    total, key = Tally(), 0
+    for rows in _rows(job, source):
+        total, hashes = add_tallies(total, job.counted(rows)), rows.ids
+        if job.layout.ids:  # next month's table may have the very same ids
+            hashes = combined_hashes(hashes, row_hashes(rows.content()))
+        key = (key + int(hashes.sum())) % 2**64
+        on_progress("Checking", total["rows"], source.rows)
+    return total, key
+
+
+def _arrivals(job: Job, rows: Rows) -> dict[str, Any]:
+    """The keywords of `Monitor.update` for a chunk."""
+    layout, chunk = job.layout, rows.chunk
+    given = job.task.monitored(rows) | {"batch_start": chunk.first_row}
+    given["groups"] = job.group_hashes(chunk)
+    if layout.ids:
+        given["row_ids"] = rows.ids
+    if job.task.predictor.policy and rows.inspection:
+        given["eligible"] = rows.inspection.eligible
+    if layout.target:
+        given["y"] = _outcomes(job, chunk)
+    return given
+
+
+def _outcomes(job: Job, chunk: Chunk) -> Any:
+    """With a gap for each row that has none."""
+    known, has_outcome = job.outcomes(chunk)
+    if isinstance(known, pa.Array):
+        return known.take(pa.array(np.cumsum(has_outcome) - 1, mask=~has_outcome))
+    outcomes = np.full((len(has_outcome), *known.shape[1:]), np.nan)
+    outcomes[has_outcome] = known
+    return outcomes
+
+
+def _take_outcomes(job: Job, source: TableSource, watcher: Monitor, lacking: list[str]) -> int:
+    """Give late labels by id, and say how many rows the table has."""
+    read, given, lost = 0, 0, watcher.totals.lost_labels
+    for chunk in source.chunks(job.chunk_rows):
+        outcomes, read = _outcomes(job, chunk), read + len(chunk.table)
+        try:
+            given += watcher.label(
+                named_rows(chunk, job.layout.ids)[0], outcomes, batch_start=chunk.first_row
+            )
+        except AmbiguousId as error:
+            raise error.named(spelled_id(chunk, job.layout.ids, error.row)) from None
+    require(
+        given or watcher.totals.lost_labels == lost,
+        f"{source.name} lacks the model's column {listing(lacking)}, so it was read as late "
+        "outcomes, but this state has none of its ids. First monitor the whole rows.",
+    )
+    return read

@@ -1,0 +1,1 @@
+"""The default model: a blend of trees, networks and linear models."""

@@ -1,0 +1,1 @@
+"""Fitting, answering and comparing: the estimators and the predictor."""

@@ -1,0 +1,197 @@
+"""How the promises fared on rows later than those that they were made from."""
+
+import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent, plain
+from sureset._base.errors import require
+from sureset._base.inputs import check_count, check_number, check_share
+from sureset._base.rates import Rate
+
+_ANY_TIME = 1e300
+
+
+@dataclass(frozen=True)
+class Period:
+    """A stretch of rows, judged by a model that was fitted on the rows before it.
+
+    `checked` rows count for coverage. `missed` is the worst class's share of rows that were
+    accepted as something else, or None where there are no classes or no rule.
+    """
+
+    start: float
+    end: float
+    rows: int
+    checked: int
+    covered: int
+    answers: int = 0
+    accepted: int = 0
+    wrong: int = 0
+    missed: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("start", "end"):
+            check_number(getattr(self, name), name, least=-_ANY_TIME, most=_ANY_TIME)
+        check_count(self.checked, "checked", least=check_count(self.covered, "covered", least=0))
+        check_count(self.accepted, "accepted", least=check_count(self.wrong, "wrong", least=0))
+        check_count(self.answers, "answers", least=self.accepted)
+
+    @property
+    def coverage(self) -> Rate:
+        return Rate.of(self.covered, self.checked)
+
+    @property
+    def automated(self) -> Rate:
+        return Rate.of(self.accepted, self.answers)
+
+    @property
+    def error(self) -> Rate:
+        return Rate.of(self.wrong, self.accepted)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Backtest(Result):
+    """The promises, tested forward in time: an estimator's `backtest_`.
+
+    With `time=`, a model is fitted before each of several periods and judged on it. Without, the
+    same is done for two periods along each date column. A steady process is taken for a changing
+    one at most about 1% of the time.
+
+    Attributes
+    ----------
+    column : str
+        What orders the rows.
+    periods : tuple of Period
+        Each has `start`, `end` and `rows`, the rates `coverage`, `automated` and `error`, and
+        `missed`. They describe the rule as it was asked for, before any tightening.
+    holds : bool
+        Whether every promise was borne out.
+    coverage_failure, rule_failure : str
+        The worst failure beyond noise, in words, or nothing.
+    strictness : float
+        1 if the rule stands; the share of its limits at which it was certified instead, if it
+        was tightened; and 0 if it was withheld.
+
+    Examples
+    --------
+    >>> import numpy as np, sureset
+    >>> random = np.random.default_rng(0)
+    >>> x, day = random.normal(size=(800, 1)), np.arange(800)
+    >>> y = x[:, 0] + random.normal(size=800)
+    >>> backtest = sureset.ConformalRegressor().fit(x, y, time=day).backtest_
+    >>> backtest.holds, len(backtest.periods)
+    (True, 6)
+    """
+
+    column: str
+    is_date: bool
+    is_rolling: bool
+    """Whether the user named the time. If not, only rows dated after `latest` are affected."""
+    latest: float
+    alpha: float
+    periods: tuple[Period, ...]
+    coverage_failure: str = ""
+    rule_failure: str = ""
+    strictness: float = 1.0
+
+    def __post_init__(self) -> None:
+        texts = (self.column, self.coverage_failure, self.rule_failure)
+        require(
+            all(isinstance(text, str) for text in texts)
+            and isinstance(self.periods, tuple)
+            and all(isinstance(period, Period) for period in self.periods),
+            "The parts of the backtest don't fit together.",
+        )
+        check_share(self.alpha, "alpha")
+        check_number(self.latest, "latest", least=-_ANY_TIME, most=_ANY_TIME)
+        check_number(self.strictness, "strictness", most=1)
+
+    @property
+    def holds(self) -> bool:
+        return not (self.coverage_failure or self.rule_failure)
+
+    @property
+    def expires(self) -> bool:
+        """Whether rows dated after `latest` are outside the promises."""
+        return not (self.is_rolling or self.holds)
+
+    @property
+    def reason(self) -> str:
+        """Why such a row goes to review."""
+        return f"{self.column} is after {self.shown(self.latest)}, and the data changes with time"
+
+    def shown(self, time: float) -> str:
+        return shown_time(time, self.is_date)
+
+    def verdict(self) -> str:
+        """The outcome in plain words, with what to do about it."""
+        failures = "; and ".join(filter(None, (self.coverage_failure, self.rule_failure)))
+        if not self.periods:
+            return f"There are too few rows or times in {self.column!r} to test on later rows."
+        if self.holds:
+            return f"When the model was fitted, its promises held in a test along {self.column!r}."
+        opening = f"The data changes with {self.column!r}. When tested on later rows, {failures}."
+        if not self.is_rolling:
+            return (
+                f"{opening} So rows dated after {self.shown(self.latest)} get no decision and no "
+                f"promise of coverage. To serve later rows, fit with --time {self.column!r} (in "
+                "Python, time=)."
+            )
+        steps = [opening]
+        if self.rule_failure and self.strictness:
+            steps.append(
+                f"So the rule is tightened, to {level(self.strictness)} of each limit, which kept "
+                "the promise in every period."
+            )
+        elif self.rule_failure:
+            steps.append(
+                "No tighter rule did better, so the rule is withheld and every row goes to review. "
+                "Fit again on rows since the change, or add columns that explain it."
+            )
+        if self.coverage_failure:
+            steps.append(
+                "Coverage is not promised for new rows, but sureset monitor --adapt can keep "
+                "it, by learning from each outcome as it comes."
+            )
+        return " ".join(steps)
+
+    def _records(self) -> list[dict[str, Any]]:
+        return [
+            {"start": self.shown(one.start), "end": self.shown(one.end), "rows": one.rows}
+            | {name: getattr(one, name) for name in ("coverage", "automated", "error", "missed")}
+            for one in self.periods
+        ]
+
+    def _columns(self) -> Mapping[str, Any]:
+        return columns_of(self._records())
+
+    def to_dict(self) -> dict[str, Any]:
+        described = {"holds": self.holds, "latest": self.shown(self.latest)}
+        return super().to_dict() | described | {"periods": plain(self._records())}
+
+    def blocks(self) -> list[Block]:
+        has_rule = any(period.answers for period in self.periods)
+        lines = [
+            (
+                f"{self.shown(one.start)} to {self.shown(one.end)}",
+                f"{one.rows:,}",
+                *(percent(rate.value) for rate in (one.coverage, one.automated, one.error)),
+                DASH if one.missed is None else percent(one.missed),
+            )[: 6 if has_rule else 3]
+            for one in self.periods
+        ]
+        header = ("period", "rows", "coverage", "automated", "wrong", "missed")
+        title = "Each period, judged by a model fitted on the rows before it"
+        return [self.verdict(), *([Table(title, header[: len(lines[0])], lines)] if lines else [])]
+
+
+def shown_time(value: float, is_date: bool) -> str:
+    """
+    >>> shown_time(19_000.5, True), shown_time(12.0, False)
+    ('2022-01-08', '12')
+    """
+    if not is_date:
+        return f"{value:.10g}"
+    return str(datetime.date(1970, 1, 1) + datetime.timedelta(days=int(value // 1)))

@@ -1,0 +1,73 @@
+"""What the one fit needs to know of a task."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sureset._base.inputs import Array, Bools
+from sureset.models.base import Learner, Model, Output, Target, Trained, Training
+from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
+from sureset.pipeline.recipe import Recipe
+
+
+class Calibrator(ABC):
+    """A task's part in a fit. Making one checks the settings that only this task understands."""
+
+    needs: ClassVar[str] = "predict_proba"
+    """The method that the user's own estimator must have."""
+    fewest_to_spare: ClassVar[int] = 1_000
+    """A trained model has no training rows to tune on. From here up, calibration spares some."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+
+    @abstractmethod
+    def target(self, y: Any, classes: Any = None) -> Target:
+        """The user's outcomes, checked. `classes` are those of a model that is already trained."""
+
+    def outcomes(self, target: Target) -> Array:
+        """The outcomes as a user would give them."""
+        return target.values
+
+    def checked(self, output: Output) -> Output:
+        return output
+
+    def wants_tuning(self, table: LabelledRows) -> bool:
+        """Whether rows other than the calibration rows are worth extra fits."""
+        return False
+
+    def must_tune(self, table: LabelledRows) -> bool:
+        """Whether the settings can't be met without such rows, however few there are."""
+        return False
+
+    def train(self, learner: Learner, X: Any, target: Target, training: Training) -> Trained:
+        return learner.train(X, target, training)
+
+    def check_held_out(self, held_out: HeldOut) -> None:  # noqa: B027
+        """Look over the output of a model that we did not train."""
+
+    def refined(self, model: Model, tuning: HeldOut) -> tuple[Model, HeldOut]:
+        """The model with whatever its held-out output can add to it."""
+        return model, tuning
+
+    @abstractmethod
+    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
+        """Calibrate, with a score that is tuned on `tuning` if the settings leave it open."""
+
+    def covered(self, calibration: Any, later: HeldOut) -> Bools:
+        """Whether each row's set or interval holds its outcome. A task without any misses none."""
+        return np.ones(len(later), np.bool_)
+
+    def coverage_promises(self, calibration: Any, later: HeldOut) -> dict[str, tuple[Bools, int]]:
+        """Each promise of coverage: the rows that it is about, and its calibration rows' number.
+
+        A key completes the word "coverage". The empty one is for all the rows together.
+        """
+        return {"": (np.ones(len(later), np.bool_), len(calibration.strata))}
+
+    def again(self, calibration: Any) -> Self:
+        """The calibrator for fresh rows, which keeps the score that was tuned."""
+        score = getattr(calibration, "nonconformity", self.recipe.nonconformity)
+        return type(self)(replace(self.recipe, method="split", nonconformity=score))

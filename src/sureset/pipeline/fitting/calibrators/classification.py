@@ -1,0 +1,171 @@
+"""From held-out probabilities to a calibration for sets."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sureset._base.errors import listing, require, warn
+from sureset._base.inputs import Array, Bools, Ints, check_choice
+from sureset._base.labels import Label, check_classes, encode, factorize
+from sureset._base.probabilities import as_probabilities
+from sureset.conformal.calibrate import (
+    Plan,
+    announced,
+    build,
+    require_class_order,
+    true_label_scores,
+    warn_if_too_good,
+)
+from sureset.conformal.cross import CrossCalibration
+from sureset.conformal.pools import cluster_classes
+from sureset.conformal.tuning.sweep import choose_score
+from sureset.models.base import Target
+from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
+from sureset.pipeline.recipe import Recipe
+from sureset.scores.base import BY_NAME, Score, as_score
+
+
+class ClassCalibrator(Calibrator):
+    def __init__(self, recipe: Recipe) -> None:
+        if isinstance(recipe.nonconformity, str):
+            check_choice(recipe.nonconformity, "nonconformity", ["auto", *BY_NAME])
+        else:
+            recipe = replace(recipe, nonconformity=as_score(recipe.nonconformity))
+            require(
+                recipe.method == "split" or not recipe.nonconformity.reads_features,
+                "A distance score needs reference rows apart from the calibration rows, so it "
+                "needs the method 'split'.",
+            )
+            require_clusterable(recipe, is_distance=recipe.nonconformity.reads_features)
+        super().__init__(recipe)
+
+    def target(self, y: Any, classes: Any = None) -> Target:
+        if classes is not None:
+            return _in_models_terms(y, check_classes(classes))
+        labels, names = factorize(y, "y")
+        require(
+            len(names) > 1,
+            f"y has {len(names)} class ({listing(names)}), and at least two are needed.",
+        )
+        return Target(labels, check_classes(names))
+
+    def outcomes(self, target: Target) -> Array:
+        return np.array(target.classes, dtype=object)[target.values]
+
+    def checked(self, output: Any) -> Array:
+        return as_probabilities(output, self.recipe.logits)
+
+    def wants_tuning(self, table: LabelledRows) -> bool:
+        return self._chooses_score(table) or self.recipe.by_class == "clustered"
+
+    def check_held_out(self, held_out: HeldOut) -> None:
+        require_class_order(held_out.output, held_out.y, classes_of(held_out.table))
+        warn_if_too_good(held_out.output, held_out.y)
+
+    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
+        recipe, table, score = self.recipe, held_out.table, self._score(held_out, tuning)
+        plan = Plan(
+            recipe.by_class,
+            recipe.smooth,
+            recipe.alpha,
+            recipe.random_state,
+            recipe.method,
+            self.clusters(score, held_out, tuning, recipe.alpha),
+            recipe.logits,
+        )
+        calibration = build(
+            held_out.output,
+            held_out.y,
+            classes_of(table),
+            score,
+            plan,
+            strata=held_out.strata,
+            weights=held_out.weights,
+            features=table.as_given(held_out.rows) if score.reads_features else None,
+        )
+        calibration, folds = announced(calibration, recipe.alpha), held_out.folds
+        return calibration if folds is None else CrossCalibration(calibration, folds)
+
+    def covered(self, calibration: Any, later: HeldOut) -> Bools:
+        options = {"strata": later.strata, "row_ids": later.rows}
+        if calibration.nonconformity.reads_features:
+            options["features"] = later.table.as_given(later.rows)
+        return np.asarray(
+            calibration.predict(later.output, self.recipe.alpha, **options).holds(later.y)
+        )
+
+    def coverage_promises(self, calibration: Any, later: HeldOut) -> dict[str, tuple[Bools, int]]:
+        names, rows = calibration.class_names, calibration.class_rows
+        own = np.flatnonzero(calibration.promise(self.recipe.alpha).has_own)
+        by_class = {f" of {names[at]!r}": (later.y == at, int(rows[at])) for at in own}
+        return super().coverage_promises(calibration, later) | by_class
+
+    def clusters(
+        self, score: Score | None, held_out: HeldOut, tuning: HeldOut | None, alpha: float
+    ) -> Ints | None:
+        """Each class's cluster, if the recipe asks for clusters."""
+        if self.recipe.by_class != "clustered":
+            return None
+        assert score is not None  # only a distance comes without one, and those are refused
+        classes = len(classes_of(held_out.table))
+        if tuning is None:  # no rows tell the classes apart
+            return np.zeros(classes, np.int64)
+        own = true_label_scores(score, tuning.output, tuning.y)
+        return cluster_classes(own, tuning.y, classes, alpha=alpha, calibration_rows=len(held_out))
+
+    def tuned(
+        self, held_out: HeldOut, tuning: HeldOut, alpha: float, family: str = "auto"
+    ) -> Score:
+        chosen = choose_score(
+            tuning.output,
+            tuning.y,
+            alpha=alpha,
+            by_class=self.recipe.by_class,
+            objective=self.recipe.objective,
+            seed=self.recipe.random_state,
+            calibration_rows=len(held_out),
+            same_rows=tuning is held_out,
+            family=family,
+            smooth=self.recipe.smooth,
+        )
+        return replace(chosen, tuned_on=None)  # the fit has settled which rows tune
+
+    def _chooses_score(self, table: LabelledRows) -> bool:
+        # With two classes, every score that the search tries ranks the rows alike.
+        return self.recipe.nonconformity == "auto" and len(classes_of(table)) > 2
+
+    def _score(self, held_out: HeldOut, tuning: HeldOut | None) -> Score:
+        if self.recipe.nonconformity != "auto":
+            return as_score(self.recipe.nonconformity)
+        if not self._chooses_score(held_out.table) or tuning is None:
+            # The gap turns each of hinge's empty sets into a singleton.
+            return as_score("gap" if self.recipe.objective == "singletons" else "hinge")
+        return self.tuned(held_out, tuning, self.recipe.alpha)
+
+
+def classes_of(table: LabelledRows) -> tuple[Label, ...]:
+    assert table.target.classes is not None
+    return table.target.classes
+
+
+def require_clusterable(recipe: Recipe, *, is_distance: bool) -> None:
+    require(
+        recipe.by_class != "clustered" or not is_distance,
+        "by_class='clustered' can't use a distance score.",
+    )
+
+
+def _in_models_terms(y: Any, names: tuple[Label, ...]) -> Target:
+    labels, unknown = encode(y, names, "y")
+    if unknown:
+        require(
+            labels.max() >= 0,
+            f"None of the labels ({listing(unknown)}) is among the model's classes "
+            f"({listing(names)}). Spell them as in training.",
+        )
+        warn(f"The model can't predict the label {listing(unknown)}; those rows count as misses.")
+        names = check_classes([*names, *unknown])
+        labels, _ = encode(y, names, "y")
+    return Target(labels, names)

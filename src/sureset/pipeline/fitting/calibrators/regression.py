@@ -1,0 +1,137 @@
+"""From held-out forecasts to a calibration for intervals."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sureset._base.columns import Columns, as_columns
+from sureset._base.errors import require
+from sureset._base.inputs import Bools
+from sureset.conformal.regression.calibration import build_regression, implied_score
+from sureset.conformal.regression.intervals import read_bounds, require_within_bounds
+from sureset.conformal.tuning.tune import choose_blend
+from sureset.data.schema.schema import LARGEST_VALUE
+from sureset.evaluation.decisive import Decisive
+from sureset.models.base import Model, Target
+from sureset.models.forest.model import Forest
+from sureset.models.own import ReadyMadeLearner
+from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
+from sureset.pipeline.recipe import Recipe
+from sureset.scores.residuals import Forecast, Residual, as_residual, finite
+
+_DIFFICULTY_TREES, _DIFFICULTY_LEAF = 100, 10
+# Trees can agree exactly, and a spread of nothing would make a score infinite.
+_SPREAD_FLOOR = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class WithSpread:
+    """A model that gives no spread, beside a forest that has learnt the size of its errors."""
+
+    model: Model
+    difficulty: Forest
+
+    @property
+    def description(self) -> str:
+        return self.model.description
+
+    def predict(self, X: Any) -> Forecast:
+        spread = self.difficulty.average(_without_infinity(X))[:, 0]
+        return Forecast(self.model.predict(X).prediction, spread)
+
+
+def _without_infinity(X: Any) -> Columns:
+    """The user's model may take infinity, as LightGBM does. To our forest it is a blank."""
+    columns = as_columns(X)
+    is_vast = np.abs(columns.values) > LARGEST_VALUE
+    return replace(columns, values=np.where(is_vast, np.nan, columns.values))
+
+
+class IntervalCalibrator(Calibrator):
+    needs, fewest_to_spare = "predict", 400
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self.given = None if recipe.nonconformity == "auto" else as_residual(recipe.nonconformity)
+        if recipe.certifies or recipe.decisive:
+            Decisive(recipe.tolerance, recipe.cutoff)
+
+    def target(self, y: Any, classes: Any = None) -> Target:
+        values = finite(y, "y")
+        require_within_bounds(values, read_bounds(self.recipe.bounds))
+        return Target(values)
+
+    def wants_tuning(self, table: LabelledRows) -> bool:
+        return self.given is None if table.learner.reads_columns else self._learns_spread(table)
+
+    def must_tune(self, table: LabelledRows) -> bool:
+        return self.given is not None and self._learns_spread(table)
+
+    def refined(self, model: Model, tuning: HeldOut) -> tuple[Model, HeldOut]:
+        if tuning.output.spread is not None or not self._learns_spread(tuning.table):
+            return model, tuning
+        from sureset.models.forest.training import train_forest
+
+        grown = train_forest(
+            _without_infinity(tuning.table.features(tuning.rows)),
+            np.abs(tuning.y - tuning.output.prediction),
+            classes=None,
+            trees=_DIFFICULTY_TREES,
+            seed=self.recipe.random_state % 2**32,
+            out_of_bag=True,
+            min_samples_leaf=_DIFFICULTY_LEAF,
+            max_features=0.5,
+        )
+        output = replace(tuning.output, spread=grown.out_of_bag)
+        return WithSpread(model, grown.forest), replace(tuning, output=output)
+
+    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
+        return build_regression(
+            held_out.output,
+            held_out.y,
+            self.score(self.given, self.recipe.alpha, held_out, tuning),
+            strata=held_out.strata,
+            weights=held_out.weights,
+            folds=held_out.folds,
+            method=self.recipe.method,
+            bounds=self.recipe.bounds,
+        )
+
+    def covered(self, calibration: Any, later: HeldOut) -> Bools:
+        strata = calibration.read_strata(later.strata, later.output)
+        return np.asarray(
+            calibration.intervals(later.output, strata, self.recipe.alpha).contains(later.y)
+        )
+
+    def score(
+        self, given: Residual | None, alpha: float, held_out: HeldOut, tuning: HeldOut | None
+    ) -> Residual:
+        """The score to calibrate these forecasts with. None chooses one."""
+        like, table = held_out.output, held_out.table
+        if isinstance(table.learner, ReadyMadeLearner):
+            return implied_score(like, given)
+        if given is None and tuning is not None:
+            return choose_blend(tuning.output, tuning.y, alpha)
+        score = given or as_residual("absolute" if like.spread is None else "normalised")
+        require(
+            not (score.quantile_weight and like.lower is None),
+            "This model gives no quantiles. Use another score or the built-in forest, or pass your "
+            "own quantiles to calibrate_regression.",
+        )
+        require(
+            not (score.spread_weight and like.spread is None),
+            "A spread is learnt for your own estimator only from a table of enough rows, under "
+            "the method 'split'. Use the score 'absolute', or pass your own spread to "
+            "calibrate_regression.",
+        )
+        if score.constant:
+            return score
+        others = np.delete(table.target.values, held_out.rows)
+        scale = float((others if len(others) else held_out.y).std())
+        return replace(score, constant=_SPREAD_FLOOR * scale or 1.0)
+
+    def _learns_spread(self, table: LabelledRows) -> bool:
+        wants_spread = self.given is None or bool(self.given.spread_weight)
+        return wants_spread and self.recipe.method == "split" and table.is_table

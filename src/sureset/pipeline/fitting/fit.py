@@ -1,0 +1,248 @@
+"""The one fit, for every task and learner: split, train, calibrate and certify."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sureset._base.errors import InputError, require, warn
+from sureset._base.inputs import Ints
+from sureset.certification.certify import certify
+from sureset.conformal.weights import refuse_weights
+from sureset.guard.model import Guard
+from sureset.models.base import Model, Progress, Training, join_outputs, no_progress
+from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.duplicates import duplicate_groups
+from sureset.pipeline.fitting.forward import Tester
+from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
+from sureset.pipeline.fitting.sizing import SMALL_SHARE, first_share, second_share
+from sureset.pipeline.fitting.splitting import Split, Splitter
+from sureset.pipeline.fitting.timeline import TimeSplitter
+from sureset.pipeline.predictor import Predictor, is_numeric
+
+_TUNING_FOLDS, _FEWEST_TO_FOLD = 3, 30
+_SPARED_SHARE = 0.25
+# A model for a test on later rows only has to fail as the real one would, not to be as good.
+_MOST_ROWS_TO_PROBE = 4_000
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Trained models, with the rows that shaped them and the rows that are left to calibrate."""
+
+    models: tuple[Model, ...]
+    training: Ints
+    held_out: HeldOut
+    tuning: HeldOut | None
+
+
+class Fitting:
+    """Fits some or all rows of one table."""
+
+    def __init__(
+        self,
+        task: Calibrator,
+        table: LabelledRows,
+        splitter: Splitter,
+        on_progress: Progress = no_progress,
+        most_training: int | None = None,
+    ) -> None:
+        self._most_training = most_training
+        self.task, self.table, self.splitter = task, table, splitter
+        self.recipe, self.learner, self.on_progress = task.recipe, table.learner, on_progress
+
+    def fit(self, rows: Ints) -> Predictor:
+        return self.calibrated(self.staged(rows))
+
+    def staged(self, rows: Ints) -> Stage:
+        if self.learner.is_trained:
+            return self._already_trained(rows)
+        ways = {"split": self._split, "cv": self._cross, "oob": self._out_of_bag}
+        return ways[self.recipe.method](rows)
+
+    def calibrated(self, stage: Stage, guard: Guard | None = None) -> Predictor:
+        """Calibrate and certify. The guard is part of the rule, so only training rows shape it."""
+        recipe, table, held_out, tuning = self.recipe, self.table, stage.held_out, stage.tuning
+        calibration, policy = self.task.calibration(held_out, tuning), None
+        if guard is None and self._has_guard:
+            guard = Guard.learn(table.features(stage.training))
+        if recipe.certifies:
+            # A calibration from logits takes logits, which only the table still has.
+            guide: Any = tuning and (
+                table.features(tuning.rows) if recipe.logits else tuning.output
+            )
+            policy = certify(
+                calibration,
+                eligible=guard.inspect(table.features(held_out.rows)).eligible if guard else None,
+                tuning=(guide, self.outcomes(tuning)) if tuning else None,
+                **recipe.rule_options,
+            )
+        return Predictor(recipe, stage.models, calibration, policy, guard)
+
+    def trained_on(self, split: Split, wants_tuning: bool) -> Stage:
+        """One model, with output to tune on where that is wanted and can be had."""
+        is_useful = wants_tuning or self.recipe.certifies
+        model, tuning = self._train(split.training, "Training", wants_held_out=is_useful)
+        if tuning is None and wants_tuning:
+            units = self.splitter.units(split.training)
+            if len(units) >= _FEWEST_TO_FOLD:
+                tuning = self._out_of_fold(units.folds(_TUNING_FOLDS), "Tuning")[1]
+        if tuning is not None:
+            model, tuning = self.task.refined(model, tuning)
+        return Stage((model,), split.training, self.asked(model, split.held_out), tuning)
+
+    def asked(self, model: Model, rows: Ints) -> HeldOut:
+        return HeldOut(
+            self.table, rows, self.task.checked(model.predict(self.table.features(rows)))
+        )
+
+    def outcomes(self, held_out: HeldOut) -> np.ndarray:
+        return self.task.outcomes(self.table.target.take(held_out.rows))
+
+    @property
+    def _has_guard(self) -> bool:
+        return self.table.is_table and (self.learner.reads_columns or self.recipe.certifies)
+
+    def _split(self, rows: Ints) -> Stage:
+        recipe, wants_tuning = self.recipe, self.task.wants_tuning(self.table)
+        share = first_share(recipe, self.table.target, len(self.splitter.units(rows)))
+        split = self.splitter.hold_out(rows, share)
+        if self._most_training:
+            kept = np.random.default_rng(0).permutation(split.training)[: self._most_training]
+            split = replace(split, training=np.sort(kept))
+        stage = self.trained_on(split, wants_tuning)
+        can_move = recipe.sizes_split and share > SMALL_SHARE and self.learner.reads_columns
+        if not (can_move and stage.tuning and len(split.held_out) >= _FEWEST_TO_FOLD):
+            return stage
+        smaller = second_share(self.task, stage.tuning, share, round(len(split.held_out) / share))
+        if smaller == share:
+            return stage
+        # Only rows that had no say in this choice may calibrate.
+        again = self.splitter.hold_out(np.setdiff1d(rows, split.training), smaller / share)
+        training = np.union1d(split.training, again.training)
+        return self.trained_on(Split(training, again.held_out), wants_tuning)
+
+    def _cross(self, rows: Ints) -> Stage:
+        splits = self.splitter.units(rows).folds(self.recipe.folds, self.table.folds)
+        models, held_out = self._out_of_fold(splits, "Training")
+        return Stage(models, rows, held_out, held_out)
+
+    def _out_of_bag(self, rows: Ints) -> Stage:
+        rows = rows[self.splitter.kinship.originals(rows)]
+        require(
+            self.splitter.kinship.groups_among(rows) is None,
+            "The method 'oob' can't keep groups, or the rows of one id, together: a row's "
+            "near-copies are in the bag even when it is not, so coverage would fail. Use the "
+            "method 'split' or 'cv'.",
+        )
+        model, held_out = self._train(rows, "Training", wants_held_out=True, out_of_bag=True)
+        assert held_out is not None
+        return Stage((model,), rows, held_out, held_out)
+
+    def _already_trained(self, rows: Ints) -> Stage:
+        """Rows for tuning or for a guard must be spared from calibration."""
+        require(
+            self.recipe.method == "split",
+            f"The method {self.recipe.method!r} trains models, and this one is already trained. "
+            "Use the method 'split'.",
+        )
+        task, table, units = self.task, self.table, self.splitter.units(rows)
+        can_tune = task.wants_tuning(table) and len(units) >= task.fewest_to_spare
+        split = Split(rows[:0], units.independent_rows())
+        if self._has_guard or can_tune or task.must_tune(table):
+            split = self.splitter.hold_out(rows, 1 - _SPARED_SHARE)
+        model, tuning = self._train(rows, "Reading")[0], None
+        if len(split.training):
+            spared = self.splitter.units(split.training).independent_rows()
+            model, tuning = task.refined(model, self.asked(model, spared))
+        held_out = self.asked(model, split.held_out)
+        if len(rows) == len(table):
+            self.learner.check_unseen(table.X, table.target, model)
+        task.check_held_out(held_out)
+        return Stage((model,), split.training, held_out, tuning)
+
+    def _train(self, rows: Ints, doing: str, **wishes: bool) -> tuple[Model, HeldOut | None]:
+        recipe, table, kinship = self.recipe, self.table, self.splitter.kinship
+        training = Training(
+            rows=rows,
+            seed=recipe.random_state % 2**32,
+            trees=recipe.trees,
+            alpha=recipe.alpha,
+            groups=kinship.groups_among(rows),
+            on_progress=lambda done, total: self.on_progress(doing, done, total),
+            **wishes,
+        )
+        trained = self.task.train(
+            self.learner, table.features(rows), table.target.take(rows), training
+        )
+        if trained.held_out is None:
+            return trained.model, None
+        answered = rows if trained.held_out_rows is None else rows[trained.held_out_rows]
+        held_out = HeldOut(table, answered, self.task.checked(trained.held_out))
+        return trained.model, held_out.take(kinship.originals(answered))
+
+    def _out_of_fold(
+        self, splits: Iterable[Split], doing: str
+    ) -> tuple[tuple[Model, ...], HeldOut]:
+        models, parts = [], []
+        for fold, split in enumerate(splits, 1):
+            models.append(self._train(split.training, f"{doing}, fold {fold}")[0])
+            parts.append(self.asked(models[-1], split.held_out))
+        rows = np.concatenate([part.rows for part in parts])
+        folds = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        output = join_outputs([part.output for part in parts])
+        return tuple(models), HeldOut(self.table, rows, output, folds)
+
+
+def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progress) -> Predictor:
+    """Train a model on some of the rows, unless it is trained, and calibrate it on the others.
+
+    Then test the promises forward in time: along the table's time, or else along each date column.
+    """
+    kinship, rows, time = duplicate_groups(table), np.arange(len(table)), table.time
+    require(
+        time is None or task.recipe.method == "split",
+        "With a time, the earlier rows train and the later ones calibrate. Use the method 'split'.",
+    )
+    if task.recipe.certifies:
+        refuse_weights(table.weights, "A certified rule")
+    require(
+        table.weights is None or (task.recipe.method == "split" and time is None),
+        "Weights need a random split: use the method 'split', and give no time.",
+    )
+
+    def splitter() -> Splitter:
+        seed = task.recipe.random_state
+        return TimeSplitter(kinship, seed, time.values) if time else Splitter(kinship, seed)
+
+    fitting = Fitting(task, table, splitter(), on_progress)
+    stage = fitting.staged(rows)
+    predictor = fitting.calibrated(stage)
+    if predictor.guard is None and table.is_table and not is_numeric(table.X):
+        # No rule rests on this guard. It reads the dates, and knows the training rows again.
+        with suppress(InputError):  # their estimator may take cells that we cannot read
+            predictor = replace(predictor, guard=Guard.learn(table.X))
+
+    def refit(earlier: Ints) -> Predictor:
+        share = 1 - len(stage.training) / len(rows) if task.recipe.certifies else SMALL_SHARE
+        recipe = replace(task.recipe, method="split", calibration_size=np.clip(share, 0.1, 0.9))
+        on_progress("Testing on later rows", 0, None)
+        probe = Fitting(type(task)(recipe), table, splitter(), most_training=_MOST_ROWS_TO_PROBE)
+        return probe.fit(earlier)
+
+    tester = Tester(task, table, splitter(), refit)
+    tests = (tester.rolling(time),) if time else tester.along_dates(predictor)
+    trained = rows[:0] if table.learner.is_trained else stage.training
+    trained = trained[kinship.originals(trained)]
+    predictor = replace(
+        predictor,
+        backtests=tuple(sorted(tests, key=lambda test: test.holds)),
+        copies=kinship.copies,
+        has_groups=table.groups is not None and bool(table.groups.max() < len(table) - 1),
+        seen=predictor.sketch(table.features(trained)) if len(trained) else None,
+    ).after_backtests()
+    for finding in predictor.findings():
+        warn(finding)
+    return predictor

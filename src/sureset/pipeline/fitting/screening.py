@@ -1,0 +1,70 @@
+"""Screening in Python: leaving columns out, or refusing a model that leans on a give-away."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from sureset._base.errors import InputError, require, subject, warn
+from sureset.data.schema.screening import GIVES_AWAY, giveaways, screen
+from sureset.models.base import Learner, Model, Target
+from sureset.pipeline.fitting.labelled import LabelledRows
+from sureset.pipeline.recipe import Recipe
+
+_MOST_ROWS, _PROBED_ROWS = 5_000, 200
+
+
+def screened(learner: Learner, X: Any, target: Target, recipe: Recipe, time: list[int]) -> Any:
+    """The columns that a built-in model should see. The user's own estimator gets them all."""
+    if not learner.reads_columns:
+        return X
+    found = screen(
+        X,
+        target.values,
+        recipe.keep,
+        text=recipe.text,
+        recurring=time,
+        reads_prose=learner.reads_prose,
+    )
+    for note in found.notes:
+        warn(note)
+    return found.features
+
+
+def check_own_columns(table: LabelledRows, model: Model, recipe: Recipe) -> None:
+    """A certificate that rests on a give-away would fail on new rows, which don't have it yet."""
+    if table.learner.reads_columns or not table.is_table:
+        return
+    rows = np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]
+    found = {}
+    with suppress(InputError):  # their estimator may take cells that we cannot read
+        found = giveaways(table.features(rows), table.target.values[rows])
+    sample = table.features(rows[:_PROBED_ROWS])
+    kept = set(map(str, recipe.keep))
+    used = [
+        name
+        for name, at in found.items()
+        if kept.isdisjoint((name, str(at))) and _relies_on(model, sample, at)
+    ]
+    if used:
+        problem = (
+            f"{subject(used, 'The column {}', 'Each of the columns {}')} {GIVES_AWAY}. Drop it "
+            f"from X; or, if it really is known beforehand, give keep={used!r}."
+        )
+        require(not recipe.certifies, problem)
+        warn(problem)
+
+
+def _relies_on(model: Model, sample: Any, at: int) -> bool:
+    """Whether shuffling a column changes an answer. A pipeline may drop the column itself."""
+    if not (hasattr(sample, "isetitem") or isinstance(sample, np.ndarray)):
+        return True
+    shuffled = sample.copy()
+    if isinstance(sample, np.ndarray):
+        shuffled[:, at] = sample[::-1, at]
+    else:
+        shuffled.isetitem(at, sample.iloc[::-1, at].array)
+    before, after = (
+        getattr(one, "prediction", one) for one in map(model.predict, (sample, shuffled))
+    )
+    return not np.allclose(before, after)

@@ -1,0 +1,171 @@
+"""Dividing rows between training and calibration, so that held-out rows are like new ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from sureset._base.errors import require
+from sureset._base.inputs import Bools, Ints
+
+# Even the largest groups are left to training this often, or the model would know none of them.
+_MOST_HELD_OUT = 0.75
+
+
+@dataclass(frozen=True)
+class Split:
+    """Rows to train on, and held-out rows that are independent of them and of each other."""
+
+    training: Ints
+    held_out: Ints
+
+
+@dataclass(frozen=True)
+class DuplicateGroups:
+    """Which rows of a table belong together. By default each stands alone."""
+
+    units: Ints | None = None
+    """Rows with the same code are one group, or copies of one row."""
+    is_copy: Bools | None = None
+    """The rows that only repeat an earlier one, and so are no evidence."""
+    copies: int = 0
+    """How many rows were found to repeat another row, or its id."""
+
+    def originals(self, rows: Ints) -> Bools:
+        return np.ones(len(rows), np.bool_) if self.is_copy is None else ~self.is_copy[rows]
+
+    def groups_among(self, rows: Ints) -> Ints | None:
+        """The rows' units, or None if no two of them belong together."""
+        units = None if self.units is None else self.units[rows]
+        return None if units is None or len(np.unique(units)) == len(rows) else units
+
+
+@dataclass(frozen=True)
+class Units:
+    """Rows gathered into what is exchangeable, and put in a random order.
+
+    A held-out unit gives one random row, since its other rows would only pretend to be more
+    evidence. Units are drawn in proportion to their size, so that row is a random row of the
+    table, and a promise about such rows is a promise about all rows.
+    """
+
+    rows: Ints
+    unit_of: Ints
+    """Each of those rows' position in the order of units."""
+    representatives: Ints
+    sizes: Ints
+    offset: float
+
+    @classmethod
+    def of(
+        cls,
+        rows: Ints,
+        kinship: DuplicateGroups,
+        random: np.random.Generator,
+        balanced: Ints | None = None,
+    ) -> Self:
+        """`kinship` and `balanced` cover the whole table, and `rows` are those to divide.
+
+        `balanced` are codes to keep in proportion on both sides. That suits an experiment, but
+        not a promise: it keeps a held-out row's classmates in training, unlike a new row's.
+        """
+        shuffled = random.permutation(len(rows))
+        is_copy = np.zeros(len(rows), np.bool_)
+        if kinship.is_copy is not None:
+            shuffled = shuffled[np.argsort(kinship.is_copy[rows[shuffled]], kind="stable")]
+            is_copy = kinship.is_copy[rows[shuffled]]
+        keys = shuffled if kinship.units is None else kinship.units[rows[shuffled]]
+        _, firsts, units = np.unique(keys, return_index=True, return_inverse=True)
+        chosen, draws = rows[shuffled[firsts]], random.random(len(firsts))
+        order = np.argsort(draws) if balanced is None else np.lexsort((draws, balanced[chosen]))
+        unit_of = np.empty(len(rows), np.int64)
+        unit_of[shuffled] = np.argsort(order)[units]
+        sizes = np.maximum(np.bincount(units[~is_copy], minlength=len(chosen)), 1)
+        return cls(rows, unit_of, chosen[order], sizes[order], random.random())
+
+    def __len__(self) -> int:
+        return len(self.representatives)
+
+    def hold_out(self, share: float) -> Split:
+        """Hold out units with about `share` of the rows, and always leave one on each side."""
+        self._require(2)
+        total = int(self.sizes.sum())
+        wanted = share * total**2 / float(self.sizes @ self.sizes)
+        count = round(min(wanted, max(share, _MOST_HELD_OUT) * self._most_drawn))
+        is_held = self._drawn(min(max(count, 1), len(self) - 1))
+        return self._split(is_held, is_held)
+
+    def folds(self, count: int, given: Ints | None = None) -> Iterator[Split]:
+        """Leave every unit out once, in `count` folds, or in as many as have a row to hold out.
+
+        Where each row of the table has been `given` a fold, a unit goes to that of its own row.
+        """
+        self._require(2)
+        is_drawn = self._drawn(max(int(self._most_drawn), 2))
+        count = min(count, int(is_drawn.sum()))
+        folds = np.argsort(np.argsort(~is_drawn, kind="stable")) % count
+        folds = folds if given is None else given[self.representatives]
+        used = np.unique(folds[is_drawn])
+        return (self._split(folds == at, is_drawn & (folds == at)) for at in used)
+
+    def independent_rows(self) -> Ints:
+        """As many rows as can be drawn, where none is needed for training."""
+        return np.sort(self.representatives[self._drawn(max(int(self._most_drawn), 1))])
+
+    @property
+    def _most_drawn(self) -> float:
+        """With any more, the largest unit would have to be drawn twice."""
+        return float(self.sizes.sum() / self.sizes.max())
+
+    def _drawn(self, count: int) -> Bools:
+        """Systematic sampling: evenly spaced points along the units laid end to end."""
+        ends = np.cumsum(self.sizes)
+        points = (np.arange(count) + self.offset) * ends[-1] / count
+        is_drawn = np.zeros(len(self), np.bool_)
+        is_drawn[np.searchsorted(ends, points, side="right")] = True
+        return is_drawn
+
+    def _split(self, is_left_out: Bools, is_drawn: Bools) -> Split:
+        return Split(self.rows[~is_left_out[self.unit_of]], np.sort(self.representatives[is_drawn]))
+
+    def _require(self, least: int) -> None:
+        what = "sample" if len(self) == len(self.rows) else "group"
+        require(
+            len(self) >= least,
+            f"There is only {len(self)} {what}, and training and calibration each need their own. "
+            "Give more rows.",
+        )
+
+
+def folds_from(splitter: Any, X: Any, y: Any, groups: Any) -> Ints | None:
+    """Each row's fold under a scikit-learn splitter or a list of its splits. A count gives None."""
+    if isinstance(splitter, Real | str | None):
+        return None
+    from sklearn.model_selection import check_cv
+
+    splitter = check_cv(splitter)
+    # A splitter that has no use for groups warns of them, and they are kept whole in any case.
+    takes_groups = splitter.get_metadata_routing().consumes("split", ["groups"])
+    parts = [held for _, held in splitter.split(X, y, groups if takes_groups else None)]
+    rows = np.concatenate(parts)
+    require(
+        len(parts) > 1 and np.array_equal(np.sort(rows), np.arange(len(y))),
+        "The splitter must hold every row out exactly once, as KFold and GroupKFold do. For one "
+        "split, use the method 'split'; for rows in time order, pass time= to fit.",
+    )
+    return np.repeat(np.arange(len(parts)), [len(part) for part in parts])[np.argsort(rows)]
+
+
+class Splitter:
+    """Divides a table's rows at random, keeping rows that belong together on one side."""
+
+    def __init__(self, kinship: DuplicateGroups, seed: int) -> None:
+        self.kinship, self._random = kinship, np.random.default_rng(seed)
+
+    def units(self, rows: Ints) -> Units:
+        return Units.of(rows, self.kinship, self._random)
+
+    def hold_out(self, rows: Ints, share: float) -> Split:
+        return self.units(rows).hold_out(share)

@@ -1,0 +1,83 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sureset._base.errors import InputError
+from sureset.data.schema.schema import Schema
+from sureset.data.schema.screening import giveaways, screen
+
+ROWS = np.arange(200)
+RANDOM = np.random.default_rng(0)
+Y, NOISE = RANDOM.integers(2, size=200), RANDOM.normal(size=200)
+
+
+def test_ids_and_addresses_are_told_from_features():
+    suspects = {
+        "row": ROWS + 1,
+        "customerId": ROWS * 7919 % 10007,
+        "reference": [f"c{row:04}x{row}" for row in ROWS],
+        "ticket": [f"{'' if row % 4 else 'AB '}{row * 7919}" for row in ROWS],
+        "contact": [f"user{row % 60}@example.com" for row in ROWS],
+    }
+    features = {
+        "income": ROWS * 7919 % 10007,
+        "day": 19_000 + ROWS,
+        "branch_id": ROWS % 30,
+        "town": [f"town {row % 30}" for row in ROWS],
+        "weight": [f"{row % 40} kg" for row in ROWS],
+        "note": [f"called back on day {row}" for row in ROWS],
+    }
+    screened = screen(pd.DataFrame(suspects | features), Y)
+    assert screened.left_out.keys() == suspects.keys()
+    assert screened.features.names == tuple(features)
+
+
+def test_a_column_that_gives_the_target_away_is_left_out_unless_kept():
+    X = pd.DataFrame({"status": np.where(Y, "repaid", "lost"), "x": NOISE})
+    assert "keep=['status']" in screen(X, Y).notes[0]
+    assert not screen(X, Y, keep=["status"]).left_out
+    assert giveaways(X, Y) == {"status": 0}
+    with pytest.raises(InputError, match="no column to predict from"):
+        screen(X[["status"]], Y)
+    with pytest.raises(InputError, match="Did you mean 'status'"):
+        screen(X, Y, keep=["Status"])
+
+
+def test_an_array_loses_only_a_copy_of_the_target_and_keeps_its_positions():
+    X = np.column_stack([ROWS, 1 - Y, Y + NOISE / 100])
+    schema = Schema.learn(screen(X, Y).features)
+    assert schema.names == ("x0", "x2")
+    assert np.array_equal(schema.read(X), X[:, [0, 2]])
+
+
+def test_a_blemish_stops_only_a_column_that_is_used():
+    stray = [*map(str, ROWS[1:] * 7919 % 10007), "tow"]
+    assert list(screen(pd.DataFrame({"id": stray, "x": NOISE}), Y).left_out) == ["id"]
+    with pytest.raises(InputError, match="'income' holds numbers, but has 'tow' in row 199"):
+        screen(pd.DataFrame({"income": stray, "x": NOISE}), Y)
+
+
+def test_spellings_of_one_category_merge_with_a_notice():
+    X = pd.DataFrame({"title": ["Cook", "Cook", "cook ", "Nurse"] * 50})
+    screened = screen(X, Y)
+    assert "'cook' and 'Cook' count as one category, which changes 50" in screened.notes[0]
+    schema = Schema.learn(screened.features)
+    assert schema.read([["COOK"], ["nurse"], ["Pilot"]]).tolist() == [[0], [1], [-1]]
+    assert len(Schema.learn(screen(X.astype("category"), Y).features).columns[0].categories) == 3
+
+
+def test_addresses_that_are_kept_are_known_only_by_a_digest():
+    X = pd.DataFrame({"contact": [f"user{row % 60}@example.com" for row in ROWS]})
+    for schema in (Schema.learn(screen(X, Y, keep=["contact"]).features), Schema.learn(X)):
+        assert b"example.com" not in pickle.dumps(schema)
+        assert len(np.unique(schema.read(X))) == 60
+
+
+def test_no_false_alarm_on_the_public_data(data_folder):
+    found = {}
+    for path in sorted(data_folder.glob("*/*.csv")):
+        X = pd.read_csv(path, nrows=3_000)
+        found |= {path.stem: list(screen(X, np.zeros(len(X), int)).left_out)}
+    assert {name: columns for name, columns in found.items() if columns} == {"bank": ["id"]}

@@ -1,0 +1,50 @@
+"""Hashed n-grams: which ones a text has, and that a vocabulary holds no words."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sureset.data.schema.text import MOST_CHARACTERS, Prose, Vocabulary
+
+
+def buckets_of(*texts, salt=0):
+    buckets, bounds = Prose.of(texts).grams(salt)
+    return [part.tolist() for part in np.split(buckets, bounds[1:-1])]
+
+
+def spelled_out(words):
+    text = f" {' '.join(words)} "
+    runs = {text[at : at + size] for size in range(2, 6) for at in range(len(text) - size + 1)}
+    pairs = {f" {' '.join(words[at : at + 2])} " for at in range(len(words))}
+    return runs | pairs | {f" {word} " for word in words}
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.text("abé字", min_size=1, max_size=8), min_size=1, max_size=4))
+def test_a_text_has_one_bucket_for_each_word_pair_and_run_of_characters(words):
+    (buckets,) = buckets_of(" ".join(words))
+    assert len(set(buckets)) == len(buckets) == len(spelled_out(words))
+
+
+def test_case_spacing_and_the_spelling_of_accents_make_no_difference():
+    first, second, third = buckets_of("Café closed?", "  CAFE\u0301\n\tclosed ?", "cafe open")
+    assert first == second != third
+
+
+def test_a_blank_has_no_buckets_and_a_long_text_is_cut():
+    long = "word " * MOST_CHARACTERS
+    assert buckets_of(None, "", " \n") == [[], [], []]
+    assert buckets_of(long + "other") == buckets_of(long)
+
+
+def test_the_same_words_in_another_column_are_other_evidence():
+    assert not set(*buckets_of("refund")) & set(*buckets_of("refund", salt=1))
+
+
+def test_a_vocabulary_leaves_out_what_only_one_row_says():
+    texts = ["my card", "my card", "xyzzy"]
+    vocabulary = Vocabulary.learn([Prose.of(texts)], 1_000)
+    assert set(vocabulary.buckets.tolist()) == set(*buckets_of("my card"))
+    lengths = np.linalg.norm(vocabulary.matrix([Prose.of(texts)]).toarray(), axis=1)
+    np.testing.assert_allclose(lengths[:2], 1, atol=1e-6)
+    assert lengths[2] < 0.3  # it shares one run of two characters with the others
