@@ -1,11 +1,15 @@
 """Between objects and the manifest's JSON nodes, by way of saved records."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from inspect import get_annotations
+from types import UnionType
+from typing import Any, Literal, Protocol, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sureset._base.errors import InputError, require
 from sureset._base.inputs import Array
@@ -96,7 +100,10 @@ class Unpacker:
 
 
 class Builder:
-    """Builds today's records through their constructors, which check what they are given."""
+    """Builds today's records, once each field is seen to have the type that its class declares.
+
+    Ranges, shapes and how the parts fit together are for the constructors to check.
+    """
 
     def __init__(self, function: Any = None) -> None:
         self._function = function
@@ -114,7 +121,9 @@ class Builder:
             return value
         if value not in self.objects:
             require(value.name in RECORDS, f"it holds the unknown record {value.name!r}")
-            self.objects[value] = RECORDS[value.name].type(**self.built(value.fields))
+            kind, fields = RECORDS[value.name].type, self.built(value.fields)
+            check_types(kind, fields, value.name)
+            self.objects[value] = kind(**fields)
         return self.objects[value]
 
     def _own_function(self, name: str) -> Any:
@@ -125,3 +134,65 @@ class Builder:
             )
         self.used_function = True
         return self._function
+
+
+def check_types(kind: type, fields: Mapping[str, object], record: str) -> None:
+    """Refuse fields that the dataclass `kind` lacks, or annotates with another type."""
+    annotations = _annotations(kind)
+    for name, value in fields.items():
+        require(name in annotations, f"its {record} record has the unknown field {name!r}")
+        require(
+            _has_type(value, annotations[name]),
+            f"the field {name!r} of its {record} record has the wrong type",
+        )
+
+
+_annotations = cache(get_type_hints)
+
+
+def _has_type(value: object, annotation: Any) -> bool:
+    """Whether a value, with all that it holds, is what an annotation describes."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is None:
+        return annotation is Any or _is_instance(value, annotation)
+    if origin in (Union, UnionType):
+        return any(_has_type(value, option) for option in arguments)
+    if origin is Literal:
+        return any(type(value) is type(option) and value == option for option in arguments)
+    if origin in (np.ndarray, NDArray):  # which of the two depends on NumPy's version
+        if not isinstance(value, np.ndarray) or not value.dtype.isnative:
+            return False
+        scalar = get_args(arguments[1])[0] if origin is np.ndarray else arguments[0]
+        return _has_type(value.dtype.type(), scalar)
+    if not _is_instance(value, origin):
+        return False
+    if isinstance(value, Mapping):
+        return _all_have_type(value, arguments[0]) and _all_have_type(value.values(), arguments[1])
+    if origin is tuple and isinstance(value, tuple) and ... not in arguments:
+        return len(value) == len(arguments) and all(map(_has_type, value, arguments))
+    return not isinstance(value, Sequence) or _all_have_type(value, arguments[0])
+
+
+def _all_have_type(values: Iterable[object], annotation: object) -> bool:
+    return all(_has_type(value, annotation) for value in values)
+
+
+def _is_instance(value: object, kind: type) -> bool:
+    """As `isinstance`, but a protocol goes by its members, and numbers by what users may give."""
+    if kind is int:
+        return type(value) is int
+    if kind is float:  # NumPy would keep a larger int as an object
+        return isinstance(value, float) or (type(value) is int and abs(value) < 2**63)
+    if kind is bool:
+        return isinstance(value, int) and value in (0, 1)
+    if Protocol in kind.__bases__:
+        return _members(kind) <= set(dir(value))  # `hasattr` would compute every property
+    return isinstance(value, kind)
+
+
+@cache
+def _members(protocol: type) -> set[str]:
+    """The names that a protocol asks for, special methods apart."""
+    declared = {name for base in protocol.__mro__ for name in get_annotations(base)}
+    names = {name for name in (*dir(protocol), *declared) if not name.startswith("__")}
+    return names - {"_abc_impl", "_is_protocol", "_is_runtime_protocol"}
