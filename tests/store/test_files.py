@@ -1,4 +1,3 @@
-import dataclasses
 import io
 import json
 import random
@@ -68,10 +67,11 @@ def test_every_record_is_in_some_example(fresh):
     assert [name for name in RECORDS if f'"type": "{name}"' not in manifests] == []
 
 
-@pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
-def test_a_record_holds_all_that_its_class_is_built_from(record):
-    assert set(record.fields) == {
-        f.name for f in dataclasses.fields(record.type) if f.init and not f.metadata
+def test_the_records_have_the_fields_that_the_format_lists():
+    lines = (kinds.SAVED.parent / "records.txt").read_text().splitlines()
+    listed = dict(line.split(":") for line in lines if not line.startswith("#"))
+    assert {name: set(record.fields) for name, record in RECORDS.items()} == {
+        name: set(fields.split()) for name, fields in listed.items()
     }
 
 
