@@ -5,7 +5,6 @@ from typing import Any
 from sureset.data.layout import Input
 from sureset.jobs.labelled import LabelledTable, Roles
 from sureset.jobs.summary import Summary
-from sureset.jobs.tasks.task import task_named
 from sureset.jobs.wording import table_read
 from sureset.pipeline.comparison.compare import compare as compare_scores
 
@@ -13,13 +12,12 @@ from sureset.pipeline.comparison.compare import compare as compare_scores
 def compare(data: Input, roles: Roles, **options: Any) -> Summary:
     """Read the table as `fit` does, and pass `options` to `sureset.compare`."""
     table = LabelledTable(data, roles)
-    known = task_named(options.get("task", "classification")).known_outcomes(table)
-    outcomes, has_outcome = known.y, known.rows
-    X, _, about_table = table.features(outcomes, has_outcome)
-    by_row = table.by_row(has_outcome)
+    known = table.outcomes(options.get("task", "classification"))
+    X, _, about_table = table.features(known)
+    by_row = table.by_row(known.rows)
     columns: Any = X  # already read, which only the built-in models take
     comparison = compare_scores(
-        columns, outcomes, groups=by_row["groups"], strata=by_row["strata"], **options
+        columns, known.y, groups=by_row["groups"], strata=by_row["strata"], **options
     )
     opening = f"{table_read(len(X), X.width, table.name)}."
     return (

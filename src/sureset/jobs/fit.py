@@ -9,13 +9,14 @@ from sureset._base.errors import listing, require
 from sureset.data.layout import Input
 from sureset.jobs.job import checked_in
 from sureset.jobs.labelled import LabelledTable, Roles
+from sureset.jobs.model_columns import output_columns
 from sureset.jobs.summary import Summary
-from sureset.jobs.tasks.task import Request, Task, task_for, task_named
+from sureset.jobs.tasks.task import Request, task_for
 from sureset.jobs.wording import table_read, unlabelled
 from sureset.models.base import Progress, no_progress
 from sureset.models.own import ReadyMadeLearner, built_in_name, learner_for
 from sureset.pipeline.fitting import fit as fitting
-from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.calibrators.base import Calibrator, calibrator_for
 from sureset.pipeline.fitting.labelled import LabelledRows
 from sureset.pipeline.predictor import Predictor
 from sureset.pipeline.recipe import Recipe
@@ -33,10 +34,10 @@ def fit(
 ) -> Summary:
     """Train a built-in model, tune, calibrate and save."""
     model = built_in_name(recipe.model, recipe.method)
-    table, task, calibrator = _opened(data, roles, replace(recipe, model=model))
+    table, calibrator = _opened(data, roles, replace(recipe, model=model))
     learner = learner_for(model, calibrator.needs)
-    known = task.known_outcomes(table)
-    X, layout, about_table = table.features(known.y, known.rows, reads_prose=learner.reads_prose)
+    known = table.outcomes(calibrator.recipe.task)
+    X, layout, about_table = table.features(known, reads_prose=learner.reads_prose)
     target = calibrator.target(known.y, known.classes)
     rows = LabelledRows.of(learner, X, target, **table.by_row(known.rows))
     predictor = fitting.fit(calibrator, rows, on_progress)
@@ -56,9 +57,9 @@ def calibrate(
     data: Input, roles: Roles, recipe: Recipe, output: Path | str, *, figures: bool = False
 ) -> Summary:
     """Calibrate another model's output, and save."""
-    table, task, calibrator = _opened(data, roles, recipe)
-    known, columns = task.model_output(table)
-    schema = table.number_schema(columns.names)
+    table, calibrator = _opened(data, roles, recipe)
+    columns = output_columns(table, calibrator.recipe.task)
+    known, schema = columns.known, table.number_schema(columns.names)
     numbers = data.parse(schema, table.chunk).values[known.rows]
     numbers = checked_in(table.chunk, columns.check, numbers, np.flatnonzero(known.rows))
     target = calibrator.target(known.y, known.classes)
@@ -75,21 +76,17 @@ def calibrate(
     return saved(replace(predictor, layout=table.layout(schema)), output, summary, figures)
 
 
-def _opened(
-    data: Input, roles: Roles, recipe: Recipe
-) -> tuple[LabelledTable, type[Task], Calibrator]:
+def _opened(data: Input, roles: Roles, recipe: Recipe) -> tuple[LabelledTable, Calibrator]:
     """The table, and the task that its targets call for. Bad settings fail before it is read."""
-    task = task_named(recipe.task)
-    calibrator, table = task.calibrator(recipe), LabelledTable(data, roles)
+    calibrator, table = calibrator_for(recipe), LabelledTable(data, roles)
     if len(table.targets) == 1:
-        return table, task, calibrator
+        return table, calibrator
     require(
         recipe.task in ("regression", "joint"),
         "Several targets are for --task regression. For several labels to a row, list them in "
         "one column and use --task multilabel.",
     )
-    task = task_named("joint")
-    return table, task, task.calibrator(replace(recipe, task="joint"))
+    return table, calibrator_for(replace(recipe, task="joint"))
 
 
 def saved(predictor: Predictor, output: Path | str, opening: Summary, figures: bool) -> Summary:

@@ -11,9 +11,9 @@ import pyarrow as pa
 from sureset._base.columns import Columns
 from sureset._base.errors import InputError, listing, require, warn
 from sureset._base.inputs import Array, Bools
-from sureset._base.labels import factorize, folded
+from sureset._base.labels import Label, factorize, folded
 from sureset.data.formats.chunks import Chunk
-from sureset.data.formats.labels import check_spellings, read_labels
+from sureset.data.formats.labels import LabelLists, check_spellings, read_labels
 from sureset.data.layout import Input, Layout, find_columns
 from sureset.data.schema.numbers import looks_numeric
 from sureset.data.schema.schema import Schema
@@ -48,6 +48,16 @@ class Roles:
     keep: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class KnownOutcomes:
+    """The outcomes of a table's rows that have one, and which rows those are."""
+
+    y: Array | pa.Array
+    rows: Bools
+    classes: tuple[Label, ...] | None = None
+    """The classes, labels or targets in order, where `y` alone doesn't settle that."""
 
 
 class LabelledTable:
@@ -92,6 +102,22 @@ class LabelledTable:
         self.candidates = [name for name in named or source.columns if named or name not in others]
         self.chunk: Chunk = source.read()
         require(len(self.chunk.table), f"{source.name} has a header but no rows.")
+
+    def outcomes(self, task: str) -> KnownOutcomes:
+        """The outcomes to train a model on."""
+        require(
+            task != "answers",
+            "Answers come from a system of your own, so there is nothing to train. Use sureset "
+            "calibrate --task answers.",
+        )
+        if task == "classification":
+            return KnownOutcomes(*self.class_labels())
+        if task == "multilabel":
+            lists = LabelLists(self.chunk, self.target)
+            return label_matrix(lists, tuple(lists.labels(())))
+        is_joint = task == "joint"
+        require(self.targets[1:] or not is_joint, "Name at least two targets, as in --target a,b.")
+        return KnownOutcomes(*self.numbers(), self.targets if is_joint else None)
 
     def class_labels(self) -> tuple[pa.Array, Bools]:
         """The labels of the rows that have one, and which rows those are."""
@@ -141,15 +167,16 @@ class LabelledTable:
         return schema
 
     def features(
-        self, outcomes: Any, has_outcome: Bools, *, reads_prose: bool = False
+        self, known: KnownOutcomes, *, reads_prose: bool = False
     ) -> tuple[Columns, Layout, Summary]:
         """The labelled rows' features, without the columns that would only mislead a model."""
         require(self.candidates, f"{self.source.name} has no column left to predict from.")
+        y, has_outcome = known.y, known.rows
         screened = screen_file(
             self.data.cells(self.chunk),
             self.data.files(self.chunk),
             self.candidates,
-            outcomes if isinstance(outcomes, np.ndarray) else factorize(outcomes, "y")[0],
+            y if isinstance(y, np.ndarray) else factorize(y, "y")[0],
             has_outcome,
             keep=self.trusted,
             categories=self.categories,
@@ -201,3 +228,15 @@ class LabelledTable:
         no_target = np.zeros(np.count_nonzero(has_outcome), np.int64)
         read = screen_file(whole, files, [name], no_target, has_outcome, keep=[name])
         return Timeline.of_column(read.features, 0, name)
+
+
+def label_matrix(lists: LabelLists, names: tuple[str, ...]) -> KnownOutcomes:
+    """Multi-label outcomes, as rows by labels."""
+    truth, has_labels = lists.matrix(names)
+    if truth.any(axis=1).all() and not has_labels.all():
+        warn(
+            f"The labels of {np.count_nonzero(~has_labels):,} rows are blank, which is read as "
+            "not yet labelled, and every other row has a label. If a blank means that no label "
+            "applies, write [] there and run this again: the promises do not cover such rows."
+        )
+    return KnownOutcomes(truth, has_labels, names)

@@ -1,15 +1,113 @@
 """Finding which columns of a table hold another model's output."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from sureset._base.errors import InputError, listing, require, suggestion
+from sureset._base.inputs import Array
 from sureset._base.labels import UNKNOWN_LABEL_ADVICE, find_labels, folded
+from sureset._base.multilabel import label_probabilities
+from sureset._base.probabilities import as_probabilities
+from sureset.conformal.regression.joint import target_lines
+from sureset.data.formats.labels import LabelLists, read_labels
 from sureset.data.schema.schema import Schema
-from sureset.jobs.labelled import LabelledTable
+from sureset.jobs.labelled import KnownOutcomes, LabelledTable, label_matrix
+from sureset.jobs.rows import is_filled
+from sureset.models.own import ReadyMade
+from sureset.models.targets import ReadyMadeTargets
+from sureset.scores.residuals import Forecast, finite
 
 FORECAST_PARTS = ("prediction", "spread", "lower", "upper")
+
+
+@dataclass(frozen=True)
+class OutputColumns:
+    """The columns that hold another model's output, how to read them, and the rows' outcomes."""
+
+    names: tuple[str, ...]
+    known: KnownOutcomes
+    check: Callable[[Array], Array]
+    """Gives the checked numbers. May raise `BadRow`."""
+    model: ReadyMade = field(default_factory=ReadyMade)
+
+
+def output_columns(table: LabelledTable, task: str) -> OutputColumns:
+    readers = {
+        "classification": _for_classes,
+        "multilabel": _for_labels,
+        "regression": _for_target,
+        "joint": _for_targets,
+        "answers": _for_answers,
+    }
+    return readers[task](table)
+
+
+def _for_classes(table: LabelledTable) -> OutputColumns:
+    labels, rows = table.class_labels()
+    present = sorted(labels.unique().to_pylist())
+    columns = of_classes(table, present)
+    known = KnownOutcomes(labels, rows, tuple(dict.fromkeys([*columns.values(), *present])))
+    return OutputColumns(tuple(columns), known, partial(_by_class, logits=table.logits))
+
+
+def _for_labels(table: LabelledTable) -> OutputColumns:
+    lists = LabelLists(table.chunk, table.target)
+    columns = of_labels(table, lists.labels(table.candidates))
+    names = tuple(columns.values())
+    check = partial(label_probabilities, labels=names)
+    return OutputColumns(tuple(columns), label_matrix(lists, names), check)
+
+
+def _for_target(table: LabelledTable) -> OutputColumns:
+    known, columns = table.outcomes("regression"), of_forecast(table)
+    model = ReadyMade(tuple(columns.values()))
+    return OutputColumns(tuple(columns), known, partial(_as_forecast, model), model)
+
+
+def _for_targets(table: LabelledTable) -> OutputColumns:
+    known, present = table.outcomes("joint"), {folded(name): name for name in table.candidates}
+    wanted = {part: [f"{part}_{name}" for name in table.targets] for part in FORECAST_PARTS}
+    parts = tuple(part for part in wanted if present.keys() >= set(map(folded, wanted[part])))
+    require(
+        "prediction" in parts,
+        f"Name the model's columns {listing(wanted['prediction'])}. If it has them, name its "
+        "'spread', 'lower' and 'upper' columns in the same way.",
+    )
+    names = tuple(present[folded(name)] for part in parts for name in wanted[part])
+    model = ReadyMadeTargets(parts)
+    return OutputColumns(names, known, partial(_as_forecast, model), model)
+
+
+def _for_answers(table: LabelledTable) -> OutputColumns:
+    names = [name for name in table.candidates if name != table.strata]
+    found = [name for name in names if folded(name) == "confidence"] or names
+    require(
+        len(found) == 1,
+        f"Name the column that says how sure each answer was, with --confidence. "
+        f"{table.source.name} has {listing(names)}.",
+    )
+    marks = read_labels(table.chunk, table.target)
+    known = KnownOutcomes(marks.drop_null(), is_filled(marks))
+    return OutputColumns(tuple(found), known, lambda sure: finite(sure, "the confidence")[:, None])
+
+
+def _by_class(numbers: Array, logits: bool) -> Array:
+    """Checked probabilities or logits. A single column is the first of two classes."""
+    if numbers.shape[1] == 1:
+        numbers = np.hstack([numbers, np.zeros_like(numbers) if logits else 1 - numbers])
+    proba = as_probabilities(numbers, logits)
+    return numbers if logits else proba
+
+
+def _as_forecast(model: ReadyMade, numbers: Array) -> Array:
+    forecast = model.predict(numbers)
+    assert isinstance(forecast, Forecast)
+    for line in target_lines(forecast) if isinstance(model, ReadyMadeTargets) else [forecast]:
+        Forecast.read(*line.parts().values())
+    return numbers
 
 
 def columns_by_class(columns: Sequence[str], labels: Sequence[str]) -> dict[str, str]:

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from sureset._base.display import Table, number
 from sureset._base.errors import require
@@ -15,21 +14,15 @@ from sureset.jobs.rows import distinct_ids, read_filled
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request
 from sureset.models.base import Output
-from sureset.pipeline.fitting.labelled import LabelledRows
-from sureset.pipeline.fitting.recalibration import (
-    difference,
-    fair_rows,
-    learner_of,
-    outcome_names,
-    recalibrated,
-)
+from sureset.pipeline.fitting import recalibration
+from sureset.pipeline.fitting.calibrators.base import calibrator_for
 from sureset.pipeline.predictor import Predictor
 
 
 def recalibrate(model: Path | str, data: Input, request: Request, output: Path | str) -> Summary:
     """Calibrate and certify the same model again, and say how the new rule differs."""
     job = Job(model, data, request)
-    task, old = job.task, job.task.predictor
+    old = job.task.predictor
     require(
         old.recipe.model or old.layout,
         f"{model} holds only a calibration or a rule from Python. Make a new one from the fresh "
@@ -37,32 +30,30 @@ def recalibrate(model: Path | str, data: Input, request: Request, output: Path |
     )
     source = job.open(labelled=True)
     chunk = source.read()
-    rows, calibrator, learner = job.rows(chunk), task.calibrator(old.recipe), learner_of(old)
-    y, has_label = job.outcomes(chunk)
-    decisions = old.policy and old.decide(old.ask(rows.X), rows.inspection, rows.strata)
-    kept = np.flatnonzero(has_label)
-    is_fair = fair_rows(old, decisions, has_label, request.allow_drift)[kept]
-    by_row = {
-        "groups": read_filled(chunk, job.groups, "--groups") if job.groups else None,
-        "strata": rows.strata,
-    }
-    table = LabelledRows.of(
-        learner,
-        learner.take(rows.X, kept),
-        calibrator.target(y, outcome_names(old.calibration)),
-        ids=distinct_ids(chunk, job.layout.ids, has_label),
-        **{name: None if own is None else own.take(pa.array(kept)) for name, own in by_row.items()},
+    rows, (y, has_label) = job.rows(chunk), job.outcomes(chunk)
+    fresh = recalibration.recalibrate(
+        old,
+        rows.X,
+        y,
+        has_label,
+        strata=rows.strata,
+        groups=read_filled(chunk, job.groups, "--groups") if job.groups else None,
+        ids=distinct_ids(chunk, job.layout.ids, np.ones_like(has_label)),
+        allow_drift=request.allow_drift,
     )
-    new, fair = recalibrated(old, calibrator, table, is_fair), np.flatnonzero(is_fair)
-    opening = f"Read {len(kept):,} labelled rows from {Path(source.name).name}."
-    if len(fair) < len(kept):
+    new, table, fair = fresh.predictor, fresh.table, fresh.fair
+    opening = f"Read {len(table):,} labelled rows from {Path(source.name).name}."
+    if len(fair) < len(table):
         opening += (
             f" Reviewed rows have labels more often than accepted ones, so {len(fair):,} rows "
             "that make a fair sample of the batch were used. A larger audit would give more."
         )
-    summary = Summary(facts={"rows": len(fair), "labelled_rows": len(kept)}, notes=[opening])
+    summary = Summary(facts={"rows": len(fair), "labelled_rows": len(table)}, notes=[opening])
     if old.policy and not hasattr(old.policy, "by_label"):
-        X, outcomes = table.features(fair), calibrator.outcomes(table.target.take(fair))
+        X, outcomes = (
+            table.features(fair),
+            calibrator_for(old.recipe).outcomes(table.target.take(fair)),
+        )
         summary += _changes(old, new, X, old.ask(X), table.strata_of(fair), outcomes)
     return saved(new, output, summary, request.figures)
 
@@ -88,6 +79,6 @@ def _changes(
         for label in after.by_predicted
     ]
     header = ("answer", "old threshold", "new threshold", "old rule accepts", "new rule accepts")
-    sentence = difference(before, after)
+    sentence = recalibration.difference(before, after)
     shown = [Table("How the rule has changed", header, lines)]
     return Summary(shown, {"old_rule": before, "new_rule": after}, headline=[sentence])

@@ -1,8 +1,9 @@
 """How the promises fared on rows later than those that they were made from."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent, plain
@@ -185,6 +186,34 @@ class Backtest(Result):
         header = ("period", "rows", "coverage", "automated", "wrong", "missed")
         title = "Each period, judged by a model fitted on the rows before it"
         return [self.verdict(), *([Table(title, header[: len(lines[0])], lines)] if lines else [])]
+
+
+class FindingRank(IntEnum):
+    """How much a finding matters. Python warns of all but a note."""
+
+    ALERT, WARNING, NOTE = range(3)
+
+
+@dataclass(frozen=True)
+class FitFinding:
+    rank: FindingRank
+    text: str
+
+
+def fit_findings(backtests: Sequence[Backtest], copies: int) -> list[FitFinding]:
+    """What a fit found that its user should know, the gravest first. An alert undoes a promise."""
+    findings = [
+        FitFinding(FindingRank.NOTE if test.holds else FindingRank.ALERT, test.verdict())
+        for test in backtests
+        if test.is_rolling or not test.holds
+    ]
+    if copies:
+        text = (
+            f"{copies:,} of the labelled rows are copies of other rows, or repeat their id. "
+            "Each row and its copies stay on one side of the split, and count once as evidence."
+        )
+        findings.append(FitFinding(FindingRank.WARNING, text))
+    return sorted(findings, key=lambda finding: finding.rank)
 
 
 def shown_time(value: float, is_date: bool) -> str:

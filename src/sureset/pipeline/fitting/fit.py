@@ -13,6 +13,7 @@ from sureset.certification.certify import certify
 from sureset.conformal.weights import refuse_weights
 from sureset.guard.model import Guard
 from sureset.models.base import Model, Progress, Training, join_outputs, no_progress
+from sureset.pipeline.backtest import FindingRank, fit_findings
 from sureset.pipeline.fitting.calibrators.base import Calibrator
 from sureset.pipeline.fitting.duplicates import duplicate_groups
 from sureset.pipeline.fitting.forward import Tester
@@ -243,6 +244,7 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
         has_groups=table.groups is not None and bool(table.groups.max() < len(table) - 1),
         seen=predictor.sketch(table.features(trained)) if len(trained) else None,
     ).after_backtests()
-    for finding in predictor.findings():
-        warn(finding)
+    for finding in fit_findings(predictor.backtests, predictor.copies):
+        if finding.rank != FindingRank.NOTE:
+            warn(finding.text)
     return predictor

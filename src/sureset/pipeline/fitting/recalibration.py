@@ -1,18 +1,20 @@
 """A new calibration and rule from fresh labelled rows, with no training."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from sureset._base.display import percent
 from sureset._base.errors import require
-from sureset._base.inputs import Bools
+from sureset._base.inputs import Array, Bools, Ints, TableLike, require_same_length
 from sureset._base.labels import Label
 from sureset.guard.shares import Share, chance_of_rise
 from sureset.models.base import Learner
 from sureset.models.own import FrozenLearner, OwnLearner, OwnModel, ReadyMadeLearner, learner_for
-from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.calibrators.base import Calibrator, calibrator_for
 from sureset.pipeline.fitting.duplicates import duplicate_groups
 from sureset.pipeline.fitting.fit import Fitting, Stage
 from sureset.pipeline.fitting.labelled import LabelledRows
@@ -22,6 +24,50 @@ from sureset.pipeline.predictor import Predictor
 _BEYOND_CHANCE = 1e-3
 _PLAINLY_FEWER = 3
 _NEARLY_ALL = 0.9
+
+
+@dataclass(frozen=True)
+class Recalibration:
+    """The new predictor, the labelled rows, and which of those it was calibrated on."""
+
+    predictor: Predictor
+    table: LabelledRows
+    fair: Ints
+
+
+def recalibrate(
+    old: Predictor,
+    X: TableLike,
+    y: TableLike,
+    has_label: Bools,
+    *,
+    strata: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    ids: Array | None = None,
+    allow_drift: bool = False,
+) -> Recalibration:
+    """Calibrate and certify again. `y` is for the rows that have a label, and the rest for all."""
+    learner, task, rows = learner_of(old), calibrator_for(old.recipe), np.flatnonzero(has_label)
+    X = learner.prepared(old.parsed(X))
+    decisions = old.policy and old.decide(old.ask(X), old.inspected(X), strata)
+    require_same_length(len(decisions or has_label), "X", y=has_label)
+    fair = np.flatnonzero(fair_rows(old, decisions, has_label, allow_drift)[rows])
+    table = LabelledRows.of(
+        learner,
+        learner.take(X, rows),
+        task.target(y, outcome_names(old.calibration)),
+        groups=_taken(groups, rows),
+        strata=_taken(strata, rows),
+        ids=_taken(ids, rows),
+    )
+    is_fair = np.isin(np.arange(len(rows)), fair)
+    return Recalibration(recalibrated(old, task, table, is_fair), table, fair)
+
+
+def _taken(values: ArrayLike | None, rows: Ints) -> ArrayLike | None:
+    if values is None:
+        return None
+    return (values if isinstance(values, pa.Array) else np.asarray(values)).take(rows)
 
 
 def learner_of(predictor: Predictor) -> Learner:

@@ -1,17 +1,42 @@
 """Screening in Python: leaving columns out, or refusing a model that leans on a give-away."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset._base.errors import InputError, require, subject, warn
+from sureset._base.inputs import Ints, TableLike
 from sureset.data.schema.screening import GIVES_AWAY, giveaways, screen
 from sureset.models.base import Learner, Model, Target
 from sureset.pipeline.fitting.labelled import LabelledRows
+from sureset.pipeline.fitting.timeline import time_among
 from sureset.pipeline.recipe import Recipe
 
 _MOST_ROWS, _PROBED_ROWS = 5_000, 200
+
+
+def screened_rows(
+    learner: Learner,
+    X: TableLike,
+    target: Target,
+    recipe: Recipe,
+    *,
+    groups: ArrayLike | None = None,
+    strata: ArrayLike | None = None,
+    time: str | ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    folds: Ints | None = None,
+) -> LabelledRows:
+    """A table from Python, ready to fit."""
+    timeline, recurring = (None, []) if time is None else time_among(X, time)
+    features = screened(learner, X, target, recipe, recurring)
+    table = LabelledRows.of(
+        learner, features, target, groups=groups, strata=strata, time=timeline, weights=weights
+    )
+    return replace(table, given=X, folds=folds)
 
 
 def screened(learner: Learner, X: Any, target: Target, recipe: Recipe, time: list[int]) -> Any:

@@ -14,6 +14,8 @@ from sureset.pipeline.recipe import Recipe
 class AnswerCalibrator(Calibrator):
     """Answers have no sets, so a rule is all that there is to make."""
 
+    settings = ("confidence",)
+
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe if recipe.certifies else replace(recipe, max_error=USUAL_MAX_ERROR))
 

@@ -2,19 +2,30 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from sureset._base.inputs import Array, Bools
+from sureset._base.inputs import Array, Bools, check_choice
 from sureset.models.base import Learner, Model, Output, Target, Trained, Training
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.recipe import Recipe
+
+_CALIBRATORS = {
+    "classification": "classification:ClassCalibrator",
+    "regression": "regression:IntervalCalibrator",
+    "joint": "joint:JointCalibrator",
+    "multilabel": "multilabel:LabelCalibrator",
+    "answers": "answers:AnswerCalibrator",
+}
 
 
 class Calibrator(ABC):
     """A task's part in a fit. Making one checks the settings that only this task understands."""
 
+    settings: ClassVar[tuple[str, ...]]
+    """The options of the commands that apply to this task, but not to every one."""
     needs: ClassVar[str] = "predict_proba"
     """The method that the user's own estimator must have."""
     fewest_to_spare: ClassVar[int] = 1_000
@@ -71,3 +82,14 @@ class Calibrator(ABC):
         """The calibrator for fresh rows, which keeps the score that was tuned."""
         score = getattr(calibration, "nonconformity", self.recipe.nonconformity)
         return type(self)(replace(self.recipe, method="split", nonconformity=score))
+
+
+def calibrator_type(task: str) -> type[Calibrator]:
+    """A task's class, which is imported only when it is needed."""
+    check_choice(task, "--task", _CALIBRATORS)
+    kind: type[Calibrator] = resolve_name(f"{__package__}.{_CALIBRATORS[task]}")
+    return kind
+
+
+def calibrator_for(recipe: Recipe) -> Calibrator:
+    return calibrator_type(recipe.task)(recipe)

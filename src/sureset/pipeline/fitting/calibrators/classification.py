@@ -28,6 +28,8 @@ from sureset.scores.base import BY_NAME, Score, as_score
 
 
 class ClassCalibrator(Calibrator):
+    settings = ("by_class", "clustered", "smooth", "objective", "logits", "weights")
+
     def __init__(self, recipe: Recipe) -> None:
         if isinstance(recipe.nonconformity, str):
             check_choice(recipe.nonconformity, "nonconformity", ["auto", *BY_NAME])

@@ -20,6 +20,7 @@ from sureset.scores.residuals import Forecast
 
 
 class JointCalibrator(Calibrator):
+    settings = ("bounds",)
     needs, fewest_to_spare = IntervalCalibrator.needs, IntervalCalibrator.fewest_to_spare
 
     def __init__(self, recipe: Recipe) -> None:

@@ -16,6 +16,8 @@ from sureset.pipeline.recipe import Recipe
 
 
 class LabelCalibrator(Calibrator):
+    settings = ("by_class",)
+
     def __init__(self, recipe: Recipe) -> None:
         require(recipe.method == "split", "Multi-label data takes only the method 'split'.")
         super().__init__(recipe)

@@ -50,6 +50,7 @@ def _without_infinity(X: Any) -> Columns:
 
 
 class IntervalCalibrator(Calibrator):
+    settings = ("tolerance", "cutoff", "bounds", "weights")
     needs, fewest_to_spare = "predict", 400
 
     def __init__(self, recipe: Recipe) -> None:
