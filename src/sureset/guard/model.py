@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sureset._base.errors import require
-from sureset._base.inputs import Bools, Floats, Ints, require_array, require_within
+from sureset._base.inputs import Bools, Floats, Ints, TableLike, require_array, require_within
 from sureset._base.parallel import over_rows
 from sureset.data.schema.categories import UNSEEN
 from sureset.data.schema.column import CATEGORY
 from sureset.data.schema.schema import Schema
-from sureset.guard.rules import FEWEST_ROWS, Comparison, Counts, DriftReport
+from sureset.guard.rules import FEWEST_ROWS, ColumnComparison, ColumnCounts, DriftReport
 from sureset.guard.tally import (
     ANY,
     CUTS,
@@ -90,7 +89,7 @@ class Guard:
         require_within(known - self.rare_categories, "rare_categories", 0, self.training.rows)
 
     @classmethod
-    def learn(cls, X: Any) -> "Guard":
+    def learn(cls, X: TableLike) -> "Guard":
         """Summarise the training rows.
 
         Parameters
@@ -107,7 +106,7 @@ class Guard:
         values = schema.read(rows)
         pairs = list(zip(schema.columns, values.T, strict=True))
         cuts = np.array([place_cuts(column, cells) for column, cells in pairs])
-        rare = [_barely_known(cells) if one.kind == CATEGORY else 0 for one, cells in pairs]
+        rare = [_barely_known(cells) if column.kind == CATEGORY else 0 for column, cells in pairs]
         no_limits = np.tile([-np.inf, np.inf], (len(pairs), 1))
         training = _inspect(values, cuts, np.zeros((len(pairs), 2), np.bool_), no_limits).tally
         return cls(schema, cuts, training, np.array(rare, np.int64))
@@ -117,7 +116,7 @@ class Guard:
         """Why a row goes to review."""
         return tuple(f"{fault} in {name}" for name in self.schema.names for fault in FAULTS)
 
-    def inspect(self, X: Any) -> Inspection:
+    def inspect(self, X: TableLike) -> Inspection:
         """Flag each row that is unlike every training row, and count the batch.
 
         Parameters
@@ -149,9 +148,9 @@ class Guard:
         broken, drifted = [], []
         for at, column in enumerate(self.schema.columns):
             rare = int(self.rare_categories[at])
-            before = Counts(self.training.rows, self.training.above[at].tolist(), rare)
-            now = Counts(tally.rows, tally.above[at].tolist())
-            comparison = Comparison(column, self.cuts[at], before, now, len(self.cuts))
+            before = ColumnCounts(self.training.rows, self.training.above[at].tolist(), rare)
+            now = ColumnCounts(tally.rows, tally.above[at].tolist())
+            comparison = ColumnComparison(column, self.cuts[at], before, now, len(self.cuts))
             if finding := comparison.breakage():
                 broken.append(finding)
             elif finding := comparison.drift():

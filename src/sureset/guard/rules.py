@@ -4,9 +4,8 @@ A finding needs a change that is both large and beyond chance. The exact test bo
 on honest batches; the size keeps a huge batch, or a new class mix, from making much of little.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from sureset.data.schema.column import CATEGORY, Column
 from sureset.guard import tally as cut
 from sureset.guard.shares import Share, chance_of_rise
 
+FEWEST_ROWS = 50
 FALSE_STOP_RATE, FALSE_REPORT_RATE = 1e-4, 0.01
 _STOP_TESTS, _REPORT_TESTS = 5, 2 + 2 * (cut.SHAPE.stop - cut.SHAPE.start)
 
@@ -25,10 +25,11 @@ _BROKEN_ODDS = 10
 _BEYOND_TRAINING = 0.15
 _FEWEST_TRAINING_VALUES, _FEWEST_BATCH_VALUES = 20, 10
 _NOTABLE_GAP, _NOTABLE_FAULTS = 0.1, 0.02
+_MOST_SHOWN, _HEADLINE_SENTENCES = 6, 3
 
 
 @dataclass(frozen=True)
-class Finding:
+class ColumnFinding:
     """What is wrong with one column.
 
     Attributes
@@ -48,7 +49,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Counts:
+class ColumnCounts:
     """One column's part of a tally. `rare` rows hold a category that is known only through them."""
 
     rows: int
@@ -80,22 +81,22 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ColumnComparison:
     """One column in training and in a batch. The error rates are split among all `columns`."""
 
     column: Column
     cuts: NDArray[np.float32]
-    before: Counts
-    now: Counts
+    before: ColumnCounts
+    now: ColumnCounts
     columns: int
 
-    def breakage(self) -> Finding | None:
+    def breakage(self) -> ColumnFinding | None:
         return self._mostly_gone() or self._other_size()
 
-    def drift(self) -> Finding | None:
+    def drift(self) -> ColumnFinding | None:
         return self._more_faults() or self._other_shape()
 
-    def _mostly_gone(self) -> Finding | None:
+    def _mostly_gone(self) -> ColumnFinding | None:
         faults = self._faults()
         together = tuple(
             Share(sum(share.hits for share in shares), shares[0].total)
@@ -109,7 +110,7 @@ class Comparison:
                 return self._fault_finding(kind, *faults[kind])
         return None
 
-    def _more_faults(self) -> Finding | None:
+    def _more_faults(self) -> ColumnFinding | None:
         for kind, (before, now) in self._faults().items():
             notable = max(_NOTABLE_FAULTS, min(before.value, _NOTABLE_GAP))
             if now.value - before.value >= notable and self._reports(before, now):
@@ -122,11 +123,11 @@ class Comparison:
             faults["unknown"] = self.before.unseen, self.now.unseen
         return faults
 
-    def _fault_finding(self, kind: str, before: Share, now: Share) -> Finding:
+    def _fault_finding(self, kind: str, before: Share, now: Share) -> ColumnFinding:
         what = "are blank" if kind == "blank" else "hold a category that training never saw"
         return self._finding(kind, f"{_shown(now)} of rows {what} ({_shown(before)} expected)")
 
-    def _other_size(self) -> Finding | None:
+    def _other_size(self) -> ColumnFinding | None:
         before, now = self.before, self.now
         if (
             before.above[cut.NONZERO] < _FEWEST_TRAINING_VALUES
@@ -138,8 +139,8 @@ class Comparison:
         range_ = cut.RANGE_START, cut.RANGE_END
         left_range = self._left(before.outside(*range_), now.outside(*range_), _MOST)
         for word, side, notably, grossly, extreme in (
-            ("larger", Counts.larger, cut.LARGER, cut.MUCH_LARGER, cut.LARGEST),
-            ("smaller", Counts.smaller, cut.SMALLER, cut.MUCH_SMALLER, cut.SMALLEST),
+            ("larger", ColumnCounts.larger, cut.LARGER, cut.MUCH_LARGER, cut.LARGEST),
+            ("smaller", ColumnCounts.smaller, cut.SMALLER, cut.MUCH_SMALLER, cut.SMALLEST),
         ):
             if side(now, notably).value <= _MOST:
                 continue
@@ -175,7 +176,7 @@ class Comparison:
     def _left(self, before: Share, now: Share, needed: float) -> bool:
         return now.value > needed and self._stops(before, now)
 
-    def _other_shape(self) -> Finding | None:
+    def _other_shape(self) -> ColumnFinding | None:
         """Test the one quantile or category whose share has changed the most."""
         if self.column.kind != CATEGORY and not cut.is_measure(self.column):
             return None
@@ -196,7 +197,7 @@ class Comparison:
             "shift", f"{_shown(new)} of values are {what} ({_shown(old)} in training)"
         )
 
-    def _shape(self, counts: Counts) -> list[Share]:
+    def _shape(self, counts: ColumnCounts) -> list[Share]:
         hits = counts.above[cut.SHAPE]
         if self.column.kind == CATEGORY:
             hits = (-np.diff(hits)).tolist()[: len(self.column.categories)]
@@ -208,16 +209,12 @@ class Comparison:
     def _reports(self, before: Share, now: Share) -> bool:
         return chance_of_rise(before, now) <= FALSE_REPORT_RATE / (_REPORT_TESTS * self.columns)
 
-    def _finding(self, kind: str, problem: str) -> Finding:
-        return Finding(self.column.name, kind, problem)
+    def _finding(self, kind: str, problem: str) -> ColumnFinding:
+        return ColumnFinding(self.column.name, kind, problem)
 
 
 def _shown(share: Share) -> str:
     return percent(share.value, 0)
-
-
-FEWEST_ROWS = 50
-_MOST_SHOWN = 6
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -227,9 +224,9 @@ class DriftReport(Result):
     Attributes
     ----------
     rows : int
-    broken : tuple of Finding
+    broken : tuple of ColumnFinding
         Columns that are plainly unlike training's, so that no promise holds.
-    drifted : tuple of Finding
+    drifted : tuple of ColumnFinding
         Columns that have only moved.
 
     Examples
@@ -239,31 +236,45 @@ class DriftReport(Result):
     """
 
     rows: int
-    broken: tuple[Finding, ...] = ()
-    drifted: tuple[Finding, ...] = ()
+    broken: tuple[ColumnFinding, ...] = ()
+    drifted: tuple[ColumnFinding, ...] = ()
 
     def raise_if_broken(self) -> None:
         """Raise `DriftError`, naming the columns, if any is broken."""
         if self.broken:
             raise DriftError(
-                " ".join(["This batch is unlike the training data.", *_sentences(self.broken)])
+                " ".join(["This batch is unlike the training data.", *_listed(self.broken)])
                 + " Mend the data, or go on regardless with --allow-drift (in Python, "
                 "allow_drift=True); the model's promises then do not apply."
             )
 
     def blocks(self) -> list[Block]:
+        return [*self._sentences()]
+
+    def _headline(self) -> str:
+        """The verdict, with the first findings."""
+        return " ".join(self._sentences()[:_HEADLINE_SENTENCES])
+
+    def _details(self) -> list[Block]:
+        """What the headline leaves out."""
+        return [*self._sentences()[_HEADLINE_SENTENCES:]]
+
+    def _text(self) -> str:
+        return " ".join(self._sentences())
+
+    def _sentences(self) -> list[str]:
         if self.rows < FEWEST_ROWS:
             return [f"Checking a batch against the training data takes {FEWEST_ROWS} rows or more."]
-        blocks: list[Block] = []
+        said = []
         if self.broken:
-            blocks += ["This batch looks broken, so the model's promises do not apply to it."]
-            blocks += _sentences(self.broken)
+            said += ["This batch looks broken, so the model's promises do not apply to it."]
+            said += _listed(self.broken)
         if self.drifted:
-            blocks += ["Some columns have drifted since training, which can weaken the promises."]
-            blocks += _sentences(self.drifted)
-        return blocks or ["No column differs notably from the training data."]
+            said += ["Some columns have drifted since training, which can weaken the promises."]
+            said += _listed(self.drifted)
+        return said or ["No column differs notably from the training data."]
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Mapping[str, Sequence[object]]:
         findings = self.broken + self.drifted
         return {
             "column": [finding.column for finding in findings],
@@ -273,7 +284,7 @@ class DriftReport(Result):
         }
 
 
-def _sentences(findings: tuple[Finding, ...]) -> list[str]:
+def _listed(findings: tuple[ColumnFinding, ...]) -> list[str]:
     sentences = [str(finding) for finding in findings[:_MOST_SHOWN]]
     if others := [finding.column for finding in findings[_MOST_SHOWN:]]:
         sentences.append(f"Also: {listing(others)}.")
