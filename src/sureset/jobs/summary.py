@@ -1,20 +1,44 @@
 """What a whole job has to say: the answer first, and then the details."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 from sureset._base.display import Block, Result, as_text, plain
+from sureset._base.errors import warn
 
 MOST_LINES = 30
 _MORE = "Give --details for more."
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+class Rank(IntEnum):
+    """How soon a finding is said."""
+
+    ALERT = 0
+    """What undoes a promise, and so comes even before the answer."""
+    HEADLINE = 1
+    """The answer in plain words."""
+    NOTE = 2
+    """What is worth saying after the answer, while there is room."""
+    DETAIL = 3
+    CLOSING = 4
+    """What was written, and what to do next."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One paragraph or table, and how soon it is said."""
+
+    rank: Rank
+    block: Block
+
+
 class Summary(Result):
     """What a command has to say: the answer in plain words, and the facts for programs.
 
-    `summary["coverage"]` is one of the facts. Summaries join with `+`, part by part.
+    `summary["coverage"]` is one of the facts. Summaries join with `+`. Findings are said in order
+    of rank, and within a rank in the order that they were joined.
 
     Attributes
     ----------
@@ -22,6 +46,8 @@ class Summary(Result):
         The fields of the command's `--json` output. `to_dict()` gives them as plain values.
     answer : list
         The paragraphs and tables that the screen and the report open with.
+    findings : tuple of Finding
+        All that there is to say, each with its `rank` and its `block`, a paragraph or a table.
     figures : sequence
         The results that a report draws.
 
@@ -32,54 +58,75 @@ class Summary(Result):
     (20, ['All is well.'])
     """
 
-    shown: Sequence[Block] = ()
-    """The details."""
-    facts: dict[str, Any] = field(default_factory=dict)
-    figures: Sequence[Any] = ()
-    headline: Sequence[Block] = ()
-    """The answer in plain words."""
-    alerts: Sequence[str] = ()
-    """What undoes a promise, and so comes even before the answer."""
-    notes: Sequence[Block] = ()
-    """What is worth saying after the answer, while there is room."""
-    closing: Sequence[str] = ()
-    """What was written, and what to do next."""
+    def __init__(
+        self,
+        details: Iterable[Block] = (),
+        facts: Mapping[str, object] | None = None,
+        figures: Iterable[object] = (),
+        *,
+        alerts: Iterable[str] = (),
+        headline: Iterable[Block] = (),
+        notes: Iterable[Block] = (),
+        closing: Iterable[str] = (),
+    ) -> None:
+        by_rank = zip(Rank, (alerts, headline, notes, details, closing), strict=True)
+        self.findings = tuple(Finding(rank, block) for rank, blocks in by_rank for block in blocks)
+        self.facts: dict[str, Any] = dict(facts or {})
+        self.figures: tuple[Any, ...] = tuple(figures)
 
     @classmethod
     def of(cls, **results: Result | None) -> "Summary":
-        shown = [block for result in results.values() if result for block in result.blocks()]
-        return cls(shown, dict(results))
+        """Each result as a fact, and in full among the details."""
+        details = [block for result in results.values() if result for block in result.blocks()]
+        return cls(details, results)
 
     def __add__(self, other: "Summary") -> "Summary":
-        words = (one.name for one in fields(self) if one.name != "facts")
-        parts: Any = {name: [*getattr(self, name), *getattr(other, name)] for name in words}
-        return Summary(facts=self.facts | other.facts, **parts)
+        joined = Summary((), self.facts | other.facts, self.figures + other.figures)
+        joined.findings = self.findings + other.findings
+        return joined
 
     def __getitem__(self, name: str) -> Any:
         return self.facts[name]
 
+    def ranked(self, *ranks: Rank) -> list[Block]:
+        """The findings of these ranks, each said once."""
+        return _each_once([f.block for rank in ranks for f in self.findings if f.rank == rank])
+
     @property
     def answer(self) -> list[Block]:
-        """What both the screen and the report open with."""
-        return _each_once([*self.alerts, *self.headline])
+        return self.ranked(Rank.ALERT, Rank.HEADLINE)
+
+    @property
+    def shown(self) -> list[Block]:
+        return self.ranked(Rank.DETAIL)
+
+    @property
+    def alerts(self) -> list[Block]:
+        return self.ranked(Rank.ALERT)
 
     def brief(self) -> list[Block]:
         """As much as fits on a screen. What comes last gives way first."""
-        kept = _each_once([*self.answer, *self.notes])
-        has_more = len(self.blocks()) > len(kept) + len(self.closing)
+        kept, closing = self.ranked(Rank.ALERT, Rank.HEADLINE, Rank.NOTE), self.ranked(Rank.CLOSING)
+        has_more = len(self.blocks()) > len(kept) + len(closing)
         while True:
-            ending = " ".join([*self.closing, *[_MORE] * has_more])
+            ending = " ".join(map(str, [*closing, _MORE] if has_more else closing))
             blocks = [*kept, ending] if ending else kept
             if len(kept) < 2 or as_text(blocks).count("\n") < MOST_LINES:
                 return blocks
             kept, has_more = kept[:-1], True
 
     def blocks(self) -> list[Block]:
-        return _each_once([*self.answer, *self.notes, *self.shown, *self.closing])
+        return self.ranked(*Rank)
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain(self.facts))
 
 
+def alert(text: str, **facts: object) -> Summary:
+    """A finding that opens the summary, and that a program also gets as a warning."""
+    warn(text)
+    return Summary(facts=facts, alerts=[text])
+
+
 def _each_once(blocks: Sequence[Block]) -> list[Block]:
-    return list({one if isinstance(one, str) else id(one): one for one in blocks}.values())
+    return list({b if isinstance(b, str) else id(b): b for b in blocks}.values())
