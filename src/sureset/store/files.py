@@ -16,7 +16,7 @@ from sureset.conformal.calibration import Calibration
 from sureset.pipeline.predictor import Predictor
 from sureset.scores.base import Score
 from sureset.scores.residuals import Residual
-from sureset.store.archive import open_archive, write_archive
+from sureset.store.archive import FORMAT_VERSION, open_archive, write_archive
 from sureset.store.nodes import SAVEABLE, Builder, Packer, Unpacker
 
 if TYPE_CHECKING:  # neither is needed to predict
@@ -43,10 +43,10 @@ def read_file(path: Path | str, function: Any = None) -> Any:
     with open_archive(path) as (manifest, read_array):
         unpacker, builder = Unpacker(read_array), Builder(function)
         saved = unpacker.value(manifest["content"])
-        if manifest["version"] == 1:
+        if manifest["version"] < FORMAT_VERSION:
             from sureset.store.upgrade import upgraded
 
-            saved = upgraded(saved, unpacker.value(manifest["layout"]))
+            saved = upgraded(saved, unpacker.value(manifest.get("layout")), manifest["version"])
         content = builder.built(saved)
         require(is_dataclass(content) or _is_monitor(content), "it holds no model")
     require(
