@@ -1,16 +1,20 @@
 """What a learner is given, and what a trained model does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from sureset._base.inputs import Array, Ints
+from sureset._base.columns import Columns, as_columns
+from sureset._base.inputs import Array, Bools, Ints, TableLike
 from sureset._base.labels import Label
 from sureset.data.schema.schema import Schema
 from sureset.scores.residuals import Forecast
+
+ModelInput: TypeAlias = TableLike | Columns
+"""Rows of features: as the user gave them, or parsed for a built-in model."""
 
 Output = Any
 """What a model says of some rows: probabilities (rows by classes or labels), or a `Forecast`."""
@@ -23,14 +27,33 @@ def no_progress(doing: str, done: int, total: int | None) -> None:
     pass
 
 
-def take_output(output: Output, rows: Any) -> Output:
+def row_count(X: object) -> int:
+    if hasattr(X, "shape"):
+        return int(X.shape[0])
+    return len(X if isinstance(X, Sized) else np.asarray(X))
+
+
+def as_matrix(output: Array | Forecast) -> Array:
+    """The output of a model that is known to give probabilities, or confidences."""
+    assert not isinstance(output, Forecast)
+    return output
+
+
+def as_forecast(output: Array | Forecast) -> Forecast:
+    """The output of a model that is known to predict numbers."""
+    assert isinstance(output, Forecast)
+    return output
+
+
+def take_output(output: Output, rows: Ints | Bools | slice) -> Output:
     return output.take(rows) if isinstance(output, Forecast) else output[rows]
 
 
 def join_outputs(outputs: Sequence[Output]) -> Output:
     """The outputs for several lots of rows, end to end."""
-    is_forecast = isinstance(outputs[0], Forecast)
-    return Forecast.joined(outputs, np.hstack) if is_forecast else np.concatenate(outputs)
+    if isinstance(outputs[0], Forecast):
+        return Forecast.joined(list(map(as_forecast, outputs)), np.hstack)
+    return np.concatenate(list(map(as_matrix, outputs)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +71,7 @@ class Target:
     def __len__(self) -> int:
         return len(self.values)
 
-    def take(self, rows: Any) -> Self:
+    def take(self, rows: Ints | Bools | slice) -> Self:
         return replace(self, values=self.values[rows])
 
 
@@ -76,7 +99,7 @@ class Model(Protocol):
     def description(self) -> str:
         """A few words, such as "a random forest of 300 trees"."""
 
-    def predict(self, X: Any) -> Output: ...
+    def predict(self, X: ModelInput) -> Output: ...
 
 
 @dataclass(frozen=True)
@@ -99,23 +122,23 @@ class Learner(ABC):
     reads_prose: ClassVar[bool] = True
 
     @property
-    def classes(self) -> Any:
+    def classes(self) -> Sequence[Label] | None:
         """The classes of a model that is already trained, in the order of its columns."""
         return None
 
-    def prepared(self, X: Any) -> Any:
+    def prepared(self, X: ModelInput) -> Any:
         """The whole table, in the form from which `take` picks rows."""
         return Schema.settle(X)
 
-    def take(self, X: Any, rows: Ints) -> Any:
-        return X.take(rows)
+    def take(self, X: ModelInput, rows: Ints) -> ModelInput:
+        return as_columns(X).take(rows)
 
-    def is_table(self, X: Any) -> bool:
+    def is_table(self, X: ModelInput) -> bool:
         """Whether `X` has columns that a guard can watch."""
         return True
 
-    def check_unseen(self, X: Any, target: Target, model: Model) -> None:  # noqa: B027
+    def check_unseen(self, X: ModelInput, target: Target, model: Model) -> None:  # noqa: B027
         """Refuse rows that a model which is already trained has evidently been trained on."""
 
     @abstractmethod
-    def train(self, X: Any, target: Target, training: Training) -> Trained: ...
+    def train(self, X: ModelInput, target: Target, training: Training) -> Trained: ...

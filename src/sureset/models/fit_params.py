@@ -10,6 +10,7 @@ from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Ints
 from sureset._base.labels import Label, encode
 from sureset._base.probabilities import as_table
+from sureset.models.base import row_count as row_count
 
 Classes = tuple[Label, ...] | None
 
@@ -105,12 +106,6 @@ class FitParams:
     @cached_property
     def _hashes(self) -> Array:
         return _row_hashes(self.X)
-
-
-def row_count(X: Any) -> int:
-    return int(
-        X.shape[0] if hasattr(X, "shape") else len(X if hasattr(X, "__len__") else np.asarray(X))
-    )
 
 
 def take_rows(values: Any, rows: Ints) -> Any:

@@ -13,7 +13,7 @@ from sureset._base.inputs import Array, Ints, as_floats, check_choice, on_host
 from sureset._base.labels import Label, label_array, positions
 from sureset._base.probabilities import class_columns
 from sureset.models import BUILT_IN, DEFAULT
-from sureset.models.base import Learner, Model, Target, Trained, Training
+from sureset.models.base import Learner, Model, ModelInput, Target, Trained, Training
 from sureset.models.fit_params import FitParams, row_count, take_rows
 from sureset.scores.residuals import Forecast, finite
 
@@ -146,10 +146,14 @@ class ReadyMade:
     def description(self) -> str:
         return "another model, whose output it reads"
 
-    def predict(self, X: Array) -> Array | Forecast:
+    def predict(self, X: ModelInput) -> Array | Forecast:
+        output = np.asarray(X)
         if not self.parts:
-            return X
-        return Forecast(**dict(zip(self.parts, np.array(X.T, order="C"), strict=True)))
+            return output
+        return Forecast(**dict(zip(self.parts, self._lines(output), strict=True)))
+
+    def _lines(self, output: Array) -> Array:
+        return np.array(output.T, order="C")
 
 
 class ReadyMadeLearner(Learner):

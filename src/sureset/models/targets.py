@@ -61,6 +61,6 @@ class OwnTarget:
 class ReadyMadeTargets(ReadyMade):
     """Another model's output: for each of `parts` in turn, a column for each target."""
 
-    def predict(self, X: Array) -> Forecast:
-        lines = np.array(X.T, order="C").reshape(len(self.parts), X.shape[1] // len(self.parts), -1)
-        return Forecast(**dict(zip(self.parts, lines, strict=True)))
+    def _lines(self, output: Array) -> Array:
+        parts = len(self.parts)
+        return super()._lines(output).reshape(parts, output.shape[1] // parts, -1)
