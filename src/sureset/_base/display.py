@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sureset._base.frames import Frame, FrameColumn, to_numpy
+from sureset._base.inputs import Array
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -41,7 +44,12 @@ class Result:
         """The result as a person reads it. Terminal, notebook and report all show these."""
         raise NotImplementedError
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _headline(self) -> str:
+        """The opening sentence, for others to quote; by default the first block."""
+        first = self.blocks()[0]
+        return first if isinstance(first, str) else first.title
+
+    def _columns(self) -> Mapping[str, FrameColumn]:
         """The columns of `to_frame`; by default one row of the scalar fields."""
         return columns_of([self.to_dict()])
 
@@ -52,8 +60,6 @@ class Result:
     def to_frame(self) -> "pd.DataFrame":
         """The result as a pandas DataFrame. One with a line for each row has its input's index."""
         import pandas as pd
-
-        from sureset._base.frames import to_numpy
 
         return pd.DataFrame(to_numpy(self._columns()), index=getattr(self, "index", None))
 
@@ -103,7 +109,7 @@ def printable(text: object) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], str(text))
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """Any result or part of one, as dicts, lists, text, finite numbers and None."""
     if isinstance(value, Result):
         return value.to_dict()
@@ -120,14 +126,26 @@ def plain(value: Any) -> Any:
     return value if value is None or isinstance(value, str | int) else str(value)
 
 
-def columns_of(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+def columns_of(records: Sequence[Mapping[str, object]]) -> Frame:
     """Records as columns. A rate becomes `name`, `name_low`, `name_high` and `name_rows`."""
     flat = [dict(_flat_items(plain(record))) for record in records]
     names = dict.fromkeys(name for record in flat for name in record)
-    return {name: [record.get(name, math.nan) for record in flat] for name in names}
+    return {name: frame_column([record.get(name, math.nan) for record in flat]) for name in names}
 
 
-def _flat_items(record: Mapping[str, Any]) -> list[tuple[str, Any]]:
+def frame_column(values: Sequence[object]) -> Array:
+    """Plain values as a column of the type that pandas would give them.
+
+    >>> [frame_column(values).dtype.kind for values in ([1, 2], [1, 2.5], [True], [True, 2.5])]
+    ['i', 'f', 'b', 'O']
+    """
+    types = set(map(type, values))
+    if types <= {int, float} or types == {bool}:
+        return np.array(values)
+    return np.fromiter(values, object, len(values))
+
+
+def _flat_items(record: Mapping[str, object]) -> list[tuple[str, object]]:
     items = []
     for name, value in record.items():
         if isinstance(value, dict) and {"value", "low", "high", "rows"} <= value.keys():

@@ -15,7 +15,9 @@ from sureset._base.errors import InputError, listing, require, suggestion
 Array = NDArray[Any]
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float64]
+Floats32 = NDArray[np.float32]
 Ints = NDArray[np.int64]
+Ints32 = NDArray[np.int32]
 
 
 def on_host(values: Any) -> Any:
@@ -152,6 +154,8 @@ class Splitter(Protocol):
 
 TableLike: TypeAlias = ArrayLike | Shaped | Iterable[object]
 """Rows: a data frame, an array, a sparse matrix, or a list of rows."""
+ColumnLike: TypeAlias = ArrayLike | Shaped | Iterable[object]
+"""A label, stratum, group, id or number for each row: a list, an array or a series."""
 Folds: TypeAlias = int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
 """A number of folds, a splitter, or each fold's training rows and held-out rows."""
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,17 @@ TOO_FEW_LABELS = "too few labels"
 # Whole groups fall into a bucket, so buckets are independent, and their counts add across chunks.
 _BUCKETS = 251
 _MOST_UNSEEN = 0.02
+
+
+class Count(Protocol):
+    """What `counted` gives: an array of plain counts, or a `SampleCount`."""
+
+    def __getitem__(self, at: Any, /) -> "Count": ...
+    def __len__(self) -> int: ...
+    def __sub__(self, other: Any, /) -> "Count": ...
+    def __int__(self) -> int: ...
+    def sum(self, axis: int | tuple[int, ...] | None = None) -> "Count": ...
+    def reshape(self, first: int, second: int, /) -> "Count": ...
 
 
 @dataclass(frozen=True)

@@ -2,26 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 
 from sureset._base.errors import require
+from sureset._base.inputs import TableLike
 from sureset._base.labels import folded
 from sureset.data.formats.chunks import Chunk
-from sureset.data.formats.reading import TableSource, open_table
+from sureset.data.formats.reading import TableSource, memory_table, open_table
 from sureset.data.schema.conventions import Cells
 from sureset.data.schema.schema import Features, Schema
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Input:
-    """A table's path, with whatever the user has said about how it is written."""
+    """A table or its path, with whatever the user has said about how it is written."""
 
-    path: Path | str
+    table: Path | str | TableLike
+    """A path, a pandas, polars or Arrow table, a dict of columns, or a list of dicts."""
     encoding: str | None = None
     delimiter: str | None = None
     sheet: str | None = None
     decimal: str | None = None
     day_first: bool | None = None
+    name: str = "the table"
+    """What messages call a table in memory."""
+
+    @property
+    def path(self) -> Path | str | None:
+        """None for a table in memory."""
+        if isinstance(self.table, Path | str):
+            return self.table
+        return Path(self.table) if isinstance(self.table, PathLike) else None
 
     @property
     def stated(self) -> dict[str, str]:
@@ -32,6 +44,8 @@ class Input:
     def open(
         self, expected: Sequence[str] = (), usual: Mapping[str, str] | None = None
     ) -> TableSource:
+        if self.path is None:
+            return memory_table(self.table, self.name)
         return open_table(
             self.path,
             encoding=self.encoding,

@@ -49,13 +49,13 @@ def printing() -> Iterator[None]:
         )
 
 
-def refuse_overwriting(output: Path | str, inputs: Iterable[Path | str]) -> None:
+def refuse_overwriting(output: Path | str, inputs: Iterable[Path | str | None]) -> None:
     """Refuse an output that is an input under any name, or lies inside an input folder."""
     if str(output) == "-":
         return
     target = Path(os.path.realpath(output))
     for source in inputs:
-        if str(source) == "-":
+        if source is None or str(source) == "-":
             continue
         require(
             not (_same(target, source) and target.is_file()),

@@ -29,12 +29,15 @@ class Origin:
     """Why a column cannot be used, by its name. A column that nobody asks for stops nothing."""
     surveys: dict[Any, Any] = field(default_factory=dict)
     """What the opening rows have shown so far, kept so that each chunk need not look again."""
+    is_in_memory: bool = False
 
     @cached_property
     def opening(self) -> pa.Table:
         return self.read_opening()
 
     def place(self, line: int) -> str:
+        if self.is_in_memory:
+            return f"row {line} of {self.name} (counting from 0)"
         return f"{'line' if self.delimiter else 'row'} {line} of {self.name}"
 
 

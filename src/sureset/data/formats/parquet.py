@@ -15,7 +15,7 @@ from sureset._base.errors import InputError
 from sureset._base.parallel import thread_count
 from sureset.data.formats import limits
 from sureset.data.formats.chunks import OPENING_ROWS, Chunk, Origin, Span, refuse_duplicates
-from sureset.data.schema.cells import flat
+from sureset.data.formats.memory import plain_column
 
 PIECE_ROWS = 500_000
 _BUFFER_BYTES = 65_536
@@ -60,7 +60,7 @@ class ParquetPiece:
                 start += len(batch)
 
     def _completed(self, table: pa.Table, ranges: dict[str, range], start: int) -> pa.Table:
-        columns = dict(zip(table.column_names, map(_plain, table.columns), strict=True))
+        columns = dict(zip(table.column_names, map(plain_column, table.columns), strict=True))
         for name, whole in ranges.items():
             values = whole.start + whole.step * np.arange(start, start + len(table))
             columns.setdefault(name, pa.array(values))
@@ -154,14 +154,6 @@ def _named_ranges(file: pq.ParquetFile) -> dict[str, range]:
     }
     # The note outlives a filter by another program, and then it describes other rows.
     return {name: whole for name, whole in ranges.items() if len(whole) == file.metadata.num_rows}
-
-
-def _plain(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    if pa.types.is_dictionary(column.type):
-        return flat(column).dictionary_decode()
-    if isinstance(column.type, pa.UuidType):
-        return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
-    return column
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from sureset._base.errors import InputError, listing, require, suggestion
 from sureset._base.parallel import ahead
 from sureset.data.formats import limits
 from sureset.data.formats.chunks import Chunk, joined, match_columns
+from sureset.data.formats.memory import MemoryTable
 
 if TYPE_CHECKING:
     from sureset.data.formats.parquet import ParquetPiece
@@ -150,10 +151,17 @@ def open_table(
     return TableSource("standard input" if str(path) == "-" else str(path), files)
 
 
-def parquet_pieces(path: Path | str) -> list["ParquetPiece"]:
+def memory_table(table: object, name: str) -> TableSource:
+    """A table in memory, which gives the chunks that a Parquet file of it would."""
+    return TableSource(name, (MemoryTable(table, name),))
+
+
+def parquet_pieces(path: Path | str | None) -> list["ParquetPiece"]:
     """A Parquet file or folder as pieces that can be read apart, from any working folder."""
     from sureset.data.formats.parquet import ParquetFile
 
+    if path is None:
+        raise InputError("Only Parquet can be shared among workers. Save the table first.")
     pieces: list[ParquetPiece] = []
     for file in open_table(path)._files:
         if not isinstance(file, ParquetFile):

@@ -48,7 +48,7 @@ class TableWriter:
 
 
 @contextmanager
-def table_writer(path: Path | str, *, inputs: Sequence[Path | str]) -> Iterator[TableWriter]:
+def table_writer(path: Path | str, *, inputs: Sequence[Path | str | None]) -> Iterator[TableWriter]:
     """Write in the format that the suffix names; "-" is CSV on standard output.
 
     Nothing appears unless the block succeeds.
