@@ -36,9 +36,7 @@ def page(summary):
 
 def test_the_answer_comes_first_and_then_every_figure(summary, page):
     assert (
-        page.index(summary.headline[0][:40])
-        < page.index("<figure>")
-        < page.index("<h2>The details")
+        page.index(summary.answer[0][:40]) < page.index("<figure>") < page.index("<h2>The details")
     )
     assert f"<strong>{percent(summary['policy'].automated.value)}</strong> of rows are auto" in page
     assert titles(page) == [
