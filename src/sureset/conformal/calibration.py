@@ -36,6 +36,7 @@ from sureset._base.rates import counted, ratios
 from sureset.conformal.pools import BY_CLASS_CHOICES, EVERYONE, Pools, read_strata
 from sureset.conformal.promise import GUARANTEES, Promise
 from sureset.conformal.ranks import Ranks, left_out_misses, p_value
+from sureset.conformal.regions import CoverageStatement, PredictorOutput, RowContext
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.weights import (
     WeightedRanks,
@@ -310,6 +311,17 @@ class Calibration(Result):
         -------
         PredictionSets
         """
+        context = RowContext(strata, weights, row_ids, features, seed)
+        return self._regions(proba, alpha, context, assurance)
+
+    def _regions(
+        self,
+        proba: PredictorOutput | ArrayLike,
+        alpha: float,
+        context: RowContext,
+        assurance: float | None = None,
+    ) -> PredictionSets:
+        strata, weights = context.strata, context.weights
         promise, score = self.announced(alpha, assurance), self.nonconformity
         is_weighted = weights is not None or self.weights is not None
         if isinstance(score, CompiledScore) and not self.smooth and not is_weighted:
@@ -319,12 +331,27 @@ class Calibration(Result):
                 matrix, score.formula, score.parameters, promise.limits, codes
             )
             return PredictionSets(mask, promise, rounded, codes, row_index(proba, len(mask)))
-        batch = self.score(proba, strata, features, seed, row_ids)
+        batch = self.score(proba, strata, context.features, context.seed, context.ids)
         if is_weighted or (self.smooth and assurance is None):
             mask = self._p_values(batch, weights, warn_at=promise.alpha) > promise.alpha
         else:
             mask = batch.scores <= promise.limits[batch.strata if self.stratum_names else 0]
         return batch.sets(mask, promise)
+
+    def _coverage(self, alpha: float) -> CoverageStatement:
+        return self.promise(alpha).statement
+
+    @property
+    def _weights(self) -> Floats | None:
+        return self.weights
+
+    @property
+    def _outcome_names(self) -> tuple[Label, ...]:
+        return self.class_names
+
+    @property
+    def _reads_features(self) -> bool:
+        return self.nonconformity is not None and self.nonconformity.reads_features
 
     def predict_levels(
         self,

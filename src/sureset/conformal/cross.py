@@ -12,8 +12,10 @@ from sureset._base.display import Block, Result
 from sureset._base.errors import require
 from sureset._base.hashing import seed_and_ids
 from sureset._base.inputs import Array, Floats, Ints, require_indices
+from sureset._base.labels import Label
 from sureset.conformal.calibration import Batch, Calibration
 from sureset.conformal.ranks import Ranks, p_value
+from sureset.conformal.regions import CoverageStatement, PredictorOutput, RowContext
 from sureset.conformal.sets import PredictionSets
 
 MOST_FOLDS = 100
@@ -44,6 +46,9 @@ class CrossCalibration(Result):
 
     pooled: Calibration
     folds: Ints
+
+    _weights = None
+    _reads_features = False
 
     def __post_init__(self) -> None:
         require(isinstance(self.pooled, Calibration), "pooled must be a calibration.")
@@ -114,8 +119,21 @@ class CrossCalibration(Result):
         PredictionSets
         """
         require(assurance is None, "assurance needs method='split'; cross-conformal has none.")
-        self.pooled.announced(alpha, None)
-        return next(self.predict_levels(probas, [alpha], strata=strata, seed=seed, row_ids=row_ids))
+        return self._regions(probas, alpha, RowContext(strata, ids=row_ids, seed=seed))
+
+    def _regions(
+        self, probas: PredictorOutput | Sequence[ArrayLike], alpha: float, context: RowContext
+    ) -> PredictionSets:
+        promise = self.pooled.announced(alpha, None)
+        p_values, batch = self._rank(probas, context.strata, context.seed, context.ids)
+        return batch.sets(p_values > promise.alpha, promise)
+
+    def _coverage(self, alpha: float) -> CoverageStatement:
+        return self.pooled._coverage(alpha)
+
+    @property
+    def _outcome_names(self) -> tuple[Label, ...]:
+        return self.pooled.class_names
 
     def predict_levels(
         self,
@@ -130,9 +148,7 @@ class CrossCalibration(Result):
         for promise in map(self.pooled.promise, alphas):
             yield batch.sets(p_values > promise.alpha, promise)
 
-    def _rank(
-        self, probas: Sequence[ArrayLike], strata: Any, seed: Any, row_ids: Any
-    ) -> tuple[Floats, Batch]:
+    def _rank(self, probas: Any, strata: Any, seed: Any, row_ids: Any) -> tuple[Floats, Batch]:
         whole, folds = self.pooled, self.fold_count
         require(
             len(probas) == folds and len({np.shape(proba) for proba in probas}) == 1,

@@ -12,6 +12,7 @@ from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label, label_array
 from sureset.conformal.pools import EVERYONE, Pools
 from sureset.conformal.ranks import Ranks, rows_needed, threshold_rank
+from sureset.conformal.regions import CoverageStatement
 from sureset.conformal.weights import WEIGHTED_GUARANTEE, WeightedRanks
 
 GUARANTEES = {
@@ -115,6 +116,10 @@ class Promise:
         )
 
     def sentences(self) -> list[str]:
+        return self.statement.sentences
+
+    @property
+    def statement(self) -> CoverageStatement:
         scope = {
             False: "over all rows, though not for each class",
             "clustered": "for each cluster of similar classes",
@@ -127,4 +132,4 @@ class Promise:
             f"{level(1 - self.alpha)}, {scope}{', in each stratum' * bool(self.stratum_names)}. "
             + (WEIGHTED_GUARANTEE if self.weighted else GUARANTEES[self.method])
         )
-        return [text for text in (coverage, self.exceptions, self.shortage) if text]
+        return CoverageStatement.of(coverage, self.exceptions, self.shortage)

@@ -1,6 +1,6 @@
 """Prediction sets."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, Table, level, number
+from sureset._base.frames import Choices, Frame, Lists, to_numpy
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.parallel import kernel
@@ -57,6 +58,8 @@ class PredictionSets(Result):
     """What orders a row's labels: its probabilities, or else its negated scores."""
     strata: Ints | None = None
     index: Any = None
+    row_errors: Callable[[], Floats] | None = None
+    """Gives `errors` in place of the calibration's own estimate, such as under a new class mix."""
 
     @property
     def classes(self) -> Array:
@@ -97,11 +100,14 @@ class PredictionSets(Result):
     @property
     def errors(self) -> Floats:
         """An estimate of how often each row's lone label is wrong. NaN for other rows."""
-        return self.promise.errors[self.lone_columns]
+        return self.row_errors() if self.row_errors else self.promise.errors[self.lone_columns]
 
     def holds(self, labels: Ints) -> Bools:
         """Whether each set holds the label in that column. No set holds -1."""
         return np.asarray(self.mask[np.arange(len(labels)), labels] & (labels >= 0))
+
+    def _covered(self, labels: Ints) -> Bools:
+        return self.holds(labels)
 
     def members(self) -> tuple[Ints, Ints]:
         return members(self.mask, self.preference, self.sizes)
@@ -122,7 +128,11 @@ class PredictionSets(Result):
             For each row a tuple of labels, most probable first, or None if it needs none.
         """
         needed = self.sizes != 1 if review is None else np.asarray(review, np.bool_)
-        return [labels or None for labels in as_tuples(self.classes, *self.shortlisted(needed))]
+        return [labels or None for labels in self._shortlist(needed)]
+
+    def _shortlist(self, needed: Bools) -> Lists:
+        columns, starts = self.shortlisted(needed)
+        return Lists(Choices(columns, self.promise.class_names), starts, ~needed)
 
     def shortlisted(self, needed: Bools) -> tuple[Ints, Ints]:
         """As `members`, for the shortlists of some rows. The other rows get nothing."""
@@ -154,17 +164,22 @@ class PredictionSets(Result):
             return tuple(self.classes[columns[order]].tolist())
         strata = None if self.strata is None else self.strata[rows]
         index = None if self.index is None else self.index[rows]
-        return PredictionSets(self.mask[rows], self.promise, self.preference[rows], strata, index)
+        errors = None if self.row_errors is None else lambda: self.errors[rows]
+        mask, preference = self.mask[rows], self.preference[rows]
+        return PredictionSets(mask, self.promise, preference, strata, index, errors)
 
-    def _columns(self) -> Mapping[str, Any]:
-        return {
-            "top": self.top,
-            "set": list(self),
+    def _columns(self, review: Bools | None = None) -> Frame:
+        """`review` is as for `shortlists`."""
+        columns, starts = self.members()
+        frame: Frame = {
+            "top": Choices(self.top_columns, self.promise.class_names),
+            "set": Lists(Choices(columns, self.promise.class_names), starts),
             "size": self.sizes,
             "error": self.errors,
-            "confidence": self.confidence,
-            "shortlist": self.shortlists(),
+            "confidence": self.confidence.astype(float).round(6),
+            "shortlist": self._shortlist(self.sizes != 1 if review is None else review),
         }
+        return dict(to_numpy(frame)) if review is None else frame
 
     def to_dict(self) -> dict[str, Any]:
         return {

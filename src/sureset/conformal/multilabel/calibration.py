@@ -35,6 +35,7 @@ from sureset.conformal.multilabel.results import (
 )
 from sureset.conformal.pools import read_strata
 from sureset.conformal.ranks import Ranks, rows_needed
+from sureset.conformal.regions import CoverageStatement, PredictorOutput, RowContext
 from sureset.scores.base import Score, as_score
 
 
@@ -65,6 +66,9 @@ class MultilabelCalibration(Result):
     label_names: tuple[Label, ...]
     calibrations: tuple[Calibration, ...]
     counts_empty_rows: bool = False
+
+    _weights = None
+    _reads_features = False
 
     def __post_init__(self) -> None:
         require_labels(self.label_names, "label_names")
@@ -120,7 +124,15 @@ class MultilabelCalibration(Result):
             )
         ) * bool(short)
 
+    @property
+    def _outcome_names(self) -> tuple[Label, ...]:
+        return self.label_names
+
     def sentences(self, alpha: float) -> list[str]:
+        return self._coverage(alpha).sentences
+
+    def _coverage(self, alpha: float) -> CoverageStatement:
+        """About each label's answer. The sets' own promise is the text of `promise`."""
         by_class = self.calibrations[0].by_class
         scope = (
             "both for rows that have it and for rows that don't" if by_class else "over all rows"
@@ -130,7 +142,7 @@ class MultilabelCalibration(Result):
             "Coverage: for each label, the true answer is ruled out with probability at most "
             f"{level(alpha)}, {scope}. Where both answers or neither is ruled out, it is 'review'."
         )
-        return [text for text in (coverage, self.exceptions(alpha)) if text]
+        return CoverageStatement.of(coverage, self.exceptions(alpha))
 
     def predict(
         self, proba: ArrayLike, alpha: float = 0.1, *, strata: ArrayLike | None = None
@@ -190,10 +202,19 @@ class MultilabelCalibration(Result):
         -------
         LabelSets
         """
+        return self._regions(proba, alpha, RowContext(strata), control)
+
+    def _regions(
+        self,
+        proba: PredictorOutput | ArrayLike,
+        alpha: float,
+        context: RowContext,
+        control: str = "missed_share",
+    ) -> LabelSets:
         matrix, promise = label_probabilities(proba, self.label_names), self.promise(alpha, control)
         if promise.shortage:
             warn(promise.shortage)
-        codes = read_strata(strata, self.stratum_names, len(matrix), "every label")
+        codes = read_strata(context.strata, self.stratum_names, len(matrix), "every label")
         codes = np.zeros(len(matrix), np.int64) if codes is None else codes
         mask = matrix >= self._thresholds(promise)[codes, None]
         return LabelSets(

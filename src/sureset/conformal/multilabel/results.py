@@ -1,15 +1,16 @@
 """What a multi-label calibration gives for new rows: an answer to each label, or a set."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self, overload
 
 import numpy as np
 
 from sureset._base.display import Block, Result, Table, level, number, percent
-from sureset._base.inputs import Array, Bools, Ints
+from sureset._base.frames import Choices, Frame, Lists
+from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label, label_array
-from sureset._base.rates import Sample
+from sureset._base.rates import Sample, ratios
 from sureset.conformal.ranks import rows_needed
 from sureset.conformal.sets import PredictionSets, as_tuples, members
 
@@ -91,11 +92,13 @@ class LabelAnswers(Result):
     def __len__(self) -> int:
         return len(self.codes)
 
-    def _columns(self) -> Mapping[Any, Any]:
-        return dict(zip(self.label_names, np.array(ANSWERS, object)[self.codes.T], strict=True))
+    def _columns(self) -> dict[Any, Choices]:
+        """Named by the labels themselves, which need not be text."""
+        pairs = zip(self.label_names, self.codes.T, strict=True)
+        return {name: Choices(codes, ANSWERS) for name, codes in pairs}
 
     def to_dict(self) -> dict[Any, Any]:
-        return {name: answers.tolist() for name, answers in self._columns().items()}
+        return {name: answers.to_numpy().tolist() for name, answers in self._columns().items()}
 
     def blocks(self) -> list[Block]:
         shares = (mask.sum(axis=0) / max(len(self), 1) for mask in (self.yes, self.no, self.review))
@@ -190,12 +193,35 @@ class LabelSets(Result):
     def __iter__(self) -> Iterator[tuple[Label, ...]]:
         return as_tuples(self.labels, *members(self.mask, self.proba, self.sizes))
 
-    def __getitem__(self, row: int) -> tuple[Label, ...]:
-        order = np.argsort(-self.proba[row], kind="stable")
-        return tuple(self.label_names[at] for at in order[self.mask[row, order]])
+    @overload
+    def __getitem__(self, rows: int) -> tuple[Label, ...]: ...
+    @overload
+    def __getitem__(self, rows: slice | Bools | Ints | list[int]) -> Self: ...
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, int | np.integer):
+            order = np.argsort(-self.proba[rows], kind="stable")
+            return tuple(self.label_names[at] for at in order[self.mask[rows, order]])
+        index = None if self.index is None else self.index[rows]
+        return replace(
+            self,
+            mask=self.mask[rows],
+            proba=self.proba[rows],
+            strata=self.strata[rows],
+            index=index,
+        )
 
-    def _columns(self) -> Mapping[str, Any]:
-        return {"set": list(self), "size": self.sizes}
+    def _held_shares(self, truth: Bools) -> Floats:
+        """The share of each row's true labels that its set holds. NaN if it has none."""
+        return np.asarray(ratios((truth & self.mask).sum(axis=1), truth.sum(axis=1)))
+
+    def _covered(self, truth: Bools) -> Floats:
+        shares = self._held_shares(truth)
+        return np.floor(shares) if self.control == "all_labels" else shares
+
+    def _columns(self) -> Frame:
+        sizes = self.sizes
+        columns, starts = members(self.mask, self.proba, sizes)
+        return {"set": Lists(Choices(columns, self.label_names), starts), "size": sizes}
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -26,6 +26,7 @@ from sureset.conformal.cross import MOST_FOLDS
 from sureset.conformal.pools import learn_strata, read_strata
 from sureset.conformal.promise import GUARANTEES
 from sureset.conformal.ranks import Ranks, rows_needed, threshold_rank
+from sureset.conformal.regions import CoverageStatement, PredictorOutput, RowContext, as_forecast
 from sureset.conformal.regression.distributions import PredictiveDistributions, Residuals
 from sureset.conformal.regression.intervals import (
     UNBOUNDED,
@@ -88,6 +89,9 @@ class RegressionCalibration(Result):
     method: str
     bounds: tuple[float, float] = UNBOUNDED
     weights: Floats | None = None
+
+    _outcome_names = None
+    _reads_features = False
 
     def __post_init__(self) -> None:
         require(
@@ -172,6 +176,18 @@ class RegressionCalibration(Result):
 
     def promise(self, alpha: float = 0.1, assurance: float | None = None) -> IntervalPromise:
         """What intervals at this level are promised to do."""
+        self._end_level(alpha, assurance)  # checks them, before they are hashed
+        if (alpha, assurance) not in self._promises:
+            if len(self._promises) >= 64:
+                self._promises.clear()
+            self._promises[alpha, assurance] = self._new_promise(alpha, assurance)
+        return self._promises[alpha, assurance]
+
+    @cached_property
+    def _promises(self) -> dict[tuple[float, float | None], IntervalPromise]:
+        return {}
+
+    def _new_promise(self, alpha: float, assurance: float | None) -> IntervalPromise:
         weighted = self._weighted_ranks
         rows = weighted[0].effective_sizes if weighted else self.stratum_rows
         rank = threshold_rank(rows, *self._end_level(alpha, assurance))
@@ -215,14 +231,21 @@ class RegressionCalibration(Result):
             f"{alpha:g}. Add calibration rows, or raise alpha."
         )
 
+    @property
+    def _weights(self) -> Floats | None:
+        return self.weights
+
     def sentences(self, alpha: float) -> list[str]:
+        return self._coverage(alpha).sentences
+
+    def _coverage(self, alpha: float) -> CoverageStatement:
         guarantee = GUARANTEES[self.method] if self.weights is None else WEIGHTED_GUARANTEE
         coverage = (
             f"Coverage: an interval holds the true value with probability at least "
             f"{level(1 - alpha)}, {'in each stratum' if self.stratum_names else 'over all rows'}. "
             + guarantee.replace("Cross-conformal", "CV+")
         )
-        return [text for text in (coverage, self.shortage(alpha)) if text]
+        return CoverageStatement.of(coverage, self.shortage(alpha))
 
     def predict(
         self,
@@ -253,14 +276,24 @@ class RegressionCalibration(Result):
         -------
         PredictionIntervals
         """
-        if shortage := self.shortage(alpha, assurance):
-            warn(shortage)
         forecast = Forecast.read(predictions, spread, lower, upper, folds=self.fold_count)
-        codes = self.read_strata(strata, forecast)
-        found = self.intervals(forecast, codes, alpha, assurance, weights)
+        found = self._regions(forecast, alpha, RowContext(strata, weights), assurance)
         return replace(
             found, index=row_index(lower if predictions is None else predictions, len(found))
         )
+
+    def _regions(
+        self,
+        output: PredictorOutput,
+        alpha: float,
+        context: RowContext,
+        assurance: float | None = None,
+    ) -> PredictionIntervals:
+        if shortage := self.shortage(alpha, assurance):
+            warn(shortage)
+        forecast = as_forecast(output)
+        strata = self.read_strata(context.strata, forecast)
+        return self.intervals(forecast, strata, alpha, assurance, context.weights)
 
     def intervals(
         self,

@@ -1,7 +1,7 @@
 """Prediction intervals, what they promise, and the bounds that their values keep to."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, Table, level, plain, quantity
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, Floats, Ints, as_floats
 from sureset._base.labels import Label
 
@@ -70,6 +71,10 @@ class IntervalPromise:
     signed: bool
     own_widths: Callable[[], Floats]
     """The widths on the calibration rows, or none if the score gives every row the same."""
+
+    @cached_property
+    def calibration_widths(self) -> Floats:
+        return self.own_widths()
 
     @property
     def ranks(self) -> Ints:
@@ -161,7 +166,10 @@ class PredictionIntervals(Result):
         }
         return replace(self, **{k: values[rows] for k, values in own.items() if values is not None})
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _covered(self, y: Floats) -> Bools:
+        return self.contains(y)
+
+    def _columns(self) -> Frame:
         return {
             name: getattr(self, name) for name in ("prediction", "low", "high", "width", "empty")
         }

@@ -19,6 +19,7 @@ from sureset._base.inputs import Bools, Floats, Ints, as_floats, check_share
 from sureset._base.labels import Label, check_classes, require_labels
 from sureset._base.probabilities import as_table, class_columns, row_index
 from sureset.conformal.ranks import Ranks
+from sureset.conformal.regions import CoverageStatement, PredictorOutput, RowContext, as_forecast
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import ROWS_SHOWN, IntervalPromise, PredictionIntervals
 from sureset.scores.residuals import Forecast
@@ -144,7 +145,10 @@ class JointIntervals(Result):
         index = None if self.index is None else self.index[key]
         return type(self)({name: own[key] for name, own in self.by_target.items()}, index)
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _covered(self, y: Floats) -> Bools:
+        return self.contains(y)
+
+    def _columns(self) -> dict[str, Any]:
         return {
             f"{column}_{name}": values
             for name, own in self.by_target.items()
@@ -191,6 +195,9 @@ class JointCalibration(Result):
 
     target_names: tuple[Label, ...]
     calibrations: tuple[RegressionCalibration, ...]
+
+    _weights = None
+    _reads_features = False
 
     def __post_init__(self) -> None:
         require_labels(self.target_names, "target_names")
@@ -246,13 +253,20 @@ class JointCalibration(Result):
             f"at alpha {alpha:g}. Add calibration rows, or raise alpha."
         )
 
+    @property
+    def _outcome_names(self) -> tuple[Label, ...]:
+        return self.target_names
+
     def sentences(self, alpha: float) -> list[str]:
+        return self._coverage(alpha).sentences
+
+    def _coverage(self, alpha: float) -> CoverageStatement:
         coverage = (
             f"Coverage: a row's {len(self.target_names):,} intervals all hold their true values "
             f"with probability at least {level(1 - alpha)}, "
             f"{'in each stratum' if self.stratum_names else 'over all rows'}."
         )
-        return [text for text in (coverage, self.shortage(alpha)) if text]
+        return CoverageStatement.of(coverage, self.shortage(alpha))
 
     def predict(
         self,
@@ -281,15 +295,20 @@ class JointCalibration(Result):
         -------
         JointIntervals
         """
-        if shortage := self.shortage(alpha):
-            warn(shortage)
         forecasts = target_forecasts(
             self.target_names, predictions=predictions, spread=spread, lower=lower, upper=upper
         )
-        found = self.intervals(forecasts, strata, alpha)
+        found = self._regions(Forecast.joined(forecasts, np.stack), alpha, RowContext(strata))
         return replace(
             found, index=row_index(lower if predictions is None else predictions, len(found))
         )
+
+    def _regions(
+        self, output: PredictorOutput, alpha: float, context: RowContext
+    ) -> JointIntervals:
+        if shortage := self.shortage(alpha):
+            warn(shortage)
+        return self.intervals(target_lines(as_forecast(output)), context.strata, alpha)
 
     def intervals(self, forecasts: Sequence[Forecast], strata: Any, alpha: float) -> JointIntervals:
         codes = self.calibrations[0].read_strata(strata, forecasts[0])
