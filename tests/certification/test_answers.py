@@ -5,6 +5,7 @@ import pytest
 import sureset
 from sureset import InputError, certify_answers
 from sureset.certification.rehearsal import rehearse
+from sureset.certification.spec import RuleSpec
 from sureset.certification.tasks.answers import AnswerCalibration
 from tests.certification.populations import is_plausible, words
 
@@ -62,7 +63,7 @@ def test_bad_input_is_explained(confidence, correct, message):
 
 def test_a_rehearsal_foresees_what_is_automated():
     random, sizes = np.random.default_rng(3), [20, 400, 5000]
-    foreseen = rehearse(AnswerCalibration.of(*draw(random, 20_000)), sizes, 0.2)
+    foreseen = rehearse(AnswerCalibration.of(*draw(random, 20_000)), sizes, RuleSpec(max_error=0.2))
     for size, share in zip(sizes, foreseen, strict=True):
         found = [-certify_answers(*draw(random, size), 0.2).thresholds[0] for _ in range(60)]
         assert np.maximum(found, 0).mean() == pytest.approx(share, abs=0.05)

@@ -1,80 +1,80 @@
 """Certifying a rule for any task."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, TypedDict, Unpack, overload
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Concatenate, ParamSpec, Protocol, TypeAlias, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.errors import require
+from sureset._base.errors import InputError, require
 from sureset._base.hashing import row_hashes
-from sureset._base.inputs import require_same_length
+from sureset._base.inputs import Array, require_same_length
 from sureset._base.labels import Label
-from sureset.certification.multilabel import MultilabelPolicy, label_cases
+from sureset._base.multilabel import label_probabilities, true_labels
+from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.policy import Policy
 from sureset.certification.proposals import Evidence, Proposer, read_eligible
-from sureset.certification.risk import Case, RuleSpec
-from sureset.certification.risks.missed import is_certified_limit
+from sureset.certification.risk import Case
 from sureset.certification.rule import certified_rules
+from sureset.certification.spec import USUAL_MAX_ERROR as USUAL_MAX_ERROR
+from sureset.certification.spec import ByLabel as ByLabel
+from sureset.certification.spec import MaxMissed, PerClass, RuleSpec
 from sureset.certification.tasks.answers import AnswerCalibration, Answers
 from sureset.certification.tasks.classes import Classes
 from sureset.certification.tasks.values import Values
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.multilabel.results import NO, YES
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.weights import refuse_weights
 from sureset.scores.residuals import Forecast
 
-ByLabel = float | Mapping[Label, float]
-"""One number, or one for each label."""
-OneAnswer = Calibration | RegressionCalibration | AnswerCalibration
+OneAnswer: TypeAlias = Calibration | RegressionCalibration | AnswerCalibration
 """A calibration whose rows each get one answer."""
+Tuning: TypeAlias = tuple[ArrayLike | Forecast, ArrayLike]
+"""The model's output and the truth, for other rows than the calibration rows."""
 
 TASKS: dict[type, type[Proposer]] = {
     Calibration: Classes,
     RegressionCalibration: Values,
     AnswerCalibration: Answers,
 }
-USUAL_MAX_ERROR = 0.05
 _BEYOND_CHANCE = 1e-9
+_P = ParamSpec("_P")
 
 
-class _Options(TypedDict, total=False):
-    max_missed: ByLabel | Literal["auto"]
-    assurance: float
-    per_class: bool | Literal["auto"]
-    per_stratum: bool
-    simultaneous: bool
-    alpha: float | None
-    eligible: ArrayLike | None
-    tuning: tuple[ArrayLike | Forecast, ArrayLike] | None
-    tolerance: float | str | None
-    cutoff: float | None
-    review_cost: float | None
-    miss_cost: ByLabel | None
+class _Certifier(Protocol[_P]):
+    """Tells a type checker which kind of policy each kind of calibration gets."""
+
+    @overload
+    def __call__(self, cal: OneAnswer, *args: _P.args, **kwargs: _P.kwargs) -> Policy: ...
+    @overload
+    def __call__(
+        self, cal: MultilabelCalibration, *args: _P.args, **kwargs: _P.kwargs
+    ) -> MultilabelPolicy: ...
 
 
-@overload
-def certify(
-    cal: OneAnswer, max_error: ByLabel | None = None, **options: Unpack[_Options]
-) -> Policy: ...
-@overload
-def certify(
-    cal: MultilabelCalibration, max_error: ByLabel | None = None, **options: Unpack[_Options]
-) -> MultilabelPolicy: ...
+def _typed_by_calibration(function: Callable[Concatenate[OneAnswer, _P], object]) -> _Certifier[_P]:
+    """Overloads, without writing the options out again for each."""
+    return cast("_Certifier[_P]", function)
+
+
+@_typed_by_calibration
 def certify(
     cal: OneAnswer | MultilabelCalibration,
     max_error: ByLabel | None = None,
     *,
-    max_missed: ByLabel | Literal["auto"] = "auto",
+    max_missed: MaxMissed = "auto",
     assurance: float = 0.9,
-    per_class: bool | Literal["auto"] = "auto",
+    per_class: PerClass = "auto",
     per_stratum: bool = True,
     simultaneous: bool = True,
     alpha: float | None = None,
     eligible: ArrayLike | None = None,
-    tuning: tuple[ArrayLike | Forecast, ArrayLike] | None = None,
+    tuning: Tuning | None = None,
     tolerance: float | str | None = None,
     cutoff: float | None = None,
     review_cost: float | None = None,
@@ -137,25 +137,20 @@ def certify(
     >>> policy.error.value < 0.05, policy.by_predicted["late"].missed.value < 0.02
     (True, True)
     """
-    if max_error is None and review_cost is miss_cost is None:
-        max_error = None if is_certified_limit(max_missed) else USUAL_MAX_ERROR
-    given = {"max_error": max_error, "max_missed": max_missed}
-    given |= {"review_cost": review_cost, "miss_cost": miss_cost}
-    limits = {name: _saveable(value) for name, value in given.items() if value is not None}
-    terms = RuleSpec(limits, assurance, per_class, simultaneous, per_stratum, alpha)
-    require(
-        tuning is None or (isinstance(tuning, tuple | list) and len(tuning) == 2),
-        "tuning must be a pair (proba, y), for rows other than the calibration rows.",
+    spec = RuleSpec(
+        max_error=max_error,
+        max_missed=max_missed,
+        review_cost=review_cost,
+        miss_cost=miss_cost,
+        tolerance=tolerance,
+        cutoff=cutoff,
+        assurance=assurance,
+        per_class=per_class,
+        per_stratum=per_stratum,
+        simultaneous=simultaneous,
+        alpha=alpha,
     )
-    options = {"tolerance": tolerance, "cutoff": cutoff}
-    if isinstance(cal, MultilabelCalibration):
-        asked = label_cases(cal, terms, tuning)
-        cases = [
-            _case(proposer_for(cal.by_label[name], options), own, eligible, guide)
-            for name, (own, guide) in asked.items()
-        ]
-        return MultilabelPolicy(cal, tuple(asked), tuple(_policies(cases, eligible)))
-    return _policies([_case(proposer_for(cal, options), terms, eligible, tuning)], eligible)[0]
+    return certified(cal, spec, eligible=eligible, tuning=tuning)
 
 
 def certify_answers(
@@ -223,38 +218,87 @@ def certify_answers(
     )
 
 
-def proposer_for(cal: Any, options: Mapping[str, Any], caller: str = "certify") -> Proposer:
+def certified(
+    cal: object, spec: RuleSpec, *, eligible: ArrayLike | None = None, tuning: Tuning | None = None
+) -> Policy | MultilabelPolicy:
+    """What `certify` does, with the rule's options as one value."""
+    require(
+        tuning is None or (isinstance(tuning, tuple | list) and len(tuning) == 2),
+        "tuning must be a pair (proba, y), for rows other than the calibration rows.",
+    )
+    spec = spec.certifying()
+    if not isinstance(cal, MultilabelCalibration):
+        return _policies([_case(cal, spec, eligible, tuning)], eligible)[0]
+    tunings, specs = _tuning_by_label(cal, tuning), dict(_spec_by_label(spec, cal.label_names))
+    cases = [_case(cal.by_label[name], specs[name], eligible, tunings.get(name)) for name in specs]
+    return MultilabelPolicy(cal, tuple(specs), tuple(_policies(cases, eligible)))
+
+
+def _spec_by_label(spec: RuleSpec, names: tuple[Label, ...]) -> Iterator[tuple[Label, RuleSpec]]:
+    """What is asked of each label's own two-class rule, for the labels that get one.
+
+    A dict goes by label. A number for `max_missed` is about the rows that have the label.
+    """
+    errors, caps = (spec.by_answer(name, names).tolist() for name in ("max_error", "max_missed"))
+    costs = None if spec.miss_cost is None else spec.miss_costs(names).tolist()
+    for at, name in enumerate(names):
+        if isinstance(spec.max_error, Mapping) and math.isnan(errors[at]):
+            continue
+        missed: MaxMissed = "auto"
+        if not math.isnan(caps[at]):
+            missed = 1 if caps[at] == 1 else {YES: caps[at]}
+        binary = replace(
+            spec,
+            max_error=None if spec.max_error is None else errors[at],
+            max_missed=missed,
+            miss_cost=None if costs is None else costs[at],
+        )
+        if binary.certifies:
+            yield name, binary
+
+
+def _tuning_by_label(cal: MultilabelCalibration, tuning: Tuning | None) -> dict[Label, Tuning]:
+    if tuning is None:
+        return {}
+    names = cal.label_names
+    truth = np.array([NO, YES])[true_labels(tuning[1], names).T * 1]
+    pairs = cal.each(truth, label_probabilities(tuning[0], names))
+    return {name: (both, y) for name, (y, both) in zip(names, pairs, strict=True)}
+
+
+def proposer_for(cal: object, spec: RuleSpec, caller: str = "certify") -> Proposer:
     """The task for a calibration that was held out from the one model that will predict."""
     own = pooled(cal) if isinstance(cal, CrossCalibration) else cal
-    require(
-        type(own) in TASKS,
-        f"{caller} needs what sureset.calibrate or one of its kin returns, not a "
-        f"{type(cal).__name__}.",
-    )
+    if not isinstance(own, OneAnswer) or type(own) not in TASKS:
+        raise InputError(
+            f"{caller} needs what sureset.calibrate or one of its kin returns, not a "
+            f"{type(cal).__name__}."
+        )
     require(
         own is cal and own.method == "split",
         f"{caller} needs a calibration with method='split', not {own.method!r}: its tests hold "
         "only on rows that were held out from the one model that will predict.",
     )
     refuse_weights(getattr(own, "weights", None), caller)
-    task = TASKS[type(own)]
+    task, options = TASKS[type(own)], {name: getattr(spec, name) for name in Values.options}
     for name, value in options.items():
         require(value is None or name in task.options, f"{name} is for regression. Leave it out.")
     return task.of(own, options)
 
 
-def _policies(cases: list[Case], eligible: Any) -> list[Policy]:
+def _policies(cases: list[Case], eligible: ArrayLike | None) -> list[Policy]:
     return [
         Policy.of(case, rule, None if eligible is None else case.evidence.eligible)
         for case, rule in zip(cases, certified_rules(cases), strict=True)
     ]
 
 
-def _case(proposer: Proposer, terms: RuleSpec, eligible: Any, tuning: Any) -> Case:
+def _case(cal: object, spec: RuleSpec, eligible: ArrayLike | None, tuning: Tuning | None) -> Case:
+    proposer = proposer_for(cal, spec)
     proposals, truth = proposer.own_rows()
     own = Evidence.of(proposals, truth, read_eligible(eligible, len(truth), "the calibration"))
     if tuning is None:
-        return Case(proposer, terms, own)
+        return Case(proposer, spec, own)
     guiding = proposer.propose(tuning[0])
     outcomes = proposer.truth(tuning[1], guiding.centre)
     require_same_length(len(guiding), "the tuning output", y=outcomes)
@@ -264,7 +308,7 @@ def _case(proposer: Proposer, terms: RuleSpec, eligible: Any, tuning: Any) -> Ca
         "tuning holds the calibration rows, or many of them, which would void the certificate. "
         "Give other rows, or leave it out.",
     )
-    return Case(proposer, terms, own, guide)
+    return Case(proposer, spec, own, guide)
 
 
 def _overlap(first: Evidence, second: Evidence) -> bool:
@@ -275,7 +319,7 @@ def _overlap(first: Evidence, second: Evidence) -> bool:
     """
     from scipy.special import bdtrc, chdtr
 
-    def hashes(rows: Evidence) -> Any:
+    def hashes(rows: Evidence) -> Array:
         own = rows.proposals
         words = own.confidence.astype(np.float64).view(np.uint16).reshape(-1, 4)
         centre = [] if own.centre is None else [np.arcsinh(own.centre)]
@@ -292,9 +336,3 @@ def _overlap(first: Evidence, second: Evidence) -> bool:
     # Half a row of difference is added to each block, since exact agreement can be luck.
     gaps = (in_first - share * both) ** 2 + 1 / 12
     return bool(chdtr(len(both) - 1, (gaps / (share * (1 - share) * both)).sum()) < _BEYOND_CHANCE)
-
-
-def _saveable(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {_saveable(key): _saveable(item) for key, item in value.items()}
-    return value.item() if isinstance(value, np.generic) else value

@@ -6,37 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from sureset._base.errors import require
-from sureset._base.inputs import Floats, Ints, check_number
-from sureset._base.labels import Label
+from sureset._base.inputs import Floats, Ints
 from sureset._base.rates import upper_bound
 from sureset.certification.proposals import Evidence
-from sureset.certification.risk import Case, Certificate, by_answer
+from sureset.certification.risk import Case, Certificate
 from sureset.certification.thresholds import Cuts
 
 _CANDIDATES = 64
 _FEWEST_GUIDING = 50
-
-
-def read_costs(
-    limits: dict[str, object], answers: tuple[Label, ...]
-) -> tuple[float, Floats] | None:
-    """A review's cost, and a miss's by true class with a last entry for any other truth."""
-    review, miss = limits.get("review_cost"), limits.get("miss_cost")
-    if review is None and miss is None:
-        return None
-    require(
-        review is not None and miss is not None,
-        "The cheapest rule needs both review_cost and miss_cost (--review-cost and --miss-cost).",
-    )
-    costs = by_answer(miss, "miss_cost", answers, _check_cost)
-    # A class whose price isn't given is taken to be as dear as any.
-    costs = np.nan_to_num(np.append(costs, np.nan), nan=np.nanmax(costs))
-    return _check_cost(review, "review_cost"), costs
-
-
-def _check_cost(value: object, name: str) -> float:
-    return check_number(value, name, most=1e15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +26,8 @@ class Costs:
 
     @classmethod
     def of(cls, case: Case) -> Self | None:
-        prices = read_costs(case.terms.limits, case.answers)
-        return prices and cls(case, *prices)
+        review = case.spec.review_cost
+        return None if review is None else cls(case, review, case.spec.miss_costs(case.answers))
 
     def savings(self, rows: Evidence, group: Ints, thresholds: Floats) -> Floats:
         """What each threshold saves on some rows, against reviewing them all."""

@@ -1,44 +1,36 @@
 """How much a rule would automate with more or fewer calibration rows."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from sureset._base.inputs import Floats
-from sureset.certification.certify import proposer_for
+from sureset.certification.certify import OneAnswer, proposer_for
 from sureset.certification.proposals import Evidence, Proposals
-from sureset.certification.risk import Case, RuleSpec
+from sureset.certification.risk import Case
 from sureset.certification.risks.error import Error, guide_cuts
 from sureset.certification.rule import planned
+from sureset.certification.spec import RuleSpec
 from sureset.certification.thresholds import prospects
 
 _SEARCH = 0.6  # roughly what the search for a threshold leaves of a promise's chance
 
 
-def rehearse(
-    cal: Any,
-    sizes: Sequence[int],
-    max_error: Any,
-    *,
-    tolerance: float | str | None = None,
-    cutoff: float | None = None,
-    **terms: Any,
-) -> Floats:
+def rehearse(cal: OneAnswer, sizes: Sequence[int], spec: RuleSpec) -> Floats:
     """The share of rows that `max_error` is expected to automate, with each number of rows.
 
     `cal` is a split calibration of out-of-fold output, which only stands in for the rows to come.
-    `terms` are `assurance`, `per_class`, `per_stratum` and `simultaneous`. Nothing is drawn at
-    random, and the cap on missed rows is left out.
+    Nothing is drawn at random, and costs and the cap on missed rows are left out.
 
     >>> from sureset.certification.tasks.answers import AnswerCalibration
     >>> cal = AnswerCalibration.of(np.arange(1000), np.arange(1000) % 40 > 0)
-    >>> few, many = rehearse(cal, [40, 4000], 0.05)
+    >>> few, many = rehearse(cal, [40, 4000], RuleSpec(max_error=0.05))
     >>> bool(few == 0 and many > 0.95)
     True
     """
-    proposer = proposer_for(cal, {"tolerance": tolerance, "cutoff": cutoff})
-    asked = RuleSpec({"max_error": max_error, "max_missed": 1}, **terms)
+    proposer = proposer_for(cal, spec)
+    asked = replace(spec, max_missed=1, review_cost=None, miss_cost=None)
     guide = Evidence.of(*proposer.own_rows())
     own, shares = guide.proposals, np.zeros(len(sizes))
     order = np.lexsort((own.answers, own.strata))

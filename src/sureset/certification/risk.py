@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,8 +23,8 @@ from sureset._base.inputs import (
 from sureset._base.labels import Label, positions
 from sureset._base.rates import upper_bound
 from sureset.certification.proposals import Evidence, Proposer, rows_by
+from sureset.certification.spec import RuleSpec as RuleSpec
 
-USUAL_ALPHA = 0.1
 NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS = "no rows", "too few rows", "too many errors"
 UNDECIDED, TIES = "too few rows to tell", "ties"
 _REASONS = (None, NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS, UNDECIDED, TIES)
@@ -77,7 +76,7 @@ class Certificate:
     more_rows: int | None = None
 
     def __post_init__(self) -> None:
-        require(isinstance(self.answers, tuple) and self.answers, "A certificate needs answers.")
+        require(self.answers, "A certificate needs answers.")
         for column in (*self.answers, self.stratum or 0, self.more_rows or 0):
             check_count(column, "A certificate's place", least=0)
         check_number(self.limit, "limit", least=1e-300, most=1)
@@ -87,9 +86,8 @@ class Certificate:
         check_count(self.rows, "rows", least=self.counted)
         require(self.rows < 2**53, "A certificate counts more rows than any table has.")
         check_choice(self.reason, "reason", _REASONS)
-        numbers = (self.threshold, self.certifiable_error or 0)
         require(
-            all(isinstance(value, Real) and not math.isnan(value) for value in numbers)
+            not math.isnan(self.threshold + (self.certifiable_error or 0))
             and not (self.reason and math.isfinite(self.threshold)),
             "A certificate needs a threshold, or else a reason.",
         )
@@ -113,47 +111,18 @@ class Certificate:
         return max(float(upper_bound(self.wrong, self.rows, false_alarm)), self.limit)
 
 
-@dataclass(frozen=True)
-class RuleSpec:
-    """What was asked of a rule. `limits` holds each risk's own options, by name."""
-
-    limits: dict[str, Any]
-    assurance: float = 0.9
-    per_class: bool | str = "auto"
-    simultaneous: bool = True
-    per_stratum: bool = True
-    alpha: float | None = None
-    strictness: float = 1.0
-    """Each promise is tested at this share of its limit."""
-
-    def __post_init__(self) -> None:
-        require(isinstance(self.limits, dict), "A rule's limits must go by name.")
-        for name, limit in self.limits.items():
-            require(
-                not isinstance(limit, np.ndarray),
-                f"{name} takes one number, or a dict with a number for each class, not an array.",
-            )
-        check_share(self.assurance, "assurance")
-        check_choice(self.per_class, "per_class", (False, True, "auto"))
-        check_choice(self.simultaneous, "simultaneous", (False, True))
-        check_choice(self.per_stratum, "per_stratum", (False, True))
-        check_share(0.5 if self.alpha is None else self.alpha, "alpha")
-        check_number(self.strictness, "strictness", least=1e-6, most=1)
-
-    @cached_property
-    def set_level(self) -> float | None:
-        """The level of the sets that no decision may fall outside of, if any."""
-        return self.alpha or (None if self.limits.get("max_missed") == 1 else USUAL_ALPHA)
-
-
 @dataclass(frozen=True, eq=False)
 class Case:
     """All that a rule is made from. `guide` is other rows than the calibration rows."""
 
     proposer: Proposer
-    terms: RuleSpec
+    spec: RuleSpec
     evidence: Evidence
     guide: Evidence | None = None
+
+    @property
+    def terms(self) -> RuleSpec:  # temporary
+        return self.spec
 
     @property
     def answers(self) -> tuple[Label, ...]:
@@ -162,7 +131,7 @@ class Case:
     @cached_property
     def strata(self) -> list[int | None]:
         """The strata that each get their own promises, or None for all rows together."""
-        count = len(self.proposer.calibration.stratum_names) * self.terms.per_stratum
+        count = len(self.proposer.calibration.stratum_names) * self.spec.per_stratum
         return [*range(count)] or [None]
 
     def counts(self, columns: Ints) -> Ints:
@@ -213,7 +182,7 @@ class Wording:
     """What a risk needs to put its promises into words."""
 
     proposer: Proposer
-    terms: RuleSpec
+    spec: RuleSpec
     rates: Mapping[Certificate, tuple[int, int]] = field(default_factory=dict)
     """Each promise's losses and trials among the calibration rows."""
 
@@ -223,7 +192,7 @@ class Wording:
 
     @property
     def assured(self) -> str:
-        return f"With {level(self.terms.assurance)} assurance"
+        return f"With {level(self.spec.assurance)} assurance"
 
 
 class Risk(ABC):

@@ -11,8 +11,9 @@ from sureset._base.errors import require
 from sureset._base.inputs import Bools, Floats, Ints, check_count, frozen
 from sureset._base.parallel import kernel
 from sureset.certification.proposals import Proposals
-from sureset.certification.risk import Case, Certificate, Gates, Risk, RuleSpec, promise_table
+from sureset.certification.risk import Case, Certificate, Gates, Risk, promise_table
 from sureset.certification.risks import RISKS
+from sureset.certification.spec import RuleSpec
 from sureset.certification.thresholds import fewest_rows
 
 ACCEPTED = -1
@@ -36,18 +37,13 @@ class Rule:
         check_count(self.answers, "answers")
         check_count(self.strata, "strata", least=0)
         require(
-            isinstance(self.certificates, tuple)
-            and all(
-                isinstance(one, Certificate)
-                and one.risk in RISKS
+            all(
+                one.risk in RISKS
                 and max(one.answers) < self.answers
                 and (one.stratum is None or one.stratum < self.strata)
                 for one in self.certificates
             )
-            and isinstance(self.withheld, dict)
-            and all(at in range(self.answers) for at in self.withheld)
-            and all(isinstance(reason, str) for reason in self.withheld.values())
-            and isinstance(self.uncapped, float | None),
+            and all(at in range(self.answers) for at in self.withheld),
             "The certificates don't fit the rule.",
         )
 
@@ -136,21 +132,21 @@ def certified_rules(cases: Sequence[Case]) -> list[Rule]:
 def planned(cases: Sequence[Case]) -> list[list[Certificate]]:
     """Each case's promises, with the chance that each may take."""
     plans = [[one for risk in RISKS.values() for one in risk.plan(case)] for case in cases]
-    terms = cases[0].terms
-    if not terms.simultaneous:
+    spec = cases[0].spec
+    if not spec.simultaneous:
         return plans
     tested = [one for plan in plans for one in plan if one.chance is not None]
     # Each risk has a fixed part, since each one's proof is given its own counts only.
     names = {one.risk for one in tested}
-    part = (1 - terms.assurance) / max(len(names), 1)
-    chances = {name: iter(_shared(RISKS[name].own(tested), part, terms)) for name in names}
+    part = (1 - spec.assurance) / max(len(names), 1)
+    chances = {name: iter(_shared(RISKS[name].own(tested), part, spec)) for name in names}
     return [
         [replace(one, chance=one.chance and next(chances[one.risk])) for one in plan]
         for plan in plans
     ]
 
 
-def _shared(promises: Sequence[Certificate], total: float, terms: RuleSpec) -> list[float]:
+def _shared(promises: Sequence[Certificate], total: float, spec: RuleSpec) -> list[float]:
     """Share a chance out, in proportion to what each promise asked for.
 
     A promise with too few rows to pass can't be broken, and takes no share. So the largest ones
@@ -160,7 +156,7 @@ def _shared(promises: Sequence[Certificate], total: float, terms: RuleSpec) -> l
     order = np.argsort([-one.rows * one.limit for one in promises], kind="stable")
     chances = total * asked[order] / asked[order].cumsum()
     could_pass = [
-        promises[at].rows >= fewest_rows(promises[at].limit * terms.strictness, chance)
+        promises[at].rows >= fewest_rows(promises[at].limit * spec.strictness, chance)
         for at, chance in zip(order, chances, strict=True)
     ]
     taking = order[: 1 + np.flatnonzero(could_pass).max(initial=0)]
@@ -176,13 +172,13 @@ def _certified(case: Case, plan: Sequence[Certificate]) -> Rule:
         is_known &= np.isin(range(answers), asked)
     withheld = dict.fromkeys(np.flatnonzero(~is_known).tolist(), NO_RULE)
     empty = Rule(answers, len(case.proposer.calibration.stratum_names), (), withheld)
-    alpha, barred = case.terms.set_level, ~rows.eligible
+    alpha, barred = case.spec.set_level, ~rows.eligible
     if alpha and (outside := case.proposer.outside_set(rows.proposals, alpha)) is not None:
         barred = barred | outside
     *others, _ = RISKS.values()
     rule, held = _held_back(case, plan, others, empty, barred)
     # Lifting the cap leaves the sets their say only if their level was given.
-    barred = barred if case.terms.alpha else ~rows.eligible
+    barred = barred if case.spec.alpha else ~rows.eligible
     is_capped = (held != barred).any()
     rule, held = _held_back(_guided(case, others), plan, [error], rule, held)
     if not (asked and is_capped):
@@ -205,7 +201,7 @@ def _guided(case: Case, risks: Sequence[Risk]) -> Case:
     """With the guide's rows held back as these risks would do, going by those rows alone."""
     if case.guide is None:
         return case
-    own = Case(case.proposer, replace(case.terms, per_stratum=False), case.guide)
+    own = Case(case.proposer, replace(case.spec, per_stratum=False), case.guide)
     empty = Rule(len(case.answers), len(case.proposer.calibration.stratum_names), ())
     held = _held_back(own, planned([own])[0], risks, empty, ~case.guide.eligible)[1]
     return replace(case, guide=replace(case.guide, eligible=~held))

@@ -12,9 +12,9 @@ from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Floats, Ints, check_choice
 from sureset._base.probabilities import row_index
 from sureset._base.rates import benjamini_hochberg
-from sureset.certification.certify import ByLabel, proposer_for
+from sureset.certification.certify import proposer_for
 from sureset.certification.proposals import Proposals, rows_by
-from sureset.certification.risks.error import read_max_errors
+from sureset.certification.spec import ByLabel, RuleSpec
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import pooled
 from sureset.conformal.ranks import p_value
@@ -118,9 +118,10 @@ def select(
     30
     """
     require(isinstance(pooled(cal), Calibration), "select needs what sureset.calibrate returns.")
-    task = proposer_for(cal, {}, "select")
+    task = proposer_for(cal, RuleSpec(), "select")
     check_choice(per_class, "per_class", (False, True))
-    limits = read_max_errors(max_error, task.answers, per_class)
+    require(max_error is not None, "max_error must be a number strictly between 0 and 1, not None.")
+    limits = RuleSpec(max_error=max_error, per_class=per_class).max_errors(task.answers)
     (known, labels), new = task.own_rows(), task.propose(proba)
     require(
         len(new) >= SMALLEST_BATCH,

@@ -11,13 +11,13 @@ from sureset._base.errors import listing
 from sureset._base.inputs import Bools
 from sureset._base.labels import Label
 from sureset._base.rates import Rate, upper_bound
-from sureset.certification.costs import read_costs
 from sureset.certification.decisions import OUTSIDE_SET, Decider
 from sureset.certification.outcomes import DecisionSummary, stratum_table
 from sureset.certification.proposals import Evidence
-from sureset.certification.risk import Certificate, RuleSpec, Wording
+from sureset.certification.risk import Certificate, Wording
 from sureset.certification.risks import RISKS
 from sureset.certification.rule import NO_RULE
+from sureset.certification.spec import RuleSpec
 
 _REASONS_SHOWN, _NAMED = 8, 4
 NOTABLE_COST = 0.01
@@ -89,18 +89,20 @@ class Statement:
     """`summary` and `accepted` are what the rule does to `rows`, the calibration rows."""
 
     policy: Decider
-    terms: RuleSpec
+    spec: RuleSpec
     rows: Evidence
     accepted: Bools
     summary: DecisionSummary
 
     @cached_property
     def cost(self) -> CostEstimate | None:
-        if not (prices := read_costs(self.terms.limits, self.policy.proposer.answers)):
+        if self.spec.review_cost is None:
             return None
-        mistakes = self.rows.wrong * prices[1][self.rows.truth]
-        own = np.where(self.accepted, mistakes, prices[0])
-        return CostEstimate(float(own.mean()), prices[0], float(mistakes.mean()))
+        review = float(self.spec.review_cost)
+        prices = self.spec.miss_costs(self.policy.proposer.answers)
+        mistakes = self.rows.wrong * prices[self.rows.truth]
+        costs = np.where(self.accepted, mistakes, review)
+        return CostEstimate(float(costs.mean()), review, float(mistakes.mean()))
 
     @cached_property
     def by_predicted(self) -> dict[Label, ClassRule]:
@@ -113,7 +115,7 @@ class Statement:
             return [f"The rule is withheld, so every row goes to review: {causes.pop()}."]
         if not self.summary.accepted:
             opening = (
-                f"Nothing can be certified with {level(self.terms.assurance)} assurance from these "
+                f"Nothing can be certified with {level(self.spec.assurance)} assurance from these "
                 f"{self.summary.rows:,} calibration rows, so every row goes to review."
             )
             advice = "To automate some, allow more error, label more rows, or improve the model."
@@ -128,7 +130,7 @@ class Statement:
     def _wording(self) -> Wording:
         checks = zip(self.policy.rule.certificates, self.summary.promises, strict=True)
         rates = {one: (check.losses, check.rate.rows) for one, check in checks}
-        return Wording(self.policy.proposer, self.terms, rates)
+        return Wording(self.policy.proposer, self.spec, rates)
 
     @cached_property
     def _thresholds(self) -> list[float]:
@@ -217,7 +219,7 @@ class Statement:
         )
 
     def _remarks(self) -> list[str]:
-        remarks, rule, terms = [], self.policy.rule, self.terms
+        remarks, rule, spec = [], self.policy.rule, self.spec
         if is_named := (rule.uncapped or 0) >= self.summary.automated.value + NOTABLE_COST:
             remarks.append(cap_remark(rule.uncapped or 0))
         outside = self.summary.to_review.get(OUTSIDE_SET, 0) / self.summary.rows
@@ -226,7 +228,7 @@ class Statement:
                 f"{percent(outside)} of rows go to review because their set holds only other "
                 "answers."
             )
-        limit, names = terms.limits.get("max_error"), self.policy.proposer.answers
+        limit, names = spec.max_error, self.policy.proposer.answers
         if isinstance(limit, float) and len(names) > 1:
             rows = np.bincount(self.rows.truth, minlength=len(names))
             if (others := 1 - rows.max() / rows.sum()) <= limit:
@@ -236,8 +238,8 @@ class Statement:
                     f"{percent(others)} of the time, so max_error alone asks little here"
                     + ("." if is_lifted else "; max_missed=1 (--max-missed 1) lifts the cap.")
                 )
-        if terms.strictness < 1:
-            remarks.append(f"For safety, it was tested at {level(terms.strictness)} of each limit.")
+        if spec.strictness < 1:
+            remarks.append(f"For safety, it was tested at {level(spec.strictness)} of each limit.")
         return remarks
 
     def _costs(self) -> str:
@@ -312,13 +314,13 @@ class Statement:
 
     def _promise(self) -> str:
         scope = "Each promise runs that risk on its own, so among many a few may be broken."
-        if self.terms.simultaneous:
+        if self.spec.simultaneous:
             scope = "That covers all the certified limits at once."
         eligible = "" if self.rows.eligible.all() else " Rows that the guard flags go to review."
         return (
             "The limits are about the long run, and a small batch can exceed them. The chance that "
             "calibration rows mislead us into a rule that breaks a certified limit is at most "
-            f"{level(1 - self.terms.assurance)}. {scope}{eligible} The promises last while the "
+            f"{level(1 - self.spec.assurance)}. {scope}{eligible} The promises last while the "
             "data and its mix of classes stay as in calibration."
         )
 

@@ -49,10 +49,10 @@ def read_bounds(texts: Sequence[str] | None) -> Any:
 
 
 def read_recipe(given: Mapping[str, Any]) -> Any:
-    from sureset.jobs.tasks.task import task_named
+    from sureset.pipeline.fitting.calibrators.base import calibrator_type
     from sureset.pipeline.recipe import Recipe
 
-    own = task_named(given["task"]).settings
+    own = calibrator_type(given["task"]).settings
     for name in _OF_SOME_TASKS:
         require(
             name in own or given.get(name) is None or given[name] is False,

@@ -1,12 +1,12 @@
 """The settings of a fit, checked once, and kept with the model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 from sureset._base.errors import require
 from sureset._base.inputs import ByClass, Objective, check_choice, check_count, check_share
-from sureset.certification.risks.missed import is_certified_limit
+from sureset.certification.spec import RuleSpec
 from sureset.conformal.cross import MOST_FOLDS
 from sureset.conformal.pools import BY_CLASS_CHOICES
 from sureset.conformal.promise import GUARANTEES
@@ -93,8 +93,25 @@ class Recipe:
 
     @property
     def certifies(self) -> bool:
-        limits = (self.max_error, self.review_cost, self.miss_cost)
-        return any(limit is not None for limit in limits) or is_certified_limit(self.max_missed)
+        return self.rule.certifies
+
+    @classmethod
+    def of(cls, **settings: Any) -> Self:
+        return cls(**settings)
+
+    @classmethod
+    def setting_names(cls) -> set[str]:
+        return {field.name for field in fields(cls)}
+
+    def settings(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def certifying(self) -> Self:
+        return replace(self, max_error=self.rule.certifying().max_error)
+
+    @property
+    def rule(self) -> RuleSpec:
+        return RuleSpec(**self.rule_options)
 
     @property
     def rule_options(self) -> dict[str, Any]:

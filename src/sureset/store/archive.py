@@ -16,7 +16,7 @@ from sureset._base.errors import InputError, require
 from sureset._base.inputs import Array
 from sureset.data.formats.atomic import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MOST_MANIFEST_BYTES = 200_000_000
 _MANIFEST = "manifest.json"
 _ZIP_START = b"PK\x03\x04"

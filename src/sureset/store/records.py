@@ -55,7 +55,7 @@ _PLACES = {
     # Rules
     "policy": "certification.policy.Policy",
     "rule": "certification.rule.Rule",
-    "terms": "certification.risk.RuleSpec",
+    "rule_spec": "certification.spec.RuleSpec",
     "certificate": "certification.risk.Certificate",
     "class_task": "certification.tasks.classes.Classes",
     "value_task": "certification.tasks.values.Values",

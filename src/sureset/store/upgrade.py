@@ -9,8 +9,23 @@ from collections.abc import Callable
 from sureset.store.nodes import Saved
 from sureset.store.upgrade_v1 import records_in, to_version_2
 
-_STEPS: dict[str, Callable[[Saved], None]] = {}
+
+def _terms(record: Saved) -> None:
+    """The limits and the costs were one dict."""
+    record.name = "rule_spec"
+    record.fields |= record.fields.pop("limits")
+
+
+def _policy(record: Saved) -> None:
+    """Only the task knew the tolerance or the cut-off."""
+    if decisive := record.fields["proposer"].fields.get("decisive"):
+        record.fields["terms"].fields |= decisive.fields
+
+
+_STEPS: dict[str, Callable[[Saved], None]] = {"terms": _terms, "policy": _policy}
 """From version 2, by the record's name there."""
+_RENAMED_FIELDS: dict[str, dict[str, str]] = {}
+"""By the record's name today, each old field's new name."""
 
 
 def upgraded(content: object, layout: object, version: int = 1) -> object:
@@ -20,4 +35,6 @@ def upgraded(content: object, layout: object, version: int = 1) -> object:
     for record in records_in(content):
         if record.name in _STEPS:
             _STEPS[record.name](record)
+        renamed = _RENAMED_FIELDS.get(record.name, {})
+        record.fields = {renamed.get(name, name): value for name, value in record.fields.items()}
     return content

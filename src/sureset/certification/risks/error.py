@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from sureset._base.display import level, percent
-from sureset._base.errors import listing, require
-from sureset._base.inputs import Bools, Floats, Ints, check_share
-from sureset._base.labels import Label
+from sureset._base.errors import listing
+from sureset._base.inputs import Bools, Floats, Ints
 from sureset._base.rates import upper_bound
 from sureset.certification.costs import Costs
 from sureset.certification.proposals import Evidence, rows_by
@@ -24,9 +23,9 @@ from sureset.certification.risk import (
     Gates,
     Risk,
     Wording,
-    by_answer,
     limit_range,
 )
+from sureset.certification.spec import USUAL_MAX_ERROR
 from sureset.certification.thresholds import (
     Cuts,
     certified_cuts,
@@ -54,13 +53,11 @@ class Error(Risk):
         return np.where(accepted, answers, -1)
 
     def plan(self, case: Case) -> list[Certificate]:
-        terms, rows = case.terms, case.evidence
-        asked = terms.limits.get("max_error")
-        if asked is None and not Costs.of(case):
+        spec, rows = case.spec, case.evidence
+        asked = spec.max_error
+        if asked is None and spec.review_cost is None:
             return []
-        limits = np.ones(len(case.answers))
-        if asked is not None:
-            limits = read_max_errors(asked, case.answers, terms.per_class)
+        limits = np.ones(len(case.answers)) if asked is None else spec.max_errors(case.answers)
         counts = case.counts(np.where(rows.eligible, rows.proposals.answers, -1))
         promises = [
             Certificate(
@@ -68,16 +65,16 @@ class Error(Risk):
                 tuple(group.tolist()),
                 stratum,
                 float(limits[group[0]]),
-                1 - terms.assurance,
+                1 - spec.assurance,
                 int(given[group].sum()),
             )
             for stratum, given in zip(case.strata, counts, strict=True)
             for group in _groups(case, given, limits)
         ]
-        if not (case.guide and terms.simultaneous and asked is not None and promises[1:]):
+        if not (case.guide and spec.simultaneous and asked is not None and promises[1:]):
             return promises
         return [
-            replace(one, chance=(one.chance or 0) * _need(one, guide, terms.strictness))
+            replace(one, chance=(one.chance or 0) * _need(one, guide, spec.strictness))
             for one, guide in zip(promises, guide_cuts(case, promises), strict=True)
         ]
 
@@ -145,7 +142,7 @@ class Error(Risk):
 
     def explanation(self, certificate: Certificate, wording: Wording) -> str:
         rows, reason = certificate.rows, certificate.reason
-        limit = certificate.limit * wording.terms.strictness
+        limit = certificate.limit * wording.spec.strictness
         if reason is None:
             return "Reviewing these rows costs less than their mistakes would."
         if reason == NO_ROWS:
@@ -179,15 +176,6 @@ class Error(Risk):
         return f"{why} {could}" if reason == TIES else f"{why} {could} {more}"
 
 
-def read_max_errors(max_error: object, answers: tuple[Label, ...], per_class: object) -> Floats:
-    """The error allowed in each class, and NaN for a class that is never to be accepted."""
-    require(
-        per_class or not isinstance(max_error, Mapping),
-        "With per_class=False there is one promise, so give one max_error.",
-    )
-    return by_answer(max_error, "max_error", answers, check_share)
-
-
 def within_reach(case: Case, planned: Sequence[Certificate]) -> Bools:
     """The wrong rows that a certified threshold could accept, even with one more row to go by.
 
@@ -200,7 +188,7 @@ def within_reach(case: Case, planned: Sequence[Certificate]) -> Bools:
     mistakes = case.members(promises, rows.proposals.answers, rows.mistakes)
     for promise, wrong in zip(promises, mistakes, strict=True):
         confidence = rows.proposals.confidence[wrong]
-        limit = promise.limit * case.terms.strictness
+        limit = promise.limit * case.spec.strictness
         most = most_losses(promise.rows + 1, limit, promise.chance or 0)
         if 0 <= most < len(wrong):
             wrong = wrong[confidence >= np.sort(confidence)[-most - 1]]
@@ -210,18 +198,18 @@ def within_reach(case: Case, planned: Sequence[Certificate]) -> Bools:
 
 def _groups(case: Case, given: Ints, limits: Floats) -> Iterator[Ints]:
     """The answers that share each promise."""
-    terms, guide = case.terms, case.guide
-    is_own = np.full(len(limits), terms.per_class is not False)
-    asked = terms.limits.get("max_error")
-    is_free = terms.per_class == "auto" and not isinstance(asked, Mapping)
+    spec, guide = case.spec, case.guide
+    is_own = np.full(len(limits), spec.per_class is not False)
+    asked = spec.max_error
+    is_free = spec.per_class == "auto" and not isinstance(asked, Mapping)
     # Each of two answers has its own price, and so needs its own threshold.
-    if is_free and not (Costs.of(case) and len(limits) == 2):
-        limit = 0.05 if asked is None else limits[0]
+    if is_free and not (spec.review_cost is not None and len(limits) == 2):
+        limit = USUAL_MAX_ERROR if asked is None else limits[0]
         expected: Floats | Ints = given
         if guide and len(guide) >= _FEWEST_GUIDING and case.strata == [None]:
             shares = np.bincount(guide.proposals.answers, minlength=len(given)) / len(guide)
             expected = shares * given.sum()
-        is_own = expected >= _AMPLE * fewest_rows(limit, 1 - terms.assurance)
+        is_own = expected >= _AMPLE * fewest_rows(limit, 1 - spec.assurance)
         if guide and asked is not None:
             is_own |= _far_over(guide, ~is_own, limit)
     yield from np.flatnonzero(is_own & (limits > 0))[:, None]
@@ -295,7 +283,7 @@ def _tested(
     floor: float,
 ) -> Certificate:
     """With the lowest certified threshold, or the one that saves the most."""
-    limit, chance = promise.limit * case.terms.strictness, promise.chance or 0
+    limit, chance = promise.limit * case.spec.strictness, promise.chance or 0
     passed = np.flatnonzero(certified_cuts(cuts, promise.rows, limit, chance, guide, floor))
     if len(passed):
         at = passed[-1] if savings is None else passed[savings[passed].argmax()]

@@ -5,7 +5,7 @@ this class is too probable, which leaves alone the answers that it is never mist
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,20 +13,19 @@ import numpy as np
 
 from sureset._base.display import level, percent
 from sureset._base.errors import listing, require, subject
-from sureset._base.inputs import Bools, Floats, Ints, check_share
+from sureset._base.inputs import Bools, Floats, Ints
 from sureset.certification.risk import (
     TIES,
     TOO_FEW_ROWS,
-    USUAL_ALPHA,
     Case,
     Certificate,
     Gates,
     Risk,
     Wording,
-    by_answer,
     limit_range,
 )
-from sureset.certification.risks.error import read_max_errors, within_reach
+from sureset.certification.risks.error import within_reach
+from sureset.certification.spec import USUAL_ALPHA, RuleSpec
 from sureset.certification.thresholds import Cuts, fewest_rows, most_losses
 from sureset.conformal.ranks import rows_needed, threshold_rank
 
@@ -42,20 +41,17 @@ class Missed(Risk):
         return truth
 
     def plan(self, case: Case) -> list[Certificate]:
-        asked = case.terms.limits.get("max_missed", "auto")
         if len(case.answers) < 2:
             require(
-                not is_certified_limit(asked),
+                not case.spec.certifies_missed,
                 "max_missed is about classes, or the sides of a cutoff, and this rule has neither. "
                 "Use max_error.",
             )
             return []
-        certified = np.full(len(case.answers), np.nan)
-        if not (isinstance(asked, str) and asked == "auto"):
-            certified = by_answer(asked, "max_missed", case.answers, _check_limit)
+        certified = case.spec.by_answer("max_missed", case.answers)
         counts, planned = case.true_counts, []
         for column, (limit, cap) in enumerate(zip(certified.tolist(), _caps(case), strict=True)):
-            chance: float | None = 1 - case.terms.assurance
+            chance: float | None = 1 - case.spec.assurance
             scopes = list(zip(case.strata, counts[:, column].tolist(), strict=True))
             if math.isnan(limit) and cap < 1:
                 limit, chance, rows = cap, None, int(counts[:, column].sum())
@@ -125,7 +121,7 @@ class Missed(Risk):
 
     def explanation(self, certificate: Certificate, wording: Wording) -> str:
         name = wording.names([certificate])[0]
-        limit = certificate.limit * wording.terms.strictness
+        limit = certificate.limit * wording.spec.strictness
         aim = f"at most {level(limit)} of the true {name!r} rows are missed"
         if certificate.reason == TOO_FEW_ROWS:
             return (
@@ -140,31 +136,23 @@ class Missed(Risk):
         )
 
 
-def is_certified_limit(max_missed: Any) -> bool:
-    """Whether this option asks for a certificate, and not for the usual cap or for none."""
-    values = max_missed.values() if isinstance(max_missed, Mapping) else [max_missed]
-    return any(value != "auto" and _check_limit(value, "max_missed") < 1 for value in values)
-
-
-def _check_limit(value: Any, name: str) -> float:
-    if isinstance(value, str) and value == "auto":
-        return math.nan
-    return 1.0 if value == 1 and not isinstance(value, bool) else check_share(value, name)
+def is_certified_limit(max_missed: Any) -> bool:  # temporary
+    return RuleSpec(max_missed=max_missed).certifies_missed
 
 
 def _caps(case: Case) -> list[float]:
     """What "auto" means for each class. Without `max_error` there is no cap."""
-    terms = case.terms
-    if (asked := terms.limits.get("max_error")) is None:
+    spec = case.spec
+    if spec.max_error is None:
         return [1.0] * len(case.answers)
-    errors = read_max_errors(asked, case.answers, terms.per_class)
+    errors = spec.max_errors(case.answers)
     errors = np.where(np.isnan(errors), np.nanmax(errors), errors)
-    return list(np.maximum(terms.alpha or USUAL_ALPHA, 2 * errors).tolist())
+    return list(np.maximum(spec.alpha or USUAL_ALPHA, 2 * errors).tolist())
 
 
 def _held(case: Case, promise: Certificate, at_stake: Ints) -> Certificate:
     """With the lowest threshold that lets no more of the rows `at_stake` through than it may."""
-    limit, rows = promise.limit * case.terms.strictness, promise.rows
+    limit, rows = promise.limit * case.spec.strictness, promise.rows
     if promise.chance is not None:
         allowed = most_losses(rows, limit, promise.chance)
     elif rows >= rows_needed(promise.limit):

@@ -6,10 +6,11 @@ that may calibrate.
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 
 from sureset._base.errors import SuresetWarning
-from sureset._base.labels import Label
 from sureset.certification.rehearsal import rehearse
+from sureset.certification.spec import ByLabel
 from sureset.models.base import Target
 from sureset.pipeline.fitting.calibrators.base import Calibrator
 from sureset.pipeline.fitting.labelled import HeldOut
@@ -30,13 +31,13 @@ def first_share(recipe: Recipe, target: Target, rows: int) -> float:
     """The share of the rows to hold out at first."""
     if not recipe.sizes_split:
         return float(recipe.calibration_size)
-    limit = recipe.max_error
+    limit = recipe.rule.max_error
     limit = min(limit.values(), default=None) if isinstance(limit, Mapping) else limit
-    if not limit and recipe.max_missed in ("auto", 1):
+    if not limit and recipe.rule.max_missed in ("auto", 1):
         return SMALL_SHARE  # with costs alone, calibration rows bound the rule but don't choose it
-    if not limit or recipe.max_missed not in ("auto", 1):
+    if not limit or recipe.rule.max_missed not in ("auto", 1):
         return HALF
-    promises = len(target.classes or "1") if recipe.per_class is True else 1
+    promises = len(target.classes or "1") if recipe.rule.per_class is True else 1
     errors = rows * limit / promises
     if errors * SMALL_SHARE >= _AMPLE_ERRORS:
         return _least_share(recipe, target, rows)
@@ -50,18 +51,17 @@ def second_share(task: Calibrator, tuning: HeldOut, share: float, rows: int) -> 
 
     Each smaller share is rehearsed on `tuning`, the held-out output of the first training rows.
     """
-    recipe, limit = task.recipe, task.recipe.max_error
-    if limit is None or tuning.y.ndim > 1 or recipe.max_missed not in ("auto", 1):
+    recipe, limit = task.recipe, task.recipe.rule.max_error
+    if limit is None or tuning.y.ndim > 1 or recipe.rule.max_missed not in ("auto", 1):
         return share
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SuresetWarning)
         rehearsal = task.calibration(HeldOut(tuning.table, tuning.rows, tuning.output), None)
-    names = ("tolerance", "cutoff", "assurance", "per_class", "simultaneous")
-    terms = {name: getattr(recipe, name) for name in names}
 
     def for_review(other: float) -> float:
-        eased = _eased(limit, ((1 - other) / (1 - share)) ** _LEARNING_RATE)
-        left = 1.01 - float(rehearse(rehearsal, [int(rows * other)], eased, **terms)[0])
+        gain = ((1 - other) / (1 - share)) ** _LEARNING_RATE
+        eased = replace(recipe.rule, max_error=_eased(limit, gain), per_stratum=True)
+        left = 1.01 - float(rehearse(rehearsal, [int(rows * other)], eased)[0])
         return left * _WORTH_TRAINING_AGAIN if other == share else left
 
     least = _least_share(recipe, tuning.table.target, rows)
@@ -74,16 +74,18 @@ def _least_share(recipe: Recipe, target: Target, rows: int) -> float:
 
     That matters only where errors are allowed to come near the cap.
     """
-    classes, limit = len(target.classes or ""), recipe.max_error
-    is_near = recipe.max_missed == "auto" and isinstance(limit, float) and 4 * limit > recipe.alpha
+    classes, limit = len(target.classes or ""), recipe.rule.max_error
+    is_near = (
+        recipe.rule.max_missed == "auto" and isinstance(limit, float) and 4 * limit > recipe.alpha
+    )
     is_thin = rows * SMALL_SHARE * recipe.alpha < _AMPLE_MISSES * classes
     return USUAL_SHARE if is_near and is_thin and classes >= _MANY_CLASSES else SMALL_SHARE
 
 
-def _eased(limit: float | Mapping[Label, float], gain: float) -> float | dict[Label, float]:
+def _eased(limit: ByLabel, gain: float) -> ByLabel:
     """A model with `gain` times fewer errors does at a limit as this one would at a larger one."""
 
-    def larger(own: float) -> float:
-        return gain * own / (1 - own + gain * own)
+    def larger(error: float) -> float:
+        return gain * error / (1 - error + gain * error)
 
     return {k: larger(v) for k, v in limit.items()} if isinstance(limit, Mapping) else larger(limit)
