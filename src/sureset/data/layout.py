@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 
 from sureset._base.errors import require
@@ -18,7 +18,7 @@ from sureset.data.schema.schema import Features, Schema
 class Input:
     """A table or its path, with whatever the user has said about how it is written."""
 
-    table: Path | str | TableLike
+    table: Path | str | TableLike = ()
     """A path, a pandas, polars or Arrow table, a dict of columns, or a list of dicts."""
     encoding: str | None = None
     delimiter: str | None = None
@@ -27,13 +27,12 @@ class Input:
     day_first: bool | None = None
     name: str = "the table"
     """What messages call a table in memory."""
+    path: Path | str | None = field(default=None, kw_only=True)
+    """None for a table in memory."""
 
-    @property
-    def path(self) -> Path | str | None:
-        """None for a table in memory."""
-        if isinstance(self.table, Path | str):
-            return self.table
-        return Path(self.table) if isinstance(self.table, PathLike) else None
+    def __post_init__(self) -> None:
+        if isinstance(self.table, str | PathLike):
+            object.__setattr__(self, "path", fspath(self.table))
 
     @property
     def stated(self) -> dict[str, str]:
