@@ -1,4 +1,4 @@
-"""Kernels check no bounds, so whatever the constructors accept must be safe to run."""
+"""Kernels check no bounds, so whatever loading accepts must be safe to run."""
 
 import dataclasses
 import itertools
@@ -19,6 +19,7 @@ from sureset.models.blend import stacking
 from sureset.models.blend.training import train_blend
 from sureset.models.forest.training import train_forest
 from sureset.models.forest.trees import LEAF, Trees
+from sureset.store.nodes import check_types
 
 STRANGERS = [None, True, -1, 0, 3, 10**30, 0.5, "text", "number", (), ("a",), {}, np.zeros(3)]
 
@@ -29,7 +30,7 @@ def damaged(value, rng):
         return STRANGERS[rng.integers(len(STRANGERS))]
     if dataclasses.is_dataclass(value):
         name = rng.choice([field.name for field in dataclasses.fields(value)])
-        return dataclasses.replace(value, **{name: damaged(getattr(value, name), rng)})
+        return with_damaged_field(value, name, rng)
     if isinstance(value, tuple) and value:
         at = rng.integers(len(value))
         middle = (damaged(value[at], rng),) * rng.integers(3)
@@ -37,6 +38,13 @@ def damaged(value, rng):
     if isinstance(value, np.ndarray):
         return damaged_array(value, rng)
     return STRANGERS[rng.integers(len(STRANGERS))]
+
+
+def with_damaged_field(record, name, rng):
+    """A copy that is built as the store would build it."""
+    fields = {name: damaged(getattr(record, name), rng)}
+    check_types(type(record), fields, type(record).__name__)
+    return dataclasses.replace(record, **fields)
 
 
 def damaged_array(array, rng):
@@ -74,7 +82,7 @@ def fuzz_blends(rounds):
         for _ in range(rounds):
             try:
                 part = rng.choice(["ensemble", "ensemble", "link"])
-                copy = dataclasses.replace(blend, **{part: damaged(getattr(blend, part), rng)})
+                copy = with_damaged_field(blend, part, rng)
             except (InputError, TypeError, ValueError, OverflowError):  # load reports all as damage
                 outcomes["refused"] += 1
                 continue

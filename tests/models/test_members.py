@@ -9,29 +9,29 @@ from sklearn.tree import ExtraTreeRegressor
 from sureset.models.blend import networks as network_training
 from sureset.models.blend import trees as tree_training
 from sureset.models.blend.design import learn_design
-from sureset.models.blend.members import Block
-from sureset.models.blend.training_set import Goal, TrainingSet
+from sureset.models.blend.members import EncodedRows
+from sureset.models.blend.training_set import Response, TrainingSet
 
 ROWS = 900
 
 
-def lesson_of(kind, seen=(0, 1, 2, 3)):
+def training_set_of(kind, seen=(0, 1, 2, 3)):
     random = np.random.default_rng(0)
     values = np.column_stack([random.normal(size=(ROWS, 3)), random.integers(5, size=ROWS)])
     number = values[:, 0] * values[:, 1] + (values[:, 3] == 2) + random.normal(size=ROWS) / 3
-    goal = {
-        "number": Goal("number", number[:, None], 1),
-        "labels": Goal("labels", (number[:, None] > 0).astype(np.int8), 1),
-        "class": Goal("class", np.take(seen, np.digitize(number, [-1, 0, 1]), mode="clip"), 4),
+    response = {
+        "number": Response("number", number[:, None], 1),
+        "labels": Response("labels", (number[:, None] > 0).astype(np.int8), 1),
+        "class": Response("class", np.take(seen, np.digitize(number, [-1, 0, 1]), mode="clip"), 4),
     }[kind]
     design, *encoded = learn_design(values, {0: 0, 1: 0, 2: 0, 3: 5}, None, np.arange(ROWS))
     relevance = np.ones(design.width)
-    return TrainingSet(design, Block(*encoded, ()), goal, 0, 12, relevance=relevance)
+    return TrainingSet(design, EncodedRows(*encoded, ()), response, 0, 12, relevance=relevance)
 
 
-def said(member, lesson):
-    total = np.zeros((lesson.goal.outputs, ROWS), np.float32)
-    member.add(lesson.block, total)
+def said(member, training):
+    total = np.zeros((training.response.outputs, ROWS), np.float32)
+    member.add(training.block, total)
     return total.T
 
 
@@ -59,34 +59,36 @@ def spy(monkeypatch, kind, method="fit"):
 )
 def test_boosted_trees_give_scikit_learns_answers(monkeypatch, kind, seen, served):
     booster = HistGradientBoostingRegressor if kind == "number" else HistGradientBoostingClassifier
-    calls, lesson = spy(monkeypatch, booster), lesson_of(kind, seen)
-    member = tree_training.boosted_trees(lesson)
+    calls, training = spy(monkeypatch, booster), training_set_of(kind, seen)
+    member = tree_training.boosted_trees(training)
     ((model, X),) = calls
     theirs = model.predict(X) if kind == "number" else model.decision_function(X)
-    np.testing.assert_allclose(said(member, lesson)[:, served], theirs.reshape(ROWS, -1), atol=1e-5)
+    np.testing.assert_allclose(
+        said(member, training)[:, served], theirs.reshape(ROWS, -1), atol=1e-5
+    )
 
 
 def test_randomised_trees_give_the_mean_of_scikit_learns(monkeypatch):
-    calls, lesson = spy(monkeypatch, ExtraTreeRegressor), lesson_of("number")
-    member, relevance = tree_training.randomised_trees(lesson)
-    theirs = np.mean([tree.predict(X) for tree, X in calls], axis=0) + lesson.goal.means
-    np.testing.assert_allclose(said(member, lesson)[:, 0], theirs, atol=1e-5)
+    calls, training = spy(monkeypatch, ExtraTreeRegressor), training_set_of("number")
+    member, relevance = tree_training.randomised_trees(training)
+    theirs = np.mean([tree.predict(X) for tree, X in calls], axis=0) + training.response.means
+    np.testing.assert_allclose(said(member, training)[:, 0], theirs, atol=1e-5)
     assert np.diff(member.starts).max() == 255  # the largest leaf number that a byte holds
     assert relevance[2] < relevance[:2].min()
 
 
 def test_the_neural_network_gives_scikit_learns_answers(monkeypatch):
-    calls, lesson = spy(monkeypatch, MLPClassifier, "partial_fit"), lesson_of("class")
-    member = network_training.neural_network(lesson)
-    X, odds = lesson.block.inputs.T, np.exp(said(member, lesson))
+    calls, training = spy(monkeypatch, MLPClassifier, "partial_fit"), training_set_of("class")
+    member = network_training.neural_network(training)
+    X, odds = training.block.inputs.T, np.exp(said(member, training))
     theirs = calls[0][0].predict_proba(X - X.mean(axis=0))
     np.testing.assert_allclose(odds / odds.sum(axis=1, keepdims=True), theirs, atol=1e-4)
 
 
 def test_the_radial_network_learns_a_product_that_a_linear_model_cannot():
-    lesson = lesson_of("number")
+    training = training_set_of("number")
     errors = [
-        (said(train(lesson), lesson) - lesson.goal.y).std()
+        (said(train(training), training) - training.response.y).std()
         for train in (network_training.radial_network, network_training.linear_model)
     ]
     assert errors[0] < 0.4

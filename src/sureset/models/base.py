@@ -8,8 +8,10 @@ from typing import Any, ClassVar, Protocol, Self, TypeAlias
 import numpy as np
 
 from sureset._base.columns import Columns, as_columns
+from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Ints, TableLike
 from sureset._base.labels import Label
+from sureset._base.parallel import over_rows
 from sureset.data.schema.schema import Schema
 from sureset.scores.residuals import Forecast
 
@@ -31,6 +33,16 @@ def row_count(X: object) -> int:
     if hasattr(X, "shape"):
         return int(X.shape[0])
     return len(X if isinstance(X, Sized) else np.asarray(X))
+
+
+def over_blocks(work: Callable[[slice], None], rows: int, block_rows: int, row_cost: int) -> None:
+    """Share the rows among threads, each of which takes them in blocks that fit its cache."""
+
+    def in_blocks(start: int, stop: int) -> None:
+        for first in range(start, stop, block_rows):
+            work(slice(first, min(first + block_rows, stop)))
+
+    over_rows(in_blocks, rows, row_cost)
 
 
 def as_matrix(output: Array | Forecast) -> Array:
@@ -100,6 +112,25 @@ class Model(Protocol):
         """A few words, such as "a random forest of 300 trees"."""
 
     def predict(self, X: ModelInput) -> Output: ...
+
+
+@dataclass(frozen=True, eq=False)
+class TargetModels:
+    """One model for each target, in order. Its forecasts have a line for each target."""
+
+    models: tuple[Model, ...]
+
+    def __post_init__(self) -> None:
+        require(len(self.models) > 1, "Each target needs a model.")
+
+    @property
+    def description(self) -> str:
+        kinds = {model.description for model in self.models}
+        kind = kinds.pop() if len(kinds) == 1 else "a model"
+        return f"{kind} for each of {len(self.models)} targets"
+
+    def predict(self, X: ModelInput) -> Forecast:
+        return Forecast.joined([as_forecast(model.predict(X)) for model in self.models], np.stack)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Ints
 from sureset._base.labels import Label, encode
 from sureset._base.probabilities import as_table
+from sureset.models.base import ModelInput
 from sureset.models.base import row_count as row_count
 
 Classes = tuple[Label, ...] | None
@@ -26,32 +27,35 @@ _FOR_THOSE_ROWS = (
 class FitParams:
     """`params` were given with the whole table `X`. Those for a pipeline's step have its prefix."""
 
-    def __init__(self, params: Mapping[str, Any], X: Any) -> None:
+    def __init__(self, params: Mapping[str, Any], X: ModelInput) -> None:
         self.params, self.X = params, X
 
-    def cut(self, rows: Ints, seen: Classes, spellings: Array | None) -> dict[str, Any]:
+    def cut(self, rows: Ints, seen: Classes, spellings: Array | None) -> dict[str, object]:
         """The parameters for training on these rows.
 
         `seen` are the classes among them, and `spellings` what the estimator is to call each.
         """
-        total, own = row_count(self.X), dict(self.params)
-        judged: dict[str, Any] = {}
+        total, for_rows = row_count(self.X), dict(self.params)
+        for_stopping: dict[str, object] = {}
         for name, value in self.params.items():
             step, joint, short = name.rpartition("__")
             if value is not None and (short == _PAIRS or short in _FEATURES_AND_LABELS):
-                judged |= self._for_stopping(step + joint, short, rows, seen, spellings)
+                for_stopping |= self._for_stopping(step + joint, short, rows, seen, spellings)
         for name, value in self.params.items():
-            is_by_row = name not in judged and _length(value) == total
+            is_by_row = name not in for_stopping and _length(value) == total
             require(
-                is_by_row or value is None or not name.endswith("sample_weight") or name in judged,
+                is_by_row
+                or value is None
+                or not name.endswith("sample_weight")
+                or name in for_stopping,
                 f"{name} must have one value for each of the {total:,} rows of X.",
             )
-            own[name] = take_rows(value, rows) if is_by_row else value
-        return own | judged
+            for_rows[name] = take_rows(value, rows) if is_by_row else value
+        return for_rows | for_stopping
 
     def _for_stopping(
         self, prefix: str, name: str, rows: Ints, seen: Classes, spellings: Array | None
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         """One step's sets for early stopping, and whatever goes with their rows."""
         given, labels_name = self.params[prefix + name], prefix + _FEATURES_AND_LABELS.get(name, "")
         is_several = isinstance(given, list if name == _PAIRS else tuple)
@@ -72,7 +76,7 @@ class FitParams:
                 f"Each target gets a model of its own, so {prefix + name} can't hold several. "
                 "Fit the targets one at a time, or leave it out.",
             )
-            is_kept = self._is_free(X, rows)
+            is_kept = self._is_not_held_out(X, rows)
             if seen is not None:
                 y = encode(y, seen, prefix + name)[0]
                 is_kept &= y >= 0  # a library refuses a label that it was not trained on
@@ -84,18 +88,18 @@ class FitParams:
             kept.append(np.flatnonzero(is_kept))
             features.append(take_rows(X, kept[-1]))
             outcomes.append(take_rows(y, kept[-1]) if spellings is None else spellings[y[is_kept]])
-        found: dict[str, Any] = {prefix + name: list(zip(features, outcomes, strict=True))}
+        found: dict[str, object] = {prefix + name: list(zip(features, outcomes, strict=True))}
         if name != _PAIRS:
             parts = {prefix + name: tuple(features), labels_name: tuple(outcomes)}
             found = {key: each if is_several else each[0] for key, each in parts.items()}
         for other in (prefix + other for other in _FOR_THOSE_ROWS):
             if (value := self.params.get(other)) is not None:
-                is_one = name == "X_val"
-                cut = list(map(take_rows, [value] if is_one else value, kept))
-                found[other] = cut[0] if is_one else cut
+                is_single = name == "X_val"
+                cut = list(map(take_rows, [value] if is_single else value, kept))
+                found[other] = cut[0] if is_single else cut
         return found
 
-    def _is_free(self, X: Any, rows: Ints) -> Bools:
+    def _is_not_held_out(self, X: ModelInput, rows: Ints) -> Bools:
         """Which rows of `X` are not among the table's held-out rows.
 
         One that also equals a training row tells the estimator nothing of them, and so it stays.
@@ -114,7 +118,7 @@ def take_rows(values: Any, rows: Ints) -> Any:
     return None if values is None else _safe_indexing(indexable(values)[0], rows)
 
 
-def _length(value: Any) -> int | None:
+def _length(value: object) -> int | None:
     is_sequence = isinstance(value, list | tuple) or len(getattr(value, "shape", ()))
     return row_count(value) if is_sequence else None
 

@@ -4,25 +4,29 @@ from copy import deepcopy
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sureset._base.errors import InputError, listing, require, warn
-from sureset._base.inputs import Array, Ints, as_floats, check_choice, on_host
+from sureset._base.inputs import Array, Ints, Regressor, as_floats, check_choice, on_host
 from sureset._base.labels import Label, label_array, positions
 from sureset._base.probabilities import class_columns
 from sureset.models import BUILT_IN, DEFAULT
-from sureset.models.base import Learner, Model, ModelInput, Target, Trained, Training
-from sureset.models.fit_params import FitParams, row_count, take_rows
+from sureset.models.base import Learner, Model, ModelInput, Target, Trained, Training, row_count
+from sureset.models.fit_params import FitParams, take_rows
 from sureset.scores.residuals import Forecast, finite
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+    from sklearn.utils import InputTags
 
 
 @dataclass(frozen=True, eq=False)
 class OwnModel:
     """The user's fitted estimator. A class that it never saw gets a column of zeros."""
 
-    estimator: Any
+    estimator: object
     classes: tuple[Label, ...] | None
     known: tuple[Label, ...] = ()
     """The classes of the estimator's own columns."""
@@ -31,7 +35,7 @@ class OwnModel:
     def description(self) -> str:
         return f"your own {type(self.estimator).__name__}"
 
-    def predict(self, X: Any) -> Array | Forecast:
+    def predict(self, X: ModelInput) -> Array | Forecast:
         if not row_count(X):  # most estimators refuse an empty batch
             return np.empty((0, len(self.classes))) if self.classes else Forecast(np.empty(0))
         method = "predict" if self.classes is None else "predict_proba"
@@ -44,7 +48,7 @@ class OwnModel:
             )
         return output
 
-    def read(self, output: Any) -> Array | Forecast:
+    def read(self, output: object) -> Array | Forecast:
         """The estimator's raw output, in our terms."""
         if self.classes is None:
             return Forecast(finite(output, "The estimator's prediction"))
@@ -62,28 +66,51 @@ class OwnModel:
         return wide
 
 
+@dataclass(frozen=True, eq=False)
+class OwnTarget:
+    """One column of what the user's fitted estimator predicts."""
+
+    estimator: Regressor
+    column: int
+    targets: int
+
+    @property
+    def description(self) -> str:
+        return f"your own {type(self.estimator).__name__}"
+
+    def predict(self, X: ModelInput) -> Forecast:
+        output = as_floats(self.estimator.predict(X), "The estimator's prediction")
+        require(
+            output.shape[1:] == (self.targets,),
+            f"y has {self.targets} targets, but the estimator predicts the shape {output.shape}.",
+        )
+        return Forecast(finite(output[:, self.column], "The estimator's prediction"))
+
+
 class OwnLearner(Learner):
     """Trains copies of the user's estimator. Their data reaches it untouched."""
 
     reads_columns = False
 
-    def __init__(self, estimator: Any, params: FitParams | None = None) -> None:
+    def __init__(self, estimator: "BaseEstimator", params: FitParams | None = None) -> None:
         self.estimator, self.params = estimator, params
 
-    def prepared(self, X: Any) -> Any:
+    def prepared(self, X: ModelInput) -> ModelInput:
         from sklearn.utils import indexable
 
         require(X is not None, "X must hold the features, but it is None.")
-        return indexable(X)[0]
+        rows: ModelInput = indexable(X)[0]
+        return rows
 
-    def take(self, X: Any, rows: Ints) -> Any:
-        return take_rows(X, rows)
+    def take(self, X: ModelInput, rows: Ints) -> ModelInput:
+        taken: ModelInput = take_rows(X, rows)
+        return taken
 
-    def is_table(self, X: Any) -> bool:
+    def is_table(self, X: ModelInput) -> bool:
         is_rows = isinstance(X, list) and isinstance(X[0], list | tuple)
         return is_rows or (len(getattr(X, "shape", ())) == 2 and not hasattr(X, "nnz"))
 
-    def train(self, X: Any, target: Target, training: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, training: Training) -> Trained:
         estimator, classes = unfitted_copy(self.estimator), target.classes
         if training.out_of_bag:
             _ask_for_out_of_bag(estimator)
@@ -103,8 +130,8 @@ class OwnLearner(Learner):
         if not training.out_of_bag:
             return Trained(model)
         if classes is None:
-            return Trained(model, model.read(last_step(estimator).oob_prediction_))
-        proba = np.array(model.read(last_step(estimator).oob_decision_function_))
+            return Trained(model, model.read(_last_step(estimator).oob_prediction_))
+        proba = np.array(model.read(_last_step(estimator).oob_decision_function_))
         always_in_bag = ~(proba.sum(axis=1) > 0)
         proba[always_in_bag] = np.bincount(target.values, minlength=len(classes)) / len(target)
         return Trained(model, proba)
@@ -116,15 +143,15 @@ class FrozenLearner(OwnLearner):
     is_trained = True
 
     @property
-    def classes(self) -> Any:
+    def classes(self) -> list[Label] | None:
         return _own_classes(self.estimator) or None
 
-    def check_unseen(self, X: Any, target: Target, model: Model) -> None:
+    def check_unseen(self, X: ModelInput, target: Target, model: Model) -> None:
         from sureset.models.reuse import check_unseen
 
         check_unseen(self.estimator, X, target, model.predict(X))
 
-    def train(self, X: Any, target: Target, training: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, training: Training) -> Trained:
         known = self.classes or target.classes or ()
         return Trained(OwnModel(self.estimator, target.classes, tuple(known)))
 
@@ -156,6 +183,15 @@ class ReadyMade:
         return np.array(output.T, order="C")
 
 
+@dataclass(frozen=True)
+class ReadyMadeTargets(ReadyMade):
+    """Another model's output: for each of `parts` in turn, a column for each target."""
+
+    def _lines(self, output: Array) -> Array:
+        parts = len(self.parts)
+        return super()._lines(output).reshape(parts, output.shape[1] // parts, -1)
+
+
 class ReadyMadeLearner(Learner):
     """For a matrix of another model's output, which has been checked."""
 
@@ -164,20 +200,20 @@ class ReadyMadeLearner(Learner):
     def __init__(self, model: Model) -> None:
         self._model = model
 
-    def prepared(self, X: Any) -> Any:
+    def prepared(self, X: ModelInput) -> ModelInput:
         return X
 
-    def take(self, X: Any, rows: Ints) -> Any:
-        return X[rows]
+    def take(self, X: ModelInput, rows: Ints) -> ModelInput:
+        return np.asarray(X)[rows]
 
-    def is_table(self, X: Any) -> bool:
+    def is_table(self, X: ModelInput) -> bool:
         return False
 
-    def train(self, X: Any, target: Target, training: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, training: Training) -> Trained:
         return Trained(self._model)
 
 
-def built_in_name(estimator: Any, method: str = "split") -> str | None:
+def built_in_name(estimator: object, method: str = "split") -> str | None:
     """Which built-in learner `estimator` asks for, or None if it is the user's own."""
     if estimator is None:
         return "forest" if method == "oob" else DEFAULT
@@ -187,7 +223,7 @@ def built_in_name(estimator: Any, method: str = "split") -> str | None:
     return estimator
 
 
-def learner_for(estimator: Any, needs: str, params: FitParams | None = None) -> Learner:
+def learner_for(estimator: "BaseEstimator", needs: str, params: FitParams | None = None) -> Learner:
     """The built-in learner of that name, or one for an estimator that has the method `needs`."""
     learner = _learner_for(estimator, needs, params)
     if params is not None and (learner.is_trained or learner.reads_columns):
@@ -199,17 +235,17 @@ def learner_for(estimator: Any, needs: str, params: FitParams | None = None) -> 
     return learner
 
 
-def _learner_for(estimator: Any, needs: str, params: FitParams | None) -> Learner:
+def _learner_for(estimator: "BaseEstimator", needs: str, params: FitParams | None) -> Learner:
     if isinstance(estimator, str):
         module, _, kind = BUILT_IN[estimator].rpartition(".")
         learner: Learner = getattr(import_module(f"sureset.models.{module}"), kind)()
         return learner
     from sklearn.frozen import FrozenEstimator
 
+    hint = " Wrap it in CalibratedClassifierCV." if hasattr(estimator, "decision_function") else ""
     require(
         hasattr(estimator, needs) and not isinstance(estimator, type),
-        f"estimator must be an estimator object with {needs}, and {estimator!r} is not."
-        + " Wrap it in CalibratedClassifierCV." * hasattr(estimator, "decision_function"),
+        f"estimator must be an estimator object with {needs}, and {estimator!r} is not.{hint}",
     )
     if isinstance(estimator, FrozenEstimator):
         require(
@@ -232,7 +268,7 @@ def _learner_for(estimator: Any, needs: str, params: FitParams | None) -> Learne
     return OwnLearner(estimator, params)
 
 
-def input_tags_of(estimator: Any) -> Any:
+def input_tags_of(estimator: object) -> "InputTags | None":
     """What scikit-learn knows of the input that the estimator takes, or None."""
     from sklearn.frozen import FrozenEstimator
     from sklearn.utils import get_tags
@@ -241,7 +277,7 @@ def input_tags_of(estimator: Any) -> Any:
     return get_tags(inner).input_tags if hasattr(inner, "__sklearn_tags__") else None
 
 
-def _is_fitted(estimator: Any) -> bool | None:
+def _is_fitted(estimator: "BaseEstimator") -> bool | None:
     """None where there is no telling."""
     from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import check_is_fitted
@@ -257,7 +293,7 @@ def _is_fitted(estimator: Any) -> bool | None:
     return True
 
 
-def unfitted_copy(estimator: Any) -> Any:
+def unfitted_copy(estimator: "BaseEstimator") -> "BaseEstimator":
     from sklearn.base import clone
 
     if isinstance(estimator, type):  # a slip, which fit names
@@ -266,42 +302,42 @@ def unfitted_copy(estimator: Any) -> Any:
     return deepcopy(estimator) if _holds(estimator, "catboost") else clone(estimator, safe=False)
 
 
-def _needs_codes(estimator: Any, given: FitParams | None) -> bool:
+def _needs_codes(estimator: object, given: FitParams | None) -> bool:
     """XGBoost takes no labels but 0, 1, 2 and so on, and neither does LightGBM's `eval_y`."""
     has_eval_y = given is not None and any(name.endswith("eval_y") for name in given.params)
     return _holds(estimator, "xgboost") or (has_eval_y and _holds(estimator, "lightgbm"))
 
 
-def _holds(estimator: Any, package: str) -> bool:
+def _holds(estimator: object, package: str) -> bool:
     """Whether the estimator, or any step or member of it, comes from this package."""
     inner = estimator.get_params(deep=True) if hasattr(estimator, "get_params") else {}
     kinds = (type(part).__mro__ for part in (estimator, *inner.values()))
     return any(kind.__module__.partition(".")[0] == package for kind in chain(*kinds))
 
 
-def _own_classes(estimator: Any) -> list[Label]:
+def _own_classes(estimator: object) -> list[Label]:
     classes = getattr(estimator, "classes_", None)
     return [] if classes is None else list(np.asarray(classes, dtype=object).tolist())
 
 
-def _for_last_step(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
+def _for_last_step(estimator: "BaseEstimator", params: dict[str, object]) -> dict[str, object]:
     """A pipeline wants each parameter under a step's name. One without is for its last step."""
     from sklearn import get_config
 
     if not hasattr(estimator, "steps") or get_config()["enable_metadata_routing"]:
         return params
     step, last = estimator.steps[-1]
-    bare = _for_last_step(last, {name: own for name, own in params.items() if "__" not in name})
-    named = {name: own for name, own in params.items() if "__" in name}
-    return named | {f"{step}__{name}": own for name, own in bare.items()}
+    bare = _for_last_step(last, {name: value for name, value in params.items() if "__" not in name})
+    named = {name: value for name, value in params.items() if "__" in name}
+    return named | {f"{step}__{name}": value for name, value in bare.items()}
 
 
-def last_step(estimator: Any) -> Any:
-    return last_step(estimator.steps[-1][1]) if hasattr(estimator, "steps") else estimator
+def _last_step(estimator: "BaseEstimator") -> "BaseEstimator":
+    return _last_step(estimator.steps[-1][1]) if hasattr(estimator, "steps") else estimator
 
 
-def _ask_for_out_of_bag(estimator: Any) -> None:
-    ensemble = last_step(estimator)
+def _ask_for_out_of_bag(estimator: "BaseEstimator") -> None:
+    ensemble = _last_step(estimator)
     if "oob_score" not in ensemble.get_params(deep=False):
         raise InputError(
             f"The method 'oob' needs a bagged model, such as a random forest, and "

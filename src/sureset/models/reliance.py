@@ -1,12 +1,12 @@
 """Which columns a model relies on."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from sureset._base.display import Block, Result, Table, percent
-from sureset.models.blend.model import Blend
+from sureset._base.display import Block, Result, Table, columns_of, percent
+from sureset._base.frames import Frame
+from sureset.models.blend.model import Blend, in_prose
 
 _MOST_NAMED, _MOST_LISTED = 3, 15
 _WORTH_NAMING, _NEARLY_ALL = 0.02, 0.9
@@ -49,20 +49,25 @@ class Reliance(Result):
         return cls({name: share / whole for name, share in totals.most_common()})
 
     def blocks(self) -> list[Block]:
+        ranked = list(self.shares.items())[:_MOST_LISTED]
+        rows = [(name, percent(share)) for name, share in ranked if share]
+        table = Table("Reliance on each column", ("column", "share"), rows)
+        return [self._headline(), table] if rows else [self._headline()]
+
+    def _headline(self) -> str:
         ranked = list(self.shares.items())
         if not ranked[0][1]:
-            return ["No column helped the model on training rows that were held out from it."]
+            return "No column helped the model on training rows that were held out from it."
         named = [
             f"{name!r} ({percent(share, 0)})"
             for name, share in ranked[:_MOST_NAMED]
             if share >= min(_WORTH_NAMING, ranked[0][1])
         ]
-        *others, last = named
-        answer = f"The model relies most on {', '.join(others)}{' and ' * bool(others)}{last}."
+        answer = f"The model relies most on {in_prose(named)}."
         if len(ranked) > 1 and ranked[0][1] >= _NEARLY_ALL:
             answer += f" Check that {ranked[0][0]!r} is known before the answer is."
-        rows = [(name, percent(share)) for name, share in ranked[:_MOST_LISTED] if share]
-        return [answer, Table("Reliance on each column", ("column", "share"), rows)]
+        return answer
 
-    def _columns(self) -> Mapping[str, Any]:
-        return {"column": list(self.shares), "share": list(self.shares.values())}
+    def _columns(self) -> Frame:
+        shares = self.shares.items()
+        return columns_of([{"column": name, "share": share} for name, share in shares])

@@ -4,31 +4,37 @@ A matching count of rows alone proves nothing: a table is often cut in two equal
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sureset._base.errors import InputError, warn
 from sureset._base.hashing import refuse_reuse, row_hashes
 from sureset._base.inputs import Array
-from sureset.models.base import Target
+from sureset.models.base import ModelInput, Target
 from sureset.scores.residuals import Forecast
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+    from sklearn.tree._tree import Tree
 
 _MOST_TREES, _FEWEST_PAIRS = 30, 100
 _BEYOND_CHANCE = 14.0  # in natural logarithms: about one in a million
 _FEWEST_EXPECTED_ERRORS, _FEWEST_ROWS = 5, 30
 
 
-def check_unseen(estimator: Any, X: Any, target: Target, output: Array | Forecast) -> None:
+def check_unseen(
+    estimator: "BaseEstimator", X: ModelInput, target: Target, output: Array | Forecast
+) -> None:
     """Refuse rows on which the model was evidently trained, and warn where that is likely."""
-    model, X = _last_step(estimator, X)
+    model, rows = _last_step(estimator, X)
     for name in ("_fit_X", "support_vectors_"):
         kept = getattr(model, name, None)
-        if isinstance(kept, np.ndarray) and np.shape(X)[1:] == kept.shape[1:] and len(kept):
-            refuse_reuse(row_hashes(kept), row_hashes(np.asarray(X)), "to fit the model")
+        if isinstance(kept, np.ndarray) and np.shape(rows)[1:] == kept.shape[1:] and len(kept):
+            refuse_reuse(row_hashes(kept), row_hashes(np.asarray(rows)), "to fit the model")
     sign, is_as_many = _fits_too_well(output, target), _training_rows(model) == len(target)
     # Where there are leaves, they settle the matter: a forest's probabilities are always modest.
-    if trees := list(_trees(model, X)):
+    if trees := list(_trees(model, rows)):
         surprises = [_surprise(*tree) for tree in trees]
         # Trees share rows, so together they count for half of what each adds.
         surprise = max(*surprises, sum(set(surprises)) / 2) if min(surprises) else 0
@@ -53,7 +59,7 @@ def _refuse(why: str) -> None:
     )
 
 
-def _last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
+def _last_step(estimator: "BaseEstimator", X: ModelInput) -> tuple["BaseEstimator", Any]:
     """The model inside any search and pipeline, with the rows as they reach it."""
     if hasattr(estimator, "best_estimator_"):
         return _last_step(estimator.best_estimator_, X)
@@ -64,16 +70,16 @@ def _last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
     return _last_step(estimator.steps[-1][1], X)
 
 
-def _trees(model: Any, X: Any) -> Iterator[tuple[Any, Array]]:
+def _trees(model: "BaseEstimator", X: ModelInput) -> Iterator[tuple["Tree", Array]]:
     """Some of scikit-learn's trees, each with the leaf that every row reaches."""
     members = np.ravel(np.array(getattr(model, "estimators_", [model]), object))
     if hasattr(model, "apply") and all(hasattr(member, "tree_") for member in members):
         leaves = model.apply(X)
         leaves = leaves.reshape(len(leaves), -1).astype(np.int64)
-        yield from zip((one.tree_ for one in members[:_MOST_TREES]), leaves.T, strict=False)
+        yield from zip((member.tree_ for member in members[:_MOST_TREES]), leaves.T, strict=False)
 
 
-def _surprise(tree: Any, leaves: Array) -> float:
+def _surprise(tree: "Tree", leaves: Array) -> float:
     """How unlikely new rows are to give every leaf at least the rows that it was grown on."""
     is_leaf = tree.children_left < 0
     grown_on = tree.n_node_samples[is_leaf]
@@ -87,7 +93,7 @@ def _surprise(tree: Any, leaves: Array) -> float:
     return float(1e-9 - np.log(betainc(grown_on, grown_on + 1, share)).sum())
 
 
-def _rarely_meet(trees: list[tuple[Any, Array]]) -> bool:
+def _rarely_meet(trees: list[tuple["Tree", Array]]) -> bool:
     """A sign of just some of the training rows, of which no two share a leaf grown on one row.
 
     Independent rows meet in such leaves at least as often as if all of them were equally likely.
@@ -101,7 +107,7 @@ def _rarely_meet(trees: list[tuple[Any, Array]]) -> bool:
     return bool(least >= _FEWEST_PAIRS and met < least)
 
 
-def _training_rows(model: Any) -> int | None:
+def _training_rows(model: "BaseEstimator") -> int | None:
     """The number of rows that the model was trained on, if it gives that away."""
     if hasattr(model, "_predictors"):  # scikit-learn's histogram trees
         return int(model._predictors[0][0].nodes["count"][0])

@@ -39,7 +39,7 @@ class Packer:
         self.arrays: list[Array] = []
         self._ids: dict[int, int] = {}
 
-    def node(self, value: Any) -> Any:
+    def node(self, value: object) -> object:
         value = value.item() if isinstance(value, np.generic) else value
         if isinstance(value, float) and not math.isfinite(value):
             return {"float": str(value)}
@@ -56,10 +56,10 @@ class Packer:
             return self._record(record, value)
         raise InputError(f"The type {type(value).__name__} can't be saved. {SAVEABLE}")
 
-    def _record(self, record: Record, value: Any) -> dict[str, Any]:
+    def _record(self, record: Record, value: object) -> dict[str, object]:
         if id(value) in self._ids:
             return {"same": self._ids[id(value)]}
-        own_id = self._ids[id(value)] = len(self._ids)
+        number = self._ids[id(value)] = len(self._ids)
         value = value._for_saving() if hasattr(value, "_for_saving") else value
         fields = {
             name: {"function": repr(value)}
@@ -67,7 +67,7 @@ class Packer:
             else self.node(getattr(value, name))
             for name in record.fields
         }
-        return {"type": record.name, "id": own_id, "fields": fields}
+        return {"type": record.name, "id": number, "fields": fields}
 
 
 class Unpacker:
@@ -77,7 +77,7 @@ class Unpacker:
         self._read_array = read_array
         self._records: dict[int, Saved] = {}
 
-    def value(self, node: Any) -> Any:
+    def value(self, node: object) -> Any:
         match node:
             case list():
                 return tuple(map(self.value, node))
@@ -105,12 +105,12 @@ class Builder:
     Ranges, shapes and how the parts fit together are for the constructors to check.
     """
 
-    def __init__(self, function: Any = None) -> None:
+    def __init__(self, function: object = None) -> None:
         self._function = function
-        self.objects: dict[Saved, Any] = {}
+        self.objects: dict[Saved, object] = {}
         self.used_function = False
 
-    def built(self, value: Any) -> Any:
+    def built(self, value: object) -> Any:
         if isinstance(value, tuple):
             return tuple(map(self.built, value))
         if isinstance(value, dict):
@@ -126,7 +126,7 @@ class Builder:
             self.objects[value] = kind(**fields)
         return self.objects[value]
 
-    def _own_function(self, name: str) -> Any:
+    def _own_function(self, name: str) -> object:
         if not callable(self._function):
             raise WrongFile(
                 f"This model scores with your own function, {name}, and a file holds no code. "

@@ -4,32 +4,38 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sureset._base.errors import require
-from sureset._base.inputs import Array, Floats, Ints, require_array, require_within
+from sureset._base.inputs import (
+    Array,
+    Floats,
+    Floats32,
+    Ints,
+    require_array,
+    require_within,
+)
 from sureset._base.parallel import kernel
 from sureset.data.schema.column import DATE, PROSE
 from sureset.data.schema.encoding import Encoding
 from sureset.data.schema.schema import Features, Schema
 from sureset.data.schema.text import Prose
+from sureset.models.base import ModelInput
 
 
-class Rows(NamedTuple):
+class FeatureRows(NamedTuple):
     """`values` has a number or a category's code for each row and feature."""
 
     values: Floats
     prose: tuple[Prose, ...] = ()
 
-    def take(self, rows: Ints | slice) -> "Rows":
-        return Rows(self.values[rows], tuple(column.take(rows) for column in self.prose))
+    def take(self, rows: Ints | slice) -> "FeatureRows":
+        return FeatureRows(self.values[rows], tuple(column.take(rows) for column in self.prose))
 
-    def beside(self, numbers: Array) -> "Rows":
-        """With one more feature."""
-        return Rows(np.concatenate([self.values, numbers[:, None]], axis=1), self.prose)
+    def with_feature(self, numbers: Array) -> "FeatureRows":
+        return FeatureRows(np.concatenate([self.values, numbers[:, None]], axis=1), self.prose)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +51,6 @@ class RowReader:
     spans: Floats
 
     def __post_init__(self) -> None:
-        require(isinstance(self.schema, Schema), "The blend lists no columns.")
         require_array(self.spans, "spans", np.float64, (len(self._dates), 4))
 
     @classmethod
@@ -55,7 +60,7 @@ class RowReader:
         spans = [np.nanquantile(column, [0, 1, 0.1, 0.9]) for column in days.T]
         return cls(schema, np.reshape(spans, (-1, 4)))
 
-    def read(self, X: Any) -> Rows:
+    def read(self, X: ModelInput) -> FeatureRows:
         parsed = self.schema.parse(X)
         values = self._encoding.read(parsed)
         if self._dates:
@@ -67,8 +72,8 @@ class RowReader:
             parts = [columns[at].recurring_parts(values[:, at]) for at in self._recurring]
             values = np.ascontiguousarray(np.hstack([values, *parts]))
         if not self.schema.prose_names:
-            return Rows(values)
-        return Rows(
+            return FeatureRows(values)
+        return FeatureRows(
             values, tuple(Prose.of(texts.to_pylist()) for texts in self.schema.prose(parsed))
         )
 
@@ -108,10 +113,13 @@ class RowReader:
 
 
 def _plain_dates(schema: Schema) -> list[int]:
-    return [at for at, one in enumerate(schema.columns) if one.kind == DATE and not one.recurring]
+    return [
+        at
+        for at, column in enumerate(schema.columns)
+        if column.kind == DATE and not column.recurring
+    ]
 
 
-Singles = NDArray[np.float32]
 Bins = NDArray[np.uint8]
 
 NUMBER, BLANK, INDICATOR, LOOKUP = range(4)
@@ -139,8 +147,8 @@ class Design:
     kinds: Ints
     shifts: Floats
     scales: Floats
-    table: Singles
-    edges: Singles
+    table: Floats32
+    edges: Floats32
     edge_starts: Ints
 
     def __post_init__(self) -> None:
@@ -163,7 +171,7 @@ class Design:
     def width(self) -> int:
         return len(self.sources)
 
-    def encode(self, values: Floats) -> tuple[Singles, Bins]:
+    def encode(self, values: Floats) -> tuple[Floats32, Bins]:
         """The inputs and their bins, each with a line for an input and a column for a row."""
         inputs = np.empty((len(self.sources), len(values)), np.float32)
         bins = np.zeros(inputs.shape, np.uint8)
@@ -181,7 +189,7 @@ class Design:
         )
         return inputs, bins
 
-    def edges_of(self, column: int) -> Singles:
+    def edges_of(self, column: int) -> Floats32:
         return self.edges[self.edge_starts[column] : self.edge_starts[column + 1]]
 
 
@@ -192,10 +200,10 @@ def _encode(
     kinds: Ints,
     shifts: Floats,
     scales: Floats,
-    table: Singles,
-    edges: Singles,
+    table: Floats32,
+    edges: Floats32,
     edge_starts: Ints,
-    inputs: Singles,
+    inputs: Floats32,
     bins: Bins,
 ) -> None:
     rows = np.uint64(len(values))
@@ -232,7 +240,7 @@ def _encode(
 
 def learn_design(
     values: Floats, categories: Mapping[int, int], summary: Callable[[int], Floats], units: Ints
-) -> tuple[Design, Singles, Bins]:
+) -> tuple[Design, Floats32, Bins]:
     """A design, with the training rows' inputs and bins.
 
     `categories` counts the categories of each feature to use, and is 0 for numbers. A feature with
@@ -241,7 +249,7 @@ def learn_design(
     `units`, or else the members would learn to read its own target from them.
     """
     plan: list[tuple[int, int, float, float]] = []
-    tables, crossed, filled = [np.empty(0, np.float32)], {}, 0
+    tables, out_of_fold, filled = [np.empty(0, np.float32)], {}, 0
     for source, count in categories.items():
         cells = values[:, source]
         known = cells[~np.isnan(cells)]
@@ -257,8 +265,8 @@ def learn_design(
         if len(seen) > _MOST_INDICATORS:
             seen = seen[:_INDICATORS_BESIDE_LOOKUPS]
             means = _category_means(entries, rows, summary(_MOST_LOOKUPS), units)
-            for table, own in zip(*means, strict=True):
-                crossed[len(plan)] = own
+            for table, readings in zip(*means, strict=True):
+                out_of_fold[len(plan)] = readings
                 plan.append((source, LOOKUP, filled, len(table)))
                 tables.append(table)
                 filled += len(table)
@@ -279,14 +287,14 @@ def learn_design(
         np.zeros(len(sources) + 1, np.int64),
     )
     sample = design.encode(values[:_ROWS_FOR_QUANTILES])[0]
-    for column, own in crossed.items():
-        sample[column] = own[:_ROWS_FOR_QUANTILES]
+    for column, readings in out_of_fold.items():
+        sample[column] = readings[:_ROWS_FOR_QUANTILES]
     edges = [_edges(line) for line in np.sort(sample, axis=1)]
     starts = np.cumsum([0, *map(len, edges)], dtype=np.int64)
     design = replace(design, edges=np.concatenate(edges), edge_starts=starts)
     inputs, bins = design.encode(values)
-    for column, own in crossed.items():
-        inputs[column], bins[column] = own, np.searchsorted(edges[column], own)
+    for column, readings in out_of_fold.items():
+        inputs[column], bins[column] = readings, np.searchsorted(edges[column], readings)
     return design, inputs, bins
 
 
@@ -302,7 +310,7 @@ def centre_and_scale(numbers: Floats) -> tuple[float, float]:
     return centre, float(np.median(others)) / 2 or 1.0 if len(others) else 1.0
 
 
-def _edges(ordered: Singles) -> Singles:
+def _edges(ordered: Floats32) -> Floats32:
     """Halfway between the distinct values, or if those are too many, spread by rank and by size."""
     distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
     if len(distinct) > MOST_EDGES + 1:
@@ -317,7 +325,7 @@ def _edges(ordered: Singles) -> Singles:
 
 def _category_means(
     entries: Ints, rows: Ints, summary: Floats, units: Ints
-) -> tuple[Singles, Singles]:
+) -> tuple[Floats32, Floats32]:
     """Tables by category, and the training rows' own readings, made without their own fold."""
     cells = units % _ENCODING_FOLDS * len(rows) + entries
     shape = (_ENCODING_FOLDS, len(rows))
@@ -336,5 +344,5 @@ def _category_means(
         return np.vstack([np.log1p(counts) / 2, sums / (counts + pull)])
 
     others = (totals[:, None] - sums).reshape(len(sums), -1)
-    own = described(others, (rows - counts).ravel()).astype(np.float32)[:, cells]
-    return described(totals, rows).astype(np.float32), own
+    readings = described(others, (rows - counts).ravel()).astype(np.float32)[:, cells]
+    return described(totals, rows).astype(np.float32), readings

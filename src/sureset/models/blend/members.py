@@ -14,10 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset._base.errors import require
-from sureset._base.inputs import Array, Ints, check_number, require_array, require_within
+from sureset._base.inputs import (
+    Array,
+    Floats32,
+    Ints,
+    check_number,
+    require_array,
+    require_within,
+)
 from sureset._base.parallel import kernel
 from sureset.data.schema.text import Prose, Vocabulary
-from sureset.models.blend.design import Bins, Singles
+from sureset.models.blend.design import Bins
 
 MOST_LEAVES = 256
 _LARGEST = 1e30
@@ -26,10 +33,10 @@ _FEW_ROWS = 8
 _PLAIN, _RECTIFIED, _BUMP = range(3)
 
 
-class Block(NamedTuple):
+class EncodedRows(NamedTuple):
     """Some rows, in each of the forms that members read."""
 
-    inputs: Singles
+    inputs: Floats32
     bins: Bins
     prose: tuple[Prose, ...]
 
@@ -52,7 +59,7 @@ class TreeSum:
     limits: Bins
     sizes: NDArray[np.uint16]
     outputs: NDArray[np.uint32]
-    values: Singles
+    values: Floats32
     weight: float = 1.0
     floor: float = 0.0
     is_odds: bool = False
@@ -71,7 +78,6 @@ class TreeSum:
         require_within(self.values, "values", 0 if self.floor else -_LARGEST, _LARGEST)
         check_number(self.weight, "weight", most=_LARGEST)
         check_number(self.floor, "floor", most=1)
-        require(isinstance(self.is_odds, bool), "is_odds must be true or false.")
 
     def check(self, inputs: int, outputs: int, prose: int) -> None:
         require_within(self.columns, "columns", 0, inputs - 1)
@@ -80,7 +86,7 @@ class TreeSum:
     def weighted(self, weight: float) -> Self:
         return replace(self, weight=self.weight * weight)
 
-    def add(self, block: Block, total: Singles) -> None:
+    def add(self, block: EncodedRows, total: Floats32) -> None:
         _add_trees(
             block.bins,
             self.starts,
@@ -93,7 +99,7 @@ class TreeSum:
             self._is_plain,
             float(self.weight),
             float(self.floor),
-            self.is_odds,
+            bool(self.is_odds),
             np.empty(total.shape[1], np.uint8),
             np.zeros(total.shape, np.float32),
             total,
@@ -123,14 +129,14 @@ def _add_trees(
     limits: Bins,
     entry_starts: NDArray[np.uint64],
     outputs: NDArray[np.uint32],
-    values: Singles,
+    values: Floats32,
     is_plain: bool,
     weight: float,
     floor: float,
     is_odds: bool,
     leaves: Bins,
-    sums: Singles,
-    total: Singles,
+    sums: Floats32,
+    total: Floats32,
 ) -> None:
     """Put every split to every row. That is more tests than a walk makes, but they are on bytes
     that lie side by side, 32 or 64 to an instruction, with no branch to guess."""
@@ -181,9 +187,9 @@ class Network:
     """
 
     columns: Ints
-    weights: tuple[Singles, ...]
-    biases: tuple[Singles, ...]
-    curvature: Singles
+    weights: tuple[Floats32, ...]
+    biases: tuple[Floats32, ...]
+    curvature: Floats32
 
     def __post_init__(self) -> None:
         require_array(self.columns, "columns", np.int64, (None,))
@@ -210,7 +216,7 @@ class Network:
         biases = (*self.biases[:-1], self.biases[-1] * np.float32(weight))
         return replace(self, weights=weights, biases=biases)
 
-    def add(self, block: Block, total: Singles) -> None:
+    def add(self, block: EncodedRows, total: Floats32) -> None:
         signal = block.inputs
         for lines, weights, biases, activation in self._layers:
             is_last = activation == _PLAIN
@@ -219,9 +225,9 @@ class Network:
             signal = out
 
     @cached_property
-    def _layers(self) -> list[tuple[NDArray[np.uint64], Singles, Singles, int]]:
+    def _layers(self) -> list[tuple[NDArray[np.uint64], Floats32, Floats32, int]]:
         """Each layer with the lines that it reads, padded by weights of 0 to the kernel's step."""
-        layers: list[tuple[NDArray[np.uint64], Singles, Singles, int]] = []
+        layers: list[tuple[NDArray[np.uint64], Floats32, Floats32, int]] = []
         lines = self.columns
         for weights, biases in zip(self.weights, self.biases, strict=True):
             activation = _BUMP if len(self.curvature) else _RECTIFIED
@@ -236,13 +242,13 @@ class Network:
 
 @kernel
 def _add_layer(
-    x: Singles,
+    x: Floats32,
     lines: NDArray[np.uint64],
-    weights: Singles,
-    biases: Singles,
-    curvature: Singles,
+    weights: Floats32,
+    biases: Floats32,
+    curvature: Floats32,
     activation: int,
-    out: Singles,
+    out: Floats32,
 ) -> None:
     """A matrix product. BLAS can't serve: its sums depend on a row's place in the batch."""
     rows, units = np.uint64(out.shape[1]), np.uint64(len(out))
@@ -282,10 +288,9 @@ class WordSum:
 
     vocabulary: Vocabulary
     weights: NDArray[np.float16]
-    biases: Singles
+    biases: Floats32
 
     def __post_init__(self) -> None:
-        require(isinstance(self.vocabulary, Vocabulary), "The model of prose has no vocabulary.")
         require_array(self.biases, "biases", np.float32, (None,))
         require_array(self.weights, "weights", np.float16, (len(self.vocabulary), len(self.biases)))
         for array in (self._weights, self.biases):
@@ -304,11 +309,11 @@ class WordSum:
     def __add__(self, other: "WordSum") -> Self:
         return self.of(self.vocabulary, self._weights + other._weights, self.biases + other.biases)
 
-    def add(self, block: Block, total: Singles) -> None:
+    def add(self, block: EncodedRows, total: Floats32) -> None:
         total += (self.vocabulary.matrix(block.prose) @ self._weights + self.biases).T
 
     @cached_property
-    def _weights(self) -> Singles:
+    def _weights(self) -> Floats32:
         return self.weights.astype(np.float32)
 
 

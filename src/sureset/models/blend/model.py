@@ -1,19 +1,19 @@
 """The trained blend: predictions from plain arrays, without scikit-learn."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from sureset._base.errors import require
-from sureset._base.inputs import Floats, require_array, require_within
-from sureset._base.parallel import kernel, over_rows
+from sureset._base.inputs import Floats, Floats32, require_array, require_within
+from sureset._base.parallel import kernel
 from sureset.data.schema.schema import Schema
-from sureset.models.blend.design import Design, RowReader, Rows, Singles
-from sureset.models.blend.members import Block, Member
+from sureset.models.base import ModelInput, over_blocks
+from sureset.models.blend.design import Design, FeatureRows, RowReader
+from sureset.models.blend.members import EncodedRows, Member
 from sureset.scores.residuals import Forecast
 
 # A block should stay in the second cache, and be long enough to keep the vector units busy.
@@ -30,16 +30,10 @@ class Ensemble:
     design: Design
     names: tuple[str, ...]
     members: tuple[Member, ...]
-    biases: Singles
+    biases: Floats32
 
     def __post_init__(self) -> None:
-        require(
-            isinstance(self.design, Design)
-            and len(self.names) == len(self.members)
-            and all(isinstance(name, str) for name in self.names)
-            and all(isinstance(member, Member) for member in self.members),
-            "A part of the blend is missing.",
-        )
+        require(len(self.names) == len(self.members), "A part of the blend is missing.")
         require_array(self.biases, "biases", np.float32, (None,))
         require(len(self.biases) and np.isfinite(self.biases).all(), "A bias is not a number.")
 
@@ -49,16 +43,16 @@ class Ensemble:
         for member in self.members:
             member.check(self.design.width, len(self.biases), prose)
 
-    def totals(self, rows: Rows) -> Singles:
+    def totals(self, rows: FeatureRows) -> Floats32:
         """A line for each output, and a column for each of a block's rows."""
-        block = Block(*self.design.encode(rows.values), rows.prose)
+        block = EncodedRows(*self.design.encode(rows.values), rows.prose)
         total = self._bias_column.repeat(len(rows.values), axis=1)
         for member in self.members:
             member.add(block, total)
         return total
 
     @cached_property
-    def _bias_column(self) -> Singles:
+    def _bias_column(self) -> Floats32:
         return self.biases[:, None]
 
     @cached_property
@@ -66,24 +60,13 @@ class Ensemble:
         fitting = _BLOCK_CELLS // (self.design.width + len(self.biases)) // 64 * 64
         return min(max(fitting, _FEWEST_BLOCK_ROWS), _MOST_BLOCK_ROWS)
 
-    def blocks(self, rows: Rows, start: int, stop: int) -> Iterator[tuple[slice, Rows]]:
-        for first in range(start, stop, self.block_rows):
-            part = slice(first, min(first + self.block_rows, stop))
-            yield part, rows.take(part)
-
 
 @dataclass(frozen=True, eq=False)
-class Odds:
+class LogitLink:
     """Turns log odds into probabilities: of `width` classes, or of as many separate labels."""
 
     width: int
     is_multilabel: bool = False
-
-    def __post_init__(self) -> None:
-        require(
-            type(self.width) is int and isinstance(self.is_multilabel, bool),
-            "The blend has no valid number of classes.",
-        )
 
     @property
     def outputs(self) -> int:
@@ -92,7 +75,7 @@ class Odds:
     def check(self, features: int, prose: int) -> None:
         pass
 
-    def fill(self, totals: Singles, rows: Rows, out: Floats) -> None:
+    def fill(self, totals: Floats32, rows: FeatureRows, out: Floats) -> None:
         _probabilities(totals, self.is_multilabel, out)
 
     def output(self, filled: Floats) -> Floats:
@@ -100,7 +83,7 @@ class Odds:
 
 
 @kernel
-def _probabilities(totals: Singles, is_multilabel: bool, out: Floats) -> None:
+def _probabilities(totals: Floats32, is_multilabel: bool, out: Floats) -> None:
     """The softmax, but a gap past 20 grows only as its logarithm.
 
     At 37 a probability would round to 1, and tie with every other sure row, right or wrong.
@@ -130,7 +113,7 @@ def _probabilities(totals: Singles, is_multilabel: bool, out: Floats) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Errors:
+class ForecastLink:
     """Turns a standardised estimate into a forecast, in the target's own units.
 
     The prediction is `centre + scale * estimate`. From the features and the estimate, `sizes`
@@ -156,9 +139,7 @@ class Errors:
     def __post_init__(self) -> None:
         numbers = [self.centre, self.scale, self.least_root, self.unit, self.low, self.high]
         require(
-            isinstance(self.sizes, Ensemble)
-            and len(self.sizes.biases) == 1
-            and all(map(math.isfinite, numbers)),
+            len(self.sizes.biases) == 1 and all(map(math.isfinite, numbers)),
             "The blend's model of its errors is incomplete.",
         )
         require_array(self.usual, "usual", np.float64, (None,))
@@ -167,8 +148,8 @@ class Errors:
     def check(self, features: int, prose: int) -> None:
         self.sizes.check(features + 1, prose)
 
-    def fill(self, totals: Singles, rows: Rows, out: Floats) -> None:
-        out[:, 0], out[:, 1] = totals[0], self.sizes.totals(rows.beside(totals[0]))[0]
+    def fill(self, totals: Floats32, rows: FeatureRows, out: Floats) -> None:
+        out[:, 0], out[:, 1] = totals[0], self.sizes.totals(rows.with_feature(totals[0]))[0]
 
     def output(self, filled: Floats) -> Forecast:
         prediction = snapped(self.centre + self.scale * filled[:, 0], self.usual, self.scale)
@@ -195,17 +176,11 @@ class Blend:
 
     reader: RowReader
     ensemble: Ensemble
-    link: Odds | Errors
+    link: LogitLink | ForecastLink
     reliance: Floats
 
     def __post_init__(self) -> None:
-        require(
-            isinstance(self.reader, RowReader)
-            and isinstance(self.ensemble, Ensemble)
-            and isinstance(self.link, Odds | Errors)
-            and len(self.ensemble.biases) == self.link.outputs,
-            "A part of the blend is missing.",
-        )
+        require(len(self.ensemble.biases) == self.link.outputs, "A part of the blend is missing.")
         require_array(self.reliance, "reliance", np.float64, (len(self.schema.columns),))
         require_within(self.reliance, "reliance", 0, 1)
         for part in (self.ensemble, self.link):
@@ -217,10 +192,10 @@ class Blend:
 
     @property
     def description(self) -> str:
-        *others, last = self.ensemble.names or ("a constant, since no column helps",)
-        return f"a blend of {', '.join(others)} and {last}" if others else last
+        names = self.ensemble.names or ("a constant, since no column helps",)
+        return f"a blend of {in_prose(names)}" if len(names) > 1 else names[0]
 
-    def predict(self, X: Any) -> Floats | Forecast:
+    def predict(self, X: ModelInput) -> Floats | Forecast:
         """Probabilities, rows by classes or labels, or for regression a forecast."""
         rows = self.reader.read(X)
         ensemble, link = self.ensemble, self.link
@@ -229,9 +204,15 @@ class Blend:
             link.fill(ensemble.totals(rows), rows, filled)
             return link.output(filled)
 
-        def work(start: int, stop: int) -> None:
-            for part, block in ensemble.blocks(rows, start, stop):
-                link.fill(ensemble.totals(block), block, filled[part])
+        def work(part: slice) -> None:
+            block = rows.take(part)
+            link.fill(ensemble.totals(block), block, filled[part])
 
-        over_rows(work, len(filled), _STEPS_PER_ROW)
+        over_blocks(work, len(filled), ensemble.block_rows, _STEPS_PER_ROW)
         return link.output(filled)
+
+
+def in_prose(items: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last

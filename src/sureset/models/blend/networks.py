@@ -2,43 +2,41 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 from scipy.sparse.linalg import lsqr
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-from sureset._base.inputs import Array, Floats, Ints
-from sureset.models.blend.design import Singles
+from sureset._base.inputs import Array, Floats, Floats32, Ints
 from sureset.models.blend.members import Network, WordSum
-from sureset.models.blend.training_set import Goal, TrainingSet
+from sureset.models.blend.training_set import Response, TrainingSet
 
 _NONE = np.empty(0, np.float32)
 
 
-def linear_model(lesson: TrainingSet) -> Network | None:
+def linear_model(training: TrainingSet) -> Network | None:
     """Logistic or ridge regression, or for very many classes, linear discriminants."""
-    columns = np.arange(lesson.design.width)
-    is_costly = lesson.goal.kind == "class" and lesson.goal.outputs > 100
+    columns = np.arange(training.design.width)
+    is_costly = training.response.kind == "class" and training.response.outputs > 100
     if is_costly:
-        columns = lesson.emphasis(1_000)[0]
-    cost = len(columns) * (1 if is_costly else lesson.goal.outputs)
-    X, goal = lesson.first(max(3e7 / (cost + 100), 2_000), lesson.block.inputs[columns])
+        columns = training.emphasis(1_000)[0]
+    cost = len(columns) * (1 if is_costly else training.response.outputs)
+    X, response = training.first(max(3e7 / (cost + 100), 2_000), training.block.inputs[columns])
     centre = X.mean(axis=0)
     X = X - centre
-    if goal.kind == "number":
-        weights, biases = _ridge(X, goal.matrix - goal.means, 1.0).T, goal.means
+    if response.kind == "number":
+        weights, biases = _ridge(X, response.matrix - response.means, 1.0).T, response.means
     elif is_costly:
-        counts = goal.means[:, None] * len(X)
-        means = goal.matrix.T @ X / np.maximum(counts, 1)
-        within = X - means[goal.y]
+        counts = response.means[:, None] * len(X)
+        means = response.matrix.T @ X / np.maximum(counts, 1)
+        within = X - means[response.y]
         scatter = within.T @ within / len(X) + 0.01 * np.eye(len(columns))
         weights = linalg.solve(scatter, means.T, assume_a="pos").T
         biases = np.log(counts[:, 0] + 0.01) - (weights * means).sum(axis=1) / 2
     else:
-        weights, biases = _one_or_each(LogisticRegression(C=0.3, max_iter=50), X, goal)
+        weights, biases = _one_or_each(LogisticRegression(C=0.3, max_iter=50), X, response)
     return _network(columns, [weights], [biases - weights @ centre])
 
 
@@ -49,20 +47,22 @@ def _ridge(X: Array, Y: Floats, penalty: float) -> Floats:
     return np.asarray(linalg.solve(X.T @ X + penalty * np.eye(X.shape[1]), X.T @ Y))
 
 
-def _one_or_each(model: Any, X: Any, goal: Goal) -> tuple[Floats, Floats]:
+def _one_or_each(
+    model: LogisticRegression | SGDClassifier, X: Array | sparse.csr_array, response: Response
+) -> tuple[Floats, Floats]:
     """A linear classifier's weights and biases: one fit for classes, or one for each label."""
-    weights, biases = np.zeros((goal.outputs, X.shape[1])), np.zeros(goal.outputs)
-    if goal.kind == "class":
+    weights, biases = np.zeros((response.outputs, X.shape[1])), np.zeros(response.outputs)
+    if response.kind == "class":
         biases[:] = -math.log(2 * X.shape[0])
-        if goal.y.min() < goal.y.max():
-            seen = model.fit(X, goal.y).classes_
+        if response.y.min() < response.y.max():
+            seen = model.fit(X, response.y).classes_
             weights[seen], biases[seen] = model.coef_, model.intercept_
             if len(seen) == 2:
                 weights[seen[0]], biases[seen[0]] = 0, 0
         return weights, biases
-    for output, y in enumerate(goal.y.T):
+    for output, y in enumerate(response.y.T):
         if y.min() == y.max():
-            biases[output] = goal.constant(output)
+            biases[output] = response.constant(output)
         else:
             weights[output], biases[output] = model.fit(X, y).coef_[0], model.intercept_[0]
     return weights, biases
@@ -78,17 +78,17 @@ def _network(
     )
 
 
-def _flushed(array: Array) -> Singles:
+def _flushed(array: Array) -> Floats32:
     """Without the vanishing numbers that processors multiply a hundred times more slowly."""
     return np.ascontiguousarray(np.where(np.abs(array) < 1e-12, 0, array), np.float32)
 
 
-def radial_network(lesson: TrainingSet) -> Network | None:
+def radial_network(training: TrainingSet) -> Network | None:
     """Kernel ridge regression on a few hundred of the rows as centres (Nystroem's method)."""
-    if len(lesson) < 20:
+    if len(training) < 20:
         return None
-    columns, factors = lesson.emphasis(96)
-    X, goal = lesson.first(30_000, lesson.block.inputs[columns])
+    columns, factors = training.emphasis(96)
+    X, response = training.first(30_000, training.block.inputs[columns])
     X = X * factors.astype(np.float64)
     middle, spread = X.mean(axis=0), 2 * X.var(axis=0).sum()
     if not spread:
@@ -111,10 +111,10 @@ def radial_network(lesson: TrainingSet) -> Network | None:
     level = F.mean(axis=0)
     F -= level
     gram = F.T @ F + 0.03 * bumps(centres) + 1e-4 * np.eye(len(centres))
-    heights = linalg.cho_solve(linalg.cho_factor(gram), (goal.matrix.T @ F).T).T
-    floors = goal.means - heights @ level
+    heights = linalg.cho_solve(linalg.cho_factor(gram), (response.matrix.T @ F).T).T
+    floors = response.means - heights @ level
     # Least squares estimates a probability, and about this multiple of it serves as log odds.
-    gain, zero = {"number": (1, 0), "labels": (8, 0.5), "class": (7, 0)}[goal.kind]
+    gain, zero = {"number": (1, 0), "labels": (8, 0.5), "class": (7, 0)}[response.kind]
     scale, shifted = factors / math.sqrt(spread), centres + middle / math.sqrt(spread)
     return _network(
         columns,
@@ -124,30 +124,32 @@ def radial_network(lesson: TrainingSet) -> Network | None:
     )
 
 
-def neural_network(lesson: TrainingSet) -> Network | None:
+def neural_network(training: TrainingSet) -> Network | None:
     """Two rectified layers, trained by Adam at a rate that falls to nothing."""
-    rows, goal = len(lesson), lesson.goal
+    rows, response = len(training), training.response
     if rows < 800:
         return None
-    columns, factors = lesson.emphasis(1_000)
-    hidden, batch = (96, 48 if goal.outputs <= 48 else 96), 128 if rows < 20_000 else 256
-    cost = hidden[0] * (len(columns) + hidden[1]) + hidden[1] * goal.outputs
-    patience = 2 if goal.kind == "number" else 1  # a number needs a closer fit than a class
+    columns, factors = training.emphasis(1_000)
+    hidden, batch = (96, 48 if response.outputs <= 48 else 96), 128 if rows < 20_000 else 256
+    cost = hidden[0] * (len(columns) + hidden[1]) + hidden[1] * response.outputs
+    patience = 2 if response.kind == "number" else 1  # a number needs a closer fit than a class
     steps = min(patience * rows / 4, patience * 600 + rows / 20, 8_000, 6e10 / (batch * cost))
-    X = lesson.block.inputs[columns].T * factors
+    X = training.block.inputs[columns].T * factors
     centre = X.mean(axis=0)
     X -= centre
-    y = goal.fitted.astype(np.float32) if goal.kind == "number" else goal.fitted
-    model = (MLPRegressor if goal.kind == "number" else MLPClassifier)(
+    y = response.fitted.astype(np.float32) if response.kind == "number" else response.fitted
+    model = (MLPRegressor if response.kind == "number" else MLPClassifier)(
         hidden_layer_sizes=hidden,
-        alpha=(1 if goal.kind == "number" else 3) * batch / rows,
+        alpha=(1 if response.kind == "number" else 3) * batch / rows,
         batch_size=min(batch, rows),
         max_iter=1,
-        random_state=np.random.RandomState(lesson.seed),
+        random_state=np.random.RandomState(training.seed),
     )
-    known = {"classes": np.arange(max(goal.outputs, 2))} if goal.kind != "number" else {}
-    random = np.random.default_rng(lesson.seed)
-    part = batch * int(np.clip(2e7 / (batch * (len(columns) + goal.outputs)), 1, steps / 10 + 1))
+    known = {"classes": np.arange(max(response.outputs, 2))} if response.kind != "number" else {}
+    random = np.random.default_rng(training.seed)
+    part = batch * int(
+        np.clip(2e7 / (batch * (len(columns) + response.outputs)), 1, steps / 10 + 1)
+    )
     order = np.resize(random.permutation(rows), math.ceil(steps * batch / part) * part)
     for done in range(0, len(order), part):
         if done:
@@ -163,36 +165,36 @@ def neural_network(lesson: TrainingSet) -> Network | None:
     return _network(columns, [first * factors, *others], biases)
 
 
-def word_model(lesson: TrainingSet) -> WordSum | None:
+def word_model(training: TrainingSet) -> WordSum | None:
     """A linear model of the n-grams of the prose columns."""
-    if lesson.words is None:
+    if training.words is None:
         return None
-    vocabulary, X, goal = lesson.words
-    if goal.kind == "number":
-        solved = lsqr(X, goal.fitted - goal.means[0], damp=1.0, iter_lim=50)[0]
-        return WordSum.of(vocabulary, solved[:, None], goal.means)
+    vocabulary, X, response = training.words
+    if response.kind == "number":
+        solved = lsqr(X, response.fitted - response.means[0], damp=1.0, iter_lim=50)[0]
+        return WordSum.of(vocabulary, solved[:, None], response.means)
     model = SGDClassifier(
-        "modified_huber", alpha=0.5 / X.shape[0], max_iter=10, tol=None, random_state=lesson.seed
+        "modified_huber", alpha=0.5 / X.shape[0], max_iter=10, tol=None, random_state=training.seed
     )
-    weights, biases = _one_or_each(model, X, goal)
+    weights, biases = _one_or_each(model, X, response)
     return WordSum.of(vocabulary, 4 * weights.T, 4 * biases)  # from margins to about log odds
 
 
-def word_counts(lesson: TrainingSet) -> WordSum | None:
+def word_counts(training: TrainingSet) -> WordSum | None:
     """Naive Bayes. Unlike a margin, it tells an unlikely class from an impossible one."""
-    if lesson.words is None or lesson.goal.kind == "number":
+    if training.words is None or training.response.kind == "number":
         return None
-    vocabulary, X, goal = lesson.words
-    counts = X.T @ goal.matrix
-    counts = counts.toarray() if goal.kind == "class" else counts
+    vocabulary, X, response = training.words
+    counts = X.T @ response.matrix
+    counts = counts.toarray() if response.kind == "class" else counts
 
     def log_rates(counts: Floats) -> Floats:
         rates = counts / np.maximum(counts.sum(axis=0), 1e-9)
-        return np.asarray(np.log(rates + 0.002 * max(goal.outputs, 2) / X.sum()))
+        return np.asarray(np.log(rates + 0.002 * max(response.outputs, 2) / X.sum()))
 
     weights = log_rates(counts)
-    if goal.kind == "class":
+    if response.kind == "class":
         weights -= weights.mean(axis=1, keepdims=True)
     else:
         weights -= log_rates(np.maximum(X.sum(axis=0)[:, None] - counts, 0))
-    return WordSum.of(vocabulary, weights / 4, np.zeros(goal.outputs))
+    return WordSum.of(vocabulary, weights / 4, np.zeros(response.outputs))

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from scipy.optimize import minimize
 from sklearn import config_context
 from threadpoolctl import ThreadpoolController
 
-from sureset._base.inputs import Floats, Ints
-from sureset.models.blend.design import Rows, Singles, learn_design
-from sureset.models.blend.members import Block, Member, TreeSum, WordSum
+from sureset._base.inputs import Array, Floats, Floats32, Ints
+from sureset.models.blend.design import FeatureRows, learn_design
+from sureset.models.blend.members import EncodedRows, Member, TreeSum, WordSum
 from sureset.models.blend.model import Ensemble
 from sureset.models.blend.networks import (
     linear_model,
@@ -21,7 +21,7 @@ from sureset.models.blend.networks import (
     word_counts,
     word_model,
 )
-from sureset.models.blend.training_set import Goal, TrainingSet
+from sureset.models.blend.training_set import Response, TrainingSet
 from sureset.models.blend.trees import boosted_trees, randomised_trees, rounds_used
 
 Item = TypeVar("Item")
@@ -54,10 +54,10 @@ _WEIGHING_CELLS = 200_000
 class Fold:
     """Members that were trained without the `held` rows, and what each says of those."""
 
-    lesson: TrainingSet
+    training: TrainingSet
     held: Ints
     members: dict[str, Member]
-    outputs: dict[str, Singles]
+    outputs: dict[str, Floats32]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class Stack:
     ensemble: Ensemble
     folds: list[tuple[Ensemble, Ints]]
     held: Ints
-    totals: Singles
+    totals: Floats32
     relevance: Floats
     """Each feature's share in the randomised trees' gain."""
 
@@ -76,9 +76,9 @@ class Stack:
 class Stacker:
     """Trains an ensemble on rows in random order. Rows of one of the `units` stay together."""
 
-    rows: Rows
+    rows: FeatureRows
     categories: dict[int, int]
-    goal: Goal
+    response: Response
     units: Ints
     seed: int
     trees: int
@@ -93,7 +93,7 @@ class Stacker:
         if count >= _LARGE:
             names = self._raced(names)
         wanted = count if self.holds_all else min(max(count // 8, _FEWEST_HELD), _MOST_HELD)
-        wanted = min(wanted, max(_MOST_HELD_CELLS // self.goal.outputs, 1_000))
+        wanted = min(wanted, max(_MOST_HELD_CELLS // self.response.outputs, 1_000))
         folds = self._folds(self._splits(count, wanted), names)
         weights, biases = self._weighed(folds)
         ensembles = [(_assembled(fold, weights, biases), fold.held) for fold in folds]
@@ -101,7 +101,7 @@ class Stacker:
             final = folds[0]
         else:
             used = [
-                rounds_used(fold.lesson, boosted)
+                rounds_used(fold.training, boosted)
                 for fold in folds
                 if isinstance(boosted := fold.members.get(BOOSTED), TreeSum)
             ]
@@ -113,13 +113,13 @@ class Stacker:
             + biases[:, None].repeat(len(fold.held), axis=1)
             for fold in folds
         ]
-        lesson = (folds or [final])[0].lesson
+        training = (folds or [final])[0].training
         return Stack(
             _assembled(final, weights, biases),
             ensembles,
             np.concatenate([np.arange(0), *(fold.held for fold in folds)]),
             np.hstack([np.empty((len(biases), 0), np.float32), *totals]),
-            np.asarray(np.bincount(lesson.design.sources, lesson.relevance), np.float64),
+            np.asarray(np.bincount(training.design.sources, training.relevance), np.float64),
         )
 
     def _splits(self, count: int, wanted: int) -> list[tuple[Ints, Ints]]:
@@ -135,7 +135,7 @@ class Stacker:
 
     def _raced(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """The members that help on a sample, and those that may with all of the rows."""
-        held = min(_RACE_HELD, max(_MOST_HELD_CELLS // self.goal.outputs // 4, 500))
+        held = min(_RACE_HELD, max(_MOST_HELD_CELLS // self.response.outputs // 4, 500))
         folds = self._folds(self._splits(_RACE_TRAINING + held, held)[:1], names)
         if not folds:
             return names
@@ -149,16 +149,19 @@ class Stacker:
         self, splits: list[tuple[Ints, Ints]], names: Sequence[str], share_of_rounds: float = 1.0
     ) -> list[Fold]:
         def begun(split: tuple[Ints, Ints]) -> Fold:
-            lesson = replace(self._lesson(*split), share_of_rounds=share_of_rounds)
-            trees, relevance = randomised_trees(lesson, votes=RANDOMISED in names)
-            fold = Fold(replace(lesson, relevance=relevance), split[1], {}, {})
+            training = replace(self._training_set(*split), share_of_rounds=share_of_rounds)
+            trees, relevance = randomised_trees(training, votes=RANDOMISED in names)
+            fold = Fold(replace(training, relevance=relevance), split[1], {}, {})
             if RANDOMISED in names:
-                fold.members[RANDOMISED], fold.outputs[RANDOMISED] = trees, _asked(trees, lesson)
+                fold.members[RANDOMISED], fold.outputs[RANDOMISED] = (
+                    trees,
+                    _held_out_output(trees, training),
+                )
             return fold
 
-        def trained(task: tuple[Fold, str]) -> tuple[Member, Singles] | None:
-            member = TRAINERS[task[1]](task[0].lesson)
-            return None if member is None else (member, _asked(member, task[0].lesson))
+        def trained(task: tuple[Fold, str]) -> tuple[Member, Floats32] | None:
+            member = TRAINERS[task[1]](task[0].training)
+            return None if member is None else (member, _held_out_output(member, task[0].training))
 
         folds = self._each(begun, splits)
         tasks = [(fold, name) for name in TRAINERS if name in names for fold in folds]
@@ -184,58 +187,67 @@ class Stacker:
             self.on_step()
         return outcomes
 
-    def _lesson(self, training: Ints, held: Ints) -> TrainingSet:
+    def _training_set(self, trained_on: Ints, held: Ints) -> TrainingSet:
         width = 1 + sum(min(count + 1, 32) for count in self.categories.values())
-        training = training[: max(_MOST_CELLS // width, 20_000)]
-        rows, goal = self.rows.take(training), self.goal.take(training)
+        trained_on = trained_on[: max(_MOST_CELLS // width, 20_000)]
+        rows, response = self.rows.take(trained_on), self.response.take(trained_on)
 
         def summary(most: int) -> Floats:
-            return goal.summary(most, np.random.default_rng(self.seed))
+            return response.summary(most, np.random.default_rng(self.seed))
 
-        units = self.units[training]
+        units = self.units[trained_on]
         design, inputs, bins = learn_design(rows.values, self.categories, summary, units)
-        watched = None
+        validation = None
         if len(held):
             unseen = self.rows.take(held)
-            watched = Block(*design.encode(unseen.values), unseen.prose), self.goal.take(held)
-        block = Block(inputs, bins, rows.prose)
+            validation = (
+                EncodedRows(*design.encode(unseen.values), unseen.prose),
+                self.response.take(held),
+            )
+        block = EncodedRows(inputs, bins, rows.prose)
         return TrainingSet(
-            design, block, goal, self.seed, self.trees, watched, smallest_leaf=self.smallest_leaf
+            design,
+            block,
+            response,
+            self.seed,
+            self.trees,
+            validation,
+            smallest_leaf=self.smallest_leaf,
         )
 
     def _weighing(self, folds: list[Fold]) -> "_Weighing":
         names = [name for name in self.names if all(name in fold.members for fold in folds)]
-        most = max(_WEIGHING_CELLS // self.goal.outputs, 500)
+        most = max(_WEIGHING_CELLS // self.response.outputs, 500)
         held = np.concatenate([fold.held for fold in folds])[:most]
         lines = [np.hstack([fold.outputs[name] for fold in folds])[:, :most] for name in names]
         prior = self._prior()[:, None].repeat(len(held), axis=1)
-        return _Weighing(names, np.array([*lines, prior], np.float64), self.goal.take(held))
+        return _Weighing(names, np.array([*lines, prior], np.float64), self.response.take(held))
 
-    def _weighed(self, folds: list[Fold]) -> tuple[dict[str, float], Singles]:
+    def _weighed(self, folds: list[Fold]) -> tuple[dict[str, float], Floats32]:
         """The weight of each member that earns its place, and the biases."""
         if not folds:  # one row, or one group
-            return {RANDOMISED: 1.0}, np.zeros(self.goal.outputs, np.float32)
+            return {RANDOMISED: 1.0}, np.zeros(self.response.outputs, np.float32)
         weights, prior_weight = _weights_of(self._weighing(folds))
         return weights, (prior_weight * self._prior()).astype(np.float32)
 
     def _prior(self) -> Floats:
         """What is known without the features. Its weight makes up for counting it twice."""
-        if self.goal.kind == "number":
+        if self.response.kind == "number":
             return np.ones(1)
-        shares = (self.goal.means * len(self.units) + 0.5) / (len(self.units) + 1)
-        return np.log(shares if self.goal.kind == "class" else shares / (1 - shares))
+        shares = (self.response.means * len(self.units) + 0.5) / (len(self.units) + 1)
+        return np.log(shares if self.response.kind == "class" else shares / (1 - shares))
 
 
-def _asked(member: Member, lesson: TrainingSet) -> Singles:
-    if lesson.watched is None:
-        return np.empty((lesson.goal.outputs, 0), np.float32)
-    block, goal = lesson.watched
-    total = np.zeros((goal.outputs, len(goal.y)), np.float32)
+def _held_out_output(member: Member, training: TrainingSet) -> Floats32:
+    if training.validation is None:
+        return np.empty((training.response.outputs, 0), np.float32)
+    block, response = training.validation
+    total = np.zeros((response.outputs, len(response.y)), np.float32)
     member.add(block, total)
     return total
 
 
-def _assembled(fold: Fold, weights: dict[str, float], biases: Singles) -> Ensemble:
+def _assembled(fold: Fold, weights: dict[str, float], biases: Floats32) -> Ensemble:
     members: dict[str, Member] = {}
     for name in filter(fold.members.__contains__, weights):
         member = fold.members[name].weighted(weights[name])
@@ -243,23 +255,25 @@ def _assembled(fold: Fold, weights: dict[str, float], biases: Singles) -> Ensemb
             earlier, name = members.get(WORDS), WORDS
             member = member + earlier if isinstance(earlier, WordSum) else member
         members[name] = member
-    return Ensemble(fold.lesson.design, tuple(members), tuple(members.values()), biases)
+    return Ensemble(fold.training.design, tuple(members), tuple(members.values()), biases)
 
 
-def losses(goal: Goal, totals: Any, unit: float = 1.0) -> tuple[Floats, Floats]:
+def losses(response: Response, totals: Array, unit: float = 1.0) -> tuple[Floats, Floats]:
     """Each row's loss, and its slope in each total: log loss, or an error that is quadratic up to
     about `unit` and linear beyond."""
-    if goal.kind == "class":
-        gaps, own = totals - totals.max(axis=0), (goal.y, np.arange(len(goal.y)))
+    if response.kind == "class":
+        gaps, truth = totals - totals.max(axis=0), (response.y, np.arange(len(response.y)))
         slopes = np.exp(gaps)
         sums = slopes.sum(axis=0)
         slopes /= sums
-        slopes[own] -= 1
-        return np.log(sums) - gaps[own], slopes
-    if goal.kind == "labels":
+        slopes[truth] -= 1
+        return np.log(sums) - gaps[truth], slopes
+    if response.kind == "labels":
         softplus = np.logaddexp(0, totals)
-        return (softplus - goal.y.T * totals).sum(axis=0), np.exp(totals - softplus) - goal.y.T
-    errors = (totals - goal.y.T) / unit
+        return (softplus - response.y.T * totals).sum(axis=0), np.exp(
+            totals - softplus
+        ) - response.y.T
+    errors = (totals - response.y.T) / unit
     roots = np.sqrt(1 + np.square(errors))
     return roots[0] - 1, errors / roots / unit
 
@@ -270,7 +284,7 @@ class _Weighing:
 
     names: list[str]
     lines: Floats
-    goal: Goal
+    response: Response
 
     def fit(self, names: list[str]) -> tuple[float, Floats]:
         """The least loss from these members, and their weights, with the prior's last.
@@ -279,12 +293,12 @@ class _Weighing:
         """
         lines = self.lines[[*map(self.names.index, names), -1]]
         flat, rows, unit = lines.reshape(len(lines), -1), lines.shape[-1], 1.0
-        if self.goal.kind == "number":
-            unit = max(np.abs(self.lines[:, 0] - self.goal.y.T).mean(axis=1).min(), 1e-6)
+        if self.response.kind == "number":
+            unit = max(np.abs(self.lines[:, 0] - self.response.y.T).mean(axis=1).min(), 1e-6)
         equal = np.append(np.full(len(names), 1 / max(len(names), 1)), float(not names))
 
         def objective(weights: Floats) -> tuple[float, Floats]:
-            loss, slopes = losses(self.goal, (weights @ flat).reshape(lines.shape[1:]), unit)
+            loss, slopes = losses(self.response, (weights @ flat).reshape(lines.shape[1:]), unit)
             pull = weights - equal
             return (loss.sum() + pull @ pull) / rows, (flat @ slopes.ravel() + 2 * pull) / rows
 
@@ -298,7 +312,7 @@ def _weights_of(weighing: _Weighing) -> tuple[dict[str, float], float]:
     """Drop members, the lightest first, while that costs next to nothing. Each slows predict."""
     kept = weighing.names
     best, weights = weighing.fit(kept)
-    slight = best * 0.004 + (0 if weighing.goal.kind == "number" else 2e-4)
+    slight = best * 0.004 + (0 if weighing.response.kind == "number" else 2e-4)
     # Where the columns tell little, even a slight loss is much of what they tell.
     allowed = best + min(slight, max(weighing.fit([])[0] - best, 0) * 0.01)
     for at in np.argsort(weights[:-1], kind="stable").tolist():
@@ -306,5 +320,7 @@ def _weights_of(weighing: _Weighing) -> tuple[dict[str, float], float]:
         loss, trial = weighing.fit(others)
         if loss <= allowed:
             kept, weights = others, trial
-    *own, prior_weight = weights.tolist()
-    return {name: weight for name, weight in zip(kept, own, strict=True) if weight}, prior_weight
+    *by_member, prior_weight = weights.tolist()
+    return {
+        name: weight for name, weight in zip(kept, by_member, strict=True) if weight
+    }, prior_weight

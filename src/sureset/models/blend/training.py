@@ -4,7 +4,6 @@ import itertools
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from sureset._base.errors import require
 from sureset._base.inputs import Floats, Ints
 from sureset._base.parallel import thread_count
 from sureset.data.schema.schema import Schema
-from sureset.models.base import Learner, Target, Trained, Training
-from sureset.models.blend.design import RowReader, Rows
-from sureset.models.blend.model import Blend, Ensemble, Errors, Odds, snapped
+from sureset.models.base import Learner, ModelInput, Target, Trained, Training
+from sureset.models.blend.design import FeatureRows, RowReader
+from sureset.models.blend.model import Blend, Ensemble, ForecastLink, LogitLink, snapped
 from sureset.models.blend.stacking import (
     LINEAR,
     RADIAL,
@@ -24,7 +23,7 @@ from sureset.models.blend.stacking import (
     Stacker,
     losses,
 )
-from sureset.models.blend.training_set import Goal
+from sureset.models.blend.training_set import Response
 
 _STEPS = 24
 _SHUFFLED_COLUMNS, _SHUFFLED_ROWS, _SHUFFLED_CELLS = 64, 1_500, 10_000_000
@@ -34,7 +33,7 @@ _SIZE_TREES, _MOST_SIZE_ROWS = 40, 12_000
 class BlendLearner(Learner):
     """Trains the built-in blend."""
 
-    def train(self, X: Any, target: Target, training: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, training: Training) -> Trained:
         require(
             not training.out_of_bag,
             "The method 'oob' needs a bagged model, and the blend is not one. Use the model "
@@ -43,7 +42,7 @@ class BlendLearner(Learner):
         return train_blend(X, target, training)
 
 
-def train_blend(X: Any, target: Target, training: Training) -> Trained:
+def train_blend(X: ModelInput, target: Target, training: Training) -> Trained:
     """Train the blend, and give held-out output for all rows, or for a sample of a large table."""
     columns = Schema.settle(X)
     reader = RowReader.learn(columns)
@@ -54,7 +53,7 @@ def train_blend(X: Any, target: Target, training: Training) -> Trained:
         codes = np.unique(training.groups, return_inverse=True)[1]
         units = random.permutation(codes.max() + 1)[codes[order]]
     rows = reader.read(columns).take(order)
-    goal, centre, scale = _goal(target.take(order))
+    response, centre, scale = _response(target.take(order))
     steps = itertools.count(1)
 
     # scikit-learn swaps the warning filters as it works, and on threads may not swap them back.
@@ -67,7 +66,7 @@ def train_blend(X: Any, target: Target, training: Training) -> Trained:
         stacker = Stacker(
             rows,
             reader.categories(columns.training_order),
-            goal,
+            response,
             units,
             int(random.integers(2**31)),
             training.trees,
@@ -76,13 +75,13 @@ def train_blend(X: Any, target: Target, training: Training) -> Trained:
         )
         stack = stacker.stack()
         reliance = _reliance(stacker, stack, reader)
-        link: Odds | Errors
+        link: LogitLink | ForecastLink
         if target.classes is None:
-            link, held, filled = _errors(
+            link, held, filled = _forecast_link(
                 stacker, stack, target.values[order], centre, scale, training
             )
         else:
-            link, held = Odds(len(target.classes), target.values.ndim == 2), stack.held
+            link, held = LogitLink(len(target.classes), target.values.ndim == 2), stack.held
             filled = np.empty((len(held), link.width))
             link.fill(stack.totals, rows, filled)
     training.on_progress(_STEPS, _STEPS)
@@ -94,18 +93,18 @@ def train_blend(X: Any, target: Target, training: Training) -> Trained:
     return Trained(blend, link.output(filled[in_order]), order[held][in_order])
 
 
-def _goal(target: Target) -> tuple[Goal, float, float]:
-    """The goal, and for a number the centre and scale that standardised it."""
+def _response(target: Target) -> tuple[Response, float, float]:
+    """The response, and for a number the centre and scale that standardised it."""
     y = target.values
     if target.classes is None:
         return _standardised(y)
     if y.ndim == 2 or len(target.classes) == 2:
         labels = y.reshape(len(y), -1).astype(np.int8)
-        return Goal("labels", labels, labels.shape[1]), 0.0, 1.0
-    return Goal("class", y.astype(np.int64), len(target.classes)), 0.0, 1.0
+        return Response("labels", labels, labels.shape[1]), 0.0, 1.0
+    return Response("class", y.astype(np.int64), len(target.classes)), 0.0, 1.0
 
 
-def _standardised(y: Floats) -> tuple[Goal, float, float]:
+def _standardised(y: Floats) -> tuple[Response, float, float]:
     # One slip of the keyboard must not drown every other row's error.
     ordered, wild = np.sort(y), (len(y) >= 20) + len(y) // 1_000
     middle = ordered[len(y) // 2]
@@ -115,29 +114,33 @@ def _standardised(y: Floats) -> tuple[Goal, float, float]:
     scale = float(reach * (tamed / reach).std()) or 1.0
     # Rounding to single precision also hides the last bits, which an offset would change.
     standard = ((tamed - mean) / scale).astype(np.float32).astype(np.float64)
-    return Goal("number", standard[:, None], 1), float(middle + mean), scale
+    return Response("number", standard[:, None], 1), float(middle + mean), scale
 
 
-def _errors(
+def _forecast_link(
     stacker: Stacker, stack: Stack, y: Floats, centre: float, scale: float, training: Training
-) -> tuple[Errors, Ints, Floats]:
+) -> tuple[ForecastLink, Ints, Floats]:
     """A model of the held-out errors' size; and rows, with their held-out estimate and size."""
     held, estimates = stack.held, stack.totals[0]
     if not len(held):
         guess = Ensemble(stack.ensemble.design, (), (), np.ones(1, np.float32))
-        return Errors(centre, scale, guess, 1.0, scale, -1.0, 1.0, y[:0]), held, np.empty((0, 2))
+        return (
+            ForecastLink(centre, scale, guess, 1.0, scale, -1.0, 1.0, y[:0]),
+            held,
+            np.empty((0, 2)),
+        )
     picked = np.argsort(held)[:_MOST_SIZE_ROWS]
     held, estimates = held[picked], estimates[picked]
     predictions = centre + scale * estimates.astype(np.float64)
     usual = _usual_values(y, y[held], predictions, scale)
     is_exact = snapped(predictions, usual, scale) == y[held]
-    errors = np.where(is_exact, 0, stacker.goal.y[held, 0] - estimates)
-    goal, mean_root, variation = _standardised(np.sqrt(np.abs(errors)))
+    errors = np.where(is_exact, 0, stacker.response.y[held, 0] - estimates)
+    response, mean_root, variation = _standardised(np.sqrt(np.abs(errors)))
     sizes = replace(
         stacker,
-        rows=stacker.rows.take(held).beside(estimates),
+        rows=stacker.rows.take(held).with_feature(estimates),
         categories={**stacker.categories, stacker.rows.values.shape[1]: 0},
-        goal=goal,
+        response=response,
         units=stacker.units[held],
         trees=min(stacker.trees, _SIZE_TREES),
         names=(RANDOMISED, RADIAL, LINEAR),
@@ -155,7 +158,9 @@ def _errors(
     tails = training.alpha / 2, 1 - training.alpha / 2
     typical = float(np.abs(scaled).mean() or 1.0) if len(scaled) else 1.0
     low, high = np.quantile(scaled / typical, tails) if len(scaled) else (-1, 1)
-    link = Errors(centre, scale, model, least, scale * typical, float(low), float(high), usual)
+    link = ForecastLink(
+        centre, scale, model, least, scale * typical, float(low), float(high), usual
+    )
     return link, held[sizes.held], np.column_stack([estimates[sizes.held], roots])
 
 
@@ -175,23 +180,23 @@ def _reliance(stacker: Stacker, stack: Stack, reader: RowReader) -> Floats:
     relevance = np.bincount(reader.owners[: len(stack.relevance)], stack.relevance)
     ranked = np.argsort(-relevance, kind="stable")[:_SHUFFLED_COLUMNS]
     tried = {*ranked[relevance[ranked] > 0].tolist(), *reader.prose_owners}
-    cells = (len(tried) + 1) * (stack.ensemble.design.width + stacker.goal.outputs)
+    cells = (len(tried) + 1) * (stack.ensemble.design.width + stacker.response.outputs)
     wanted = min(_SHUFFLED_ROWS, max(_SHUFFLED_CELLS // cells, 100))
     for ensemble, held in stack.folds:
         held, wanted = held[:wanted], wanted - len(held[:wanted])
         if not len(held):
             break
-        rows, goal = stacker.rows.take(held), stacker.goal.take(held)
+        rows, response = stacker.rows.take(held), stacker.response.take(held)
         totals = ensemble.totals(rows)
-        unit = max(np.abs(totals[0] - goal.column(0)).mean(), 1e-6)
-        usual = losses(goal, totals.astype(np.float64), unit)[0].sum()
+        unit = max(np.abs(totals[0] - response.column(0)).mean(), 1e-6)
+        usual = losses(response, totals.astype(np.float64), unit)[0].sum()
         # The rows are in random order, so to shuffle, each takes its neighbour's value.
         moved = rows.take(np.roll(np.arange(len(held)), 1))
         for column in tried:
             values = np.where(np.equal(reader.owners, column), moved.values, rows.values)
             sides = zip(reader.prose_owners, moved.prose, rows.prose, strict=True)
-            prose = tuple(other if at == column else own for at, other, own in sides)
-            totals = ensemble.totals(Rows(values, prose)).astype(np.float64)
-            harm[column] += losses(goal, totals, unit)[0].sum() - usual
+            prose = tuple(shuffled if at == column else kept for at, shuffled, kept in sides)
+            totals = ensemble.totals(FeatureRows(values, prose)).astype(np.float64)
+            harm[column] += losses(response, totals, unit)[0].sum() - usual
     harm = np.maximum(harm, 0)
     return np.asarray(harm / (harm.sum() or 1))

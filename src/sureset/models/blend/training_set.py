@@ -7,19 +7,19 @@ A trainer returns None where its kind of member would cost too much or has too f
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
 
-from sureset._base.inputs import Array, Floats, Ints
+from sureset._base.inputs import Array, Floats, Floats32, Ints
 from sureset.data.schema.text import Vocabulary
-from sureset.models.blend.design import Design, Singles
-from sureset.models.blend.members import Block
+from sureset.models.blend.design import Design
+from sureset.models.blend.members import EncodedRows
 
 
 @dataclass(frozen=True, eq=False)
-class Goal:
+class Response:
     """What the members predict. `y` has a line for each row, with a class code or its outputs.
 
     "class" is one of `outputs` classes, three or more. "labels" are each true or false, so two
@@ -30,7 +30,7 @@ class Goal:
     y: Array
     outputs: int
 
-    def take(self, rows: Ints | slice) -> "Goal":
+    def take(self, rows: Ints | slice) -> "Response":
         return replace(self, y=self.y[rows])
 
     @property
@@ -43,7 +43,7 @@ class Goal:
         return self.y if self.kind == "class" else self.y[:, output]
 
     @cached_property
-    def matrix(self) -> Any:
+    def matrix(self) -> Floats | sparse.csr_array:
         """Rows by outputs, sparse for classes."""
         if self.kind != "class":
             return self.y.astype(np.float64)
@@ -72,49 +72,52 @@ class Goal:
 class TrainingSet:
     """Training rows, in random order, and how to learn from them.
 
-    `watched` rows are held out, and tell boosting when to stop. `relevance` is each input's share
-    in the randomised trees' gain. `trees` caps the trees of each kind.
+    `validation` rows are held out, and tell boosting when to stop. `relevance` is each input's
+    share in the randomised trees' gain. `trees` caps the trees of each kind.
     """
 
     design: Design
-    block: Block
-    goal: Goal
+    block: EncodedRows
+    response: Response
     seed: int
     trees: int
-    watched: tuple[Block, Goal] | None = None
+    validation: tuple[EncodedRows, Response] | None = None
     share_of_rounds: float = 1.0
     relevance: Floats | None = None
     smallest_leaf: int = 1
 
     def __len__(self) -> int:
-        return len(self.goal.y)
+        return len(self.response.y)
 
-    def first(self, rows: float, lines: Array) -> tuple[Array, Goal]:
+    def first(self, rows: float, lines: Array) -> tuple[Array, Response]:
         """As many rows as the budget allows, with a line for each."""
         part = slice(max(int(rows), 1))
-        return lines[:, part].T, self.goal.take(part)
+        return lines[:, part].T, self.response.take(part)
 
     @cached_property
-    def words(self) -> tuple[Vocabulary, Any, Goal] | None:
-        """For as many rows as the budget allows: their prose's vocabulary, its matrix, the goal."""
+    def words(self) -> tuple[Vocabulary, sparse.csr_array, Response] | None:
+        """The prose's vocabulary and matrix, and the response, for as many rows as fit a budget."""
         if not self.block.prose:
             return None
         letters = sum((column.ends - column.starts).mean() for column in self.block.prose)
-        part = slice(max(int(min(1e7, 2e8 / self.goal.outputs) / (letters + 1)), 5_000))
-        prose, goal = [column.take(part) for column in self.block.prose], self.goal.take(part)
-        vocabulary = Vocabulary.learn(prose, min(100_000, 5_000_000 // goal.outputs))
+        part = slice(max(int(min(1e7, 2e8 / self.response.outputs) / (letters + 1)), 5_000))
+        prose, response = (
+            [column.take(part) for column in self.block.prose],
+            self.response.take(part),
+        )
+        vocabulary = Vocabulary.learn(prose, min(100_000, 5_000_000 // response.outputs))
         if not len(vocabulary):
             return None
-        if goal.kind == "class":
-            vocabulary = vocabulary.for_classes(prose, goal.matrix)
-        return vocabulary, vocabulary.matrix(prose), goal
+        if response.kind == "class":
+            vocabulary = vocabulary.for_classes(prose, response.matrix)
+        return vocabulary, vocabulary.matrix(prose), response
 
     def ranked(self) -> Ints:
         """The inputs, from the most relevant to the least."""
         assert self.relevance is not None
         return np.argsort(-self.relevance, kind="stable")
 
-    def emphasis(self, most: int) -> tuple[Ints, Singles]:
+    def emphasis(self, most: int) -> tuple[Ints, Floats32]:
         """Up to `most` inputs that matter, and a factor for each that makes it count as it does."""
         assert self.relevance is not None
         ranked = self.ranked()[:most]

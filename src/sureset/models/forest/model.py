@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sureset._base.columns import as_columns
 from sureset._base.errors import InputError, require
-from sureset._base.inputs import Array, Bools, Floats, check_share, require_within
+from sureset._base.inputs import Array, Bools, Floats, Ints32, check_share, require_within
 from sureset._base.parallel import kernel, over_rows
 from sureset.conformal.calibration import row_blocks
 from sureset.data.schema.encoding import Encoding
+from sureset.models.base import ModelInput, over_blocks
 from sureset.models.forest.trees import LEAF, SKIPPED, ClassLeaves, Trees, ValueLeaves
 from sureset.scores.residuals import Forecast
 
@@ -32,12 +31,6 @@ class Forest:
     leaves: ClassLeaves | ValueLeaves
 
     def __post_init__(self) -> None:
-        require(
-            isinstance(self.encoding, Encoding)
-            and isinstance(self.trees, Trees)
-            and isinstance(self.leaves, ClassLeaves | ValueLeaves),
-            "A part of the forest is missing.",
-        )
         require_within(self.trees.node_columns, "node_columns", LEAF, self.encoding.width - 1)
         require_within(self.trees.leaf_outcomes, "leaf_outcomes", 0, len(self.leaves) - 1)
 
@@ -50,42 +43,36 @@ class Forest:
     def description(self) -> str:
         return f"a random forest of {len(self.trees):,} trees"
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: ModelInput) -> Floats:
         """Class probabilities, rows by classes; or the mean of a regression forest's trees."""
         return self.average(X) if self.classes else self.average(X)[:, 0]
 
-    def tree_predictions(self, X: Any) -> Floats:
+    def tree_predictions(self, X: ModelInput) -> Floats:
         """What each tree of a regression forest predicts, rows by trees."""
-        values = self._leaf_values()
+        if isinstance(self.leaves, ClassLeaves):
+            raise InputError("This forest predicts classes. Use predict.")
+        values = self.leaves.values
 
-        def look_up(outcomes: NDArray[np.int32], _: slice, out: Floats) -> None:
+        def look_up(outcomes: Ints32, _: slice, out: Floats) -> None:
             out[:] = values[outcomes].T
 
         return self._over_blocks(X, len(self.trees), look_up)
 
-    def average(self, X: Any, *, skip: Bools | None = None) -> Floats:
+    def average(self, X: ModelInput, *, skip: Bools | None = None) -> Floats:
         """Each row's class probabilities, or its mean.
 
         `skip`, trees by rows, leaves trees out of a row's average.
         """
 
-        def average(outcomes: NDArray[np.int32], rows: slice, out: Floats) -> None:
+        def average(outcomes: Ints32, rows: slice, out: Floats) -> None:
             if skip is not None:
                 outcomes = np.where(skip[:, rows], SKIPPED, outcomes)
             self.leaves.average(outcomes, out)
 
         return self._over_blocks(X, self.leaves.width, average)
 
-    def _leaf_values(self) -> Floats:
-        if isinstance(self.leaves, ClassLeaves):
-            raise InputError("This forest predicts classes. Use predict.")
-        return self.leaves.values
-
     def _over_blocks(
-        self,
-        X: Any,
-        width: int,
-        fill: Callable[[NDArray[np.int32], slice, Floats], None],
+        self, X: ModelInput, width: int, fill: Callable[[Ints32, slice, Floats], None]
     ) -> Floats:
         """Walk the rows a block at a time, letting `fill` turn outcomes into `width` columns."""
         values = self.encoding.read(X)
@@ -93,12 +80,10 @@ class Forest:
         block = min(_BLOCK_CELLS // self.encoding.width, _BLOCK_OUTCOMES // len(self.trees))
         block = max(block, _FEWEST_BLOCK_ROWS)
 
-        def work(start: int, stop: int) -> None:
-            for first in range(start, stop, block):
-                rows = slice(first, min(first + block, stop))
-                fill(self.trees.outcomes(self.encoding.expand(values[rows])), rows, result[rows])
+        def work(rows: slice) -> None:
+            fill(self.trees.outcomes(self.encoding.expand(values[rows])), rows, result[rows])
 
-        over_rows(work, len(values), len(self.trees) * _STEPS_PER_TREE)
+        over_blocks(work, len(values), block, len(self.trees) * _STEPS_PER_TREE)
         return result
 
 
@@ -110,15 +95,14 @@ class ForestForecaster:
     tail: float
 
     def __post_init__(self) -> None:
-        is_regression = isinstance(self.forest, Forest) and self.forest.classes is None
-        require(is_regression, "A forecaster needs a regression forest.")
+        require(self.forest.classes is None, "A forecaster needs a regression forest.")
         check_share(2 * self.tail, "Twice the tail")
 
     @property
     def description(self) -> str:
         return self.forest.description
 
-    def predict(self, X: Any, in_bag: Array | None = None) -> Forecast:
+    def predict(self, X: ModelInput, in_bag: Array | None = None) -> Forecast:
         """`in_bag`, trees by rows, leaves out the trees that saw a row."""
         columns = as_columns(X)
         out = np.empty((4, len(columns)))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,10 +12,10 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sureset._base.columns import as_columns
 from sureset._base.errors import require
-from sureset._base.inputs import Array, Bools, Floats, Ints, check_count
+from sureset._base.inputs import Array, Bools, Floats, Floats32, Ints, Ints32, check_count
 from sureset._base.parallel import thread_count
 from sureset.data.schema.encoding import Encoding
-from sureset.models.base import Learner, Target, Trained, Training
+from sureset.models.base import Learner, ModelInput, Target, Trained, Training
 from sureset.models.forest.model import Forest, ForestForecaster
 from sureset.models.forest.trees import LEAF, ClassLeaves, Trees, ValueLeaves
 
@@ -43,8 +42,8 @@ class TrainedForest:
 class _Tree:
     """One tree in level order. A leaf has a value or a label; label -1 takes the next mixture."""
 
-    node_columns: NDArray[np.int32]
-    thresholds: NDArray[np.float32]
+    node_columns: Ints32
+    thresholds: Floats32
     missing_left: Bools
     leaves: Array
     mixtures: list[bytes]
@@ -55,7 +54,7 @@ class ForestLearner(Learner):
 
     reads_prose = False
 
-    def train(self, X: Any, target: Target, training: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, training: Training) -> Trained:
         require(
             target.values.ndim == 1,
             "The forest predicts one label or number to a row. Use the model 'auto'.",
@@ -78,13 +77,12 @@ class ForestLearner(Learner):
 
 
 def train_forest(
-    X: Any,
+    X: ModelInput,
     target: ArrayLike,
     *,
     classes: int | None,
     trees: int = 300,
     seed: int = 0,
-    threads: int | None = None,
     out_of_bag: bool = False,
     on_progress: Callable[[int], None] | None = None,
     min_samples_leaf: int = 1,
@@ -131,7 +129,7 @@ def train_forest(
 
     grown = []
     # scikit-learn swaps the warning filters as it works, and on threads may not swap them back.
-    with warnings.catch_warnings(), ThreadPoolExecutor(threads or thread_count()) as pool:
+    with warnings.catch_warnings(), ThreadPoolExecutor(thread_count()) as pool:
         for tree in pool.map(grow, range(trees)):
             grown.append(tree)
             if on_progress is not None:
@@ -172,7 +170,7 @@ def _standardising(y: Floats) -> tuple[float, float]:
     return (centre, scale) if is_awkward else (0, 1)
 
 
-def _packed(estimator: Any, columns: Ints) -> _Tree:
+def _packed(estimator: DecisionTreeClassifier | DecisionTreeRegressor, columns: Ints) -> _Tree:
     tree = estimator.tree_
     # scikit-learn numbers nodes depth first, so within a level they already run left to right.
     order = np.argsort(tree.compute_node_depths(), kind="stable")
@@ -192,15 +190,13 @@ def _packed(estimator: Any, columns: Ints) -> _Tree:
     )
 
 
-def _rounded_down(thresholds: Floats) -> NDArray[np.float32]:
+def _rounded_down(thresholds: Floats) -> Floats32:
     """The float32 thresholds that split float32 values just as these do."""
     nearest = thresholds.astype(np.float32)
     return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
-def _labels_and_mixtures(
-    shares: Floats, labels: NDArray[np.intp]
-) -> tuple[NDArray[np.int32], list[bytes]]:
+def _labels_and_mixtures(shares: Floats, labels: NDArray[np.intp]) -> tuple[Ints32, list[bytes]]:
     top = shares.argmax(axis=1)
     is_mixed = shares[np.arange(len(shares)), top] < 1
     mixed = shares[is_mixed]

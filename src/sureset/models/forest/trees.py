@@ -8,7 +8,15 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from sureset._base.errors import require
-from sureset._base.inputs import Bools, Floats, Ints, require_array, require_within
+from sureset._base.inputs import (
+    Bools,
+    Floats,
+    Floats32,
+    Ints,
+    Ints32,
+    require_array,
+    require_within,
+)
 from sureset._base.parallel import inlined, kernel
 
 LEAF = -1
@@ -32,10 +40,10 @@ class Trees:
     most the threshold, or if it is missing and `missing_left` is set. Each leaf names an outcome.
     """
 
-    node_columns: NDArray[np.int32]
-    thresholds: NDArray[np.float32]
+    node_columns: Ints32
+    thresholds: Floats32
     missing_left: Bools
-    leaf_outcomes: NDArray[np.int32]
+    leaf_outcomes: Ints32
 
     def __post_init__(self) -> None:
         require_array(self.node_columns, "node_columns", np.int32, (None,))
@@ -54,7 +62,7 @@ class Trees:
         """Leave the walk's table out of pickles: it is larger than the trees."""
         return Trees, (self.node_columns, self.thresholds, self.missing_left, self.leaf_outcomes)
 
-    def outcomes(self, matrix: NDArray[np.float32]) -> NDArray[np.int32]:
+    def outcomes(self, matrix: Floats32) -> Ints32:
         """The outcome of each row's leaf in each tree, trees by rows."""
         rows, columns = matrix.shape
         keys = np.empty(rows * (2 * columns + 1), np.int32)
@@ -72,7 +80,7 @@ class Trees:
         return np.concatenate([[0], ends])
 
     @cached_property
-    def _table(self) -> NDArray[np.int32]:
+    def _table(self) -> Ints32:
         table = np.empty(len(self.node_columns) * int(_FIELDS), np.int32)
         limits = self.thresholds.view(np.int32)
         _link(self.node_columns, limits, self.missing_left, self.leaf_outcomes, self._bounds, table)
@@ -87,12 +95,12 @@ def _key(bits: int) -> int:
 
 @kernel
 def _link(
-    columns: NDArray[np.int32],
-    threshold_bits: NDArray[np.int32],
+    columns: Ints32,
+    threshold_bits: Ints32,
     missing_left: Bools,
-    leaf_outcomes: NDArray[np.int32],
+    leaf_outcomes: Ints32,
     bounds: Ints,
-    table: NDArray[np.int32],
+    table: Ints32,
 ) -> None:
     """Make every node the same step: go to `left`, or to the next node if key[slot] > limit.
 
@@ -117,12 +125,12 @@ def _link(
 
 @kernel
 def _walk(
-    bits: NDArray[np.int32],
-    table: NDArray[np.int32],
+    bits: Ints32,
+    table: Ints32,
     bounds: Ints,
-    keys: NDArray[np.int32],
+    keys: Ints32,
     lanes: NDArray[np.uint32],
-    outcomes: NDArray[np.int32],
+    outcomes: Ints32,
 ) -> None:
     """Walk every row down every tree.
 
@@ -186,7 +194,7 @@ class ClassLeaves:
 
     classes: int
     starts: Ints
-    labels: NDArray[np.int32]
+    labels: Ints32
     shares: Floats
 
     def __post_init__(self) -> None:
@@ -194,7 +202,7 @@ class ClassLeaves:
         require_array(self.labels, "labels", np.int32, (None,))
         require_array(self.shares, "shares", np.float64, self.labels.shape)
         require(
-            type(self.classes) is int and 1 <= self.classes <= MOST_CLASSES and len(self.starts),
+            1 <= self.classes <= MOST_CLASSES and len(self.starts),
             "The leaves have no valid number of classes.",
         )
         require_within(self.starts, "starts", 0, len(self.labels))
@@ -209,7 +217,7 @@ class ClassLeaves:
     def width(self) -> int:
         return self.classes
 
-    def average(self, outcomes: NDArray[np.int32], out: Floats) -> None:
+    def average(self, outcomes: Ints32, out: Floats) -> None:
         """Fill `out`, which starts as zeros, with each row's class probabilities."""
         _average_shares(outcomes, self.starts, self.labels, self.shares, out)
 
@@ -231,7 +239,7 @@ class ValueLeaves:
     def width(self) -> int:
         return 1
 
-    def average(self, outcomes: NDArray[np.int32], out: Floats) -> None:
+    def average(self, outcomes: Ints32, out: Floats) -> None:
         """Fill `out`, which starts as zeros, with each row's mean."""
         _average_values(outcomes, self.values, np.zeros(len(out)), out)
 
@@ -241,9 +249,9 @@ class ValueLeaves:
 
 @kernel
 def _average_shares(
-    outcomes: NDArray[np.int32],
+    outcomes: Ints32,
     starts: Ints,
-    labels: NDArray[np.int32],
+    labels: Ints32,
     shares: Floats,
     out: Floats,
 ) -> None:
@@ -268,9 +276,7 @@ def _average_shares(
 
 
 @kernel
-def _average_values(
-    outcomes: NDArray[np.int32], values: Floats, voters: Floats, out: Floats
-) -> None:
+def _average_values(outcomes: Ints32, values: Floats, voters: Floats, out: Floats) -> None:
     trees, rows = outcomes.shape
     for tree in range(trees):
         for row in range(rows):
