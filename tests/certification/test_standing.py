@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.streams import simulated
 from sureset import SuresetWarning, calibrate, certify
-from sureset.certification.standing import certificate_standing, mix_counts, upheld
+from sureset.certification.standing import MixCounts, certificate_standing
 from tests.certification.populations import is_plausible
 
 EVEN, SKEWED = (0.5, 0.5), (0.85, 0.15)
@@ -22,17 +22,17 @@ def cal(rng):
 
 
 def judged(policy, proba, **options):
-    decisions = policy.decide(proba, **options)
-    standing = certificate_standing(policy, mix_counts(decisions))
+    decisions = policy.decide(proba, partial=True, **options)
+    standing = certificate_standing(policy, MixCounts.of(decisions).eligible[0])
     if standing.applies:
         return standing, decisions
     with pytest.warns(SuresetWarning, match="no longer applies"):
-        return standing, upheld(decisions, allow_drift=False)
+        return standing, policy.decide(proba, **options)
 
 
 def test_rows_of_the_class_that_became_rare_go_to_review(rng, cal):
     policy, (proba, y) = certify(cal), simulated(rng, 20_000, SKEWED, skill=1.5)
-    assert policy.evaluate(policy.decide(proba), y).by_predicted[1].error.low > 0.05
+    assert policy.evaluate(policy.decide(proba, partial=True), y).by_predicted[1].error.low > 0.05
     standing, decisions = judged(policy, proba)
     assert [one.applies for one in standing.by_predicted.values()] == [True, False]
     assert set(decisions.top[decisions.accepted]) == {0}

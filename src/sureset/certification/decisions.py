@@ -1,22 +1,35 @@
 """Which rows are accepted, and why the others go to review."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, Table, plain
 from sureset._base.errors import require
+from sureset._base.frames import Choices, Frame, to_numpy
 from sureset._base.inputs import Array, Bools, Floats, Ints, check_number, require_same_length
 from sureset.certification.proposals import Proposals, Proposer
 from sureset.certification.rule import ACCEPTED, Rule
+from sureset.conformal.regions import Regions
+from sureset.conformal.sets import PredictionSets
 
 AUDIT, UNSURE, RIVAL = "audit", "not confident enough", "could be another class"
 OUTSIDE_SET = "its set holds only other answers"
 _ROWS_SHOWN = 10
+
+
+class Reason(NamedTuple):
+    """Why a row goes to review. Summaries go by `kind`, and each row gets `detail` too."""
+
+    kind: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.detail}" if self.detail else self.kind
 
 
 class Decider(Protocol):
@@ -64,14 +77,22 @@ class Decisions(Result):
     policy: Decider
     proposals: Proposals
     reason_codes: Ints
-    reasons: tuple[str, ...]
+    _reasons: tuple[Reason, ...]
     eligible: Bools | None = None
     alpha: float | None = None
-    sets: Any = None
-    """The rows' sets or intervals at `alpha`, if they were given. Else `to_frame` makes them."""
-    index: Any = None
-    errors_now: Floats | None = None
+    _regions: Regions | None = None
+    """The rows' sets or intervals at `alpha`. Without them, `to_frame` makes the plain ones."""
+    index: object = None
+    _errors: Floats | None = None
     """By stratum and label, where the class mix has made calibration's errors out of date."""
+    _lone_errors: Callable[[PredictionSets], Floats] | None = None
+    """The error of each row's lone label under that mix. It is worked out only for a table."""
+    _outdated: Bools | None = None
+    """The rows that time has left behind, of which the calibration rows say nothing."""
+
+    @cached_property
+    def reasons(self) -> tuple[str, ...]:
+        return tuple(map(str, self._reasons))
 
     @property
     def top_columns(self) -> Ints:
@@ -110,7 +131,7 @@ class Decisions(Result):
 
     @property
     def error(self) -> Floats:
-        errors = self.policy.errors if self.errors_now is None else self.errors_now
+        errors = self.policy.errors if self._errors is None else self._errors
         return np.where(self.accepted, errors[self.strata, self.top_columns], np.nan)
 
     @property
@@ -139,11 +160,12 @@ class Decisions(Result):
         require(codes.max(initial=-1) < len(reasons), "Every code needs a reason.")
         if not len(rows := np.flatnonzero(codes >= 0)):
             return self
-        merged = tuple(dict.fromkeys((*self.reasons, *reasons)))
+        merged = tuple(dict.fromkeys((*self._reasons, *map(Reason, reasons))))
         place = {reason: at for at, reason in enumerate(merged)}
+        places = np.array([place[Reason(reason)] for reason in reasons], np.int64)
         updated = self.reason_codes.copy()
-        updated[rows] = np.array([place[reason] for reason in reasons], np.int64)[codes[rows]]
-        return replace(self, reason_codes=updated, reasons=merged)
+        updated[rows] = places[codes[rows]]
+        return replace(self, reason_codes=updated, _reasons=merged)
 
     def withheld(self, rows: Bools, reason: str) -> Self:
         """Send the accepted ones among some rows to review.
@@ -176,24 +198,35 @@ class Decisions(Result):
         require_same_length(len(self), "the decisions", draws=draws)
         return self.withheld(draws < check_number(share, "The audit share", most=1), AUDIT)
 
-    def _columns(self) -> Mapping[str, Any]:
-        accepted, own = self.accepted, dict[str, Any]()
-        if self.alpha:
-            own = self.policy.proposer.columns(self.proposals, self.alpha, self.sets, ~accepted)
-        later = {name: own.pop(name) for name in ("confidence", "shortlist") if name in own}
-        columns = own if self.centre is not None else {"top": self.top} | own
-        others = own.get("error", np.nan) if self.errors_now is None else np.nan
-        columns["error"] = np.where(accepted, self.error, others)
-        if self.is_value:
-            columns["decision"] = np.where(accepted, np.asarray(self.centre), np.nan)
-        else:
-            columns["decision"] = np.where(accepted, self.top.astype(object), np.array(None))
-        columns["reason"] = np.array([*self.reasons, None], object)[self.reason_codes]
-        columns |= later | {"confidence": self.confidence, "top": self.top, "accepted": accepted}
-        return columns if self.centre is None else columns | {"centre": self.centre}
+    def _table(self) -> Frame:
+        """The columns of `sureset predict`: the rows' sets or intervals, and then the rule's."""
+        proposer, accepted, regions = self.policy.proposer, self.accepted, self._regions
+        if regions is None and self.alpha:
+            regions = proposer.regions(self.proposals, self.alpha)
+        columns = {} if regions is None else proposer.columns(regions, ~accepted)
+        estimates = np.asarray(columns.get("error", np.nan))
+        if isinstance(regions, PredictionSets) and self._lone_errors:
+            estimates = self._lone_errors(regions)
+        if self._outdated is not None:
+            estimates = np.where(self._outdated, np.nan, estimates)
+        columns["error"] = np.where(accepted, self.error, estimates)
+        columns["decision"] = (
+            np.where(accepted, np.asarray(self.centre), np.nan)
+            if self.is_value
+            else Choices(np.where(accepted, self.top_columns, -1), proposer.answers)
+        )
+        columns["reason"] = Choices(self.reason_codes, self.reasons)
+        columns["confidence"] = proposer.rounded(self.confidence)
+        last = {name: columns.pop(name) for name in ("confidence", "shortlist") if name in columns}
+        return columns | last
+
+    def _columns(self) -> Frame:
+        if self.centre is None:
+            return {"top": self.top} | self._table() | {"accepted": self.accepted}
+        return self._table() | {"top": self.top, "accepted": self.accepted, "centre": self.centre}
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(plain(self._columns()))
+        return dict(plain(to_numpy(self._columns())))
 
     def blocks(self) -> list[Block]:
         head = zip(self.top_columns[:_ROWS_SHOWN], self.reason_codes, strict=False)

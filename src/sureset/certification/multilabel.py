@@ -1,7 +1,6 @@
 """Multi-label certificates: the two-class ones, label by label."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,11 +15,12 @@ from sureset._base.probabilities import row_index
 from sureset._base.rates import ratio
 from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
 from sureset.certification.policy import Policy, certified_again, for_all_rows
-from sureset.certification.risk import RuleSpec, by_answer, limit_range
-from sureset.certification.risks.missed import is_certified_limit
+from sureset.certification.risk import limit_range
+from sureset.certification.standing import judged
 from sureset.certification.statement import NOTABLE_COST, cap_remark
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
-from sureset.conformal.multilabel.results import NO, YES, LabelAnswers
+from sureset.conformal.multilabel.results import YES, LabelAnswers
+from sureset.conformal.regions import Regions, RowContext
 from sureset.evaluation.multilabel import (
     SHARES_AND_ERRORS,
     YES_AND_NO,
@@ -87,6 +87,8 @@ class MultilabelPolicy(Result):
         eligible: ArrayLike | None = None,
         strata: ArrayLike | None = None,
         alpha: float | None = None,
+        allow_drift: bool = False,
+        partial: bool = False,
     ) -> LabelAnswers:
         """For each label, accept yes or no, or send that label of the row to review.
 
@@ -99,19 +101,33 @@ class MultilabelPolicy(Result):
             Needed if the calibration has strata.
         alpha : float, optional
             The level of the answers that will be shown beside these, if not the policy's own.
+        allow_drift, partial : bool, default False
+            As for `Policy.decide`. Each label's certificate is judged under its own mix.
 
         Returns
         -------
         LabelAnswers
         """
-        matrix = label_probabilities(proba, self.calibration.label_names)[:, self.columns]
-        pairs = self.calibration.each(self.policies, matrix)
+        answers = self._decide_rows(proba, RowContext(strata=strata), eligible, alpha=alpha)
+        answers = replace(answers, index=row_index(proba, len(answers)))
+        return answers if partial else judged(self, answers, allow_drift)
+
+    def _decide_rows(
+        self,
+        output: object,
+        context: RowContext,
+        eligible: ArrayLike | None = None,
+        regions: Regions | None = None,
+        alpha: float | None = None,
+    ) -> LabelAnswers:
+        """Each row on its own, as `RowPolicy._decide_rows` has it for one label."""
+        matrix = label_probabilities(output, self.calibration.label_names)[:, self.columns]
+        alpha = alpha if regions is None else regions.alpha
         made = (
-            policy.decide(both, eligible=eligible, strata=strata, alpha=alpha)
-            for policy, both in pairs
+            policy._decide_rows(both, RowContext(strata=context.strata), eligible, alpha=alpha)
+            for policy, both in self.calibration.each(self.policies, matrix)
         )
-        answers = LabelAnswers.of(self.label_names, tuple(made))
-        return replace(answers, index=row_index(proba, len(matrix)))
+        return LabelAnswers.of(self.label_names, tuple(made))
 
     def for_all_rows(self) -> Self:
         """Rules with the same promises, for where nothing can say which rows are eligible."""
@@ -220,36 +236,3 @@ class MultilabelPolicy(Result):
         if uncapped >= share + NOTABLE_COST:
             text += f" {cap_remark(float(uncapped))}"
         return text
-
-
-def label_cases(
-    cal: MultilabelCalibration, terms: RuleSpec, tuning: Any
-) -> dict[Label, tuple[RuleSpec, Any]]:
-    """The terms and the tuning rows for each label's own two-class rule.
-
-    A dict goes by label. A number for `max_missed` is about the rows that have the label.
-    """
-    names, guides = cal.label_names, [None] * len(cal.label_names)
-    if tuning is not None:
-        truth = np.array([NO, YES])[true_labels(tuning[1], names).T * 1]
-        pairs = cal.each(truth, label_probabilities(tuning[0], names))
-        guides = [(both, y) for y, both in pairs]  # type: ignore[misc]
-    values = {
-        option: by_answer(given, option, names, lambda value, _: value).tolist()
-        for option, given in terms.limits.items()
-        if isinstance(given, Mapping)
-    }
-    cases = {}
-    for at, name in enumerate(names):
-        limits = terms.limits | {option: own[at] for option, own in values.items()}
-        if "miss_cost" in values and math.isnan(limits["miss_cost"]):
-            limits["miss_cost"] = np.nanmax(values["miss_cost"]).item()
-        missed = limits["max_missed"]
-        if "max_missed" in values and math.isnan(missed):
-            limits["max_missed"] = "auto"
-        elif missed not in ("auto", 1):
-            limits["max_missed"] = {YES: missed}
-        is_left_out = "max_error" in values and math.isnan(limits["max_error"])
-        if not is_left_out and (len(limits) > 1 or is_certified_limit(limits["max_missed"])):
-            cases[name] = replace(terms, limits=limits), guides[at]
-    return cases

@@ -1,41 +1,35 @@
-"""A certified rule together with its task: what accepts rows, and sends the rest to review."""
+"""A policy: what accepts a batch's rows and sends the rest to review, and what it promises."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, columns_of, plain
 from sureset._base.errors import require
 from sureset._base.inputs import (
-    Array,
     Bools,
     Floats,
-    Ints,
-    frozen,
-    require_array,
     require_same_length,
 )
-from sureset._base.labels import Label, label_array, positions
+from sureset._base.labels import Label, positions
 from sureset._base.probabilities import row_index
-from sureset._base.rates import Rate, Sample, labelled, ratios
+from sureset._base.rates import Rate
 from sureset.certification.automation import AutomationCurve
-from sureset.certification.decisions import OUTSIDE_SET, RIVAL, UNSURE, Decisions
+from sureset.certification.decisions import Decisions
 from sureset.certification.outcomes import (
-    DecisionCounts,
     DecisionSummary,
     StratumDecisions,
     decision_summary,
 )
-from sureset.certification.proposals import Evidence, Proposals, Proposer, read_eligible
-from sureset.certification.risk import Case, Certificate, RuleSpec
-from sureset.certification.rule import ACCEPTED, NO_RULE, Rule, certified_rules
+from sureset.certification.risk import Case
+from sureset.certification.row_policy import RowPolicy
+from sureset.certification.rule import Rule, certified_rules
+from sureset.certification.standing import judged
 from sureset.certification.statement import ClassRule, CostEstimate, Statement
-from sureset.conformal.pools import read_strata
+from sureset.conformal.regions import RowContext
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.sets import PredictionSets
 from sureset.evaluation.decisive import Decisive
@@ -43,12 +37,9 @@ from sureset.evaluation.outcomes import read_sample
 from sureset.evaluation.strata import StratumCounts
 from sureset.scores.residuals import Forecast
 
-INELIGIBLE = "not eligible"
-NEW_STRATUM = "calibration never saw this stratum"
-
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Policy(Result):
+class Policy(RowPolicy, Result):
     """What `certify` returns: a rule that accepts a row's answer, or sends the row to review.
 
     Attributes
@@ -83,31 +74,9 @@ class Policy(Result):
     [True, False]
     """
 
-    proposer: Proposer
-    rule: Rule
-    terms: RuleSpec
-    eligible: Bools | None = None
-    """Which calibration rows were eligible, if that is part of the rule."""
-    guide: Evidence | None = field(default=None, metadata={"unsaved": True})
-    """The tuning rows, for `tightened`. They are not saved."""
-
-    def __post_init__(self) -> None:
-        require(
-            isinstance(self.proposer, Proposer)
-            and isinstance(self.rule, Rule)
-            and isinstance(self.terms, RuleSpec)
-            and self.rule.certificates
-            and self.rule.answers == len(self.class_names)
-            and self.rule.strata == len(self.calibration.stratum_names),
-            "The parts of the policy don't fit together.",
-        )
-        if self.eligible is not None:
-            require_array(self.eligible, "eligible", np.bool_, self.calibration.strata.shape)
-            frozen(self.eligible)
-
     @classmethod
     def of(cls, case: Case, rule: Rule, eligible: Bools | None) -> Self:
-        return cls(case.proposer, rule, case.terms, eligible, case.guide)
+        return cls(case.proposer, rule, case.spec, eligible, case.guide)
 
     def decide(
         self,
@@ -117,9 +86,15 @@ class Policy(Result):
         strata: ArrayLike | None = None,
         alpha: float | None = None,
         sets: PredictionSets | PredictionIntervals | None = None,
+        row_ids: ArrayLike | None = None,
+        allow_drift: bool = False,
+        partial: bool = False,
         **parts: ArrayLike | None,
     ) -> Decisions:
         """Accept each row's answer, or send the row to review.
+
+        The rows are judged as a batch too: those whose certificate has lapsed under its class mix
+        go to review, with a warning.
 
         Parameters
         ----------
@@ -134,7 +109,13 @@ class Policy(Result):
             The level of the sets that will be shown, if it is not the policy's own. No answer is
             accepted that a set with other answers leaves out.
         sets : PredictionSets or PredictionIntervals, optional
-            Those sets, if you have them. By default they are the calibration's plain ones.
+            Those sets, if you have them. By default they are the calibration's own.
+        row_ids : array-like, optional
+            A lasting id for each row. It fixes a smoothed calibration's draws, as `--id` does.
+        allow_drift : bool, default False
+            Accept rows although their certificate has lapsed. The promises then do not apply.
+        partial : bool, default False
+            These rows are one part of a batch, so judge each on its own.
         **parts : array-like
             For regression, `spread`, `lower` and `upper`.
 
@@ -142,21 +123,11 @@ class Policy(Result):
         -------
         Decisions
         """
-        require(
-            (eligible is None) <= (self.eligible is None),
-            "This policy was certified on eligible rows only. Pass eligible=, by the same rule.",
-        )
-        proposals = self.proposer.propose(proba, **parts)
-        alpha = sets.alpha if sets is not None else alpha or self.terms.set_level
-        if strata is None and self.rule.strata and not self.rule.is_by_stratum:
-            alpha = None
-        elif strata is not None or self.rule.strata:
-            codes = read_strata(
-                strata, self.calibration.stratum_names, len(proposals), "no decision"
-            )
-            proposals = replace(proposals, strata=np.asarray(codes))
-        mask = read_eligible(eligible, len(proposals), "the batch")
-        return self._decided(proposals, mask, alpha, sets, row_index(proba, len(proposals)))
+        output = self.proposer.read(proba, parts)
+        context = RowContext(strata=strata, ids=self.proposer.keys(output, row_ids))
+        decisions = self._decide_rows(output, context, eligible, sets, alpha)
+        decisions = replace(decisions, index=row_index(proba, len(decisions)))
+        return decisions if partial else judged(self, decisions, allow_drift)
 
     def evaluate(
         self,
@@ -196,19 +167,6 @@ class Policy(Result):
         wrong = self.is_wrong(decisions, y, sample)
         found = StratumCounts.of(strata, None, sample, decisions.passed, wrong).decided
         return replace(summary, by_stratum={k: StratumDecisions(*own) for k, own in found.items()})
-
-    def counted(self, decisions: Decisions, y: Any, sample: Sample | None = None) -> DecisionCounts:
-        """Counts that add across chunks. With a `sample`, `y` is for its rows only."""
-        return DecisionCounts.of(decisions, self._truth(decisions, y, sample), sample)
-
-    def is_wrong(self, decisions: Decisions, y: Any, sample: Sample | None = None) -> Bools:
-        """Which of the labelled rows the rule passed with a wrong answer."""
-        passed, top = (labelled(own, sample) for own in (decisions.passed, decisions.top_columns))
-        return np.asarray(passed & (top != self._truth(decisions, y, sample)))
-
-    def _truth(self, decisions: Decisions, y: Any, sample: Sample | None) -> Ints:
-        centre = None if decisions.centre is None else labelled(decisions.centre, sample)
-        return self.proposer.truth(y, centre)
 
     def tightened(self, strictness: float) -> "Policy":
         """The same promises, certified again as if each limit were smaller.
@@ -253,25 +211,9 @@ class Policy(Result):
         return for_all_rows([self])[0]
 
     @property
-    def calibration(self) -> Any:
-        return self.proposer.calibration
-
-    @property
     def decisive(self) -> Decisive:
         """For regression only: the tolerance or the cut-off."""
         return self.proposer.decisive  # type: ignore[attr-defined, no-any-return]
-
-    @property
-    def class_names(self) -> tuple[Label, ...]:
-        return self.proposer.answers
-
-    @cached_property
-    def classes(self) -> Array:
-        return label_array(self.class_names)
-
-    @property
-    def certificates(self) -> tuple[Certificate, ...]:
-        return self.rule.certificates
 
     @property
     def assurance(self) -> float:
@@ -290,35 +232,6 @@ class Policy(Result):
     def thresholds(self) -> Floats:
         thresholds = self.rule.gates.thresholds
         return self.proposer.shown(thresholds[:-1] if self.rule.is_by_stratum else thresholds[0])
-
-    @cached_property
-    def max_errors(self) -> Floats:
-        """The error allowed in each class, alone or in its pool. NaN where there is no limit."""
-        limits = np.array([*(one.limit for one in self.certificates), math.nan])
-        limits[limits == 1] = math.nan
-        return frozen(np.fmax.reduce(limits[self.rule.certificate_of("error")]))
-
-    @cached_property
-    def errors(self) -> Floats:
-        """By stratum and answer, the error in calibration under the promise that covers it."""
-        counts, places = self.counts, self.rule.certificate_of("error")
-        shared = ratios(counts.losses, counts.trials)[places]
-        own = ratios(counts.wrong, counts.checked).reshape(places.shape)
-        return frozen(np.where(places < 0, own, shared).round(4))
-
-    @cached_property
-    def own_rows(self) -> Evidence:
-        """The calibration rows."""
-        return Evidence.of(*self.proposer.own_rows(), self.eligible)
-
-    @cached_property
-    def own_decisions(self) -> Decisions:
-        """What the rule does to the calibration rows."""
-        return self._decided(self.own_rows.proposals, self.eligible, self.terms.set_level)
-
-    @cached_property
-    def counts(self) -> DecisionCounts:
-        return DecisionCounts.of(self.own_decisions, self.own_rows.truth)
 
     @property
     def automated(self) -> Rate:
@@ -376,54 +289,6 @@ class Policy(Result):
     def _statement(self) -> Statement:
         summary = decision_summary(self.counts, self)
         return Statement(self, self.terms, self.own_rows, self.own_decisions.accepted, summary)
-
-    def _decided(
-        self,
-        proposals: Proposals,
-        eligible: Bools | None,
-        alpha: float | None,
-        sets: Any = None,
-        index: Any = None,
-    ) -> Decisions:
-        reasons, code_of = self._reasons
-        codes = self.rule.stops(proposals, code_of)
-        # The rule's own level always has its say, since the calibration's figures allow for it.
-        levels = {self.terms.set_level: None, alpha: sets} if alpha else {}
-        for level, own in levels.items():
-            if not level or (own is None and level == self.terms.set_level and self._is_in_sets):
-                continue
-            if (outside := self.proposer.outside_set(proposals, level, own)) is not None:
-                np.putmask(codes, outside & (codes < 0), reasons.index(OUTSIDE_SET))
-        if eligible is not None:
-            np.putmask(codes, ~eligible, reasons.index(INELIGIBLE))
-        return Decisions(self, proposals, codes, reasons, eligible, alpha, sets, index)
-
-    @cached_property
-    def _is_in_sets(self) -> bool:
-        """Whether the thresholds alone put each accepted answer in its set, at the rule's level."""
-        assert self.terms.set_level is not None
-        least = self.proposer.surely_in_set(self.terms.set_level)
-        return bool((self.rule.gates.thresholds >= least).all())
-
-    @cached_property
-    def _reasons(self) -> tuple[tuple[str, ...], Ints]:
-        """The reasons, and the place among them of each gate's."""
-        rule, places = self.rule, {OUTSIDE_SET: 0, INELIGIBLE: 1}
-        codes = np.full(2 * rule.gates.thresholds.size, ACCEPTED)
-        limits = np.append(rule.gates.thresholds, -rule.gates.ceilings)
-        for gate in np.flatnonzero(limits > -math.inf).tolist():
-            stratum, column = divmod(gate, rule.answers)
-            if stratum > rule.strata:
-                name, most = self.class_names[column], -limits[gate]
-                reason = f"{RIVAL}: the probability of {name!r} is over {most:.2g}"
-            elif limits[gate] < math.inf:
-                reason = f"{UNSURE}: needs {self.proposer.spelled(limits[gate])}"
-            elif rule.is_by_stratum and stratum == rule.strata:
-                reason = NEW_STRATUM
-            else:
-                reason = rule.withheld.get(column, NO_RULE)
-            codes[gate] = places.setdefault(reason, len(places))
-        return tuple(places), codes
 
 
 def certified_again(policies: Sequence[Policy], **changes: Any) -> tuple[Policy, ...]:

@@ -11,8 +11,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import Array, Bools, Floats, Ints, on_host, require_same_length
 from sureset._base.labels import Label
+from sureset.conformal.regions import Regions, RowContext
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +81,17 @@ class Proposer(ABC):
     def answers(self) -> tuple[Label, ...]:
         """What a row can be accepted as. Where there are several, they are classes."""
 
+    def read(self, output: object, parts: Mapping[str, object]) -> object:
+        """A model's output as one value, from the parts in which `decide` takes it."""
+        require(not parts, f"{next(iter(parts), '')}= is for regression. Leave it out.")
+        return output
+
+    def keys(self, output: object, row_ids: object) -> Array | None:
+        """What fixes each row's random draws, if its set rests on any."""
+        return None
+
     @abstractmethod
-    def propose(self, output: Any, **parts: Any) -> Proposals:
+    def propose(self, output: Any) -> Proposals:
         """Check a model's output, as a user gives it, and propose an answer for each row."""
 
     @abstractmethod
@@ -91,7 +102,9 @@ class Proposer(ABC):
     def truth(self, y: Any, centre: Floats | None) -> Ints:
         """The column of each row's right answer, or -1 where none is right."""
 
-    def outside_set(self, proposals: Proposals, alpha: float, sets: Any = None) -> Bools | None:
+    def outside_set(
+        self, proposals: Proposals, alpha: float, sets: Regions | None = None
+    ) -> Bools | None:
         """The rows whose set or interval is not empty, yet rules their answer out."""
         return None
 
@@ -99,11 +112,21 @@ class Proposer(ABC):
         """By answer, a confidence from which its plain set must hold it. This only saves time."""
         return math.inf
 
-    def columns(
-        self, proposals: Proposals, alpha: float, sets: Any, review: Bools
-    ) -> dict[str, Any]:
-        """The rows' sets or intervals, as the columns that `sureset predict` writes for them."""
-        return {}
+    def regions(self, proposals: Proposals, alpha: float) -> Regions | None:
+        """The rows' plain sets or intervals, if the task has any and they need nothing more."""
+        return None
+
+    def special_regions(self, output: Any, alpha: float, context: RowContext) -> Regions | None:
+        """The rows' sets, if they are not the plain ones and the context has what they need."""
+        return None
+
+    def columns(self, regions: Regions, review: Bools | None) -> Frame:
+        """The columns of some sets or intervals, given which rows a person will see."""
+        return regions._columns()
+
+    def rounded(self, shown: Floats) -> Floats:
+        """Confidences with just the digits that mean something."""
+        return shown
 
     def shown(self, confidence: Array) -> Floats:
         """Confidences as users see them, in the same order."""

@@ -5,9 +5,10 @@ becomes rarer, more of the rows accepted as that class are really of the others.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -15,17 +16,21 @@ from sureset._base.display import Block, Result, Table, columns_of, level
 from sureset._base.errors import listing, warn
 from sureset._base.inputs import Bools, Floats, Ints
 from sureset._base.labels import Label
-from sureset._base.rates import Rate, upper_bound
+from sureset._base.rates import Counts, Rate, upper_bound
 from sureset.certification.decisions import Decisions
-from sureset.certification.policy import Policy
+from sureset.certification.row_policy import RowPolicy
 from sureset.certification.tasks.classes import Classes
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.multilabel.results import LabelAnswers
+from sureset.conformal.sets import PredictionSets
 from sureset.conformal.shift.class_mix import RARELY, BatchCounts, Cells, ClassMix, cells_differ
 from sureset.conformal.shift.reweighting import Question, reweight
+from sureset.evaluation.singletons import SingletonError, singleton_error_from
 
 LAPSED = "the class mix has changed, so the certificate has lapsed"
 UNLIKE = "no class mix explains this batch, so the certificate has lapsed"
-_FEWEST_ROWS = 10  # a smaller batch says too little of its mix to be worth the time
+FEWEST_ROWS = 10  # a smaller batch says too little of its mix to be worth the time
 # A certified threshold sits at the edge of its limit, so the slightest move would tip it over.
 _SLIGHT_RISE = 1.2
 
@@ -116,41 +121,144 @@ class CertificateStanding(Result):
         return [self._cause, *[Table("", header, rows)] * self.explains_batch]
 
 
-def upheld(decisions: Decisions | LabelAnswers, allow_drift: bool) -> Any:
+class LabelPolicies(Protocol):
+    """A rule for each of several labels."""
+
+    @property
+    def by_label(self) -> Mapping[Label, RowPolicy]: ...
+
+
+Decided = TypeVar("Decided", bound=Decisions | LabelAnswers)
+
+
+@dataclass(frozen=True, eq=False)
+class MixCounts(Counts):
+    """All that is needed of a batch to judge its class mix. Chunks add with `+`."""
+
+    every: BatchCounts | None = None
+    """All the rows, where each has one class."""
+    eligible: Ints | None = None
+    """The rows that a rule could accept: by label, by stratum and by cell."""
+
+    @classmethod
+    def of(cls, decisions: Decisions | LabelAnswers) -> Self:
+        if isinstance(decisions, LabelAnswers):
+            return cls(None, np.array([_by_cell(part)[1] for part in parts_of(decisions)]))
+        if not isinstance(decisions.policy.proposer, Classes):
+            return cls()
+        every, eligible = _by_cell(decisions)
+        return cls(every, eligible[None])
+
+
+@dataclass(frozen=True, eq=False)
+class MixJudgement:
+    """What a whole batch's class mix does to its certificates, and to its estimates of error."""
+
+    calibration: object
+    policy: RowPolicy | LabelPolicies | None
+    counts: MixCounts
+    alpha: float | None
+    allow_drift: bool
+
+    @cached_property
+    def standings(self) -> dict[Label | None, CertificateStanding]:
+        """By label, or under None where a row has one class."""
+        if self.policy is None or self.counts.eligible is None:
+            return {}
+        rules: Mapping[Any, RowPolicy]
+        rules = {None: self.policy} if isinstance(self.policy, RowPolicy) else self.policy.by_label
+        pairs = zip(rules.items(), self.counts.eligible, strict=True)
+        return {label: certificate_standing(rule, counts) for (label, rule), counts in pairs}
+
+    @cached_property
+    def notices(self) -> dict[Label | None, str]:
+        """What the user must be told of each rule that has lapsed."""
+        return {
+            label: ("" if label is None else f"For the label {label!r}: ")
+            + standing.notice(self.allow_drift)
+            for label, standing in self.standings.items()
+            if not standing.applies
+        }
+
+    @cached_property
+    def estimate(self) -> SingletonError | None:
+        """How often this batch's lone labels are wrong."""
+        if self.counts.every is None or not self.alpha:
+            return None
+        assert isinstance(self.calibration, Calibration | CrossCalibration)
+        return singleton_error_from(self.calibration, self.alpha, self.counts.every)
+
+    @cached_property
+    def has_moved(self) -> bool:
+        """Whether any answer differs from what the row would have had on its own."""
+        if self.notices or any(one.errors is not None for one in self.standings.values()):
+            return True
+        if self.counts.every is None or self.counts.every.rows < FEWEST_ROWS:
+            return False
+        mix = self.estimate and self.estimate.class_mix
+        return bool(mix and mix.has_moved)
+
+    def lone_errors(self, sets: PredictionSets) -> Floats:
+        if not (self.has_moved and self.estimate):
+            return sets.promise.errors[sets.lone_columns]
+        by_label = np.round([*map(float, self.estimate.by_predicted.values()), np.nan], 4)
+        return by_label[sets.lone_columns]
+
+    def applied(self, decisions: Decided) -> Decided:
+        """The decisions, less those whose certificate has lapsed."""
+        standings = iter(self.standings.values())
+
+        def revised(part: Decisions) -> Decisions:
+            standing = next(standings)
+            if not (standing.applies or self.allow_drift):
+                lapsed = standing.lapsed[part.strata, part.top_columns]
+                part = part.withheld(lapsed, standing.reason)
+            return replace(part, _errors=standing.errors, _lone_errors=self.lone_errors)
+
+        return each_part(decisions, revised) if self.standings else decisions
+
+
+def judged(policy: RowPolicy | LabelPolicies, decisions: Decided, allow_drift: bool) -> Decided:
     """A whole batch's decisions, less those whose certificate has lapsed, and with a warning."""
-    if isinstance(decisions, LabelAnswers):
-        pairs = zip(decisions.label_names, decisions.parts, strict=True)
-        parts = tuple(_upheld(part, allow_drift, f"For the label {k!r}: ") for k, part in pairs)
-        return replace(LabelAnswers.of(decisions.label_names, parts), index=decisions.index)
-    return _upheld(decisions, allow_drift)
-
-
-def _upheld(decisions: Decisions, allow_drift: bool, opening: str = "") -> Decisions:
-    policy = decisions.policy
-    if len(decisions) < _FEWEST_ROWS or not isinstance(policy.proposer, Classes):
+    if len(decisions) < FEWEST_ROWS:
         return decisions
-    assert isinstance(policy, Policy)
-    standing = certificate_standing(policy, mix_counts(decisions))
-    if not standing.applies:
-        warn(opening + standing.notice(allow_drift))
-        if not allow_drift:
-            rows = standing.lapsed[decisions.strata, decisions.top_columns]
-            decisions = decisions.withheld(rows, standing.reason)
-    return replace(decisions, errors_now=standing.errors)
+    first, counts = parts_of(decisions)[0], MixCounts.of(decisions)
+    calibration = first.policy.proposer.calibration
+    judgement = MixJudgement(calibration, policy, counts, first.alpha, allow_drift)
+    for notice in judgement.notices.values():
+        warn(notice)
+    return judgement.applied(decisions)
 
 
-def mix_counts(decisions: Decisions) -> Ints:
-    """All that `certificate_standing` needs of a batch's eligible rows. Chunks add with `+`."""
+def parts_of(decisions: Decisions | LabelAnswers) -> tuple[Decisions, ...]:
+    """Each label's decisions, or the only ones."""
+    parts = decisions.parts if isinstance(decisions, LabelAnswers) else (decisions,)
+    return tuple(part for part in parts if isinstance(part, Decisions))
+
+
+def each_part(decisions: Decided, change: Callable[[Decisions], Decisions]) -> Decided:
+    parts = tuple(map(change, parts_of(decisions)))
+    if not isinstance(decisions, LabelAnswers):
+        return cast(Decided, parts[0])
+    joined = replace(LabelAnswers.of(decisions.label_names, parts), index=decisions.index)
+    return cast(Decided, joined)
+
+
+def _by_cell(decisions: Decisions) -> tuple[BatchCounts, Ints]:
+    """All the rows, and the eligible ones in each stratum that has its own promises."""
     rule, cells = decisions.policy.rule, Cells.of(decisions.policy.proposer.calibration)
     places = cells.place(np.ascontiguousarray(decisions.proposals.output, np.float32))
+    every = BatchCounts(cells.count(places))
+    if decisions.eligible is None and not rule.is_by_stratum:
+        return every, every.cells.reshape(1, -1)
     if rule.is_by_stratum:
         places += decisions.strata * len(cells.merged)
     strata = rule.strata * rule.is_by_stratum + 1
     kept = places if decisions.eligible is None else places[decisions.eligible]
-    return np.bincount(kept, minlength=strata * len(cells.merged)).reshape(strata, -1)
+    return every, np.bincount(kept, minlength=strata * len(cells.merged)).reshape(strata, -1)
 
 
-def certificate_standing(policy: Policy, counts: Ints) -> CertificateStanding:
+def certificate_standing(policy: RowPolicy, counts: Ints) -> CertificateStanding:
     """Judge each certificate under the mix of the batch that `counts` describes.
 
     One lapses when the mix has plainly moved, has raised the odds of an error by more than a fifth,
@@ -161,7 +269,7 @@ def certificate_standing(policy: Policy, counts: Ints) -> CertificateStanding:
     lapsed, cells = np.zeros(rule.gates.thresholds.shape, np.bool_), Cells.of(policy.calibration)
     found: list[tuple[ClassMix, dict[Label, ClassStanding]]] = []
     estimates: Floats | None = None
-    judged = np.flatnonzero(counts[: rule.strata or 1].sum(axis=1) >= _FEWEST_ROWS)
+    judged = np.flatnonzero(counts[: rule.strata or 1].sum(axis=1) >= FEWEST_ROWS)
     for stratum in judged.tolist():
         is_in = own.proposals.strata == stratum if rule.is_by_stratum else True
         among = np.flatnonzero(own.eligible & is_in)
@@ -197,7 +305,7 @@ def certificate_standing(policy: Policy, counts: Ints) -> CertificateStanding:
 
 
 def _judged(
-    policy: Policy, stratum: int, among: Ints, batch: BatchCounts
+    policy: RowPolicy, stratum: int, among: Ints, batch: BatchCounts
 ) -> tuple[ClassMix, list[Rate], Bools]:
     """The batch's mix, each label's error under it, and the labels whose certificate lapses."""
     decided, classes = policy.own_decisions, len(policy.class_names)
@@ -210,8 +318,12 @@ def _judged(
     if not mix.explains_batch:
         return mix, answers[0].rates, np.ones(classes, np.bool_)
     factors = np.where(is_pooled, answers[1].odds_factors, answers[0].odds_factors)
-    bounds = [upper_bound(*one.counts(), 1 - policy.assurance) for one in (together, alone)]
+    bounds = [upper_bound(*one.counts(), 1 - policy.terms.assurance) for one in (together, alone)]
     limits = policy.max_errors
     bound = np.minimum(np.where(is_pooled, *bounds), limits)
     is_over = bound * factors / (1 - bound + bound * factors) > limits
     return mix, answers[0].rates, mix.has_moved & (factors > _SLIGHT_RISE) & is_over
+
+
+def mix_counts(decisions: Decisions) -> Ints:
+    return _by_cell(decisions)[1]

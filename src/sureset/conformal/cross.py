@@ -132,6 +132,10 @@ class CrossCalibration(Result):
         return self.pooled._coverage(alpha)
 
     @property
+    def stratum_names(self) -> tuple[Label, ...]:
+        return self.pooled.stratum_names
+
+    @property
     def _outcome_names(self) -> tuple[Label, ...]:
         return self.pooled.class_names
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, Table, level, number
-from sureset._base.frames import Choices, Frame, Lists, to_numpy
+from sureset._base.frames import Choices, Frame, Lists
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.parallel import kernel
@@ -171,7 +171,7 @@ class PredictionSets(Result):
     def _columns(self, review: Bools | None = None) -> Frame:
         """`review` is as for `shortlists`."""
         columns, starts = self.members()
-        frame: Frame = {
+        return {
             "top": Choices(self.top_columns, self.promise.class_names),
             "set": Lists(Choices(columns, self.promise.class_names), starts),
             "size": self.sizes,
@@ -179,7 +179,6 @@ class PredictionSets(Result):
             "confidence": self.confidence.astype(float).round(6),
             "shortlist": self._shortlist(self.sizes != 1 if review is None else review),
         }
-        return dict(to_numpy(frame)) if review is None else frame
 
     def to_dict(self) -> dict[str, Any]:
         return {

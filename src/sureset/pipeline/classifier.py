@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -24,14 +25,14 @@ from sureset._base.inputs import (
 from sureset._base.labels import factorize, label_array
 from sureset._base.multilabel import labels_in
 from sureset._base.probabilities import row_index
-from sureset.certification.certify import ByLabel
+from sureset.certification.spec import ByLabel
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import pooled
+from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.regions import RowContext
 from sureset.conformal.sets import PredictionSets
+from sureset.models.own import built_in_name
 from sureset.pipeline.estimator import ConformalEstimator
-from sureset.pipeline.fitting.calibrators.base import Calibrator
-from sureset.pipeline.fitting.calibrators.classification import ClassCalibrator
-from sureset.pipeline.fitting.calibrators.multilabel import LabelCalibrator
 from sureset.scores.base import Score
 
 
@@ -133,8 +134,6 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     >>> clf.decide(X[:1]).accepted.tolist()
     [True]
     """
-
-    _task, _calibrator = "classification", ClassCalibrator
 
     def __init__(
         self,
@@ -308,15 +307,27 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             For multi-label data, `LabelSets`, which on average miss at most `alpha` of a row's
             labels.
         """
-        calibration, alpha = self._fitted().calibration, self.alpha if alpha is None else alpha
-        if self._is_multilabel:
+        predictor, alpha = self._fitted(), self.alpha if alpha is None else alpha
+        calibration, rows = predictor.calibration, predictor.parsed(X)
+        context, output = RowContext(strata, weights, row_ids, X, seed), self._asked(rows)
+        sets: OtherKinds
+        if isinstance(calibration, MultilabelCalibration):
             require(assurance is None, "Sets of several labels take no assurance. Leave it out.")
             require(weights is None, "Sets of several labels take no weights. Leave them out.")
-            sets: PredictionSets = calibration.predict_set(self._asked(X), alpha, strata=strata)
+            sets = calibration._regions(output, alpha, context)
         else:
-            by_row = self._by_row(X, strata=strata, seed=seed, row_ids=row_ids, weights=weights)
-            sets = calibration.predict(self._asked(X), alpha, assurance=assurance, **by_row)
-        return replace(sets, index=row_index(X, len(sets)))
+            self._require_weighted(weights)
+            if assurance is None:
+                sets = calibration._regions(output, alpha, context)
+                sets = replace(sets, row_errors=partial(predictor.errors_of, sets, rows))
+            else:
+                require(
+                    isinstance(calibration, Calibration),
+                    "assurance needs method='split'; cross-conformal has none.",
+                )
+                sets = calibration._regions(output, alpha, context, assurance)
+        indexed: PredictionSets = replace(sets, index=row_index(X, len(sets)))
+        return indexed
 
     def p_values(
         self,
@@ -343,34 +354,29 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             not self._is_multilabel,
             "With several labels to a row, each has its own p-values: see calibration_.by_label.",
         )
-        by_row = self._by_row(X, strata=strata, seed=seed, row_ids=row_ids, weights=weights)
-        p_values: Floats = self._fitted().calibration.p_values(self._fitted().ask(X), **by_row)
-        return p_values
+        self._require_weighted(weights)
+        predictor, context = self._fitted(), RowContext(strata, weights, row_ids, X, seed)
+        return predictor.columns.p_values(predictor.ask(X), context)
 
-    def _by_row(self, X: TableLike, **options: Any) -> dict[str, Any]:
-        if options["weights"] is None:
-            del options["weights"]  # a cross-conformal calibration takes none
-        else:
-            require(
-                pooled(self.calibration_).weights is not None,
-                "weights= was given, but fit was not given any.",
-            )
-        return self._fitted().with_features(X, options)
+    def _require_weighted(self, weights: ArrayLike | None) -> None:
+        require(
+            weights is None or self.calibration_._weights is not None,
+            "weights= was given, but fit was not given any.",
+        )
 
     @property
     def _is_multilabel(self) -> bool:
         return self._fitted().recipe.task == "multilabel"
 
-    def _calibrator_for(self, y: Any) -> Calibrator:
+    def _task(self, y: object) -> str:
         if labels_in(y) is None:
-            return super()._calibrator_for(y)
-        recipe = replace(self._recipe(), task="multilabel")
+            return "classification"
         require(
-            recipe.model,
+            built_in_name(self.estimator, self.method),
             "y has several labels to a row. Fit your own model on some rows, and pass its "
             "probabilities for the others to calibrate_multilabel; or leave out the estimator.",
         )
-        return LabelCalibrator(recipe)
+        return "multilabel"
 
     def _checked_outcomes(self, y: Any) -> Any:
         if labels_in(y) is not None:

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,38 +13,32 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sureset._base.errors import require, warn
 from sureset._base.hashing import seed_or_fresh
-from sureset._base.inputs import OtherKinds, TableLike, require_same_length
+from sureset._base.inputs import OtherKinds, TableLike
 from sureset._base.probabilities import row_index
 from sureset.certification.decisions import Decisions
 from sureset.certification.policy import Policy
-from sureset.certification.standing import upheld
+from sureset.conformal.regions import RowContext
+from sureset.data.ids import id_columns
 from sureset.evaluation.outcomes import without_blanks
-from sureset.models.base import Output
+from sureset.models.base import ModelInput, Output
 from sureset.models.fit_params import FitParams
 from sureset.models.own import OwnModel, built_in_name, input_tags_of, learner_for, unfitted_copy
 from sureset.models.reliance import Reliance
 from sureset.pipeline.backtest import Backtest
-from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.columns import AnswerOptions
+from sureset.pipeline.fitting.calibrators.base import calibrator_for
 from sureset.pipeline.fitting.fit import fit
-from sureset.pipeline.fitting.labelled import LabelledRows
 from sureset.pipeline.fitting.recalibration import (
-    fair_rows,
-    learner_of,
-    outcome_names,
-    recalibrated,
+    recalibrate,
 )
-from sureset.pipeline.fitting.screening import check_own_columns, screened
+from sureset.pipeline.fitting.screening import screened_rows
 from sureset.pipeline.fitting.splitting import folds_from
-from sureset.pipeline.fitting.timeline import time_among
 from sureset.pipeline.predictor import Predictor
 from sureset.pipeline.recipe import Recipe
 
 
 class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     """Constructors only store. `predictor_` holds all that was learnt, and does the work."""
-
-    _task: ClassVar[str]
-    _calibrator: ClassVar[type[Calibrator]]
 
     estimator: Any
     method: str
@@ -56,7 +50,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     @classmethod
     def _from_predictor(cls, predictor: Predictor) -> Self:
         """The fitted estimator for a predictor with a built-in model."""
-        settings = vars(predictor.recipe) | {"estimator": predictor.recipe.model, "cv": None}
+        settings = predictor.recipe.settings() | {"estimator": predictor.recipe.model, "cv": None}
         return cls(**{name: settings[name] for name in cls._get_param_names()})._adopt(predictor)
 
     @property
@@ -118,22 +112,24 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         -------
         self
         """
-        old = self._fitted()
-        learner, (known, has_label) = learner_of(old), without_blanks(y)
-        X = learner.prepared(old.parsed(X))
-        decisions = old.policy and old.decide(old.ask(X), old.inspected(X), strata)
-        require_same_length(len(decisions or has_label), "X", y=has_label)
-        task = self._calibrator_for(known)
-        target = task.target(known, outcome_names(old.calibration))
-        rows = np.flatnonzero(has_label)
-        by_row = {"groups": groups, "strata": strata}
-        by_row = {k: v if v is None else np.asarray(v)[rows] for k, v in by_row.items()}
-        table = LabelledRows.of(learner, learner.take(X, rows), target, **by_row)
-        is_fair = fair_rows(old, decisions, has_label, allow_drift)[rows]
-        return self._adopt(recalibrated(old, type(task)(old.recipe), table, is_fair))
+        fresh = recalibrate(
+            self._fitted(),
+            X,
+            *without_blanks(y),
+            groups=groups,
+            strata=strata,
+            allow_drift=allow_drift,
+        )
+        return self._adopt(fresh.predictor)
 
     def decide(
-        self, X: TableLike, *, strata: ArrayLike | None = None, allow_drift: bool = False
+        self,
+        X: TableLike,
+        *,
+        strata: ArrayLike | None = None,
+        row_ids: ArrayLike | None = None,
+        allow_drift: bool = False,
+        partial: bool = False,
     ) -> Decisions:
         """Accept the rows that the certified rule allows, and send the others to review.
 
@@ -146,9 +142,14 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             New rows, with the columns of `fit`.
         strata : array-like, optional
             Each row's stratum, if `fit` was given strata.
+        row_ids : array-like, optional
+            A lasting id for each row, which fixes its random draws as `--id` does. A model from
+            `sureset fit` finds its own id columns in `X`.
         allow_drift : bool, default False
             Go on although the batch looks broken, or its class mix has changed. The promises then
             do not apply.
+        partial : bool, default False
+            These rows are one part of a batch, so judge each on its own.
 
         Returns
         -------
@@ -160,20 +161,23 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         DriftError
             If the batch is plainly unlike the training data.
         """
-        predictor = self._fitted()
-        rows = predictor.parsed(X)
-        inspection = predictor.inspect(rows, allow_drift)
-        output, alpha = predictor.ask(rows), predictor.recipe.alpha
-        level: dict[str, Any] = {"alpha": alpha}
-        if features := predictor.with_features(X, {}):
-            level = {
-                "sets": predictor.calibration.predict(output, alpha, strata=strata, **features)
-            }
-        made = predictor.decide(output, inspection, strata, **level)
-        decisions: Decisions = upheld(made, allow_drift)
-        return dataclasses.replace(decisions, index=row_index(X, len(made)))
+        predictor, options = self._fitted(), AnswerOptions(allow_drift=allow_drift)
+        require(
+            predictor.policy,
+            "Only a certified rule accepts rows, and this model has none. "
+            "Fit it with max_error, such as max_error=0.05.",
+        )
+        names = predictor.layout.ids if predictor.layout else ()
+        batch = predictor.read(X, RowContext(strata=strata), lambda: id_columns(row_ids, X, names))
+        answers = (
+            predictor.answer(batch, options, lazily=True)
+            if partial
+            else predictor.answer_whole(batch, options)
+        )
+        made: Decisions | OtherKinds = answers.decisions
+        return dataclasses.replace(made, index=row_index(X, len(made)))
 
-    def _asked(self, X: Any) -> Output:
+    def _asked(self, X: ModelInput) -> Output:
         """The model's output, after a warning about any rows that have no promise of coverage."""
         predictor = self._fitted()
         X = predictor.parsed(X)
@@ -185,8 +189,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "predictor_")
         return self.predictor_
 
-    def _recipe(self) -> Recipe:
-        names = {field.name for field in dataclasses.fields(Recipe)}
+    def _recipe(self, y: object) -> Recipe:
+        names = Recipe.setting_names()
         settings = {k: value for k, value in self.get_params(deep=False).items() if k in names}
         if self.cv is not None or not isinstance(self.folds, Real | str):
             require(self.method != "oob", "cv= asks for the method 'cv'. Leave out method='oob'.")
@@ -196,17 +200,18 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(state, np.random.RandomState | np.random.Generator):
             state = int.from_bytes(state.bytes(4))
         settings["random_state"] = seed_or_fresh(None) if state is None else state
-        return Recipe(task=self._task, model=built_in_name(self.estimator, self.method), **settings)
+        return Recipe.of(
+            task=self._task(y), model=built_in_name(self.estimator, self.method), **settings
+        )
 
-    def _calibrator_for(self, y: Any) -> Calibrator:
-        return self._calibrator(self._recipe())
+    def _task(self, y: object) -> str:
+        raise NotImplementedError
 
-    def _fit(
-        self, X: Any, y: Any, params: dict[str, Any], *, time: Any = None, **by_row: Any
-    ) -> Self:
-        task, splitter = self._calibrator_for(y), self.folds if self.cv is None else self.cv
+    def _fit(self, X: TableLike, y: TableLike, params: dict[str, object], **by_row: Any) -> Self:
+        recipe, splitter = self._recipe(y), self.folds if self.cv is None else self.cv
         if (folds := folds_from(splitter, X, y, by_row["groups"])) is not None:
-            task = type(task)(dataclasses.replace(task.recipe, folds=int(folds.max()) + 1))
+            recipe = dataclasses.replace(recipe, folds=int(folds.max()) + 1)
+        task = calibrator_for(recipe)
         params = {name: value for name, value in params.items() if value is not None}
         passed_on = FitParams(params, X) if params else None
         learner = learner_for(task.recipe.model or self.estimator, task.needs, passed_on)
@@ -216,12 +221,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(inner, ConformalEstimator):
             inner._fitted().refuse_training_rows(X)
         target = task.target(self._checked_outcomes(y), learner.classes)
-        time, recurring = (None, []) if time is None else time_among(X, time)
-        features = screened(learner, X, target, task.recipe, recurring)
-        table = LabelledRows.of(learner, features, target, time=time, **by_row)
-        predictor = fit(task, dataclasses.replace(table, given=X, folds=folds))
-        check_own_columns(table, predictor.models[0], task.recipe)
-        return self._adopt(predictor)
+        table = screened_rows(learner, X, target, task.recipe, folds=folds, **by_row)
+        return self._adopt(fit(task, table))
 
     def _checked_outcomes(self, y: Any) -> Any:
         require(

@@ -1,28 +1,60 @@
 """A fitted model with its promises. It answers without importing a trainer."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
-from sureset._base.errors import require, warn
-from sureset._base.hashing import refuse_reuse, row_hashes
-from sureset._base.inputs import Array, Floats, check_count, require_array
+from sureset._base.errors import InputError, require, warn
+from sureset._base.hashing import DrawPurpose, refuse_reuse, row_hashes, uniforms
+from sureset._base.inputs import Array, Bools, Floats, check_count, require_array
+from sureset.certification.decisions import Decisions
+from sureset.certification.multilabel import MultilabelPolicy
+from sureset.certification.policy import Policy
+from sureset.certification.standing import FEWEST_ROWS, MixJudgement, each_part
+from sureset.certification.tasks.answers import AnswerCalibration
+from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
+from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.regions import Regions, RowContext
+from sureset.conformal.regression.calibration import RegressionCalibration
+from sureset.conformal.regression.joint import JointCalibration
+from sureset.conformal.sets import PredictionSets
 from sureset.data.layout import Layout
 from sureset.guard.model import Guard, Inspection
 from sureset.guard.tally import ANY, FAULTS
-from sureset.models.base import Model, Output
-from sureset.models.fit_params import row_count
+from sureset.models.base import Model, ModelInput, Output, row_count
 from sureset.models.own import ReadyMade
+from sureset.models.targets import ReadyMadeTargets
+from sureset.pipeline.answering import AnswerCounts, Answers, Batch, Judgement
 from sureset.pipeline.backtest import Backtest
+from sureset.pipeline.columns import AnswerColumns, AnswerOptions
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.residuals import Forecast
 
 _MOST_HASHES = 4_096
 _USUALLY_DATED = 0.9
 _WITHHELD = "the rule failed when tested on later rows"
+
+AnyCalibration = (
+    Calibration
+    | CrossCalibration
+    | RegressionCalibration
+    | JointCalibration
+    | MultilabelCalibration
+    | AnswerCalibration
+)
+_TASKS: dict[type, str] = {
+    Calibration: "classification",
+    CrossCalibration: "classification",
+    RegressionCalibration: "regression",
+    JointCalibration: "joint",
+    MultilabelCalibration: "multilabel",
+    AnswerCalibration: "answers",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,24 +78,37 @@ class Predictor:
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.recipe, Recipe)
-            and isinstance(self.models, tuple)
-            and all(hasattr(model, "description") for model in self.models)
-            and hasattr(self.calibration, "stratum_names")
-            != isinstance(self.calibration, CrossCalibration)
+            self.recipe.task == _TASKS[type(self.calibration)]
             and len(self.models) == getattr(self.calibration, "fold_count", 1)
             and (self.policy is None or self.policy.calibration is self.calibration)
-            and isinstance(self.guard, Guard | None)
             and (self.guard is not None or self.recipe.model is None)
-            and isinstance(self.layout, Layout | None)
-            and isinstance(self.has_groups, bool)
-            and all(isinstance(test, Backtest) for test in self.backtests)
-            and all(test.column in self._columns for test in self._expiries),
+            and all(test.column in self._features for test in self._expiries),
             "The parts of the model don't fit together.",
         )
         check_count(self.copies, "copies", least=0)
         if self.seen is not None:
             require_array(self.seen, "seen", np.uint64, (None,))
+
+    @classmethod
+    def of(cls, content: object) -> "Predictor":
+        """The predictor for whatever a file holds. A bare calibration or policy reads output."""
+        if isinstance(content, Predictor):
+            return content
+        policy = content.for_all_rows() if isinstance(content, Policy | MultilabelPolicy) else None
+        calibration = policy.calibration if policy else content
+        if not isinstance(calibration, AnyCalibration):
+            raise InputError(
+                f"The file holds a {type(content).__name__}, which can't answer for a table. Give "
+                "a model made by sureset fit or sureset calibrate, or open it with sureset.load."
+            )
+        model, settings = ReadyMade(), {}
+        if isinstance(calibration, JointCalibration):
+            model = ReadyMadeTargets(calibration.calibrations[0].forecast.given)
+        elif isinstance(calibration, RegressionCalibration):
+            model = ReadyMade(calibration.forecast.given)
+            settings = vars(policy.decisive) if isinstance(policy, Policy) else {}
+        recipe = Recipe.of(task=_TASKS[type(calibration)], **settings)
+        return cls(recipe, (model,), calibration, policy)
 
     @property
     def reads_output(self) -> bool:
@@ -75,11 +120,11 @@ class Predictor:
         folds = len(self.models)
         return self.models[0].description + f" for each of {folds} folds" * (folds > 1)
 
-    def parsed(self, X: Any) -> Any:
+    def parsed(self, X: ModelInput) -> ModelInput:
         """A batch, read once for the guard and every built-in model. Others get it untouched."""
         return self.guard.schema.parse(X) if self.guard and self.recipe.model else X
 
-    def ask(self, X: Any) -> Output:
+    def ask(self, X: ModelInput) -> Output:
         """What the calibration takes: the model's output, or that of each fold's model."""
         if len(self.models) == 1:
             return self.models[0].predict(X)
@@ -87,7 +132,107 @@ class Predictor:
         outputs = [model.predict(X) for model in self.models]
         return Forecast.joined(outputs, np.stack) if isinstance(outputs[0], Forecast) else outputs
 
-    def with_features(self, X: Any, options: dict[str, Any]) -> dict[str, Any]:
+    def read(
+        self,
+        X: Any,
+        context: RowContext | None = None,
+        ids: Callable[[], Sequence[pa.Array]] = tuple,
+        first_row: int = 0,
+    ) -> Batch:
+        """Some rows, parsed and inspected. `ids` gives the columns of text that name them."""
+        rows, context = self.parsed(X), context or RowContext()
+        if not isinstance(self.calibration, AnswerCalibration) and self.calibration._reads_features:
+            context = replace(context, features=X)
+        content = partial(self._content, rows)
+        outdated = self._outdated(rows)
+        return Batch(rows, context, self.inspected(rows), outdated, content, ids, first_row)
+
+    def answer(self, batch: Batch, options: AnswerOptions, *, lazily: bool = False) -> Answers:
+        """Answer each row on its own. `lazily`, sets that no decision needs wait for a table."""
+        output, context, alpha = (
+            self.ask(batch.X),
+            self.context(batch, options),
+            self.alpha(options),
+        )
+        regions = None if lazily and self.policy else self.regions(output, alpha, context, options)
+        answers = Answers(batch, options, context, output, regions, None, self.columns)
+        if self.policy is None:
+            return answers
+        inspection = batch.inspection
+        made = self.policy._decide_rows(
+            output, context, inspection.eligible if inspection else None, regions, alpha
+        )
+        draws = None if options.audit is None else self.audit_draws(batch, options)
+
+        def completed(part: Decisions) -> Decisions:
+            if inspection:
+                part = part.sent_to_review(inspection.reason_codes, self.reasons)
+            if options.audit is not None and draws is not None:
+                part = part.audited(options.audit, draws)
+            return part if batch.outdated is None else replace(part, _outdated=batch.outdated)
+
+        return replace(answers, decisions=each_part(made, completed))
+
+    def judge(self, counts: AnswerCounts, options: AnswerOptions) -> Judgement:
+        """What a whole batch's counts do to its answers. It is for the caller to stop or warn."""
+        drift = self.guard.judge(counts.guard) if self.guard and counts.guard else None
+        alpha, allow_drift = self.alpha(options), options.allow_drift
+        mix = MixJudgement(self.calibration, self.policy, counts.mix, alpha, allow_drift)
+        return Judgement(drift, mix)
+
+    def answer_whole(self, batch: Batch, options: AnswerOptions) -> Answers:
+        """Answer and judge a batch in memory: stop if it is broken, and warn if it has drifted."""
+        if self.guard and batch.inspection:
+            # Before the model is asked, since the user's own may fail on such rows.
+            report = self.guard.judge(batch.inspection.tally)
+            if not options.allow_drift:
+                report.raise_if_broken()
+            if report.broken or report.drifted:
+                warn(" ".join(map(str, report.blocks())))
+        answers = self.answer(batch, options, lazily=True)
+        if answers.decisions is not None and len(answers.decisions) < FEWEST_ROWS:
+            return answers
+        judgement = self.judge(replace(answers.counts(), guard=None), options)
+        judgement.warn_of_lapses()
+        return answers.under(judgement)
+
+    def errors_of(self, sets: PredictionSets, X: ModelInput) -> Floats:
+        """The `error` column of a whole batch's sets."""
+        batch = Batch(X, RowContext(), None, self._outdated(X), partial(self._content, X))
+        options = AnswerOptions(alpha=sets.alpha)
+        answers = Answers(batch, options, batch.context, sets.preference, sets, None, self.columns)
+        return answers.under(self.judge(answers.counts(), options)).errors(sets.errors)
+
+    def alpha(self, options: AnswerOptions) -> float:
+        return self.recipe.alpha if options.alpha is None else options.alpha
+
+    def context(self, batch: Batch, options: AnswerOptions) -> RowContext:
+        """The batch's, with what fixes its draws if the calibration is smoothed."""
+        if not getattr(self.calibration, "smooth", False):
+            return batch.context
+        return replace(batch.context, ids=batch.keys, seed=options.seed)
+
+    def regions(
+        self, output: Output, alpha: float, context: RowContext, options: AnswerOptions
+    ) -> Regions | None:
+        calibration: AnyCalibration = self.calibration
+        if isinstance(calibration, AnswerCalibration):
+            return None
+        if isinstance(calibration, MultilabelCalibration) and options.control:
+            return calibration._regions(output, alpha, context, options.control)
+        return calibration._regions(output, alpha, context)
+
+    def audit_draws(self, batch: Batch, options: AnswerOptions) -> Floats:
+        """A number from 0 to 1 for each row. An audit takes those below its share."""
+        usual = getattr(self.calibration, "seed", self.recipe.random_state)
+        seed = usual if options.seed is None else options.seed
+        return uniforms(seed, batch.keys, DrawPurpose.AUDIT)
+
+    @cached_property
+    def columns(self) -> AnswerColumns:
+        return AnswerColumns(self.calibration, self.recipe.rule.decisive)
+
+    def with_features(self, X: ModelInput, options: dict[str, Any]) -> dict[str, Any]:
         """The options for the calibration, with the rows themselves if its score reads them."""
         score = getattr(self.calibration, "nonconformity", None)
         return {**options, "features": X} if getattr(score, "reads_features", False) else options
@@ -106,22 +251,10 @@ class Predictor:
             dates = self.dates(test, X)
             inspection.reason_codes[dates > test.latest] = at
             # Where nearly all rows have a date, one without may be just as late.
-            known = self.guard.training.above[self._columns.index(test.column), ANY]
+            known = self.guard.training.above[self._features.index(test.column), ANY]
             if known >= _USUALLY_DATED * self.guard.training.rows:
                 blank = self.reasons.index(f"{FAULTS[0]} in {test.column}")
                 inspection.reason_codes[np.isnan(dates)] = blank
-        return inspection
-
-    def inspect(self, X: Any, allow_drift: bool) -> Inspection | None:
-        """Inspect a whole batch: stop if it is broken, and warn if it has drifted."""
-        inspection = self.inspected(X)
-        if self.guard is None or inspection is None:
-            return None
-        report = self.guard.judge(inspection.tally)
-        if not allow_drift:
-            report.raise_if_broken()
-        if report.broken or report.drifted:
-            warn(" ".join(map(str, report.blocks())))
         return inspection
 
     def decide(
@@ -134,8 +267,10 @@ class Predictor:
             "Fit it with max_error, such as max_error=0.05.",
         )
         if inspection is None:
-            return self.policy.decide(output, strata=strata, **more)
-        decisions = self.policy.decide(output, eligible=inspection.eligible, strata=strata, **more)
+            return self.policy.decide(output, strata=strata, partial=True, **more)
+        decisions = self.policy.decide(
+            output, eligible=inspection.eligible, strata=strata, partial=True, **more
+        )
         return decisions.sent_to_review(inspection.reason_codes, self.reasons)
 
     def findings(self) -> list[str]:
@@ -147,12 +282,19 @@ class Predictor:
         failures = [test.verdict() for test in self.backtests if not test.holds]
         return failures + [copies] * bool(self.copies)
 
-    def uncovered(self, X: Any) -> int:
+    def uncovered(self, X: ModelInput) -> int:
         """How many of the rows have no promise of coverage, since the data changes with time."""
         if any(test.is_rolling and test.coverage_failure for test in self.backtests):
             return row_count(X)
+        outdated = self._outdated(X)
+        return 0 if outdated is None else int(np.count_nonzero(outdated))
+
+    def _outdated(self, X: ModelInput) -> Bools | None:
         later = [self.dates(test, X) > test.latest for test in self._expiries]
-        return int(np.count_nonzero(np.any(later, axis=0)))
+        return np.any(later, axis=0) if later else None
+
+    def _content(self, X: ModelInput) -> Array:
+        return self.guard.schema.read(X) if self.guard else np.asarray(X)
 
     def disclaimer(self, rows: int) -> str:
         """The words for so many such rows."""
@@ -163,9 +305,9 @@ class Predictor:
             f"changed with {test.column!r}."
         )
 
-    def dates(self, test: Backtest, X: Any) -> Floats:
+    def dates(self, test: Backtest, X: ModelInput) -> Floats:
         assert self.guard is not None
-        return self.guard.schema.read(X)[:, self._columns.index(test.column)]
+        return self.guard.schema.read(X)[:, self._features.index(test.column)]
 
     def after_backtests(self) -> Self:
         return self.tightened(min((test.strictness for test in self.backtests), default=1))
@@ -178,33 +320,33 @@ class Predictor:
         changed = policy.tightened(strictness) if strictness else policy.withheld(_WITHHELD)
         return replace(self, policy=changed)
 
-    def sketch(self, X: Any) -> Array | None:
+    def sketch(self, X: ModelInput) -> Array | None:
         """What to keep of these training rows as `seen`."""
         return np.sort(self._hashes(X))[:_MOST_HASHES] if self.guard or is_numeric(X) else None
 
-    def refuse_training_rows(self, X: Any) -> None:
+    def refuse_training_rows(self, X: ModelInput) -> None:
         if self.seen is not None and len(hashes := self._sketched(X)):
             refuse_reuse(self.seen, hashes, "to fit the model")
 
-    def count_training_rows(self, X: Any) -> Array:
+    def count_training_rows(self, X: ModelInput) -> Array:
         """Of the rows that `seen` can speak for, how many are new and how many it holds."""
         is_seen = () if self.seen is None else np.isin(self._sketched(X), self.seen)
         return np.bincount(np.asarray(is_seen, np.intp), minlength=2)
 
-    def _sketched(self, X: Any) -> Array:
+    def _sketched(self, X: ModelInput) -> Array:
         if self.seen is None or not len(self.seen) or not (self.guard or is_numeric(X)):
             return np.empty(0, np.uint64)
         hashes = self._hashes(X)
         return np.asarray(hashes[hashes <= self.seen[-1]])
 
-    def _hashes(self, X: Any) -> Array:
+    def _hashes(self, X: ModelInput) -> Array:
         if self.guard is None:
             return row_hashes(np.asarray(X))
         # Sorted by name, since the order of a file's columns must change nothing.
-        return row_hashes(self.guard.schema.read(X)[:, np.argsort(self._columns)])
+        return row_hashes(self.guard.schema.read(X)[:, np.argsort(self._features)])
 
     @property
-    def _columns(self) -> tuple[str, ...]:
+    def _features(self) -> tuple[str, ...]:
         return self.guard.schema.names if self.guard else ()
 
     @cached_property

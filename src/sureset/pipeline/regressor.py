@@ -12,15 +12,12 @@ from sureset._base.errors import require
 from sureset._base.inputs import BuiltIn, Floats, Folds, Method, OtherKinds, Regressor, TableLike
 from sureset._base.labels import Label
 from sureset._base.probabilities import row_index
-from sureset.certification.certify import ByLabel
+from sureset.certification.spec import ByLabel
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.distributions import PredictiveDistributions
 from sureset.conformal.regression.intervals import Bounds, PredictionIntervals, clipped
 from sureset.conformal.regression.joint import JointCalibration, JointIntervals
 from sureset.pipeline.estimator import ConformalEstimator
-from sureset.pipeline.fitting.calibrators.base import Calibrator
-from sureset.pipeline.fitting.calibrators.joint import JointCalibrator
-from sureset.pipeline.fitting.calibrators.regression import IntervalCalibrator
 from sureset.scores.residuals import Forecast, Residual
 
 
@@ -119,8 +116,6 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
     >>> model.predict_interval(X[:1]).contains(y[:1])
     array([ True])
     """
-
-    _task, _calibrator = "regression", IntervalCalibrator
 
     def __init__(
         self,
@@ -302,8 +297,6 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         )
         return replace(found, index=row_index(X, len(found)))
 
-    def _calibrator_for(self, y: Any) -> Calibrator:
+    def _task(self, y: object) -> str:
         shape = getattr(y, "shape", None) or np.shape(np.asarray(y, object))
-        if len(shape) != 2 or shape[1] < 2:
-            return super()._calibrator_for(y)
-        return JointCalibrator(replace(self._recipe(), task="joint"))
+        return "joint" if len(shape) == 2 and shape[1] > 1 else "regression"

@@ -1,10 +1,9 @@
 """Saving and loading."""
 
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import is_dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -30,8 +29,8 @@ _ESTIMATORS = {
     "joint": "ConformalRegressor",
 }
 _STATES = ("monitor_state", "MonitorState")  # in versions 2 and 1
-_SURROUNDINGS: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
-"""The rest of the file from which a bare policy or calibration was loaded, to save it whole."""
+_ORIGIN = "_predictor"
+"""Where a loaded calibration keeps the rest of its file, so that it and its rules save whole."""
 
 
 def write_file(path: Path | str, content: Any) -> None:
@@ -121,10 +120,9 @@ def save(obj: "Result | Score | Residual | Monitor | ConformalEstimator", path: 
         content = (obj.state, obj.calibration, obj.policy)
     else:
         require(is_dataclass(obj), f"The type {type(obj).__name__} can't be saved. {SAVEABLE}")
-        if isinstance(obj, Result) and (rest := _SURROUNDINGS.get(obj)):
-            calibration = getattr(obj, "calibration", obj)
-            policy = None if calibration is obj else obj
-            content = Predictor(calibration=calibration, policy=policy, **rest)
+        calibration = getattr(obj, "calibration", obj)
+        if origin := vars(calibration).get(_ORIGIN):
+            content = replace(origin, policy=None if calibration is obj else obj)
     write_file(path, content)
 
 
@@ -167,8 +165,6 @@ def load(path: Path | str, *, nonconformity: Callable[[Array], Array] | None = N
     if not isinstance(content, Predictor):
         return content
     if content.reads_output:
-        bare = content.policy or content.calibration
-        parts = ((one.name, getattr(content, one.name)) for one in fields(content))
-        _SURROUNDINGS[bare] = {k: part for k, part in parts if k not in ("calibration", "policy")}
-        return bare
+        vars(content.calibration)[_ORIGIN] = content
+        return content.policy or content.calibration
     return getattr(sureset, _ESTIMATORS[content.recipe.task])._from_predictor(content)

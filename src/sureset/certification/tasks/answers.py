@@ -90,8 +90,7 @@ class Answers(Proposer):
     def answers(self) -> tuple[Label, ...]:
         return (ACCEPT,)
 
-    def propose(self, output: Any, **parts: Any) -> Proposals:
-        require(not parts, f"{next(iter(parts), '')}= is for regression. Give only confidences.")
+    def propose(self, output: object) -> Proposals:
         confidence = _confidences(output)
         return Proposals.of(np.zeros(len(confidence), np.int64), confidence.copy())
 

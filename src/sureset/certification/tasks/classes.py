@@ -7,12 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import Array, Bools, Floats, Ints, check_choice
 from sureset._base.labels import Label
 from sureset._base.parallel import kernel, over_rows
 from sureset._base.probabilities import checked, class_columns, contiguous, explain, round_and_check
 from sureset.certification.proposals import Proposals, Proposer
 from sureset.conformal.calibration import Calibration, row_blocks
+from sureset.conformal.regions import Regions, RowContext
 from sureset.conformal.sets import PredictionSets
 from sureset.evaluation.outcomes import read_outcomes
 from sureset.scores.base import CompiledScore
@@ -53,8 +55,20 @@ class Classes(Proposer):
     def answers(self) -> tuple[Label, ...]:
         return self.calibration.class_names
 
-    def propose(self, output: Any, **parts: Any) -> Proposals:
-        require(not parts, f"{next(iter(parts), '')}= is for regression. Give only probabilities.")
+    def keys(self, output: object, row_ids: object) -> Array | None:
+        calibration = self.calibration
+        if (
+            not calibration.smooth
+            or calibration._reads_features
+            or isinstance(output, PredictionSets)
+        ):
+            return None
+        from sureset.data.ids import id_columns, row_keys
+
+        matrix = class_columns(output, self.answers)
+        return row_keys(id_columns(row_ids), len(matrix), lambda: matrix)
+
+    def propose(self, output: object) -> Proposals:
         if isinstance(output, PredictionSets):
             require(output.promise.class_names == self.answers, "These sets have other classes.")
             return self._top(output.preference)
@@ -70,12 +84,14 @@ class Classes(Proposer):
     def truth(self, y: Any, centre: Floats | None) -> Ints:
         return read_outcomes(y, self.answers)
 
-    def outside_set(self, proposals: Proposals, alpha: float, sets: Any = None) -> Bools | None:
+    def outside_set(
+        self, proposals: Proposals, alpha: float, sets: Regions | None = None
+    ) -> Bools | None:
         score = self.calibration.nonconformity
         # With one threshold for all labels, these scores put the top label in any set that has one.
         if isinstance(score, CompiledScore) and not self.calibration.by_class:
             return None
-        mask = self._mask(proposals, alpha) if sets is None else sets.mask
+        mask = sets.mask if isinstance(sets, PredictionSets) else self._mask(proposals, alpha)
         return None if mask is None else _left_out(mask.view(np.uint8), proposals.answers)
 
     def surely_in_set(self, alpha: float) -> Floats | float:
@@ -85,15 +101,26 @@ class Classes(Proposer):
         limits = self.calibration.promise(alpha).limits.min(axis=0)
         return np.asarray(2 * _NEAR_ONE + (not self.by_odds) - limits)
 
-    def columns(
-        self, proposals: Proposals, alpha: float, sets: Any, review: Bools
-    ) -> dict[str, Any]:
-        if sets is None:
-            if (mask := self._mask(proposals, alpha)) is None:
-                return {}
-            promise = self.calibration.promise(alpha)
-            sets = PredictionSets(mask, promise, checked(proposals.output), proposals.strata)
-        return {**sets._columns(), "shortlist": sets.shortlists(review)}
+    def regions(self, proposals: Proposals, alpha: float) -> PredictionSets | None:
+        if (mask := self._mask(proposals, alpha)) is None:
+            return None
+        promise = self.calibration.promise(alpha)
+        return PredictionSets(mask, promise, checked(proposals.output), proposals.strata)
+
+    def special_regions(self, output: Any, alpha: float, context: RowContext) -> Regions | None:
+        calibration = self.calibration
+        is_drawn = calibration.smooth and context.ids is not None
+        is_measured = calibration._reads_features and context.features is not None
+        if isinstance(output, PredictionSets) or not (is_drawn or is_measured):
+            return None
+        return calibration._regions(output, alpha, context)
+
+    def columns(self, regions: Regions, review: Bools | None) -> Frame:
+        assert isinstance(regions, PredictionSets)
+        return regions._columns(review)
+
+    def rounded(self, shown: Floats) -> Floats:
+        return np.where(shown < 0.9999, shown.round(6), shown.round(15))  # the input is float32
 
     def shown(self, confidence: Array) -> Floats:
         return np.asarray(confidence + self.by_odds)

@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from sureset._base.display import plain, quantity
 from sureset._base.errors import require
+from sureset._base.frames import Choices, Frame
 from sureset._base.inputs import Bools, Floats, Ints, require_same_length
 from sureset._base.labels import Label
 from sureset.certification.proposals import Proposals, Proposer
+from sureset.conformal.regions import Regions
 from sureset.conformal.regression.calibration import RegressionCalibration
-from sureset.conformal.regression.intervals import clipped
+from sureset.conformal.regression.intervals import PredictionIntervals, clipped
 from sureset.evaluation.decisive import Decisive, decisive_error
 from sureset.scores.residuals import Forecast, finite
 
@@ -43,16 +46,19 @@ class Values(Proposer):
     def answers(self) -> tuple[Label, ...]:
         return self.decisive.answers
 
-    def propose(self, output: Any, **parts: Any) -> Proposals:
-        if not isinstance(output, Forecast):
-            given: dict[str, Any] = {
-                "predictions": output,
-                "spread": None,
-                "lower": None,
-                "upper": None,
-            }
-            output = Forecast.read(**given | parts)
-        return self._of(output)
+    def read(self, output: object, parts: Mapping[str, object]) -> Forecast:
+        if isinstance(output, Forecast):
+            return output
+        given: dict[str, Any] = {
+            "predictions": output,
+            "spread": None,
+            "lower": None,
+            "upper": None,
+        }
+        return Forecast.read(**given | dict(parts))
+
+    def propose(self, output: object) -> Proposals:
+        return self._of(self.read(output, {}))
 
     def own_rows(self) -> tuple[Proposals, Ints]:
         proposals = replace(self._of(self.calibration.forecast), strata=self.calibration.strata)
@@ -66,24 +72,36 @@ class Values(Proposer):
             return np.where(np.abs(values - centre) > decisive.widest(centre) / 2, -1, 0)
         return np.asarray(values > decisive.cutoff, np.int64)
 
-    def outside_set(self, proposals: Proposals, alpha: float, sets: Any = None) -> Bools | None:
+    def outside_set(
+        self, proposals: Proposals, alpha: float, sets: Regions | None = None
+    ) -> Bools | None:
         # Only an interval whose two ends are calibrated apart can leave out its band's centre.
         if not self.calibration.nonconformity.signed or self.decisive.cutoff is None:
             return None
-        if sets is None:
-            sets = self.calibration.intervals(proposals.output, proposals.strata, alpha)
+        if not isinstance(sets, PredictionIntervals):
+            sets = self.regions(proposals, alpha)
         side = self.decisive.answer(sets)
         return np.asarray((side >= 0) & (side != proposals.answers))
 
-    def columns(
-        self, proposals: Proposals, alpha: float, sets: Any, review: Bools
-    ) -> dict[str, Any]:
-        if sets is None:
-            sets = self.calibration.intervals(proposals.output, proposals.strata, alpha)
-        rates = decisive_error(self.calibration, alpha, **vars(self.decisive)).by_predicted.values()
-        places, errors = self.decisive.answer(sets), [*(rate.value for rate in rates), np.nan]
-        decisive = np.array([*self.answers, None], object)[places]
-        return {**sets._columns(), "decisive": decisive, "error": np.round(errors, 4)[places]}
+    def regions(self, proposals: Proposals, alpha: float) -> PredictionIntervals:
+        return self.calibration.intervals(proposals.output, proposals.strata, alpha)
+
+    def columns(self, regions: Regions, review: Bools | None) -> Frame:
+        assert isinstance(regions, PredictionIntervals)
+        if (alpha := regions.alpha) not in self._errors:
+            estimate = decisive_error(self.calibration, alpha, **vars(self.decisive))
+            self._errors[alpha] = np.round([*map(float, estimate.by_predicted.values()), np.nan], 4)
+        places = self.decisive.answer(regions)
+        decisive: Frame = {
+            "decisive": Choices(places, self.answers),
+            "error": self._errors[alpha][places],
+        }
+        return regions._columns() | decisive
+
+    @cached_property
+    def _errors(self) -> dict[float, Floats]:
+        """By level, how often each decisive answer is wrong, and then NaN for the other rows."""
+        return {}
 
     @property
     def meaning(self) -> str:
