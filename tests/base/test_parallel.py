@@ -50,7 +50,7 @@ def test_a_forked_child_can_work():
 
 
 KERNEL = """
-from sureset.parallel import kernel
+from sureset._base.parallel import kernel
 from shop.helpers import taxed
 
 @kernel
@@ -58,7 +58,7 @@ def price(net):
     return taxed(net)
 """
 HELPERS = """
-from sureset.parallel import inlined
+from sureset._base.parallel import inlined
 RATE = 2
 
 @inlined

@@ -1,13 +1,14 @@
 import csv
 import gzip
 import io
+import re
 import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sureset._base.errors import InputError, SuresetWarning
+from sureset._base.errors import InputError
 from sureset.data.formats import text as text_files
 from sureset.data.formats.grid import find_header
 from sureset.data.formats.reading import open_table
@@ -29,8 +30,7 @@ FORMS = {
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a bom": CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "utf-16, big end first": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no final line end": CLEAN.strip(),
@@ -50,7 +50,6 @@ FORMS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_reads_as_the_clean_file_whichever_was_learnt(form, saved, learnt, typed):
     clean, other = saved(CLEAN, "clean.csv"), saved(FORMS[form])
@@ -171,22 +170,49 @@ def test_a_first_row_of_missing_numbers_is_no_second_header(saved):
     assert len(read_all(saved("a,b,c\nn/a,?,x\n" + "1,2,y\n" * 9))["a"]) == 10
 
 
-@pytest.mark.parametrize(
-    ("town", "encoding"), [("Łódź", "cp1250"), ("Москва", "cp1251"), ("北京", "gbk")]
-)
-def test_another_code_page_is_never_garbled_in_silence(town, encoding, saved):
+TOWNS = [
+    ("Zürich", "cp1252"),
+    ("Benešov", "cp1250"),  # Windows-1252 reads this right, and garbles the towns below it
+    ("Łódź", "cp1250"),
+    ("Москва", "cp1251"),
+    ("ђак", "cp1251"),  # starts with 0x90, which Windows-1250 and 1252 lack
+    ("北京", "gbk"),
+    ("悙北京", "gbk"),
+    ("Köln", "utf-16-le"),
+    ("Bonn", "utf-16-be"),
+]
+
+
+@pytest.mark.parametrize(("town", "encoding"), TOWNS)
+@pytest.mark.parametrize("stated", [None, "ascii", "utf-16"])
+def test_another_encoding_is_refused_with_advice_that_works(town, encoding, stated, saved):
     path = saved(f"town,n\n{town},1\n{town},2\n".encode(encoding))
-    with pytest.warns(SuresetWarning, match="in line 2.*--encoding"):
-        open_table(path)
-    assert open_table(path, encoding=encoding).read().table["town"].to_pylist() == [town] * 2
+    line = "" if stated == "utf-16" else f"line {1 if 'utf' in encoding else 2} of "
+    with pytest.raises(InputError, match=rf"in {line}loans\.csv .*--encoding") as refusal:
+        open_table(path, encoding=stated)
+    advised = re.findall(r"(?:--encoding|or) (cp\d+|gbk|utf[-\w]+)", str(refusal.value))
+    towns = {name: open_table(path, encoding=name).read().table["town"] for name in advised}
+    assert towns[encoding].to_pylist() == [town] * 2
 
 
-def test_a_stray_byte_in_utf_8_can_be_found(saved):
+def test_utf_8_is_advised_where_a_stated_code_page_fails_on_it(saved):
+    with pytest.raises(InputError, match=r"line 2 of .*--encoding utf-8\.$"):
+        open_table(saved("town,n\nĐakovo,1\n"), encoding="cp1252")
+
+
+@pytest.mark.parametrize(("town", "encoding"), TOWNS)
+def test_an_earlier_files_encoding_serves_unless_this_one_is_unicode(town, encoding, saved):
+    for written in (encoding, "utf-8", "utf-16"):
+        path = saved(("town,n\n" + "plain text,1\n" * 100_000 + f"{town},2\n").encode(written))
+        table = open_table(path, usual={"encoding": encoding}).read().table
+        assert table["town"][-1].as_py() == town
+
+
+def test_a_stray_byte_in_utf_8_is_named_and_no_code_page_is_advised(saved):
     path = saved(CLEAN.encode() + b"caf\xe9,1,bad\n")
-    with pytest.warns(SuresetWarning, match="'ZÃ¼rich'.*--encoding utf-8 finds"):
-        open_table(path)
-    with pytest.raises(InputError, match="line 5 of"):
-        open_table(path, encoding="utf-8")
+    for encoding in (None, "utf-8"):
+        with pytest.raises(InputError, match=r"line 5 of .* stray characters\.$"):
+            open_table(path, encoding=encoding)
 
 
 @pytest.mark.parametrize("twin", ["a.xlsx", "a.csv.gz"])

@@ -26,8 +26,8 @@ def peak():
 READ_UNDER_A_CAP = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (1_000_000_000, 1_000_000_000))
-from sureset.errors import InputError
-from sureset.tables.reading import open_table
+from sureset._base.errors import InputError
+from sureset.data.formats.reading import open_table
 for name in sys.argv[1:]:
     try:
         open_table(name).read()
@@ -38,8 +38,8 @@ STREAM = """
 import sys
 import pyarrow as pa
 from sureset.features.schema import Schema
-from sureset.tables.layout import Input
-from sureset.tables.writing import table_writer
+from sureset.data.formats.layout import Input
+from sureset.data.formats.writing import table_writer
 data = Input(sys.argv[1])
 source = data.open()
 schema = Schema.numbers(source.columns)

@@ -112,8 +112,8 @@ def test_a_bad_last_row_leaves_the_earlier_file(name, saved, capfd):
 
 WRITE_UNDER_A_SIZE_LIMIT = """
 import os, resource, sys, numpy, pyarrow
-from sureset.errors import InputError, SuresetWarning
-from sureset.tables.writing import table_writer
+from sureset._base.errors import InputError, SuresetWarning
+from sureset.data.formats.writing import table_writer
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 table = pyarrow.table({"a": numpy.random.default_rng(0).random(10_000)})
 for name in sys.argv[1:]:
@@ -208,8 +208,8 @@ def test_a_table_replaces_neither_other_sheets_nor_a_model(workbook):
 
 PRINT_A_TABLE = """
 import sys, pyarrow
-from sureset.errors import InputError
-from sureset.tables.writing import table_writer
+from sureset._base.errors import InputError
+from sureset.data.formats.writing import table_writer
 try:
     with table_writer("-", inputs=[]) as writer:
         writer.write(pyarrow.table([pyarrow.nulls(10)], ["a"]))

@@ -3,29 +3,35 @@
 import codecs
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import IO, cast
 
-import chardet
 import pyarrow as pa
 
-from sureset._base.errors import InputError, require, warn
+from sureset._base.errors import InputError, require
 from sureset.data.formats import limits
-from sureset.data.schema.cells import quoted
 
 BLOCK_CHARACTERS = 4_000_000
 _SAMPLE_BYTES = 1_000_000
-_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
-_ACCENTED = re.compile(r"\w{0,20}[^\0-\x7f][^\0-/:-@|]{0,20}")
+_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_UNICODE = ("utf-8", "utf-16-le", "utf-16-be")
+_CODE_PAGES = {
+    "cp1252": "Western European",
+    "cp1250": "Central European",
+    "cp1251": "Cyrillic",
+    "gbk": "Chinese",
+    "cp932": "Japanese",
+    "cp850": "DOS",
+}
 
 
 class TextFile:
-    """`head` is its first megabyte. Without `encoding`, it is Unicode or else a code page.
+    """`head` is its first megabyte. Without `encoding`, it is UTF-8, or UTF-16 with its mark.
 
-    That is the `usual` encoding, if one was stated for an earlier file, or Windows-1252.
+    A file that is neither has the `usual` encoding, if one was stated for an earlier file. None is
+    ever guessed: a table has too few words to tell one code page from another.
     """
 
     def __init__(
@@ -36,21 +42,16 @@ class TextFile:
         usual: str | None,
     ) -> None:
         self._open_bytes, self.name = open_bytes, name
-        self._encoding = encoding or self._detect_encoding()
-        is_assumed = not encoding and self._encoding.lower() not in _UNICODE
-        if is_assumed and usual and not codecs.lookup(usual).name.startswith("utf"):
-            self._encoding, is_assumed = usual, False
+        with self._unpacked() as (stream, _):
+            is_marked = stream.read(2) in _UTF_16_MARKS
+        self._encoding = encoding or ("utf-16" if is_marked else "utf-8")
+        if usual and not encoding and not is_marked and not self._is_utf_8():
+            self._encoding = usual
         with closing(self.pieces(size=_SAMPLE_BYTES)) as pieces:
             self.head = next(pieces, "")
-        require("\0" not in self.head[:1000], self._not_text())
+        if _is_binary(self.head):
+            raise self._undecodable(1)
         self.require_decoded(self.head, 1)
-        if is_assumed and (word := _ACCENTED.search(self.head)):
-            warn(
-                f"{name} is not UTF-8, so it was read as {self._encoding}, which gives "
-                f"{quoted(word[0])} in line {self.head.count(chr(10), 0, word.start()) + 1}. If "
-                "that is garbled, give the file's encoding, as in --encoding cp1250, cp1251 or "
-                "gbk; --encoding utf-8 finds a stray byte."
-            )
 
     def place(self, line: int) -> str:
         return f"line {line} of {self.name}"
@@ -70,15 +71,21 @@ class TextFile:
                     text = (text + rest).removeprefix("\ufeff")
                     yield text if text.endswith("\n") else text + "\n"
             except UnicodeError as error:
-                raise self._undecodable(self.name) from error
+                raise self._undecodable(None) from error
 
     def require_decoded(self, text: str, first_line: int) -> None:
-        try:
-            if not text.isascii():
-                text.encode()  # fails on the stand-ins for bytes that could not be decoded
-        except UnicodeEncodeError as error:
-            line = first_line + text.count("\n", 0, error.start)
-            raise self._undecodable(self.place(line)) from None
+        if (at := _first_undecoded(text)) is None:
+            return
+        line = first_line + text.count("\n", 0, at)
+        decoded = len(text.encode(errors="ignore").decode())
+        accented = decoded - len(text.encode("ascii", errors="ignore"))
+        # Any code page would garble the letters that UTF-8 does read.
+        require(
+            accented <= len(text) - decoded or codecs.lookup(self._encoding).name != "utf-8",
+            f"The text in {self.place(line)} is not valid utf-8, though most of the file is. "
+            "Retype or remove that line's stray characters.",
+        )
+        raise self._undecodable(line)
 
     @contextmanager
     def _unpacked(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
@@ -93,15 +100,24 @@ class TextFile:
                 f"Cannot read {self.name}: {error}. Copy or export it again."
             ) from error
 
-    def _detect_encoding(self) -> str:
-        with self._unpacked() as (stream, _):
-            sample = stream.read(_SAMPLE_BYTES)
-        # A table has too few words to tell one code page from another, so only one is offered.
-        offered = (*_UNICODE, "cp1252")
-        found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=offered)
-        require(found["encoding"], self._not_text())
-        # Later bytes that are not UTF-8 get a message, where Windows-1252 would misread any.
-        return "utf-8" if found["encoding"] == "ascii" else str(found["encoding"])
+    def _is_utf_8(self) -> bool:
+        """As far as the first piece with more than plain letters shows."""
+        with closing(self.pieces(size=_SAMPLE_BYTES)) as pieces:
+            telling = next((text for text in pieces if not text.isascii() or _is_binary(text)), "")
+        return not _is_binary(telling) and _first_undecoded(telling) is None
+
+    def _fits(self, encoding: str, last_line: int) -> bool:
+        """Whether the file is lines of text in this encoding, up to `last_line` and a while on."""
+        lines = 0
+        with self._unpacked() as (stream, _), io.TextIOWrapper(stream, encoding) as reader:
+            try:
+                while lines <= last_line and (text := reader.read(BLOCK_CHARACTERS)):
+                    if _is_binary(text) or not (lines or "\n" in text):
+                        return False
+                    lines += max(1, text.count("\n"))
+            except UnicodeError:
+                return False
+        return True
 
     def _check_sizes(self, line: int, unpacked: int, packed: int) -> None:
         require(
@@ -115,17 +131,37 @@ class TextFile:
             "size. If it really is a table, unpack it first.",
         )
 
-    def _not_text(self) -> str:
-        return (
-            f"{self.name} is not a text table. Save it as CSV, xlsx or Parquet, or give --encoding."
+    def _undecodable(self, line: int | None) -> InputError:
+        """Only encodings that get past the fault are advised, so the advice can't go in circles."""
+        advised = [name for name in _UNICODE if self._fits(name, line or 1)][:1] or [
+            f"{name} ({script})"
+            for name, script in _CODE_PAGES.items()
+            if self._fits(name, line or 1)
+        ]
+        if not advised:
+            return InputError(
+                f"{self.name} is not a text table. Save it as CSV, xlsx or Parquet, or give "
+                "--encoding."
+            )
+        return InputError(
+            f"The text in {self.place(line) if line else self.name} is not valid {self._encoding}. "
+            "Save the file as UTF-8, or give its encoding, as in "
+            f"--encoding {' or '.join(advised)}."
         )
 
-    def _undecodable(self, place: str) -> InputError:
-        example = "cp1250 or utf-8" if "1252" in str(self._encoding) else "cp1252"
-        return InputError(
-            f"The text in {place} is not valid {self._encoding}. "
-            f"Give the file's encoding, as in --encoding {example}, or save it as UTF-8."
-        )
+
+def _is_binary(text: str) -> bool:
+    return "\0" in text[:1000]
+
+
+def _first_undecoded(text: str) -> int | None:
+    """Where the first stand-in is for a byte that could not be decoded."""
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError as error:
+        return error.start
+    return None
 
 
 def arrow_bytes(text: str) -> pa.Buffer:
