@@ -110,9 +110,9 @@ class OwnLearner(Learner):
         is_rows = isinstance(X, list) and isinstance(X[0], list | tuple)
         return is_rows or (len(getattr(X, "shape", ())) == 2 and not hasattr(X, "nnz"))
 
-    def train(self, X: ModelInput, target: Target, training: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, options: Training) -> Trained:
         estimator, classes = unfitted_copy(self.estimator), target.classes
-        if training.out_of_bag:
+        if options.out_of_bag:
             _ask_for_out_of_bag(estimator)
         y, seen, spellings = target.values, None, None
         if classes is not None:
@@ -121,13 +121,13 @@ class OwnLearner(Learner):
             needs_codes = _needs_codes(estimator, self.params)
             spellings = np.arange(len(seen)) if needs_codes else label_array(seen)
             y = spellings[codes]
-        params = self.params.cut(training.rows, seen, spellings) if self.params else {}
+        params = self.params.cut(options.rows, seen, spellings) if self.params else {}
         estimator.fit(X, y, **_for_last_step(estimator, params))
         model = OwnModel(estimator, classes)
         if seen is not None and spellings is not None:
             order = positions(_own_classes(estimator) or spellings.tolist(), spellings.tolist())
             model = OwnModel(estimator, classes, tuple(seen[at] for at in order))
-        if not training.out_of_bag:
+        if not options.out_of_bag:
             return Trained(model)
         if classes is None:
             return Trained(model, model.read(_last_step(estimator).oob_prediction_))
@@ -151,7 +151,7 @@ class FrozenLearner(OwnLearner):
 
         check_unseen(self.estimator, X, target, model.predict(X))
 
-    def train(self, X: ModelInput, target: Target, training: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, options: Training) -> Trained:
         known = self.classes or target.classes or ()
         return Trained(OwnModel(self.estimator, target.classes, tuple(known)))
 
@@ -209,7 +209,7 @@ class ReadyMadeLearner(Learner):
     def is_table(self, X: ModelInput) -> bool:
         return False
 
-    def train(self, X: ModelInput, target: Target, training: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, options: Training) -> Trained:
         return Trained(self._model)
 
 

@@ -24,7 +24,7 @@ from sureset._base.inputs import (
 )
 from sureset._base.parallel import kernel
 from sureset.data.schema.text import Prose, Vocabulary
-from sureset.models.blend.design import Bins
+from sureset.models.blend.design import Bins, Design, FeatureRows
 
 MOST_LEAVES = 256
 _LARGEST = 1e30
@@ -39,6 +39,10 @@ class EncodedRows(NamedTuple):
     inputs: Floats32
     bins: Bins
     prose: tuple[Prose, ...]
+
+    @classmethod
+    def of(cls, rows: FeatureRows, design: Design) -> Self:
+        return cls(*design.encode(rows.values), rows.prose)
 
 
 @dataclass(frozen=True, eq=False)

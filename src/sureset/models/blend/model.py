@@ -45,7 +45,7 @@ class Ensemble:
 
     def totals(self, rows: FeatureRows) -> Floats32:
         """A line for each output, and a column for each of a block's rows."""
-        block = EncodedRows(*self.design.encode(rows.values), rows.prose)
+        block = EncodedRows.of(rows, self.design)
         total = self._bias_column.repeat(len(rows.values), axis=1)
         for member in self.members:
             member.add(block, total)

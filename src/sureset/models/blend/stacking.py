@@ -59,6 +59,12 @@ class Fold:
     members: dict[str, Member]
     outputs: dict[str, Floats32]
 
+    def add(self, name: str, member: Member) -> None:
+        total = np.zeros((self.training.response.outputs, len(self.held)), np.float32)
+        if self.training.validation is not None:
+            member.add(self.training.validation[0], total)
+        self.members[name], self.outputs[name] = member, total
+
 
 @dataclass(frozen=True, eq=False)
 class Stack:
@@ -153,21 +159,16 @@ class Stacker:
             trees, relevance = randomised_trees(training, votes=RANDOMISED in names)
             fold = Fold(replace(training, relevance=relevance), split[1], {}, {})
             if RANDOMISED in names:
-                fold.members[RANDOMISED], fold.outputs[RANDOMISED] = (
-                    trees,
-                    _held_out_output(trees, training),
-                )
+                fold.add(RANDOMISED, trees)
             return fold
 
-        def trained(task: tuple[Fold, str]) -> tuple[Member, Floats32] | None:
-            member = TRAINERS[task[1]](task[0].training)
-            return None if member is None else (member, _held_out_output(member, task[0].training))
+        def train(task: tuple[Fold, str]) -> None:
+            fold, name = task
+            if (member := TRAINERS[name](fold.training)) is not None:
+                fold.add(name, member)
 
         folds = self._each(begun, splits)
-        tasks = [(fold, name) for name in TRAINERS if name in names for fold in folds]
-        for (fold, name), outcome in zip(tasks, self._each(trained, tasks), strict=True):
-            if outcome:
-                fold.members[name], fold.outputs[name] = outcome
+        self._each(train, [(fold, name) for name in TRAINERS if name in names for fold in folds])
         return folds
 
     def _each(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
@@ -199,20 +200,10 @@ class Stacker:
         design, inputs, bins = learn_design(rows.values, self.categories, summary, units)
         validation = None
         if len(held):
-            unseen = self.rows.take(held)
-            validation = (
-                EncodedRows(*design.encode(unseen.values), unseen.prose),
-                self.response.take(held),
-            )
-        block = EncodedRows(inputs, bins, rows.prose)
+            validation = EncodedRows.of(self.rows.take(held), design), self.response.take(held)
+        block, leaf = EncodedRows(inputs, bins, rows.prose), self.smallest_leaf
         return TrainingSet(
-            design,
-            block,
-            response,
-            self.seed,
-            self.trees,
-            validation,
-            smallest_leaf=self.smallest_leaf,
+            design, block, response, self.seed, self.trees, validation, smallest_leaf=leaf
         )
 
     def _weighing(self, folds: list[Fold]) -> "_Weighing":
@@ -236,15 +227,6 @@ class Stacker:
             return np.ones(1)
         shares = (self.response.means * len(self.units) + 0.5) / (len(self.units) + 1)
         return np.log(shares if self.response.kind == "class" else shares / (1 - shares))
-
-
-def _held_out_output(member: Member, training: TrainingSet) -> Floats32:
-    if training.validation is None:
-        return np.empty((training.response.outputs, 0), np.float32)
-    block, response = training.validation
-    total = np.zeros((response.outputs, len(response.y)), np.float32)
-    member.add(block, total)
-    return total
 
 
 def _assembled(fold: Fold, weights: dict[str, float], biases: Floats32) -> Ensemble:

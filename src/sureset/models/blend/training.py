@@ -33,24 +33,24 @@ _SIZE_TREES, _MOST_SIZE_ROWS = 40, 12_000
 class BlendLearner(Learner):
     """Trains the built-in blend."""
 
-    def train(self, X: ModelInput, target: Target, training: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, options: Training) -> Trained:
         require(
-            not training.out_of_bag,
+            not options.out_of_bag,
             "The method 'oob' needs a bagged model, and the blend is not one. Use the model "
             "'forest', or the method 'cv' or 'split'.",
         )
-        return train_blend(X, target, training)
+        return train_blend(X, target, options)
 
 
-def train_blend(X: ModelInput, target: Target, training: Training) -> Trained:
+def train_blend(X: ModelInput, target: Target, options: Training) -> Trained:
     """Train the blend, and give held-out output for all rows, or for a sample of a large table."""
     columns = Schema.settle(X)
     reader = RowReader.learn(columns)
-    random = np.random.default_rng(training.seed)
+    random = np.random.default_rng(options.seed)
     order = random.permutation(len(target))
     units = np.arange(len(order))
-    if training.groups is not None:
-        codes = np.unique(training.groups, return_inverse=True)[1]
+    if options.groups is not None:
+        codes = np.unique(options.groups, return_inverse=True)[1]
         units = random.permutation(codes.max() + 1)[codes[order]]
     rows = reader.read(columns).take(order)
     response, centre, scale = _response(target.take(order))
@@ -69,22 +69,22 @@ def train_blend(X: ModelInput, target: Target, training: Training) -> Trained:
             response,
             units,
             int(random.integers(2**31)),
-            training.trees,
+            options.trees,
             pool,
-            lambda: training.on_progress(min(next(steps), _STEPS - 1), _STEPS),
+            lambda: options.on_progress(min(next(steps), _STEPS - 1), _STEPS),
         )
         stack = stacker.stack()
         reliance = _reliance(stacker, stack, reader)
         link: LogitLink | ForecastLink
         if target.classes is None:
             link, held, filled = _forecast_link(
-                stacker, stack, target.values[order], centre, scale, training
+                stacker, stack, target.values[order], centre, scale, options
             )
         else:
             link, held = LogitLink(len(target.classes), target.values.ndim == 2), stack.held
             filled = np.empty((len(held), link.width))
             link.fill(stack.totals, rows, filled)
-    training.on_progress(_STEPS, _STEPS)
+    options.on_progress(_STEPS, _STEPS)
 
     blend = Blend(reader, stack.ensemble, link, reliance)
     if not len(held):
@@ -118,7 +118,7 @@ def _standardised(y: Floats) -> tuple[Response, float, float]:
 
 
 def _forecast_link(
-    stacker: Stacker, stack: Stack, y: Floats, centre: float, scale: float, training: Training
+    stacker: Stacker, stack: Stack, y: Floats, centre: float, scale: float, options: Training
 ) -> tuple[ForecastLink, Ints, Floats]:
     """A model of the held-out errors' size; and rows, with their held-out estimate and size."""
     held, estimates = stack.held, stack.totals[0]
@@ -155,7 +155,7 @@ def _forecast_link(
     roots = mean_root + variation * sizes.totals[0].astype(np.float64)
     least = max(mean_root / 5, 1e-3)
     scaled = errors[sizes.held] / np.square(np.maximum(roots, least))
-    tails = training.alpha / 2, 1 - training.alpha / 2
+    tails = options.alpha / 2, 1 - options.alpha / 2
     typical = float(np.abs(scaled).mean() or 1.0) if len(scaled) else 1.0
     low, high = np.quantile(scaled / typical, tails) if len(scaled) else (-1, 1)
     link = ForecastLink(

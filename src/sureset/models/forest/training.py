@@ -54,25 +54,25 @@ class ForestLearner(Learner):
 
     reads_prose = False
 
-    def train(self, X: ModelInput, target: Target, training: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, options: Training) -> Trained:
         require(
             target.values.ndim == 1,
             "The forest predicts one label or number to a row. Use the model 'auto'.",
         )
         # With groups, a row's near-copies are in the bag even when the row is not.
-        gives_held_out = training.wants_held_out and training.groups is None
+        gives_held_out = options.wants_held_out and options.groups is None
         grown = train_forest(
             X,
             target.values,
             classes=None if target.classes is None else len(target.classes),
-            trees=training.trees,
-            seed=training.seed,
+            trees=options.trees,
+            seed=options.seed,
             out_of_bag=gives_held_out and target.classes is not None,
-            on_progress=lambda done: training.on_progress(done, training.trees),
+            on_progress=lambda done: options.on_progress(done, options.trees),
         )
         if target.classes is not None:
             return Trained(grown.forest, grown.out_of_bag)
-        model = ForestForecaster(grown.forest, training.alpha / 2)
+        model = ForestForecaster(grown.forest, options.alpha / 2)
         return Trained(model, model.predict(X, grown.in_bag) if gives_held_out else None)
 
 
