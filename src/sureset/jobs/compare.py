@@ -13,12 +13,10 @@ def compare(data: Input, roles: Roles, **options: Any) -> Summary:
     """Read the table as `fit` does, and pass `options` to `sureset.compare`."""
     table = LabelledTable(data, roles)
     known = table.outcomes(options.get("task", "classification"))
-    X, _, about_table = table.features(known)
-    by_row = table.by_row(known.rows)
-    columns: Any = X  # already read, which only the built-in models take
-    comparison = compare_scores(
-        columns, known.y, groups=by_row["groups"], strata=by_row["strata"], **options
-    )
+    X, about_table = table.features(known)
+    groups = table.labels(table.groups, "--groups", known.rows)
+    strata = table.labels(table.strata, "--strata", known.rows)
+    comparison = compare_scores(X, known.y, groups=groups, strata=strata, **options)
     opening = f"{table_read(len(X), X.width, table.name)}."
     return (
         Summary(facts={"rows": len(X), "alpha": comparison.alpha}, notes=[opening])

@@ -10,14 +10,15 @@ from sureset.data.layout import Input
 from sureset.jobs.evaluate import evaluate
 from sureset.jobs.fit import fit
 from sureset.jobs.labelled import Roles
-from sureset.jobs.summary import Summary
+from sureset.jobs.summary import Rank, Summary
 from sureset.jobs.tasks.task import Request
 from sureset.models.base import Progress
 from sureset.pipeline.fitting.splitting import DuplicateGroups, Units
 from sureset.pipeline.recipe import Recipe
 
 LABELLED, LATER, MODEL = "biopsies.csv", "later-biopsies.csv", "biopsies.sureset"
-_RECIPE = Recipe(max_error=0.05)
+_MAX_ERROR = 0.05
+_RECIPE = Recipe.of(max_error=_MAX_ERROR)
 
 
 def demo(folder: Path, on_progress: Progress) -> Summary:
@@ -32,13 +33,13 @@ def demo(folder: Path, on_progress: Progress) -> Summary:
     )
     words = [
         source,
-        f"$ sureset fit {LABELLED} --target diagnosis --max-error {_RECIPE.max_error} -o {MODEL}",
+        f"$ sureset fit {LABELLED} --target diagnosis --max-error {_MAX_ERROR} -o {MODEL}",
         *fitted.answer,
         f"$ sureset evaluate {MODEL} {LATER}",
         *checked.answer[:2],
     ]
     facts = {"fit": fitted, "evaluate": checked}
-    return Summary([*fitted.shown, *checked.shown], facts, headline=words)
+    return Summary((fitted + checked).ranked(Rank.DETAIL), facts, headline=words)
 
 
 def _write_tables(folder: Path) -> None:

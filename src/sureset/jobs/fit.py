@@ -17,7 +17,6 @@ from sureset.models.base import Progress, no_progress
 from sureset.models.own import ReadyMadeLearner, built_in_name, learner_for
 from sureset.pipeline.fitting import fit as fitting
 from sureset.pipeline.fitting.calibrators.base import Calibrator, calibrator_for
-from sureset.pipeline.fitting.labelled import LabelledRows
 from sureset.pipeline.predictor import Predictor
 from sureset.pipeline.recipe import Recipe
 from sureset.store.files import write_file
@@ -37,9 +36,8 @@ def fit(
     table, calibrator = _opened(data, roles, replace(recipe, model=model))
     learner = learner_for(model, calibrator.needs)
     known = table.outcomes(calibrator.recipe.task)
-    X, layout, about_table = table.features(known, reads_prose=learner.reads_prose)
-    target = calibrator.target(known.y, known.classes)
-    rows = LabelledRows.of(learner, X, target, **table.by_row(known.rows))
+    X, about_table = table.features(known, reads_prose=learner.reads_prose)
+    rows = table.labelled_rows(calibrator, learner, X, known)
     predictor = fitting.fit(calibrator, rows, on_progress)
     assert predictor.guard is not None
     trained = predictor.guard.training.rows
@@ -50,7 +48,7 @@ def fit(
     summary = about_table + Summary(
         facts={"rows": len(X), "training_rows": trained}, notes=[opening]
     )
-    return saved(replace(predictor, layout=layout), output, summary, figures)
+    return saved(replace(predictor, layout=table.layout()), output, summary, figures)
 
 
 def calibrate(
@@ -62,17 +60,14 @@ def calibrate(
     known, schema = columns.known, table.number_schema(columns.names)
     numbers = data.parse(schema, table.chunk).values[known.rows]
     numbers = checked_in(table.chunk, columns.check, numbers, np.flatnonzero(known.rows))
-    target = calibrator.target(known.y, known.classes)
-    learner = ReadyMadeLearner(columns.model)
-    rows = LabelledRows.of(learner, numbers, target, **table.by_row(known.rows))
+    rows = table.labelled_rows(calibrator, ReadyMadeLearner(columns.model), numbers, known)
     predictor = fitting.fit(calibrator, rows)
     opening = (
         f"Read {len(rows):,} labelled rows from {table.name}, with the model's output in "
         f"{listing(columns.names)}."
     )
-    summary = Summary(facts={"rows": len(rows)}, notes=[opening]) + unlabelled(
-        len(known.rows) - len(rows)
-    )
+    summary = Summary(facts={"rows": len(rows)}, notes=[opening])
+    summary += unlabelled(len(known.rows) - len(rows))
     return saved(replace(predictor, layout=table.layout(schema)), output, summary, figures)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from sureset._base.display import Table
 from sureset._base.errors import listing
+from sureset.data.layout import Layout
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request, task_for
 from sureset.pipeline.predictor import Predictor
@@ -17,26 +17,26 @@ _MOST_COLUMNS = 6
 def info(model: Path | str, request: Request) -> Summary:
     """What a file holds and what it promises."""
     task = task_for(read_file(model), request)
-    predictor, layout = task.predictor, task.predictor.layout
-    schema = predictor.guard.schema if predictor.guard else layout and layout.schema
+    predictor, layout = task.predictor, task.predictor.layout or Layout()
+    schema = predictor.guard.schema if predictor.guard else layout.schema
     reads = schema.names if schema else task.input_names
-    facts: dict[str, Any] = {
-        "task": predictor.recipe.task,
+    recipe = predictor.recipe
+    roles = {"target": layout.target, "strata": layout.strata}
+    facts = {
+        "task": recipe.task,
         "model": predictor.description,
-        "trees": predictor.recipe.trees
-        * len(predictor.models)
-        * (predictor.recipe.model == "forest"),
+        "trees": recipe.trees * len(predictor.models) if recipe.model == "forest" else 0,
         "columns": reads,
-        "target": layout and layout.target,
-        "ids": layout.ids if layout else (),
-        "strata": layout and layout.strata,
+        "target": layout.target,
+        "ids": layout.ids,
+        "strata": layout.strata,
     }
     lines = [
-        ("task", facts["task"]),
+        ("task", recipe.task),
         ("model", predictor.description),
         ("columns", listing(reads, most=4)),
-        *((role, repr(facts[role])) for role in ("target", "strata") if facts[role]),
-        *([("ids", listing(facts["ids"]))] if facts["ids"] else []),
+        *((role, repr(name)) for role, name in roles.items() if name),
+        *([("ids", listing(layout.ids))] if layout.ids else []),
     ]
     opening = Summary([Table("", ("file", str(model)), lines)], facts)
     opening += Summary(notes=[_contents(predictor, reads)])
@@ -51,6 +51,8 @@ def _contents(predictor: Predictor, reads: Sequence[str]) -> str:
     """The model and its columns in a few lines. The details have a line for each column."""
     layout, columns = predictor.layout, predictor.guard.schema.columns if predictor.guard else ()
     target = f" for {layout.target!r}" if layout and layout.target else ""
-    read = "; ".join(f"{one.name!r} as {one.describe()}" for one in columns[:_MOST_COLUMNS])
-    more = f"; and {len(columns) - _MOST_COLUMNS:,} more" * (len(columns) > _MOST_COLUMNS)
-    return f"The model{target} is {predictor.description}. It reads {read or listing(reads)}{more}."
+    read = [f"{column.name!r} as {column.describe()}" for column in columns[:_MOST_COLUMNS]]
+    if len(columns) > _MOST_COLUMNS:
+        read.append(f"and {len(columns) - _MOST_COLUMNS:,} more")
+    described = "; ".join(read) or listing(reads)
+    return f"The model{target} is {predictor.description}. It reads {described}."

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,9 @@ from sureset.data.schema.screening import screen_file
 from sureset.jobs.rows import distinct_ids, is_filled, numeric_targets, read_filled, weights_in
 from sureset.jobs.summary import Summary
 from sureset.jobs.wording import unlabelled
+from sureset.models.base import Learner, ModelInput
+from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.labelled import LabelledRows
 from sureset.pipeline.fitting.timeline import Timeline
 
 MOST_CLASSES = 10_000
@@ -86,20 +88,16 @@ class LabelledTable:
         self.categories = find_columns(source, roles.categories, "--categories")
         self.text = find_columns(source, roles.text, "--text")
         self._outcomes: Schema | None = None
+        parts = {*self.trusted, *self.text, self.groups, self.strata, self.time, self.weights}
         require(
-            {
-                *self.trusted,
-                *self.text,
-                self.groups,
-                self.strata,
-                self.time,
-                self.weights,
-            }.isdisjoint(self.targets),
+            parts.isdisjoint(self.targets),
             f"{self.target!r} is the target, so it can't play another part too.",
         )
         ignored = find_columns(source, roles.ignore, "--ignore")
         others = {*self.targets, self.groups, self.weights, *self.ids, *ignored}
         self.candidates = [name for name in named or source.columns if named or name not in others]
+        self.inputs = [name for name in self.candidates if name != self.strata]
+        """The candidates that may hold another model's output."""
         self.chunk: Chunk = source.read()
         require(len(self.chunk.table), f"{source.name} has a header but no rows.")
 
@@ -168,7 +166,7 @@ class LabelledTable:
 
     def features(
         self, known: KnownOutcomes, *, reads_prose: bool = False
-    ) -> tuple[Columns, Layout, Summary]:
+    ) -> tuple[Columns, Summary]:
         """The labelled rows' features, without the columns that would only mislead a model."""
         require(self.candidates, f"{self.source.name} has no column left to predict from.")
         y, has_outcome = known.y, known.rows
@@ -191,7 +189,7 @@ class LabelledTable:
         summary += unlabelled(int(np.count_nonzero(~has_outcome)))
         # A tree draws its columns by position, and an export's order must not change the model.
         by_name = sorted(range(X.width), key=[(folded(n), n) for n in X.schema.names].__getitem__)
-        return replace(X, training_order=tuple(by_name)), self.layout(), summary
+        return replace(X, training_order=tuple(by_name)), summary
 
     def layout(self, schema: Schema | None = None) -> Layout:
         return Layout(
@@ -205,23 +203,25 @@ class LabelledTable:
             self.weights or None,
         )
 
-    def by_row(self, has_outcome: Bools) -> dict[str, Any]:
-        """What travels with the labelled rows: their groups, strata, ids, weights and time."""
+    def labelled_rows(
+        self, task: Calibrator, learner: Learner, X: ModelInput, known: KnownOutcomes
+    ) -> LabelledRows:
+        """The rows to fit, with their groups, strata, ids, weights and time."""
+        rows = known.rows
+        return LabelledRows.of(
+            learner,
+            X,
+            task.target(known.y, known.classes),
+            groups=self.labels(self.groups, "--groups", rows),
+            strata=self.labels(self.strata, "--strata", rows),
+            ids=distinct_ids(self.chunk, self.ids, rows),
+            weights=weights_in(self.chunk, self.weights, self.data, rows) if self.weights else None,
+            time=self._timeline(self.time, rows) if self.time else None,
+        )
 
-        def read(name: str | None, role: str) -> Any:
-            return (
-                read_filled(self.chunk, name, role).filter(pa.array(has_outcome)) if name else None
-            )
-
-        return {
-            "groups": read(self.groups, "--groups"),
-            "strata": read(self.strata, "--strata"),
-            "ids": distinct_ids(self.chunk, self.ids, has_outcome),
-            "weights": weights_in(self.chunk, self.weights, self.data, has_outcome)
-            if self.weights
-            else None,
-            "time": self._timeline(self.time, has_outcome) if self.time else None,
-        }
+    def labels(self, name: str | None, role: str, rows: Bools) -> pa.Array | None:
+        """Some rows of the column that plays this part, if one does."""
+        return read_filled(self.chunk, name, role).filter(pa.array(rows)) if name else None
 
     def _timeline(self, name: str, has_outcome: Bools) -> Timeline:
         whole, files = self.data.cells(self.chunk), self.data.files(self.chunk)

@@ -16,6 +16,7 @@ from sureset.data.formats.labels import LabelLists, read_labels
 from sureset.data.schema.schema import Schema
 from sureset.jobs.labelled import KnownOutcomes, LabelledTable, label_matrix
 from sureset.jobs.rows import is_filled
+from sureset.models.base import as_forecast
 from sureset.models.own import ReadyMade
 from sureset.models.targets import ReadyMadeTargets
 from sureset.scores.residuals import Forecast, finite
@@ -82,7 +83,7 @@ def _for_targets(table: LabelledTable) -> OutputColumns:
 
 
 def _for_answers(table: LabelledTable) -> OutputColumns:
-    names = [name for name in table.candidates if name != table.strata]
+    names = table.inputs
     found = [name for name in names if folded(name) == "confidence"] or names
     require(
         len(found) == 1,
@@ -103,8 +104,7 @@ def _by_class(numbers: Array, logits: bool) -> Array:
 
 
 def _as_forecast(model: ReadyMade, numbers: Array) -> Array:
-    forecast = model.predict(numbers)
-    assert isinstance(forecast, Forecast)
+    forecast = as_forecast(model.predict(numbers))
     for line in target_lines(forecast) if isinstance(model, ReadyMadeTargets) else [forecast]:
         Forecast.read(*line.parts().values())
     return numbers
@@ -147,9 +147,7 @@ def of_classes(table: LabelledTable, labels: Sequence[str]) -> dict[str, str]:
     if len(own) < len(labels):
         return own
     if table.logits:  # no sum shows which columns belong, but a shared prefix or --features does
-        others = columns_by_class(
-            [name for name in table.candidates if name != table.strata], labels
-        )
+        others = columns_by_class(table.inputs, labels)
         is_marked = table.trusted or all(folded(name) != folded(own[name]) for name in own)
         return others if is_marked else own
     if len(found) > len(own) and not table.trusted:  # other columns count if the sums need them
@@ -165,7 +163,7 @@ def of_labels(table: LabelledTable, labels: Sequence[str]) -> dict[str, str]:
 
 def of_forecast(table: LabelledTable) -> dict[str, str]:
     """The columns of a regression model's output, each with the part that it is."""
-    candidates = [name for name in table.candidates if name != table.strata]
+    candidates = table.inputs
     by_folded = {folded(name): name for name in candidates}
     found = {by_folded[part]: part for part in FORECAST_PARTS if part in by_folded}
     if len(candidates) == 1:
@@ -182,7 +180,7 @@ def _matched(
     table: LabelledTable, labels: Sequence[str], may_lack: bool
 ) -> tuple[dict[str, str], dict[str, str]]:
     """The columns that could hold probabilities, and those among them that some row is labelled."""
-    candidates = [name for name in table.candidates if name != table.strata]
+    candidates = table.inputs
     found, present = columns_by_class(candidates, labels), set(labels)
     own = {column: label for column, label in found.items() if label in present}
     missing = sorted(present.difference(own.values()))
@@ -203,5 +201,5 @@ def _holds_shares(table: LabelledTable, column: str) -> bool:
     return bool(((values >= 0) & (values <= 1)).all())
 
 
-def _sums(table: LabelledTable, columns: Sequence[str]) -> np.ndarray:
+def _sums(table: LabelledTable, columns: Sequence[str]) -> Array:
     return np.asarray(table.data.parse(Schema.numbers(columns), table.chunk).values.sum(axis=1))

@@ -54,7 +54,9 @@ def recalibrate(model: Path | str, data: Input, request: Request, output: Path |
             table.features(fair),
             calibrator_for(old.recipe).outcomes(table.target.take(fair)),
         )
-        summary += _changes(old, new, X, old.ask(X), table.strata_of(fair), outcomes)
+        summary += _changes(
+            old, new, X, old.ask(X), None if table.strata is None else table.strata[fair], outcomes
+        )
     return saved(new, output, summary, request.figures)
 
 

@@ -1,13 +1,13 @@
 """How the promises fared on rows later than those that they were made from."""
 
 import datetime
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
 from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent, plain
-from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import check_count, check_number, check_share
 from sureset._base.rates import Rate
 
@@ -74,6 +74,8 @@ class Backtest(Result):
     strictness : float
         1 if the rule stands; the share of its limits at which it was certified instead, if it
         was tightened; and 0 if it was withheld.
+    reason : str
+        What a row is told that goes to review because it is dated after a test that failed.
 
     Examples
     --------
@@ -98,13 +100,6 @@ class Backtest(Result):
     strictness: float = 1.0
 
     def __post_init__(self) -> None:
-        texts = (self.column, self.coverage_failure, self.rule_failure)
-        require(
-            all(isinstance(text, str) for text in texts)
-            and isinstance(self.periods, tuple)
-            and all(isinstance(period, Period) for period in self.periods),
-            "The parts of the backtest don't fit together.",
-        )
         check_share(self.alpha, "alpha")
         check_number(self.latest, "latest", least=-_ANY_TIME, most=_ANY_TIME)
         check_number(self.strictness, "strictness", most=1)
@@ -120,13 +115,15 @@ class Backtest(Result):
 
     @property
     def reason(self) -> str:
-        """Why such a row goes to review."""
         return f"{self.column} is after {self.shown(self.latest)}, and the data changes with time"
 
     def shown(self, time: float) -> str:
-        return shown_time(time, self.is_date)
+        """A time as the user would write it."""
+        if not self.is_date:
+            return f"{time:.10g}"
+        return str(datetime.date(1970, 1, 1) + datetime.timedelta(days=int(time // 1)))
 
-    def verdict(self) -> str:
+    def _headline(self) -> str:
         """The outcome in plain words, with what to do about it."""
         failures = "; and ".join(filter(None, (self.coverage_failure, self.rule_failure)))
         if not self.periods:
@@ -158,14 +155,16 @@ class Backtest(Result):
             )
         return " ".join(steps)
 
-    def _records(self) -> list[dict[str, Any]]:
+    verdict = _headline
+
+    def _records(self) -> list[dict[str, object]]:
         return [
-            {"start": self.shown(one.start), "end": self.shown(one.end), "rows": one.rows}
-            | {name: getattr(one, name) for name in ("coverage", "automated", "error", "missed")}
-            for one in self.periods
+            {"start": self.shown(period.start), "end": self.shown(period.end), "rows": period.rows}
+            | {name: getattr(period, name) for name in ("coverage", "automated", "error", "missed")}
+            for period in self.periods
         ]
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return columns_of(self._records())
 
     def to_dict(self) -> dict[str, Any]:
@@ -176,16 +175,22 @@ class Backtest(Result):
         has_rule = any(period.answers for period in self.periods)
         lines = [
             (
-                f"{self.shown(one.start)} to {self.shown(one.end)}",
-                f"{one.rows:,}",
-                *(percent(rate.value) for rate in (one.coverage, one.automated, one.error)),
-                DASH if one.missed is None else percent(one.missed),
+                f"{self.shown(period.start)} to {self.shown(period.end)}",
+                f"{period.rows:,}",
+                *(
+                    percent(rate.value)
+                    for rate in (period.coverage, period.automated, period.error)
+                ),
+                DASH if period.missed is None else percent(period.missed),
             )[: 6 if has_rule else 3]
-            for one in self.periods
+            for period in self.periods
         ]
         header = ("period", "rows", "coverage", "automated", "wrong", "missed")
         title = "Each period, judged by a model fitted on the rows before it"
-        return [self.verdict(), *([Table(title, header[: len(lines[0])], lines)] if lines else [])]
+        return [
+            self._headline(),
+            *([Table(title, header[: len(lines[0])], lines)] if lines else []),
+        ]
 
 
 class FindingRank(IntEnum):
@@ -203,7 +208,7 @@ class FitFinding:
 def fit_findings(backtests: Sequence[Backtest], copies: int) -> list[FitFinding]:
     """What a fit found that its user should know, the gravest first. An alert undoes a promise."""
     findings = [
-        FitFinding(FindingRank.NOTE if test.holds else FindingRank.ALERT, test.verdict())
+        FitFinding(FindingRank.NOTE if test.holds else FindingRank.ALERT, test._headline())
         for test in backtests
         if test.is_rolling or not test.holds
     ]
@@ -214,13 +219,3 @@ def fit_findings(backtests: Sequence[Backtest], copies: int) -> list[FitFinding]
         )
         findings.append(FitFinding(FindingRank.WARNING, text))
     return sorted(findings, key=lambda finding: finding.rank)
-
-
-def shown_time(value: float, is_date: bool) -> str:
-    """
-    >>> shown_time(19_000.5, True), shown_time(12.0, False)
-    ('2022-01-08', '12')
-    """
-    if not is_date:
-        return f"{value:.10g}"
-    return str(datetime.date(1970, 1, 1) + datetime.timedelta(days=int(value // 1)))

@@ -3,21 +3,21 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from sureset._base.errors import InputError, require, warn
-from sureset._base.inputs import Ints
-from sureset.certification.certify import certify
+from sureset._base.inputs import Array, Ints
+from sureset.certification.certify import certified
 from sureset.conformal.weights import refuse_weights
 from sureset.guard.model import Guard
-from sureset.models.base import Model, Progress, Training, join_outputs, no_progress
+from sureset.models.base import Model, Output, Progress, Training, join_outputs, no_progress
 from sureset.pipeline.backtest import FindingRank, fit_findings
 from sureset.pipeline.fitting.calibrators.base import Calibrator
 from sureset.pipeline.fitting.duplicates import duplicate_groups
-from sureset.pipeline.fitting.forward import Tester
+from sureset.pipeline.fitting.forward import ForwardTester
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
+from sureset.pipeline.fitting.screening import check_own_columns
 from sureset.pipeline.fitting.sizing import SMALL_SHARE, first_share, second_share
 from sureset.pipeline.fitting.splitting import Split, Splitter
 from sureset.pipeline.fitting.timeline import TimeSplitter
@@ -54,9 +54,6 @@ class Fitting:
         self.task, self.table, self.splitter = task, table, splitter
         self.recipe, self.learner, self.on_progress = task.recipe, table.learner, on_progress
 
-    def fit(self, rows: Ints) -> Predictor:
-        return self.calibrated(self.staged(rows))
-
     def staged(self, rows: Ints) -> Stage:
         if self.learner.is_trained:
             return self._already_trained(rows)
@@ -70,15 +67,11 @@ class Fitting:
         if guard is None and self._has_guard:
             guard = Guard.learn(table.features(stage.training))
         if recipe.certifies:
-            # A calibration from logits takes logits, which only the table still has.
-            guide: Any = tuning and (
-                table.features(tuning.rows) if recipe.logits else tuning.output
-            )
-            policy = certify(
+            policy = certified(
                 calibration,
+                recipe.rule,
                 eligible=guard.inspect(table.features(held_out.rows)).eligible if guard else None,
-                tuning=(guide, self.outcomes(tuning)) if tuning else None,
-                **recipe.rule_options,
+                tuning=self._guide(tuning) if tuning else None,
             )
         return Predictor(recipe, stage.models, calibration, policy, guard)
 
@@ -99,8 +92,12 @@ class Fitting:
             self.table, rows, self.task.checked(model.predict(self.table.features(rows)))
         )
 
-    def outcomes(self, held_out: HeldOut) -> np.ndarray:
-        return self.task.outcomes(self.table.target.take(held_out.rows))
+    def _guide(self, tuning: HeldOut) -> tuple[Output, Array]:
+        """The tuning rows as `certify` takes them. Only the table still has their logits."""
+        output = (
+            np.asarray(self.table.features(tuning.rows)) if self.recipe.logits else tuning.output
+        )
+        return output, self.task.outcomes(tuning.target)
 
     @property
     def _has_guard(self) -> bool:
@@ -131,9 +128,9 @@ class Fitting:
         return Stage(models, rows, held_out, held_out)
 
     def _out_of_bag(self, rows: Ints) -> Stage:
-        rows = rows[self.splitter.kinship.originals(rows)]
+        rows = rows[self.splitter.duplicates.originals(rows)]
         require(
-            self.splitter.kinship.groups_among(rows) is None,
+            self.splitter.duplicates.groups_among(rows) is None,
             "The method 'oob' can't keep groups, or the rows of one id, together: a row's "
             "near-copies are in the bag even when it is not, so coverage would fail. Use the "
             "method 'split' or 'cv'.",
@@ -165,13 +162,13 @@ class Fitting:
         return Stage((model,), split.training, held_out, tuning)
 
     def _train(self, rows: Ints, doing: str, **wishes: bool) -> tuple[Model, HeldOut | None]:
-        recipe, table, kinship = self.recipe, self.table, self.splitter.kinship
+        recipe, table, duplicates = self.recipe, self.table, self.splitter.duplicates
         training = Training(
             rows=rows,
             seed=recipe.random_state % 2**32,
             trees=recipe.trees,
             alpha=recipe.alpha,
-            groups=kinship.groups_among(rows),
+            groups=duplicates.groups_among(rows),
             on_progress=lambda done, total: self.on_progress(doing, done, total),
             **wishes,
         )
@@ -182,7 +179,7 @@ class Fitting:
             return trained.model, None
         answered = rows if trained.held_out_rows is None else rows[trained.held_out_rows]
         held_out = HeldOut(table, answered, self.task.checked(trained.held_out))
-        return trained.model, held_out.take(kinship.originals(answered))
+        return trained.model, held_out.take(duplicates.originals(answered))
 
     def _out_of_fold(
         self, splits: Iterable[Split], doing: str
@@ -202,7 +199,7 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
 
     Then test the promises forward in time: along the table's time, or else along each date column.
     """
-    kinship, rows, time = duplicate_groups(table), np.arange(len(table)), table.time
+    duplicates, rows, time = duplicate_groups(table), np.arange(len(table)), table.time
     require(
         time is None or task.recipe.method == "split",
         "With a time, the earlier rows train and the later ones calibrate. Use the method 'split'.",
@@ -216,7 +213,7 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
 
     def splitter() -> Splitter:
         seed = task.recipe.random_state
-        return TimeSplitter(kinship, seed, time.values) if time else Splitter(kinship, seed)
+        return TimeSplitter(duplicates, seed, time.values) if time else Splitter(duplicates, seed)
 
     fitting = Fitting(task, table, splitter(), on_progress)
     stage = fitting.staged(rows)
@@ -226,25 +223,25 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
         with suppress(InputError):  # their estimator may take cells that we cannot read
             predictor = replace(predictor, guard=Guard.learn(table.X))
 
-    def refit(earlier: Ints) -> Predictor:
+    def refit(earlier: Ints) -> tuple[Predictor, int]:
         share = 1 - len(stage.training) / len(rows) if task.recipe.certifies else SMALL_SHARE
         recipe = replace(task.recipe, method="split", calibration_size=np.clip(share, 0.1, 0.9))
         on_progress("Testing on later rows", 0, None)
         probe = Fitting(type(task)(recipe), table, splitter(), most_training=_MOST_ROWS_TO_PROBE)
-        return probe.fit(earlier)
+        probed = probe.staged(earlier)
+        return probe.calibrated(probed), len(probed.held_out)
 
-    tester = Tester(task, table, splitter(), refit)
-    tests = (tester.rolling(time),) if time else tester.along_dates(predictor)
     trained = rows[:0] if table.learner.is_trained else stage.training
-    trained = trained[kinship.originals(trained)]
+    trained = trained[duplicates.originals(trained)]
     predictor = replace(
         predictor,
-        backtests=tuple(sorted(tests, key=lambda test: test.holds)),
-        copies=kinship.copies,
+        backtests=ForwardTester(task, table, splitter(), refit).backtests(predictor),
+        copies=duplicates.copies,
         has_groups=table.groups is not None and bool(table.groups.max() < len(table) - 1),
         seen=predictor.sketch(table.features(trained)) if len(trained) else None,
     ).after_backtests()
     for finding in fit_findings(predictor.backtests, predictor.copies):
         if finding.rank != FindingRank.NOTE:
             warn(finding.text)
+    check_own_columns(table, predictor.models[0], task.recipe)
     return predictor

@@ -5,19 +5,19 @@ calibration rows, each beyond noise. The first alone would blame time for an unl
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
+from itertools import chain, pairwise
+from typing import Self
 
 import numpy as np
 
 from sureset._base.display import level, percent
 from sureset._base.errors import SuresetWarning, listing
-from sureset._base.inputs import Ints
+from sureset._base.inputs import Floats, Ints
 from sureset._base.rates import FALSE_ALARM_RATE
 from sureset.certification.outcomes import DecisionSummary, decision_summary
+from sureset.certification.policy import Policy
 from sureset.data.schema.column import DATE
 from sureset.guard.shares import Share, chance_of_rise
 from sureset.pipeline.backtest import Backtest, Period
@@ -27,23 +27,38 @@ from sureset.pipeline.fitting.splitting import Splitter
 from sureset.pipeline.fitting.timeline import Timeline, cut_time
 from sureset.pipeline.predictor import Predictor
 
-Refit = Callable[[Ints], Predictor]
-"""Fits the same recipe on some of the table's rows."""
+Refit = Callable[[Ints], tuple[Predictor, int]]
+"""Fits the same recipe on some of the table's rows, and says how many of them calibrated."""
 
 _LATEST_SHARES = (0.5, 0.25)
 _PERIODS, _BACKTESTED_SHARE, _PERIODS_OF_USE = 6, 0.6, 3
 _FEWEST_ROWS, _FEWEST_EARLIER = 100, 40
 _TIGHTER = (0.5, 0.25)
-_LOST, _KEPT = "<lost>", "<kept>"
+
+
+@dataclass(frozen=True)
+class _Promise:
+    """That at most `limit` of some rows are lost. `whose` says which rows, as in " of 'yes'"."""
+
+    risk: str
+    whose: str
+    limit: float
+
+    def failure(self, lost: Share) -> str:
+        if self.risk == "coverage":
+            kept = percent(lost.rest.value)
+            return f"coverage{self.whose} was {kept}, against a promised {level(1 - self.limit)}"
+        rows = f"of{self.whose} were missed"
+        if self.risk == "error":
+            rows = f"accepted as{self.whose} were wrong"
+        return f"{percent(lost.value)} of the rows {rows}, against a limit of {level(self.limit)}"
 
 
 @dataclass(frozen=True)
 class _Check:
-    """One promise: its losses among the calibration rows, and among a later period's."""
+    """A promise's losses among the calibration rows, and among a later period's."""
 
-    words: str
-    """A sentence with a place for the later rate."""
-    limit: float
+    promise: _Promise
     before: Share
     later: Share
     is_repeat: bool
@@ -52,10 +67,10 @@ class _Check:
     def chance(self) -> float:
         from scipy.special import bdtrc
 
-        over_limit = float(bdtrc(self.later.hits - 1, self.later.total, self.limit))
+        over_limit = float(bdtrc(self.later.hits - 1, self.later.total, self.promise.limit))
         return max(over_limit, chance_of_rise(self.before, self.later))
 
-    def __add__(self, other: "_Check") -> "_Check":
+    def __add__(self, other: Self) -> Self:
         later = Share(self.later.hits + other.later.hits, self.later.total + other.later.total)
         # Periods share many calibration rows, so those count once.
         before = max(self.before, other.before, key=lambda share: share.total)
@@ -68,77 +83,78 @@ class _Trial:
     def __init__(
         self,
         task: Calibrator,
-        predictor: Predictor,
+        fitted: tuple[Predictor, int],
         table: LabelledRows,
         rows: Ints,
         is_repeat: bool = False,
     ) -> None:
         self.is_repeat = is_repeat
         """Whether other trials judge the same rows, so that this one is no period of its own."""
-        features, guard = table.features(rows), predictor.guard
-        self.task, self.predictor = task, predictor
+        self.task, self.fitted = task, fitted
+        (predictor, calibration_rows), features = fitted, table.features(rows)
         self.later = HeldOut(table, rows, predictor.ask(features))
-        self.inspection = guard.inspect(features) if guard else None
+        self.inspection = predictor.inspected(features)
         self.covered = task.covered(predictor.calibration, self.later)
-        self.promises = task.coverage_promises(predictor.calibration, self.later)
+        self.promises = task.coverage_promises(predictor.calibration, calibration_rows, self.later)
 
-    def coverage_checks(self) -> Iterator[_Check]:
+    def coverage_checks(self) -> list[_Check]:
         alpha, missed = self.task.recipe.alpha, ~self.covered
-        for whose, (is_own, rows) in self.promises.items():
-            words = f"coverage{whose} was {_KEPT}, against a promised {level(1 - alpha)}"
-            before = Share(int(alpha * (rows + 1)), rows)
-            yield _Check(
-                words,
-                alpha,
-                before,
-                Share(int(missed[is_own].sum()), int(is_own.sum())),
+        return [
+            _Check(
+                _Promise("coverage", whose, alpha),
+                Share(int(alpha * (calibration_rows + 1)), calibration_rows),
+                Share(int(missed[rows].sum()), int(rows.sum())),
                 self.is_repeat,
             )
+            for whose, (rows, calibration_rows) in self.promises.items()
+        ]
 
-    def summaries(self, strictness: float = 1) -> list[tuple[str, Any, Any]]:
-        """For each rule: whose it is, and what it does to its own rows and to the later ones."""
-        if self.predictor.policy is None:
+    def summaries(self, strictness: float = 1) -> list[tuple[str, Policy, DecisionSummary]]:
+        """Each rule: whose it is, and what it does to the later rows."""
+        predictor, later = self.fitted[0].tightened(strictness), self.later
+        if (policy := predictor.policy) is None:
             return []
-        predictor, later = self.predictor.tightened(strictness), self.later
         decisions = predictor.decide(later.output, self.inspection, later.strata)
-        outcomes = self.task.outcomes(later.table.target.take(later.rows))
-        judged = predictor.policy.evaluate(decisions, outcomes)
-        if not hasattr(judged, "by_label"):
-            return [("", _own(predictor.policy), judged)]
-        rules = predictor.policy.by_label.items()
-        return [(f" for {name!r}", _own(rule), judged[name]) for name, rule in rules]
+        judged = policy.evaluate(decisions, self.task.outcomes(later.target))
+        if isinstance(policy, Policy):
+            return [("", policy, judged)]
+        return [(f" for {name!r}", rule, judged[name]) for name, rule in policy.by_label.items()]
 
-    def rule_checks(self, strictness: float) -> Iterator[_Check]:
-        for whose, calibrated, judged in self.summaries(strictness):
-            for before, later in zip(calibrated.promises, judged.promises, strict=True):
-                labels = listing(later.labels, most=3)
-                rows = f"{_LOST} of the rows accepted as {labels}{whose} were wrong"
-                if later.risk == "missed":
-                    rows = f"{_LOST} of the rows of {labels}{whose} were missed"
-                if later.limit < 1 and later.rate.rows:
-                    own, new = (Share(int(one.losses), one.rate.rows) for one in (before, later))
-                    words = f"{rows}, against a limit of {level(later.limit)}"
-                    yield _Check(words, later.limit, own, new, self.is_repeat)
+    def rule_checks(self, strictness: float = 1) -> list[_Check]:
+        return [
+            _Check(
+                _Promise(later.risk, f" {listing(later.labels, most=3)}{whose}", later.limit),
+                Share(int(before.losses), before.rate.rows),
+                Share(int(later.losses), later.rate.rows),
+                self.is_repeat,
+            )
+            for whose, rule, judged in self.summaries(strictness)
+            for before, later in zip(
+                decision_summary(rule.counts, rule).promises, judged.promises, strict=True
+            )
+            if later.limit < 1 and later.rate.rows
+        ]
 
-    def period(self, times: np.ndarray) -> Period:
-        own, judged = times[self.later.rows], [later for *_, later in self.summaries()]
-        missed = [one.missed.value for one in judged if one.missed and one.missed.rows]
-        checked = self.promises[""][0]
+    def period(self, timeline: Timeline) -> Period:
+        times, checked = timeline.values[self.later.rows], self.promises[""][0]
+        judged = [summary for *_, summary in self.summaries()]
+        errors = [summary.error for summary in judged if summary.error and summary.error.rows]
+        missed = [summary.missed for summary in judged if summary.missed and summary.missed.rows]
         return Period(
-            float(own.min()),
-            float(own.max()),
-            len(own),
+            float(times.min()),
+            float(times.max()),
+            len(times),
             int(checked.sum()),
             int(self.covered[checked].sum()),
-            sum(one.rows for one in judged),
-            sum(one.accepted for one in judged),
-            sum(round(one.error.value * one.error.rows) for one in judged if one.error.rows),
-            max(missed, default=None),
+            sum(summary.rows for summary in judged),
+            sum(summary.accepted for summary in judged),
+            sum(round(error.value * error.rows) for error in errors),
+            max((rate.value for rate in missed), default=None),
         )
 
 
 @dataclass(frozen=True)
-class Tester:
+class ForwardTester:
     """Tests one recipe on one table."""
 
     task: Calibrator
@@ -146,14 +162,22 @@ class Tester:
     splitter: Splitter
     refit: Refit
 
-    def along_dates(self, predictor: Predictor) -> tuple[Backtest, ...]:
+    def backtests(self, predictor: Predictor) -> tuple[Backtest, ...]:
+        """The tests along the table's time, or else along each date column. Failures come first."""
+        time = self.table.time
+        # Only the real fit's warnings matter.
+        with warnings.catch_warnings(action="ignore", category=SuresetWarning):
+            tests = [self._rolling(time)] if time else self._along_dates(predictor)
+        return tuple(sorted(tests, key=lambda test: test.holds))
+
+    def _along_dates(self, predictor: Predictor) -> list[Backtest]:
         """One test for each date column, on each of the last two quarters of its rows."""
-        schema = predictor.guard.schema if predictor.guard else None
-        dated = [at for at, one in enumerate(schema.columns if schema else ()) if one.kind == DATE]
-        if self.table.weights is not None:  # the promise is then for other rows than these
-            return ()
-        if not schema or not dated or len(self.table) < _FEWEST_ROWS:
-            return ()
+        # With weights, the promise is for other rows than these.
+        if not predictor.guard or self.table.weights is not None or len(self.table) < _FEWEST_ROWS:
+            return []
+        schema = predictor.guard.schema
+        if not (dated := [at for at, column in enumerate(schema.columns) if column.kind == DATE]):
+            return []
         values, tests = schema.read(self.table.X), []
         for at in dated:
             times = values[:, at]
@@ -162,9 +186,9 @@ class Tester:
                 timeline = Timeline(schema.names[at], times, is_date=True)
                 trials = self._trials(times, sorted({cut_time(known, s) for s in _LATEST_SHARES}))
                 tests.append(self._judged(timeline, trials, FALSE_ALARM_RATE / len(dated), False))
-        return tuple(test for test in tests if test.periods)
+        return [test for test in tests if test.periods]
 
-    def rolling(self, timeline: Timeline) -> Backtest:
+    def _rolling(self, timeline: Timeline) -> Backtest:
         """A test on each of several periods, and the tightening that they call for."""
         shares = _BACKTESTED_SHARE * np.arange(1, _PERIODS + 1) / _PERIODS
         starts = sorted({cut_time(timeline.values, share) for share in shares})
@@ -172,32 +196,28 @@ class Tester:
         if len(trials) >= _PERIODS_OF_USE:  # a model is used for longer than one short period
             aged = trials[-_PERIODS_OF_USE:]
             rows = np.concatenate([trial.later.rows for trial in aged])
-            with _quietly():
-                trials.append(_Trial(self.task, aged[0].predictor, self.table, rows, True))
+            trials.append(_Trial(self.task, aged[0].fitted, self.table, rows, True))
         backtest = self._judged(timeline, trials, FALSE_ALARM_RATE, True)
         if not backtest.rule_failure:
             return backtest
-        strictness = next((one for one in _TIGHTER if _is_borne_out(trials, one)), 0.0)
+        strictness = next((share for share in _TIGHTER if _is_borne_out(trials, share)), 0.0)
         return replace(backtest, strictness=strictness)
 
-    def _trials(self, times: np.ndarray, starts: Sequence[float]) -> list[_Trial]:
+    def _trials(self, times: Floats, starts: Sequence[float]) -> list[_Trial]:
         trials, y = [], self.table.target.values
         for start, stop in pairwise([*starts, np.inf]):
             earlier = np.flatnonzero(times < start)
             if len(earlier) < _FEWEST_EARLIER or (y[earlier] == y[earlier[0]]).all():
                 continue
             later = self.splitter.units(np.flatnonzero((times >= start) & (times < stop)))
-            with _quietly():
-                predictor = self.refit(earlier)
-                trials.append(_Trial(self.task, predictor, self.table, later.independent_rows()))
+            fitted = self.refit(earlier)
+            trials.append(_Trial(self.task, fitted, self.table, later.independent_rows()))
         return trials
 
     def _judged(
         self, timeline: Timeline, trials: Sequence[_Trial], false_alarms: float, is_rolling: bool
     ) -> Backtest:
-        with _quietly():
-            periods = tuple(one.period(timeline.values) for one in trials if not one.is_repeat)
-            of_rule = [list(trial.rule_checks(1)) for trial in trials]
+        of_rule = [trial.rule_checks() for trial in trials]
         each = false_alarms / (1 + any(of_rule))
         return Backtest(
             timeline.name,
@@ -205,50 +225,39 @@ class Tester:
             is_rolling,
             float(np.nanmax(timeline.values)),
             self.task.recipe.alpha,
-            periods,
-            _failure([list(trial.coverage_checks()) for trial in trials], each),
+            tuple(trial.period(timeline) for trial in trials if not trial.is_repeat),
+            _failure([trial.coverage_checks() for trial in trials], each),
             _failure(of_rule, each),
         )
 
 
-def _quietly() -> AbstractContextManager[None]:
-    """Only the real fit's warnings matter."""
-    return warnings.catch_warnings(action="ignore", category=SuresetWarning)
+def _totals(by_period: Sequence[list[_Check]]) -> list[_Check]:
+    """Each promise's check over all the periods together."""
+    totals: dict[_Promise, _Check] = {}
+    for check in chain(*by_period):
+        if not check.is_repeat:
+            so_far = totals.get(check.promise)
+            totals[check.promise] = so_far + check if so_far else check
+    return list(totals.values())
 
 
-def _own(policy: Any) -> DecisionSummary:
-    return decision_summary(policy.counts, policy)
-
-
-def _with_totals(by_period: Sequence[Sequence[_Check]]) -> tuple[list[_Check], list[_Check]]:
-    """Each period's checks, and each promise's check over all the periods together."""
-    totals: dict[str, _Check] = {}
-    checks = [check for period in by_period for check in period]
-    for check in (one for one in checks if not one.is_repeat):
-        totals[check.words] = totals[check.words] + check if check.words in totals else check
-    return checks, list(totals.values())
-
-
-def _failure(by_period: Sequence[Sequence[_Check]], false_alarms: float) -> str:
+def _failure(by_period: Sequence[list[_Check]], false_alarms: float) -> str:
     """The plainest failure beyond noise, in words, or nothing."""
-    checks, totals = _with_totals(by_period)
-    checks += totals if len(by_period) > 1 else []
+    checks = [*chain(*by_period), *(_totals(by_period) if len(by_period) > 1 else ())]
     worst = min(checks, key=lambda check: check.chance, default=None)
     if worst is None or worst.chance * len(checks) > false_alarms:
         return ""
-    words = worst.words.replace(_LOST, percent(worst.later.value))
-    return words.replace(_KEPT, percent(worst.later.rest.value))
+    return worst.promise.failure(worst.later)
 
 
 def _is_borne_out(trials: Sequence[_Trial], strictness: float) -> bool:
     """Whether a tighter rule is seen to keep the limits, in the periods that went wrong too."""
-    with _quietly():
-        by_period = [list(trial.rule_checks(strictness)) for trial in trials]
-        went_wrong = [trial for trial in trials if _failure([list(trial.rule_checks(1))], 0.05)]
-        # A rule that accepts nothing can't fail, but the real one, on more rows, may accept some.
-        is_tested = all(
-            any(later.accepted for *_, later in trial.summaries(strictness))
-            for trial in went_wrong or trials
-        )
-    is_kept = all(check.later.value <= check.limit for check in _with_totals(by_period)[1])
+    by_period = [trial.rule_checks(strictness) for trial in trials]
+    went_wrong = [trial for trial in trials if _failure([trial.rule_checks()], 0.05)]
+    # A rule that accepts nothing can't fail, but the real one, on more rows, may accept some.
+    is_tested = all(
+        any(later.accepted for *_, later in trial.summaries(strictness))
+        for trial in went_wrong or trials
+    )
+    is_kept = all(check.later.value <= check.promise.limit for check in _totals(by_period))
     return is_tested and is_kept and not _failure(by_period, FALSE_ALARM_RATE)

@@ -4,13 +4,24 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset._base.errors import require
-from sureset._base.inputs import Array, Floats, Ints, require_same_length
+from sureset._base.inputs import Array, Bools, Floats, Ints, require_same_length
 from sureset._base.labels import factorize
 from sureset.conformal.weights import learn_weights
-from sureset.models.base import Learner, Output, Target, take_output
+from sureset.models.base import (
+    Learner,
+    ModelInput,
+    Output,
+    Target,
+    as_forecast,
+    as_matrix,
+    row_count,
+    take_output,
+)
 from sureset.pipeline.fitting.timeline import Timeline
+from sureset.scores.residuals import Forecast
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +29,8 @@ class LabelledRows:
     """A whole table. `X` is in its learner's form, and `given` as the user gave it."""
 
     learner: Learner
-    X: Any
-    given: Any
+    X: ModelInput
+    given: ModelInput
     target: Target
     groups: Ints | None = None
     ids: Ints | None = None
@@ -34,33 +45,30 @@ class LabelledRows:
     def of(
         cls,
         learner: Learner,
-        X: Any,
+        X: ModelInput,
         target: Target,
         *,
-        groups: Any = None,
-        ids: Any = None,
-        strata: Any = None,
+        groups: ArrayLike | None = None,
+        ids: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
         time: Any = None,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
     ) -> Self:
         prepared = learner.prepared(X)
-        rows = prepared.shape[0] if hasattr(prepared, "shape") else len(prepared)
+        rows = row_count(prepared)
         require(
             rows == len(target),
             f"X has {rows:,} rows but y has {len(target):,}. Give one label for each row.",
         )
+        stratum_of = None
         if strata is not None:
             codes, names = factorize(strata, "strata")
-            strata = np.array(names, dtype=object)[codes]
-        groups, ids = (
-            None if values is None else factorize(values, name)[0]
-            for name, values in (("groups", groups), ("ids", ids))
-        )
-        time = None if time is None else Timeline.of(time)
-        require_same_length(rows, "y", groups=groups, ids=ids, strata=strata, time=time)
-        return cls(
-            learner, prepared, X, target, groups, ids, strata, time, learn_weights(weights, rows)
-        )
+            stratum_of = np.array(names, dtype=object)[codes]
+        group_of = None if groups is None else factorize(groups, "groups")[0]
+        id_of = None if ids is None else factorize(ids, "ids")[0]
+        require_same_length(rows, "y", groups=group_of, ids=id_of, strata=stratum_of, time=time)
+        ratios = learn_weights(weights, rows)
+        return cls(learner, prepared, X, target, group_of, id_of, stratum_of, time, ratios)
 
     def __len__(self) -> int:
         return len(self.target)
@@ -69,18 +77,16 @@ class LabelledRows:
     def is_table(self) -> bool:
         return self.learner.is_table(self.X)
 
-    def features(self, rows: Ints) -> Any:
+    def features(self, rows: Ints) -> ModelInput:
         """Some rows, as the model takes them."""
         return self.learner.take(self.X, rows)
 
-    def as_given(self, rows: Ints) -> Any:
+    def as_given(self, rows: Ints) -> ModelInput:
         """Some rows, in the very form in which the user gave them."""
         from sklearn.utils import _safe_indexing, indexable
 
-        return _safe_indexing(indexable(self.given)[0], rows)
-
-    def strata_of(self, rows: Ints) -> Array | None:
-        return None if self.strata is None else self.strata[rows]
+        taken: ModelInput = _safe_indexing(indexable(self.given)[0], rows)
+        return taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,16 +103,28 @@ class HeldOut:
         return len(self.rows)
 
     @property
+    def proba(self) -> Array:
+        return as_matrix(self.output)
+
+    @property
+    def forecast(self) -> Forecast:
+        return as_forecast(self.output)
+
+    @property
+    def target(self) -> Target:
+        return self.table.target.take(self.rows)
+
+    @property
     def y(self) -> Array:
-        return self.table.target.values[self.rows]
+        return self.target.values
 
     @property
     def strata(self) -> Array | None:
-        return self.table.strata_of(self.rows)
+        return None if self.table.strata is None else self.table.strata[self.rows]
 
     @property
     def weights(self) -> Floats | None:
         return None if self.table.weights is None else self.table.weights[self.rows]
 
-    def take(self, places: Any) -> "HeldOut":
+    def take(self, places: Bools) -> "HeldOut":
         return HeldOut(self.table, self.rows[places], take_output(self.output, places))

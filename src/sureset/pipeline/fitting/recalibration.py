@@ -195,7 +195,7 @@ def recalibrated(
         recipe=replace(old, method="split"),
         calibration=fresh.calibration,
         policy=fresh.policy,
-        copies=splitter.kinship.copies,
+        copies=splitter.duplicates.copies,
         backtests=backtests,
     ).after_backtests()
 

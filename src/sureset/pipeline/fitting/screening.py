@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from sureset._base.errors import InputError, require, subject, warn
 from sureset._base.inputs import Ints, TableLike
 from sureset.data.schema.screening import GIVES_AWAY, giveaways, screen
-from sureset.models.base import Learner, Model, Target
+from sureset.models.base import Learner, Model, ModelInput, Target
 from sureset.pipeline.fitting.labelled import LabelledRows
 from sureset.pipeline.fitting.timeline import time_among
 from sureset.pipeline.recipe import Recipe
+from sureset.scores.residuals import Forecast
 
 _MOST_ROWS, _PROBED_ROWS = 5_000, 200
 
@@ -39,7 +40,9 @@ def screened_rows(
     return replace(table, given=X, folds=folds)
 
 
-def screened(learner: Learner, X: Any, target: Target, recipe: Recipe, time: list[int]) -> Any:
+def screened(
+    learner: Learner, X: TableLike, target: Target, recipe: Recipe, time: list[int]
+) -> ModelInput:
     """The columns that a built-in model should see. The user's own estimator gets them all."""
     if not learner.reads_columns:
         return X
@@ -90,6 +93,7 @@ def _relies_on(model: Model, sample: Any, at: int) -> bool:
     else:
         shuffled.isetitem(at, sample.iloc[::-1, at].array)
     before, after = (
-        getattr(one, "prediction", one) for one in map(model.predict, (sample, shuffled))
+        output.prediction if isinstance(output, Forecast) else output
+        for output in map(model.predict, (sample, shuffled))
     )
     return not np.allclose(before, after)

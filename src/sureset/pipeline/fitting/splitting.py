@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset._base.errors import require
-from sureset._base.inputs import Bools, Ints
+from sureset._base.inputs import Bools, Folds, Ints, TableLike
+from sureset.models.base import row_count
 
 # Even the largest groups are left to training this often, or the model would know none of them.
 _MOST_HELD_OUT = 0.75
@@ -62,21 +64,21 @@ class Units:
     def of(
         cls,
         rows: Ints,
-        kinship: DuplicateGroups,
+        duplicates: DuplicateGroups,
         random: np.random.Generator,
         balanced: Ints | None = None,
     ) -> Self:
-        """`kinship` and `balanced` cover the whole table, and `rows` are those to divide.
+        """`duplicates` and `balanced` cover the whole table, and `rows` are those to divide.
 
         `balanced` are codes to keep in proportion on both sides. That suits an experiment, but
         not a promise: it keeps a held-out row's classmates in training, unlike a new row's.
         """
         shuffled = random.permutation(len(rows))
         is_copy = np.zeros(len(rows), np.bool_)
-        if kinship.is_copy is not None:
-            shuffled = shuffled[np.argsort(kinship.is_copy[rows[shuffled]], kind="stable")]
-            is_copy = kinship.is_copy[rows[shuffled]]
-        keys = shuffled if kinship.units is None else kinship.units[rows[shuffled]]
+        if duplicates.is_copy is not None:
+            shuffled = shuffled[np.argsort(duplicates.is_copy[rows[shuffled]], kind="stable")]
+            is_copy = duplicates.is_copy[rows[shuffled]]
+        keys = shuffled if duplicates.units is None else duplicates.units[rows[shuffled]]
         _, firsts, units = np.unique(keys, return_index=True, return_inverse=True)
         chosen, draws = rows[shuffled[firsts]], random.random(len(firsts))
         order = np.argsort(draws) if balanced is None else np.lexsort((draws, balanced[chosen]))
@@ -139,19 +141,21 @@ class Units:
         )
 
 
-def folds_from(splitter: Any, X: Any, y: Any, groups: Any) -> Ints | None:
+def folds_from(
+    folds: Folds | None, X: TableLike, y: TableLike, groups: ArrayLike | None
+) -> Ints | None:
     """Each row's fold under a scikit-learn splitter or a list of its splits. A count gives None."""
-    if isinstance(splitter, Real | str | None):
+    if isinstance(folds, Real | str | None):
         return None
     from sklearn.model_selection import check_cv
 
-    splitter = check_cv(splitter)
+    splitter = check_cv(folds)
     # A splitter that has no use for groups warns of them, and they are kept whole in any case.
     takes_groups = splitter.get_metadata_routing().consumes("split", ["groups"])
     parts = [held for _, held in splitter.split(X, y, groups if takes_groups else None)]
     rows = np.concatenate(parts)
     require(
-        len(parts) > 1 and np.array_equal(np.sort(rows), np.arange(len(y))),
+        len(parts) > 1 and np.array_equal(np.sort(rows), np.arange(row_count(y))),
         "The splitter must hold every row out exactly once, as KFold and GroupKFold do. For one "
         "split, use the method 'split'; for rows in time order, pass time= to fit.",
     )
@@ -161,11 +165,11 @@ def folds_from(splitter: Any, X: Any, y: Any, groups: Any) -> Ints | None:
 class Splitter:
     """Divides a table's rows at random, keeping rows that belong together on one side."""
 
-    def __init__(self, kinship: DuplicateGroups, seed: int) -> None:
-        self.kinship, self._random = kinship, np.random.default_rng(seed)
+    def __init__(self, duplicates: DuplicateGroups, seed: int) -> None:
+        self.duplicates, self._random = duplicates, np.random.default_rng(seed)
 
     def units(self, rows: Ints) -> Units:
-        return Units.of(rows, self.kinship, self._random)
+        return Units.of(rows, self.duplicates, self._random)
 
     def hold_out(self, rows: Ints, share: float) -> Split:
         return self.units(rows).hold_out(share)

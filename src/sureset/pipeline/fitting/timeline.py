@@ -1,14 +1,15 @@
 """The order of rows in time, and splitting them into earlier and later ones."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sureset._base.errors import require, suggestion
-from sureset._base.inputs import Floats, Ints
+from sureset._base.errors import InputError, require, suggestion
+from sureset._base.inputs import Floats, Ints, TableLike
 from sureset.data.schema.column import DATE, NUMBER
-from sureset.data.schema.schema import Schema
+from sureset.data.schema.schema import Features, Schema
 from sureset.pipeline.fitting.splitting import DuplicateGroups, Split, Splitter
 
 
@@ -24,17 +25,15 @@ class Timeline:
         return len(self.values)
 
     @classmethod
-    def of(cls, time: Any) -> Self:
+    def of(cls, time: ArrayLike) -> Self:
         """From a column of dates or numbers, which may be spelled as a file would spell them."""
-        if isinstance(time, cls):
-            return time
         name = getattr(time, "name", None)
         require(np.ndim(time) == 1, "time must hold one date or number for each row.")
         table = time.to_frame() if hasattr(time, "to_frame") else np.asarray(time)[:, None]
         return cls.of_column(Schema.settle(table), 0, name if isinstance(name, str) else "time")
 
     @classmethod
-    def of_column(cls, table: Any, at: int, name: str) -> Self:
+    def of_column(cls, table: Features, at: int, name: str) -> Self:
         kind, values = table.schema.columns[at].kind, table.values[:, at]
         require(kind in (DATE, NUMBER), f"{name!r} must hold dates or numbers, to order the rows.")
         blanks = int(np.count_nonzero(~np.isfinite(values)))
@@ -43,16 +42,18 @@ class Timeline:
         return cls(name, values, kind == DATE)
 
 
-def time_among(X: Any, time: Any) -> tuple[Timeline, list[int]]:
+def time_among(X: TableLike, time: str | ArrayLike) -> tuple[Timeline, list[int]]:
     """The rows' time, given by its values or by its name in `X`, and the columns that hold it."""
     table = (
         Schema.settle(X) if len(getattr(X, "shape", ())) == 2 and not hasattr(X, "nnz") else None
     )
     if isinstance(time, str):
         names = table.schema.names if table else ()
-        require(time in names, f"X has no column {time!r}.{suggestion(time, names)}")
-        time = Timeline.of_column(table, names.index(time), time)
-    timeline = Timeline.of(time)
+        if table is None or time not in names:
+            raise InputError(f"X has no column {time!r}.{suggestion(time, names)}")
+        timeline = Timeline.of_column(table, names.index(time), time)
+    else:
+        timeline = Timeline.of(time)
     columns = enumerate(table.values.T if table else ())
     return timeline, [at for at, values in columns if np.array_equal(values, timeline.values)]
 
@@ -70,8 +71,8 @@ class TimeSplitter(Splitter):
     A group may be on both sides, as it is when next month brings the same customers.
     """
 
-    def __init__(self, kinship: DuplicateGroups, seed: int, times: Floats) -> None:
-        super().__init__(kinship, seed)
+    def __init__(self, duplicates: DuplicateGroups, seed: int, times: Floats) -> None:
+        super().__init__(duplicates, seed)
         self._times = times
 
     def hold_out(self, rows: Ints, share: float) -> Split:

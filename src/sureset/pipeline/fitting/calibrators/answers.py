@@ -1,10 +1,13 @@
 """From a system's confidences, and whether its answers were right, to their calibration."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
-from sureset.certification.certify import USUAL_MAX_ERROR
+import numpy as np
+
+from sureset._base.inputs import Bools, TableLike
+from sureset._base.labels import Label
 from sureset.certification.tasks.answers import AnswerCalibration, read_correct
+from sureset.conformal.regions import Conformal
 from sureset.models.base import Target
 from sureset.pipeline.fitting.calibrators.base import Calibrator
 from sureset.pipeline.fitting.labelled import HeldOut
@@ -17,10 +20,14 @@ class AnswerCalibrator(Calibrator):
     settings = ("confidence",)
 
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__(recipe if recipe.certifies else replace(recipe, max_error=USUAL_MAX_ERROR))
+        super().__init__(recipe.certifying())
 
-    def target(self, y: Any, classes: Any = None) -> Target:
+    def target(self, y: TableLike, classes: Sequence[Label] | None = None) -> Target:
         return Target(read_correct(y))
 
     def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> AnswerCalibration:
-        return AnswerCalibration.of(held_out.output, held_out.y, held_out.strata)
+        return AnswerCalibration.of(held_out.proba, held_out.y, held_out.strata)
+
+    def covered(self, calibration: Conformal, later: HeldOut) -> Bools:
+        """With no sets, none misses."""
+        return np.ones(len(later), np.bool_)

@@ -1,16 +1,25 @@
 """What the one fit needs to know of a task."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from sureset._base.inputs import Array, Bools, check_choice
-from sureset.models.base import Learner, Model, Output, Target, Trained, Training
+from sureset._base.inputs import Array, Bools, TableLike, check_choice
+from sureset._base.labels import Label
+from sureset.conformal.regions import Conformal, RowContext
+from sureset.models.base import Learner, Model, ModelInput, Output, Target, Trained, Training
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.recipe import Recipe
+
+CoveragePromises = dict[str, tuple[Bools, int]]
+"""For each promise, the later rows that it is about, and the number of its calibration rows.
+
+A key completes the word "coverage". The empty one is for all the rows together.
+"""
 
 _CALIBRATORS = {
     "classification": "classification:ClassCalibrator",
@@ -35,7 +44,7 @@ class Calibrator(ABC):
         self.recipe = recipe
 
     @abstractmethod
-    def target(self, y: Any, classes: Any = None) -> Target:
+    def target(self, y: TableLike, classes: Sequence[Label] | None = None) -> Target:
         """The user's outcomes, checked. `classes` are those of a model that is already trained."""
 
     def outcomes(self, target: Target) -> Array:
@@ -53,7 +62,7 @@ class Calibrator(ABC):
         """Whether the settings can't be met without such rows, however few there are."""
         return False
 
-    def train(self, learner: Learner, X: Any, target: Target, training: Training) -> Trained:
+    def train(self, learner: Learner, X: ModelInput, target: Target, training: Training) -> Trained:
         return learner.train(X, target, training)
 
     def check_held_out(self, held_out: HeldOut) -> None:  # noqa: B027
@@ -67,18 +76,18 @@ class Calibrator(ABC):
     def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
         """Calibrate, with a score that is tuned on `tuning` if the settings leave it open."""
 
-    def covered(self, calibration: Any, later: HeldOut) -> Bools:
-        """Whether each row's set or interval holds its outcome. A task without any misses none."""
-        return np.ones(len(later), np.bool_)
+    def covered(self, calibration: Conformal, later: HeldOut) -> Bools:
+        """Whether each row's set or interval holds its outcome."""
+        features = later.table.as_given(later.rows) if calibration._reads_features else None
+        context = RowContext(later.strata, ids=later.rows, features=features)
+        return calibration._regions(later.output, self.recipe.alpha, context)._covered(later.y)
 
-    def coverage_promises(self, calibration: Any, later: HeldOut) -> dict[str, tuple[Bools, int]]:
-        """Each promise of coverage: the rows that it is about, and its calibration rows' number.
+    def coverage_promises(
+        self, calibration: Conformal, calibration_rows: int, later: HeldOut
+    ) -> CoveragePromises:
+        return {"": (np.ones(len(later), np.bool_), calibration_rows)}
 
-        A key completes the word "coverage". The empty one is for all the rows together.
-        """
-        return {"": (np.ones(len(later), np.bool_), len(calibration.strata))}
-
-    def again(self, calibration: Any) -> Self:
+    def again(self, calibration: Conformal) -> Self:
         """The calibrator for fresh rows, which keeps the score that was tuned."""
         score = getattr(calibration, "nonconformity", self.recipe.nonconformity)
         return type(self)(replace(self.recipe, method="split", nonconformity=score))

@@ -1,12 +1,12 @@
 """From held-out probabilities to a calibration for sets."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from sureset._base.errors import listing, require, warn
-from sureset._base.inputs import Array, Bools, Ints, check_choice
+from sureset._base.inputs import Array, Ints, TableLike, check_choice
 from sureset._base.labels import Label, check_classes, encode, factorize
 from sureset._base.probabilities import as_probabilities
 from sureset.conformal.calibrate import (
@@ -17,11 +17,13 @@ from sureset.conformal.calibrate import (
     true_label_scores,
     warn_if_too_good,
 )
+from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.pools import cluster_classes
+from sureset.conformal.regions import Conformal
 from sureset.conformal.tuning.sweep import choose_score
-from sureset.models.base import Target
-from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.models.base import Output, Target, as_matrix
+from sureset.pipeline.fitting.calibrators.base import Calibrator, CoveragePromises
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.base import BY_NAME, Score, as_score
@@ -43,7 +45,7 @@ class ClassCalibrator(Calibrator):
             require_clusterable(recipe, is_distance=recipe.nonconformity.reads_features)
         super().__init__(recipe)
 
-    def target(self, y: Any, classes: Any = None) -> Target:
+    def target(self, y: TableLike, classes: Sequence[Label] | None = None) -> Target:
         if classes is not None:
             return _in_models_terms(y, check_classes(classes))
         labels, names = factorize(y, "y")
@@ -56,17 +58,19 @@ class ClassCalibrator(Calibrator):
     def outcomes(self, target: Target) -> Array:
         return np.array(target.classes, dtype=object)[target.values]
 
-    def checked(self, output: Any) -> Array:
-        return as_probabilities(output, self.recipe.logits)
+    def checked(self, output: Output) -> Array:
+        return as_probabilities(as_matrix(output), self.recipe.logits)
 
     def wants_tuning(self, table: LabelledRows) -> bool:
         return self._chooses_score(table) or self.recipe.by_class == "clustered"
 
     def check_held_out(self, held_out: HeldOut) -> None:
-        require_class_order(held_out.output, held_out.y, classes_of(held_out.table))
-        warn_if_too_good(held_out.output, held_out.y)
+        require_class_order(held_out.proba, held_out.y, classes_of(held_out.table))
+        warn_if_too_good(held_out.proba, held_out.y)
 
-    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
+    def calibration(
+        self, held_out: HeldOut, tuning: HeldOut | None
+    ) -> Calibration | CrossCalibration:
         recipe, table, score = self.recipe, held_out.table, self._score(held_out, tuning)
         plan = Plan(
             recipe.by_class,
@@ -78,7 +82,7 @@ class ClassCalibrator(Calibrator):
             recipe.logits,
         )
         calibration = build(
-            held_out.output,
+            held_out.proba,
             held_out.y,
             classes_of(table),
             score,
@@ -90,19 +94,14 @@ class ClassCalibrator(Calibrator):
         calibration, folds = announced(calibration, recipe.alpha), held_out.folds
         return calibration if folds is None else CrossCalibration(calibration, folds)
 
-    def covered(self, calibration: Any, later: HeldOut) -> Bools:
-        options = {"strata": later.strata, "row_ids": later.rows}
-        if calibration.nonconformity.reads_features:
-            options["features"] = later.table.as_given(later.rows)
-        return np.asarray(
-            calibration.predict(later.output, self.recipe.alpha, **options).holds(later.y)
-        )
-
-    def coverage_promises(self, calibration: Any, later: HeldOut) -> dict[str, tuple[Bools, int]]:
+    def coverage_promises(
+        self, calibration: Conformal, calibration_rows: int, later: HeldOut
+    ) -> CoveragePromises:
+        assert isinstance(calibration, Calibration)
         names, rows = calibration.class_names, calibration.class_rows
-        own = np.flatnonzero(calibration.promise(self.recipe.alpha).has_own)
-        by_class = {f" of {names[at]!r}": (later.y == at, int(rows[at])) for at in own}
-        return super().coverage_promises(calibration, later) | by_class
+        promised = np.flatnonzero(calibration.promise(self.recipe.alpha).has_own)
+        by_class = {f" of {names[at]!r}": (later.y == at, int(rows[at])) for at in promised}
+        return super().coverage_promises(calibration, calibration_rows, later) | by_class
 
     def clusters(
         self, score: Score | None, held_out: HeldOut, tuning: HeldOut | None, alpha: float
@@ -114,14 +113,16 @@ class ClassCalibrator(Calibrator):
         classes = len(classes_of(held_out.table))
         if tuning is None:  # no rows tell the classes apart
             return np.zeros(classes, np.int64)
-        own = true_label_scores(score, tuning.output, tuning.y)
-        return cluster_classes(own, tuning.y, classes, alpha=alpha, calibration_rows=len(held_out))
+        scores = true_label_scores(score, tuning.proba, tuning.y)
+        return cluster_classes(
+            scores, tuning.y, classes, alpha=alpha, calibration_rows=len(held_out)
+        )
 
     def tuned(
         self, held_out: HeldOut, tuning: HeldOut, alpha: float, family: str = "auto"
     ) -> Score:
         chosen = choose_score(
-            tuning.output,
+            tuning.proba,
             tuning.y,
             alpha=alpha,
             by_class=self.recipe.by_class,
@@ -159,7 +160,7 @@ def require_clusterable(recipe: Recipe, *, is_distance: bool) -> None:
     )
 
 
-def _in_models_terms(y: Any, names: tuple[Label, ...]) -> Target:
+def _in_models_terms(y: TableLike, names: tuple[Label, ...]) -> Target:
     labels, unknown = encode(y, names, "y")
     if unknown:
         require(

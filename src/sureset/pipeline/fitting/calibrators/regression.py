@@ -1,19 +1,24 @@
 """From held-out forecasts to a calibration for intervals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from sureset._base.columns import Columns, as_columns
 from sureset._base.errors import require
-from sureset._base.inputs import Bools
-from sureset.conformal.regression.calibration import build_regression, implied_score
+from sureset._base.inputs import TableLike
+from sureset._base.labels import Label
+from sureset.conformal.regression.calibration import (
+    RegressionCalibration,
+    build_regression,
+    implied_score,
+)
 from sureset.conformal.regression.intervals import read_bounds, require_within_bounds
 from sureset.conformal.tuning.tune import choose_blend
 from sureset.data.schema.schema import LARGEST_VALUE
 from sureset.evaluation.decisive import Decisive
-from sureset.models.base import Model, Target
+from sureset.models.base import Model, ModelInput, Target, as_forecast
 from sureset.models.forest.model import Forest
 from sureset.models.own import ReadyMadeLearner
 from sureset.pipeline.fitting.calibrators.base import Calibrator
@@ -37,12 +42,12 @@ class WithSpread:
     def description(self) -> str:
         return self.model.description
 
-    def predict(self, X: Any) -> Forecast:
+    def predict(self, X: ModelInput) -> Forecast:
         spread = self.difficulty.average(_without_infinity(X))[:, 0]
-        return Forecast(self.model.predict(X).prediction, spread)
+        return Forecast(as_forecast(self.model.predict(X)).prediction, spread)
 
 
-def _without_infinity(X: Any) -> Columns:
+def _without_infinity(X: ModelInput) -> Columns:
     """The user's model may take infinity, as LightGBM does. To our forest it is a blank."""
     columns = as_columns(X)
     is_vast = np.abs(columns.values) > LARGEST_VALUE
@@ -56,10 +61,10 @@ class IntervalCalibrator(Calibrator):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self.given = None if recipe.nonconformity == "auto" else as_residual(recipe.nonconformity)
-        if recipe.certifies or recipe.decisive:
-            Decisive(recipe.tolerance, recipe.cutoff)
+        if recipe.certifies or recipe.rule.decisive:
+            Decisive(recipe.rule.tolerance, recipe.rule.cutoff)
 
-    def target(self, y: Any, classes: Any = None) -> Target:
+    def target(self, y: TableLike, classes: Sequence[Label] | None = None) -> Target:
         values = finite(y, "y")
         require_within_bounds(values, read_bounds(self.recipe.bounds))
         return Target(values)
@@ -71,13 +76,13 @@ class IntervalCalibrator(Calibrator):
         return self.given is not None and self._learns_spread(table)
 
     def refined(self, model: Model, tuning: HeldOut) -> tuple[Model, HeldOut]:
-        if tuning.output.spread is not None or not self._learns_spread(tuning.table):
+        if tuning.forecast.spread is not None or not self._learns_spread(tuning.table):
             return model, tuning
         from sureset.models.forest.training import train_forest
 
         grown = train_forest(
             _without_infinity(tuning.table.features(tuning.rows)),
-            np.abs(tuning.y - tuning.output.prediction),
+            np.abs(tuning.y - tuning.forecast.prediction),
             classes=None,
             trees=_DIFFICULTY_TREES,
             seed=self.recipe.random_state % 2**32,
@@ -85,12 +90,12 @@ class IntervalCalibrator(Calibrator):
             min_samples_leaf=_DIFFICULTY_LEAF,
             max_features=0.5,
         )
-        output = replace(tuning.output, spread=grown.out_of_bag)
+        output = replace(tuning.forecast, spread=grown.out_of_bag)
         return WithSpread(model, grown.forest), replace(tuning, output=output)
 
-    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
+    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> RegressionCalibration:
         return build_regression(
-            held_out.output,
+            held_out.forecast,
             held_out.y,
             self.score(self.given, self.recipe.alpha, held_out, tuning),
             strata=held_out.strata,
@@ -100,21 +105,15 @@ class IntervalCalibrator(Calibrator):
             bounds=self.recipe.bounds,
         )
 
-    def covered(self, calibration: Any, later: HeldOut) -> Bools:
-        strata = calibration.read_strata(later.strata, later.output)
-        return np.asarray(
-            calibration.intervals(later.output, strata, self.recipe.alpha).contains(later.y)
-        )
-
     def score(
         self, given: Residual | None, alpha: float, held_out: HeldOut, tuning: HeldOut | None
     ) -> Residual:
         """The score to calibrate these forecasts with. None chooses one."""
-        like, table = held_out.output, held_out.table
+        like, table = held_out.forecast, held_out.table
         if isinstance(table.learner, ReadyMadeLearner):
             return implied_score(like, given)
         if given is None and tuning is not None:
-            return choose_blend(tuning.output, tuning.y, alpha)
+            return choose_blend(tuning.forecast, tuning.y, alpha)
         score = given or as_residual("absolute" if like.spread is None else "normalised")
         require(
             not (score.quantile_weight and like.lower is None),
