@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from sureset import __version__
-from sureset.cli import calibrate, compare, demo, evaluate, fit, info, monitor, predict, recalibrate
+from sureset.cli.applying import evaluate, info, monitor, predict, recalibrate
+from sureset.cli.fitting import calibrate, compare, demo, fit
+from sureset.cli.options import with_groups_spelled_out
 
 _APPLYING = {"predict", "evaluate", "monitor", "info"}
 
@@ -18,18 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for command in (
-    demo.demo,
-    fit.fit,
-    calibrate.calibrate,
-    predict.predict,
-    evaluate.evaluate,
-    compare.compare,
-    monitor.monitor,
-    recalibrate.recalibrate,
-    info.info,
-):
-    app.command()(command)
+for command in (demo, fit, calibrate, predict, evaluate, compare, monitor, recalibrate, info):
+    app.command()(with_groups_spelled_out(command))
 
 
 def _show_version(is_asked: bool) -> None:

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -17,6 +17,8 @@ from sureset._base.errors import DriftError, InputError, SuresetWarning, require
 from sureset.data.formats.atomic import printing, refuse_overwriting
 
 if TYPE_CHECKING:
+    from rich.progress import Progress
+
     from sureset.jobs.summary import Summary
 
 BAD_INPUT, DRIFT = 2, 3
@@ -28,7 +30,7 @@ class Console:
     def __init__(self, as_json: bool, details: bool, closing: ExitStack) -> None:
         self._as_json, self._details, self._closing = as_json, details, closing
         self._warnings: dict[str, None] = {}
-        self._bar: Any = None
+        self._bar: Progress | None = None
 
     def progress(self, doing: str, done: int, total: int | None) -> None:
         if not sys.stderr.isatty():
@@ -66,12 +68,12 @@ class Console:
             write_report(report, result, title=title)
             result += Summary(facts={"report": str(report)}, closing=[f"The report is {report}."])
         blocks = result.blocks() if self._details else result.brief()
-        self.flush(but=[] if self._as_json else [one for one in blocks if isinstance(one, str)])
+        self.flush(but=[] if self._as_json else [b for b in blocks if isinstance(b, str)])
         text = json.dumps(result.to_dict(), allow_nan=False) if self._as_json else as_text(blocks)
         with printing():
             print(text, file=sys.stderr if beside_table else sys.stdout)
 
-    def collect(self, message: Warning | str, *_: Any, **__: Any) -> None:
+    def collect(self, message: Warning | str, *_: object, **__: object) -> None:
         self._warnings[str(message)] = None
 
     def flush(self, but: Sequence[str] = ()) -> None:
@@ -112,21 +114,23 @@ def running(as_json: bool, details: bool = False) -> Iterator[Console]:
             raise typer.Exit(DRIFT if isinstance(error, DriftError) else BAD_INPUT) from None
 
 
-def _announcing_compilation() -> Any:
+@contextmanager
+def _announcing_compilation() -> Iterator[None]:
     from numba.core import event
 
     class Announcer(event.Listener):  # type: ignore[misc]
         is_said = False
 
-        def on_start(self, _: Any) -> None:
+        def on_start(self, _: object) -> None:
             if not self.is_said:
                 self.is_said = True
                 _tell("Compiling steps that this machine has not run before. They are kept.")
 
-        def on_end(self, _: Any) -> None:
+        def on_end(self, _: object) -> None:
             pass
 
-    return event.install_listener("numba:run_pass", Announcer())
+    with event.install_listener("numba:run_pass", Announcer()):
+        yield
 
 
 def check_outputs(

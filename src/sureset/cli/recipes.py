@@ -1,34 +1,232 @@
-"""From the options of fit, calibrate and compare to a recipe for the chosen task."""
+"""The groups of options that make a model, and the recipe that they come to."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 from sureset._base.errors import InputError, require
-from sureset.cli.options import gather, read_by_class, read_share
+from sureset.cli.options import Groups, Ids, OptionGroup, Strata, Weights, column, option
+
+if TYPE_CHECKING:  # --help imports no numeric library
+    from sureset.jobs.labelled import Roles
+    from sureset.pipeline.recipe import Recipe
 
 _OF_SOME_TASKS = (
-    "by_class",
-    "clustered",
-    "smooth",
-    "objective",
-    "tolerance",
-    "cutoff",
-    "bounds",
-    "confidence",
-    "logits",
-    "weights",
+    *("by_class", "clustered", "smooth", "objective", "tolerance", "cutoff", "bounds"),
+    *("confidence", "logits", "weights"),
 )
+_promise, _method = partial(option, panel="Promises"), partial(option, panel="Method")
+_Pair = tuple[float | None, float | None]
+Texts = list[str] | None
+"""An option that may be given several times."""
 
 
-def by_class_rule(given: Mapping[str, Any]) -> bool | str:
+@dataclass(frozen=True)
+class ColumnOptions(OptionGroup):
+    """Which columns of a labelled table are what."""
+
+    ids: Ids = None
+    features: Annotated[Texts, column("Use only these columns (default: all others).")] = None
+    confidence: Annotated[str | None, column("Answers: how sure the system was of each.")] = None
+    ignore: Annotated[Texts, column("Leave these columns out.")] = None
+    keep: Annotated[Texts, column("Use these, even if they look like ids or leaks.")] = None
+    categories: Annotated[Texts, column("Read these as categories, whatever they hold.")] = None
+    text: Annotated[Texts, column("Read these as free text, such as messages.")] = None
+    groups: Groups = None
+    strata: Strata = None
+    weights: Weights = None
+    time: Annotated[
+        str | None,
+        column("Dates or numbers that order the rows: earlier rows train, later calibrate."),
+    ] = None
+
+    def _parsed(self) -> dict[str, object]:
+        features = [self.confidence] if self.confidence else self.features
+        return {"features": features, "confidence": None}
+
+    def roles(self, target: str, *, logits: bool = False) -> "Roles":
+        from sureset.jobs.labelled import Roles
+
+        return Roles(target=target, logits=logits, **self.settings())
+
+
+@dataclass(frozen=True)
+class SetOptions(OptionGroup):
+    """What the sets promise."""
+
+    alpha: Annotated[float, _promise("SHARE", "The share of sets that may miss.")] = 0.1
+    by_class: Annotated[
+        bool | None,
+        _promise(
+            None,
+            "Coverage for each class with enough rows (the default), or only overall.",
+            "--by-class/--no-by-class",
+        ),
+    ] = None
+    clustered: Annotated[
+        bool, _promise(None, "Coverage for clusters of similar classes.", "--clustered")
+    ] = False
+    smooth: Annotated[
+        bool, _promise(None, "Break ties at random, for exact coverage.", "--smooth")
+    ] = False
+
+    @property
+    def grouping(self) -> bool | str:
+        """The library's `by_class`."""
+        require(
+            not self.clustered or self.by_class is not False,
+            "--clustered and --no-by-class contradict each other. Give one of them.",
+        )
+        return "clustered" if self.clustered else self.by_class is not False and "auto"
+
+    def _parsed(self) -> dict[str, object]:
+        return {"by_class": self.grouping, "clustered": None}
+
+
+@dataclass(frozen=True)
+class RuleOptions(OptionGroup):
+    """What a rule promises: the fields of `RuleSpec`, as they are typed."""
+
+    max_error: Annotated[
+        Texts,
+        _promise(
+            "SHARE", "Certify a rule with at most this error: 0.05, or by class, good=0.05,bad=0.1."
+        ),
+    ] = None
+    max_missed: Annotated[
+        Texts,
+        _promise(
+            "SHARE",
+            "Certify that at most this share of a class is accepted as another: 0.02, or yes=0.02. "
+            "By default it is capped on average, and 1 lifts the cap.",
+        ),
+    ] = None
+    assurance: Annotated[float, _promise("SHARE", "How sure the certificate is.")] = 0.9
+    per_class: Annotated[
+        bool | None,
+        _promise(
+            None,
+            "A certificate for each class, or one for all. By default, small classes share one.",
+            "--per-class/--pooled",
+        ),
+    ] = None
+    per_stratum: Annotated[bool, _promise(None, "With --strata, certify in each of them.")] = True
+    simultaneous: Annotated[bool, _promise(None, "Make all certificates hold at once.")] = True
+    review_cost: Annotated[
+        float | None, _promise("COST", "Choose the cheapest rule: what a review costs.")
+    ] = None
+    miss_cost: Annotated[
+        Texts, _promise("COST", "What a wrong decision costs: 100, or by true class, yes=100,no=5.")
+    ] = None
+    tolerance: Annotated[
+        str | None,
+        _promise("WIDTH", "Regression: an interval this narrow is decisive: 10, or 20%."),
+    ] = None
+    cutoff: Annotated[
+        float | None, _promise("VALUE", "Regression: an interval on one side of this is decisive.")
+    ] = None
+
+    def _parsed(self) -> dict[str, object]:
+        width, missed = self.tolerance, self.max_missed
+        return {
+            "max_error": read_by_class(self.max_error, "--max-error"),
+            "max_missed": "auto" if missed == ["auto"] else read_by_class(missed, "--max-missed"),
+            "miss_cost": read_by_class(self.miss_cost, "--miss-cost"),
+            "tolerance": width
+            if width is None or "%" in width
+            else read_share(width, "--tolerance"),
+        }
+
+
+Objective = Annotated[str | None, _method("size|singletons", "What the automatic score aims for.")]
+Trees = Annotated[int, _method("N", "The forest's trees, or the blend's most.")]
+Seed = Annotated[int, _method("N", "Makes every random choice repeatable.")]
+
+
+@dataclass(frozen=True)
+class ScoreOptions(OptionGroup):
+    """How a model's output becomes sets or intervals."""
+
+    bounds: Annotated[
+        Texts, _promise("LOW,HIGH", "Regression: the possible values: 0,100 or 0, or price=0,")
+    ] = None
+    nonconformity: Annotated[str, _method("NAME", "The score, such as hinge, hcs or aps.")] = "auto"
+    objective: Objective = None
+
+    def _parsed(self) -> dict[str, object]:
+        return {"bounds": read_bounds(self.bounds)}
+
+
+@dataclass(frozen=True)
+class TrainingOptions(OptionGroup):
+    """Which model is trained, and on which rows."""
+
+    model: Annotated[str | None, _method("NAME", "auto (a blend of models) or forest.")] = None
+    method: Annotated[str, _method("split|cv|oob", "Which rows calibrate.")] = "split"
+    calibration_size: Annotated[
+        str, _method("SHARE", "The rows that a split holds out, or auto.")
+    ] = "auto"
+    folds: Annotated[int, _method("N", "The folds of --method cv.")] = 5
+    trees: Trees = 300
+
+    def _parsed(self) -> dict[str, object]:
+        if self.calibration_size == "auto":
+            return {}
+        return {"calibration_size": read_share(self.calibration_size, "--calibration-size")}
+
+
+def read_recipe(
+    task: str, columns: ColumnOptions, *groups: OptionGroup, seed: int, logits: bool = False
+) -> "Recipe":
+    """The recipe that these options ask for, unless one of them is not for this task."""
+    from sureset.pipeline.fitting.calibrators.base import calibrator_type
+    from sureset.pipeline.recipe import Recipe
+
+    allowed = calibrator_type(task).settings
+    typed = {name: value for group in (columns, *groups) for name, value in vars(group).items()}
+    typed["logits"] = logits
+    for name in _OF_SOME_TASKS:
+        require(
+            name in allowed or typed[name] is None or typed[name] is False,
+            f"--{name.replace('_', '-')} doesn't apply to --task {task}. Leave it out.",
+        )
+    settings = {name: value for group in groups for name, value in group.settings().items()}
+    settings |= {"keep": columns.keep, "text": columns.text}
+    return Recipe.of(task=task, random_state=seed, logits=logits, **settings)
+
+
+def read_share(text: str, option: str) -> float:
+    """
+    >>> read_share("5%", "--max-error"), read_share("0.05", "--max-error")
+    (0.05, 0.05)
+    """
+    try:
+        return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        raise InputError(f"{option} must be a number such as 0.05, not {text!r}.") from None
+
+
+def read_by_class(texts: Texts, option: str) -> float | dict[str, float] | None:
+    """
+    >>> read_by_class(["good=0.05,<=50K=1%", "yes, twice=0.1"], "--max-error")
+    {'good': 0.05, '<=50K': 0.01, 'yes, twice': 0.1}
+    """
+    if not texts:
+        return None
+    if len(texts) == 1 and "=" not in texts[0]:
+        return read_share(texts[0], option)
+    pair = r"\s*(.+?)\s*=\s*([\d.eE-]+%?)\s*(?:,|$)"
     require(
-        not given["clustered"] or given["by_class"] is not False,
-        "--clustered and --no-by-class contradict each other. Give one of them.",
+        all(not re.sub(pair, "", text) for text in texts),
+        f"{option} takes one number, or one for each class, as in good=0.05,bad=0.1.",
     )
-    return "clustered" if given["clustered"] else given["by_class"] is not False and "auto"
+    pairs = [found for text in texts for found in re.findall(pair, text)]
+    return {label: read_share(share, option) for label, share in pairs}
 
 
-def read_bounds(texts: Sequence[str] | None) -> Any:
+def read_bounds(texts: Sequence[str] | None) -> _Pair | dict[str, _Pair] | None:
     """One pair for all targets, or a pair for each target that is named.
 
     >>> read_bounds(["0,"]), read_bounds(["age=0,120", "loss=,0"])
@@ -46,29 +244,3 @@ def read_bounds(texts: Sequence[str] | None) -> Any:
         found[name] = low, high
     require("" not in found or len(found) == 1, "Name the target in every --bounds, or in none.")
     return found.get("", found or None)
-
-
-def read_recipe(given: Mapping[str, Any]) -> Any:
-    from sureset.pipeline.fitting.calibrators.base import calibrator_type
-    from sureset.pipeline.recipe import Recipe
-
-    own = calibrator_type(given["task"]).settings
-    for name in _OF_SOME_TASKS:
-        require(
-            name in own or given.get(name) is None or given[name] is False,
-            f"--{name.replace('_', '-')} doesn't apply to --task {given['task']}. Leave it out.",
-        )
-    width, missed = given.get("tolerance"), given.get("max_missed")
-    size = given.get("calibration_size", "auto")
-    return gather(
-        Recipe,
-        given,
-        max_error=read_by_class(given.get("max_error"), "--max-error"),
-        max_missed="auto" if missed == ["auto"] else read_by_class(missed, "--max-missed"),
-        miss_cost=read_by_class(given.get("miss_cost"), "--miss-cost"),
-        tolerance=width if width is None or "%" in width else read_share(width, "--tolerance"),
-        bounds=read_bounds(given.get("bounds")),
-        random_state=given["seed"],
-        by_class=by_class_rule(given),
-        calibration_size=size if size == "auto" else read_share(size, "--calibration-size"),
-    )
