@@ -5,7 +5,7 @@ from scipy.stats import binom
 import sureset
 from benchmarks import monitoring
 from benchmarks.streams import large_sets, simulated
-from sureset.monitoring.ledger import Ledger, Watch
+from sureset.monitoring.detectors import Detectors, Watch
 
 
 def within_rate(count, trials, rate):
@@ -21,13 +21,13 @@ def rng():
 def test_a_detector_at_its_very_limit_keeps_to_its_risk(rng, rows_per_batch):
     """Each of many detectors is a stream of its own, with a risk of a half."""
     streams = 1000
-    ledger = Ledger({"all": Watch(np.full(streams, 0.1), 0.5 * streams, None)})
+    detectors = Detectors({"all": Watch(np.full(streams, 0.1), 0.5 * streams, None)})
     for before in range(0, 6000, rows_per_batch):
-        ledger.extend(before, rows_per_batch, continues=False)
+        detectors.extend(before, rows_per_batch, continues=False)
         hits = rng.binomial(rows_per_batch, 0.1, streams)
-        ledger.add_rows(np.array([rows_per_batch, 0]), "all", hits)
-        ledger.settle(before + rows_per_batch, 1)
-    raised = np.count_nonzero(ledger.raised(6000, 1)["all"])
+        detectors.add_rows(np.array([rows_per_batch, 0]), "all", hits)
+        detectors.settle(before + rows_per_batch, 1)
+    raised = np.count_nonzero(detectors.raised(6000, 1)["all"])
     assert raised > 0
     assert within_rate(raised, streams, 0.5)
 

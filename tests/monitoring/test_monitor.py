@@ -24,6 +24,7 @@ from sureset import (
     singleton_error,
 )
 from sureset.conformal.cross import CrossCalibration
+from sureset.store.nodes import check_types
 
 MIX = (0.5, 0.3, 0.2)
 KNOWN = simulated(np.random.default_rng(0), 1500, MIX, skill=2.5)
@@ -255,10 +256,11 @@ def test_a_damaged_state_is_refused():
         {"totals": replace(state.totals, rows=5)},
         {"evidence": replace(state.evidence, watches={"error": sum(sizes.values())})},
         {"history": state.evidence.periods},
-        {"settings": None},
     ):
         with pytest.raises(InputError):
             Monitor.resume(replace(state, **damage), POLICY)
+    with pytest.raises(InputError):
+        check_types(type(state), {"settings": None}, "monitor_state")
 
 
 @pytest.mark.parametrize(
@@ -392,5 +394,5 @@ def test_the_latest_labelled_batch_has_figures_of_its_own():
         monitor.update(*batch)
     latest = monitor.status().latest
     assert latest.coverage == evaluate(CAL.predict(WORSE[0]), WORSE[1]).coverage
-    assert latest.error == POLICY.evaluate(POLICY.decide(WORSE[0]), WORSE[1]).error
-    assert f"latest labelled batch, {latest.error} of" in monitor.status().answer()
+    assert latest.error == POLICY.evaluate(POLICY.decide(WORSE[0], partial=True), WORSE[1]).error
+    assert f"latest labelled batch, {latest.error} of" in monitor.status()._headline()

@@ -147,3 +147,29 @@ def test_answers_are_judged_by_whether_they_were_right(rng, tmp_path):
     ]
     with pytest.raises(sureset.InputError, match="no sets or intervals"):
         sureset.Monitor(policy, adapt=True)
+
+
+def exact_models():
+    """A model of each task, from numbers that every machine computes alike."""
+    point, errors = np.arange(256.0) - 128, (np.arange(256) * 37 % 16 - 8) / 4
+    share = (np.arange(256) % 16 + 0.5) / 16
+    regression = sureset.calibrate_regression(point, point + errors)
+    pair, tags = np.column_stack([point, -point]), np.column_stack([share, 1 - share])
+    return {
+        "regression": regression,
+        "cutoff": sureset.certify(regression, 0.1, cutoff=0.0),
+        "targets": sureset.calibrate_regression(pair, pair + errors[:, None]),
+        "labels": sureset.calibrate_multilabel(tags, tags > 0.5),
+        "answers": sureset.certify_answers(share, share > 0.2, 0.1),
+    }
+
+
+def test_fingerprints_are_those_that_saved_states_hold():
+    found = {k: sureset.Monitor(m).state.fingerprint[:12] for k, m in exact_models().items()}
+    assert found == {
+        "regression": "cc7b41a8ecb7",
+        "cutoff": "df62e4a33e49",
+        "targets": "304c5c796a98",
+        "labels": "ef54f15e2db0",
+        "answers": "6235471aabb7",
+    }

@@ -76,10 +76,6 @@ class Guard:
     rare_categories: Ints
 
     def __post_init__(self) -> None:
-        require(
-            isinstance(self.schema, Schema) and isinstance(self.training, Tally),
-            "A part of the guard is missing.",
-        )
         columns = len(self.schema.columns)
         require_array(self.cuts, "cuts", np.float32, (columns, CUTS))
         require_array(self.rare_categories, "rare_categories", np.int64, (columns,))

@@ -4,14 +4,14 @@ A finding needs a change that is both large and beyond chance. The exact test bo
 on honest batches; the size keeps a huge batch, or a new class mix, from making much of little.
 """
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sureset._base.display import Block, Result, percent, printable
+from sureset._base.display import Block, Result, frame_column, percent, printable
 from sureset._base.errors import DriftError, listing
+from sureset._base.frames import Frame
 from sureset.data.schema.column import CATEGORY, Column
 from sureset.guard import tally as cut
 from sureset.guard.shares import Share, chance_of_rise
@@ -274,13 +274,13 @@ class DriftReport(Result):
             said += _listed(self.drifted)
         return said or ["No column differs notably from the training data."]
 
-    def _columns(self) -> Mapping[str, Sequence[object]]:
+    def _columns(self) -> Frame:
         findings = self.broken + self.drifted
         return {
-            "column": [finding.column for finding in findings],
-            "broken": [True] * len(self.broken) + [False] * len(self.drifted),
-            "kind": [finding.kind for finding in findings],
-            "problem": [finding.problem for finding in findings],
+            "column": frame_column([finding.column for finding in findings]),
+            "broken": np.arange(len(findings)) < len(self.broken),
+            "kind": frame_column([finding.kind for finding in findings]),
+            "problem": frame_column([finding.problem for finding in findings]),
         }
 
 

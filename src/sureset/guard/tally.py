@@ -45,7 +45,7 @@ class Tally:
     above: Ints
 
     def __post_init__(self) -> None:
-        require(type(self.rows) is int and 0 <= self.rows <= _MOST_ROWS, "rows is not a count.")
+        require(0 <= self.rows <= _MOST_ROWS, "rows is not a count.")
         require_array(self.above, "above", np.int64, (None, CUTS))
         require_within(self.above, "above", 0, self.rows)
 

@@ -1,21 +1,45 @@
 """What a task tells the monitor: a record of each row, and the trials that its label settles."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sureset._base.errors import listing, require
+from sureset._base.errors import InputError, listing, require
 from sureset._base.inputs import Array, Bools, Floats, Ints, on_host, require_within
-from sureset._base.labels import Label, as_arrow, filled_column
+from sureset._base.labels import as_arrow, filled_column
+from sureset.certification.decisions import Decisions
+from sureset.certification.multilabel import MultilabelPolicy
+from sureset.certification.policy import Policy
+from sureset.certification.tasks.answers import AnswerCalibration, read_correct
+from sureset.conformal.multilabel.results import LabelSets
+from sureset.conformal.regions import Conformal, PredictorOutput, RowContext
+from sureset.conformal.regression.intervals import PredictionIntervals
+from sureset.conformal.regression.joint import JointIntervals
+from sureset.conformal.sets import PredictionSets
+from sureset.evaluation.singletons import PosteriorError, SingletonError
 from sureset.monitoring.adaptation import Adapter
-from sureset.monitoring.drift import Drift
-from sureset.monitoring.ledger import Trials, Watch
-from sureset.monitoring.rules import RuleWatch
-from sureset.monitoring.state import Settings
+from sureset.monitoring.detectors import Trials, Watch
+from sureset.monitoring.memory import Field
+from sureset.monitoring.state import Identity, MonitorSettings
 from sureset.monitoring.status import COVERAGE, DRIFT
+from sureset.monitoring.watches import DriftWatch, RuleWatch
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+AnyPolicy: TypeAlias = Policy | MultilabelPolicy
+RowResults: TypeAlias = (
+    PredictionSets | PredictionIntervals | JointIntervals | LabelSets | Decisions
+)
+Outcomes: TypeAlias = tuple[Array, Bools]
+"""Each row's outcome as a record holds it, and which rows have one."""
+ForecastParts: TypeAlias = tuple[ArrayLike | None, ArrayLike | None, ArrayLike | None]
+"""`spread`, `lower` and `upper`."""
+Values = TypeVar("Values")
 
 UNLABELLED, LABELLED, LABEL_NOT_KEPT = range(3)
 _FIELDS = [
@@ -29,10 +53,10 @@ _FIELDS = [
 
 
 @dataclass(frozen=True)
-class Answered:
+class AnsweredRows:
     """A batch as the fixed calibration answers it."""
 
-    result: Any
+    result: RowResults
     rows: Array
     """A record for each row."""
     numbers: Array
@@ -47,54 +71,69 @@ class Answered:
 class Events(ABC):
     """One task's side of the monitor. A subclass sets the attributes below, and calls `prepare`."""
 
-    inputs: tuple[str, ...]
+    inputs: tuple[str, ...] = ("strata",)
     """The keywords of `Monitor.update` that this task reads."""
+    bits_per_label = 0
+    """What a row's record takes for each class or label."""
+    is_smooth = False
+    """Whether answering a row takes a random draw, which goes by the row's id."""
     noun = "sets"
     may_recur = False
     """Whether a varied batch of the model's output can honestly come again, for other rows."""
-    stratum_names: tuple[Label, ...] = ()
-    drift: Drift
-    rules: RuleWatch
+    drift: DriftWatch
     adapter: Adapter | None = None
 
-    def __init__(self, calibration: Any, policy: Any, settings: Settings) -> None:
+    def __init__(
+        self,
+        calibration: Conformal | AnswerCalibration,
+        policy: AnyPolicy | None,
+        settings: MonitorSettings,
+    ) -> None:
         self.calibration, self.policy, self.settings = calibration, policy, settings
+        self.stratum_names, self.rules = calibration.stratum_names, RuleWatch.of(policy)
         # Drift and coverage each have this chance of a false alarm, and the rules have twice it.
         self.risk = settings.false_alarm / (2 if policy is None else 4)
 
-    def prepare(self, fields: Sequence[Any], coverage: Watch | None) -> None:
+    def prepare(self, fields: Sequence[Field], coverage: Watch | None) -> None:
         """`fields` are the task's own part of a record, and include the row's `outcome`."""
         decided = ("decided", np.int32, (self.rules.count,))
         self.record = np.dtype([*_FIELDS, decided, *fields], align=True)
-        self.watches = {
-            DRIFT: self.drift.watch(self.risk),
-            **self.rules.watches(2 * self.risk),
-        }
+        self.watches = {DRIFT: self.drift.watch(self.risk), **self.rules.watches(2 * self.risk)}
         # An adapting monitor mends its coverage, so a lasting alarm would soon be out of date.
         if coverage is not None and not self.settings.adapt:
             self.watches[COVERAGE] = coverage
 
-    @classmethod
-    def set_bits(cls, calibration: Any) -> int:
-        """How many bits it takes to remember a row's set."""
-        return 1
-
     @abstractmethod
-    def identity(self) -> tuple[tuple[Any, ...], list[Any]]:
-        """Names and arrays that are the same wherever the model is loaded, and for no other.
+    def identity(self) -> Identity:
+        """The calibration's, without its rules. States hold its hash, so it must never change."""
 
-        The rules add their own.
-        """
+    def read(self, output: Any, parts: ForecastParts) -> PredictorOutput:
+        """The user's keywords as one output. A lone one is left for `answer` to check."""
+        whole: PredictorOutput = output
+        return whole
+
+    def row_count(self, output: PredictorOutput) -> int:
+        """For a smooth calibration, which needs the rows' ids before it can answer them."""
+        raise NotImplementedError
 
     @abstractmethod
     def answer(
-        self, output: Any, inputs: dict[str, Any], draw_ids: Callable[[int], Array]
-    ) -> Answered:
-        """Check and answer a batch. `draw_ids` gives so many rows' ids, for random draws."""
+        self, output: PredictorOutput, context: RowContext, eligible: ArrayLike | None
+    ) -> AnsweredRows:
+        """Check and answer a batch."""
+
+    def decide(
+        self, rows: Array, output: object, context: RowContext, eligible: ArrayLike | None
+    ) -> None:
+        """Record what any rule does to each row on its own. Only the alarms judge a batch."""
+        if self.policy is not None:
+            made = self.policy._decide_rows(output, RowContext(context.strata), eligible)
+            for at, decisions in enumerate([made] if isinstance(made, Decisions) else made.parts):
+                rows["decided"][:, at] = _accepted_as(decisions)
 
     @abstractmethod
-    def outcomes(self, y: Any) -> tuple[Array, Bools]:
-        """Each row's outcome as a record holds it, and which rows have one."""
+    def outcomes(self, y: ArrayLike) -> Outcomes:
+        """Check and encode the user's labels, which may have gaps."""
 
     @abstractmethod
     def misses(self, rows: Array) -> Array:
@@ -120,18 +159,18 @@ class Events(ABC):
         return np.zeros(len(rows), np.bool_)
 
     def adapt(
-        self, rows: Array, p_values: Any, is_open: Bools, is_new: Bools, weights: Floats
+        self, rows: Array, p_values: Floats | None, is_open: Bools, is_new: Bools, weights: Floats
     ) -> None:
         """In order, answer the open rows afresh, and learn from those that have a weight."""
         raise NotImplementedError
 
-    def adapted(self, result: Any, rows: Array) -> Any:
+    def adapted(self, result: RowResults, rows: Array) -> RowResults:
         """The result, with the sets or intervals that these records hold."""
         raise NotImplementedError
 
-    def estimates(self, recent: Array) -> dict[str, Any]:
-        """Further fields of the status, from the latest rows."""
-        return {}
+    def estimates(self, recent: Array) -> tuple[PosteriorError | None, SingletonError | None]:
+        """What the latest rows say of the error without their labels."""
+        return None, None
 
     def check(self, rows: Array) -> None:
         """Refuse stored records that would index outside this model."""
@@ -139,13 +178,13 @@ class Events(ABC):
         require_within(rows["labelled"], "labelled", UNLABELLED, LABEL_NOT_KEPT)
         self.rules.check(rows["decided"])
 
-    def require_inputs(self, inputs: dict[str, Any]) -> None:
+    def require_inputs(self, inputs: Collection[str]) -> None:
         require(
             "eligible" not in inputs or self.policy is not None,
             "eligible= was given, but the monitor has no policy.",
         )
         if unread := [name for name in inputs if name not in (*self.inputs, "eligible")]:
-            require(False, f"This kind of model doesn't read {listing(unread)}. Leave it out.")
+            raise InputError(f"This kind of model doesn't read {listing(unread)}. Leave it out.")
 
     def trials(self, rows: Array) -> dict[str, Trials]:
         """What labelled rows add to each watch."""
@@ -157,16 +196,62 @@ class Events(ABC):
         return np.asarray((rows["decided"] >= 0).all(axis=1) & bool(self.rules.count), np.int64)
 
 
-def listed(values: Any) -> Any:
+class AnswerEvents(Events):
+    """A system's answers. They have a confidence and a rule, but no sets."""
+
+    noun = ""
+    calibration: AnswerCalibration
+    policy: Policy
+
+    def __init__(
+        self, calibration: AnswerCalibration, policy: AnyPolicy | None, settings: MonitorSettings
+    ) -> None:
+        require(
+            policy is not None and isinstance(policy.calibration, AnswerCalibration),
+            "Pass the policy that sureset.certify_answers returned.",
+        )
+        require(not settings.adapt, "Answers have no sets or intervals to adapt. Leave out adapt.")
+        super().__init__(calibration, policy, settings)
+        self.drift = DriftWatch(calibration.confidence)
+        self.prepare([("outcome", np.int8)], None)
+
+    def identity(self) -> Identity:
+        known = self.calibration
+        return (known.stratum_names,), [known.confidence, known.correct, known.strata]
+
+    def answer(
+        self, output: PredictorOutput, context: RowContext, eligible: ArrayLike | None
+    ) -> AnsweredRows:
+        decisions = self.policy._decide_rows(listed(output), context, eligible)
+        rows = np.zeros(len(decisions), self.record)
+        rows["stratum"], rows["decided"][:, 0] = decisions.strata, _accepted_as(decisions)
+        return AnsweredRows(decisions, rows, decisions.confidence[:, None], decisions.confidence)
+
+    def outcomes(self, y: ArrayLike) -> Outcomes:
+        given, has_label = given_labels(y)
+        is_right = np.zeros(len(has_label), np.int8)
+        is_right[has_label] = read_correct(given)
+        return is_right, has_label
+
+    def misses(self, rows: Array) -> Array:
+        return np.full(len(rows), np.nan)
+
+    def truths(self, rows: Array) -> Array:
+        return np.asarray(rows["outcome"][:, None] - 1)
+
+
+def _accepted_as(decisions: Decisions) -> Ints:
+    """Each row's column, or -1. An audited row still counts as accepted."""
+    return np.asarray(np.where(decisions.passed, decisions.top_columns, -1))
+
+
+def listed(values: Values) -> Values | list[Values]:
     """A single row's value as a list of one."""
-    return [values] if np.isscalar(values) else values
+    is_single: bool = np.isscalar(values)
+    return [values] if is_single else values
 
 
-def decision_inputs(inputs: dict[str, Any]) -> dict[str, Any]:
-    return {"eligible": listed(inputs.get("eligible")), "strata": inputs.get("strata")}
-
-
-def given_labels(y: Any) -> tuple[Any, Bools]:
+def given_labels(y: ArrayLike) -> tuple["pa.Array", Bools]:
     """The labels that are neither None nor NaN, as an Arrow array, and which rows have them."""
     import pyarrow as pa
     import pyarrow.compute as pc

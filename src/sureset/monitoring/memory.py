@@ -1,8 +1,9 @@
 """The latest rows and batches: enough of each to know it again, and to judge its late label."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from sureset._base.hashing import mix, row_hashes
 from sureset._base.inputs import Array, Bools, Floats, Ints, require_array
 from sureset._base.parallel import inlined, kernel
 
+Field: TypeAlias = tuple[str, type] | tuple[str, type, tuple[int]]
+"""Part of a record: its name, its type, and its shape if it is not one number."""
 NO_ID = 0
 BATCHES_REMEMBERED = 10_000
 # Independent rows repeat a given run of 32 distinct ones with probability below 1e-12.
@@ -21,7 +24,7 @@ _MOST_EDITED = 0.005
 
 
 @dataclass(frozen=True)
-class Found:
+class IdMatches:
     """For each id, the numbers of remembered rows. Rows count from 1, so 0 is none."""
 
     alike: Ints
@@ -31,22 +34,22 @@ class Found:
     """The row with this id before the latest."""
 
 
-class Memory:
+class RowWindow:
     """A ring of records, with a chained hash index whose links lapse as rows leave the window.
 
     A record has an `id` and a `mark`, which is a number that stands for the model's answer. Marks
     less than 1 apart are the same answer, and NaN is like any.
     """
 
-    def __init__(self, window: int, record: np.dtype[Any]) -> None:
+    def __init__(self, window: int, record: np.dtype[np.void]) -> None:
         self.rows = 0
         self._ring: Array = np.zeros(window, record)
         self._index = np.zeros(2 << window.bit_length(), np.int64), np.zeros(window, np.int64)
 
-    def find(self, ids: Array, marks: Floats) -> Found:
+    def find(self, ids: Array, marks: Floats) -> IdMatches:
         numbers = np.zeros((3, len(ids)), np.int64)
         _find(ids, marks, self._ring["id"], self._ring["mark"], self.rows, *self._index, numbers)
-        return Found(*numbers)
+        return IdMatches(*numbers)
 
     def recognised(self, ids: Array, marks: Floats, known: int) -> tuple[Ints, Bools]:
         """The number of the remembered row that each row repeats, or 0; and which ids are old.
@@ -103,10 +106,10 @@ class Memory:
         return ring[: len(slots)]
 
 
-class Batches:
+class BatchProgress:
     """How far into each of the latest batches the count has got."""
 
-    def __init__(self, keys: Any = (), rows: Any = ()) -> None:
+    def __init__(self, keys: Iterable[int] = (), rows: Iterable[int] = ()) -> None:
         self._counted = dict(zip(map(int, keys), map(int, rows), strict=True))
 
     def advance(self, key: int, start: int, rows: int) -> int:
@@ -127,7 +130,7 @@ class Batches:
         return np.fromiter(self._counted, np.uint64), np.fromiter(self._counted.values(), np.int64)
 
 
-def named_key(batch_key: Any) -> int:
+def named_key(batch_key: object) -> int:
     require(
         isinstance(batch_key, str | int | np.integer),
         f"batch_key must be a whole number or text, not {batch_key!r}.",
@@ -145,7 +148,7 @@ def content_key(numbers: Array) -> int | None:
     return _digest(hashes.data)
 
 
-def _digest(content: Any) -> int:
+def _digest(content: bytes | memoryview) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
@@ -157,7 +160,7 @@ def is_repeated(values: Array) -> Bools:
 
 
 @kernel
-def scrambled(ids: Array, key: Any) -> Array:
+def scrambled(ids: Array, key: np.uint64) -> Array:
     """Ids as they are remembered. The lowest bit is set, so none is `NO_ID`."""
     hashes, salt = np.empty(len(ids), np.uint64), mix(np.uint64(0), key)
     for row in range(len(ids)):
@@ -166,7 +169,7 @@ def scrambled(ids: Array, key: Any) -> Array:
 
 
 @inlined
-def _bucket(row_id: Any, buckets: int) -> Any:
+def _bucket(row_id: np.uint64, buckets: int) -> np.int64:
     return np.int64(row_id >> np.uint64(1)) & (buckets - 1)
 
 

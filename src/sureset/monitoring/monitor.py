@@ -1,8 +1,9 @@
 """The monitor: rows in, sets or intervals out, and a watch on every promise."""
 
 import threading
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,28 +12,34 @@ from sureset._base.display import Result
 from sureset._base.errors import InputError, require, warn
 from sureset._base.hashing import id_hashes
 from sureset._base.inputs import Array, Bools, check_count, require_same_length
+from sureset._base.probabilities import row_index
 from sureset.certification.decisions import Decisions
-from sureset.certification.multilabel import MultilabelPolicy
-from sureset.certification.policy import Policy
 from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
 from sureset.conformal.multilabel.results import LabelSets
+from sureset.conformal.regions import PredictorOutput, RowContext
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.regression.joint import JointCalibration, JointIntervals
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.weights import refuse_weights
-from sureset.monitoring.answers import AnswerEvents
+from sureset.monitoring.assessment import Assessment
 from sureset.monitoring.classification import ClassEvents
-from sureset.monitoring.events import Events, listed
+from sureset.monitoring.events import (
+    AnswerEvents,
+    AnyPolicy,
+    Events,
+    RowResults,
+    listed,
+)
 from sureset.monitoring.memory import NO_ID, content_key, named_key, scrambled
 from sureset.monitoring.multilabel import LabelEvents
 from sureset.monitoring.regression import IntervalEvents, JointEvents
-from sureset.monitoring.state import MonitorState, Settings, Totals, fingerprint
+from sureset.monitoring.state import MonitorSettings, MonitorState, StreamTotals, fingerprint
 from sureset.monitoring.status import Alarm, MonitorStatus
-from sureset.monitoring.stream import AmbiguousId, Stream
+from sureset.monitoring.stream import AmbiguousId, StreamRecorder
 
 _EVENTS: dict[type, type[Events]] = {
     Calibration: ClassEvents,
@@ -44,7 +51,14 @@ _EVENTS: dict[type, type[Events]] = {
 }
 _WINDOW, _SET_BITS, _MOST_SET_BITS = 250_000, 2**28, 2**33
 
-AnyPolicy = Policy | MultilabelPolicy
+AnyCalibration = (
+    Calibration
+    | CrossCalibration
+    | RegressionCalibration
+    | JointCalibration
+    | MultilabelCalibration
+    | AnswerCalibration
+)
 Ids = ArrayLike | range
 
 
@@ -116,20 +130,19 @@ class Monitor:
             require(policy is None or policy is cal, "Pass one policy, not two.")
             policy, cal = cal, cal.calibration
         require(
-            isinstance(policy, AnyPolicy | None),
-            "policy must be what sureset.certify returned.",
+            isinstance(policy, AnyPolicy | None), "policy must be what sureset.certify returned."
         )
-        if type(cal) not in _EVENTS:
+        if not isinstance(cal, AnyCalibration) or type(cal) not in _EVENTS:
             raise InputError(
                 "Pass a calibration or a policy, such as an estimator's calibration_ or policy_, "
                 f"not a {type(cal).__name__}."
             )
         refuse_weights(getattr(cal, "weights", None), "A monitor")
         self.calibration, self.policy, kind = cal, policy, _EVENTS[type(cal)]
-        bits = kind.set_bits(cal)
+        bits = kind.bits_per_label * len(getattr(cal, "_outcome_names", None) or ()) or 1
         window = min(_WINDOW, _SET_BITS // bits) if window is None else window
         seed = getattr(getattr(cal, "pooled", cal), "seed", 0) if seed is None else seed
-        self.settings = Settings(alpha, false_alarm, adapt, step, window, recent, seed)
+        self.settings = MonitorSettings(alpha, false_alarm, adapt, step, window, recent, seed)
         require(
             window * bits <= _MOST_SET_BITS,
             f"With so many classes, window must be at most {_MOST_SET_BITS // bits:,}.",
@@ -137,7 +150,7 @@ class Monitor:
         self._events = kind(cal, policy, self.settings)
         described, arrays = self._events.identity()
         self._fingerprint = fingerprint(described, arrays + self._events.rules.identity())
-        self._stream, self._lock = Stream(self._events), threading.Lock()
+        self._stream, self._lock = StreamRecorder(self._events), threading.Lock()
 
     def update(
         self,
@@ -189,27 +202,55 @@ class Monitor:
         require(proba is None or predictions is None, "Give proba or predictions, not both.")
         given = {"eligible": eligible, "strata": strata, "features": features}
         given |= {"spread": spread, "lower": lower, "upper": upper}
-        inputs = {name: value for name, value in given.items() if value is not None}
-        if inputs:
+        if inputs := [name for name, value in given.items() if value is not None]:
             self._events.require_inputs(inputs)
+        output = predictions if proba is None else proba
+        result = self._update(
+            self._events.read(output, (spread, lower, upper)),
+            RowContext(strata, ids=row_ids, features=features),
+            y,
+            groups=groups,
+            eligible=np.atleast_1d(eligible) if np.isscalar(eligible) else eligible,
+            batch_key=batch_key,
+            batch_start=batch_start,
+        )
+        if not isinstance(result, PredictionIntervals | JointIntervals):
+            return result
+        index = row_index(lower if output is None else output, len(result))  # a forecast has none
+        return result if index is None else replace(result, index=index)
+
+    def _update(
+        self,
+        output: PredictorOutput,
+        context: RowContext,
+        y: ArrayLike | None = None,
+        *,
+        groups: Ids | None = None,
+        eligible: ArrayLike | None = None,
+        batch_key: int | str | None = None,
+        batch_start: int = 0,
+    ) -> RowResults:
+        """`update`, for a model's own output. The context's `ids` are the `row_ids`."""
+        events, stream = self._events, self._stream
         start = check_count(batch_start, "batch_start", least=0)
         require(batch_key is not None or not start, "batch_start needs a batch_key.")
         key = None if batch_key is None else named_key(batch_key)
-        ids = None if row_ids is None else id_hashes(listed(row_ids))
+        ids = None if context.ids is None else id_hashes(listed(context.ids))
         group_ids = None if groups is None else id_hashes(listed(groups), "groups")
-        outcomes = None if y is None else self._events.outcomes(y)
+        outcomes = None if y is None else events.outcomes(y)
 
         def named(rows: int, by: int | None) -> Array | None:
             places = np.arange(start, start + rows, dtype=np.uint64)
             return ids if ids is not None or by is None else scrambled(places, np.uint64(by))
 
-        def draw_ids(rows: int) -> Array:
-            own = named(rows, key)
-            return np.arange(rows) + self._stream.rows if own is None else own
-
         with self._lock:
-            output = predictions if proba is None else proba
-            answered = self._events.answer(output, inputs, draw_ids)
+            draw_ids = seed = None
+            if events.is_smooth:
+                count, seed = events.row_count(output), self.settings.seed
+                if (draw_ids := named(count, key)) is None:
+                    draw_ids = np.arange(count) + stream.rows
+            context = RowContext(context.strata, None, draw_ids, context.features, seed)
+            answered = events.answer(output, context, eligible)
             rows = answered.rows
             require_same_length(
                 len(rows), "the batch", y=outcomes and outcomes[1], row_ids=ids, groups=group_ids
@@ -220,13 +261,12 @@ class Monitor:
             else:
                 names = named(len(rows), key := content_key(answered.numbers))
                 rows["id"] = NO_ID if names is None else names
-                if names is not None and self._events.may_recur:
-                    is_anew = self._stream.is_another_round(names, outcomes)
+                if names is not None and events.may_recur:
+                    is_anew = stream.is_another_round(names, outcomes)
             if group_ids is not None:
                 rows["group"] = scrambled(group_ids, np.uint64(0))
-            rows = self._stream.feed(answered, outcomes, key, start, is_anew=is_anew)
-        result = answered.result
-        return self._events.adapted(result, rows) if self.settings.adapt else result  # type: ignore[no-any-return]
+            rows = stream.feed(answered, outcomes, key, start, is_anew=is_anew)
+        return events.adapted(answered.result, rows) if self.settings.adapt else answered.result
 
     def label(self, row_ids: Ids, y: ArrayLike, *, batch_start: int = 0) -> int:
         """Give labels to rows that were fed earlier with these ids, or correct their labels.
@@ -255,7 +295,8 @@ class Monitor:
             try:
                 lost: Bools = self._stream.label(scrambled(ids, np.uint64(0)), outcomes, continues)
             except AmbiguousId as error:
-                raise error.named(repr(_id_at(row_ids, error.row))) from None
+                row_id = np.asarray(listed(row_ids), object).ravel()[error.row]
+                raise error.named(repr(row_id)) from None
         if lost.any():
             warn(
                 f"{lost.sum():,} labels were not used: their ids are not among the latest "
@@ -265,7 +306,7 @@ class Monitor:
         return int(outcomes[1].sum() - lost.sum())
 
     @property
-    def totals(self) -> Totals:
+    def totals(self) -> StreamTotals:
         """How many rows and labels there have been."""
         with self._lock:
             return self._stream.totals
@@ -274,7 +315,7 @@ class Monitor:
     def alarms(self) -> tuple[Alarm, ...]:
         """The alarms so far, earliest first. They are cheap enough to read after every row."""
         with self._lock:
-            return self._stream.alarms()
+            return Assessment(self._stream).alarms()
 
     def status(self) -> MonitorStatus:
         """Say whether the promises still hold.
@@ -285,7 +326,7 @@ class Monitor:
             The alarms, the observed rates, the running estimates and the stream's history.
         """
         with self._lock:
-            return self._stream.status()
+            return Assessment(self._stream).status()
 
     @property
     def state(self) -> MonitorState:
@@ -321,12 +362,8 @@ class Monitor:
         monitor._stream.restore(state)
         return monitor
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
         return type(self).resume, (self.state, self.calibration, self.policy)
 
     def __repr__(self) -> str:
         return f"Monitor({self.totals.rows:,} rows, {len(self.alarms)} alarms)"
-
-
-def _id_at(row_ids: Any, row: int) -> object:
-    return np.asarray(listed(row_ids), object).ravel()[row]

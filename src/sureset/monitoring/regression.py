@@ -1,29 +1,36 @@
 """Regression in the monitor: intervals, fixed or on line, and their coverage in each stratum."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset._base.display import level
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Floats, as_floats
-from sureset._base.probabilities import row_index
 from sureset._base.rates import upper_bound
+from sureset.certification.policy import Policy
 from sureset.conformal.pools import read_strata
+from sureset.conformal.regions import PredictorOutput, RowContext, as_forecast
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import UNBOUNDED, PredictionIntervals, clipped
-from sureset.conformal.regression.joint import JointCalibration, target_columns
-from sureset.monitoring.adaptation import TRACKER_FIELDS, Tracker
-from sureset.monitoring.drift import Drift
-from sureset.monitoring.events import Answered, Events, decision_inputs
-from sureset.monitoring.ledger import Watch
-from sureset.monitoring.rules import RuleWatch, decided_by
-from sureset.monitoring.state import Settings
+from sureset.conformal.regression.joint import JointCalibration, target_columns, target_forecasts
+from sureset.monitoring.adaptation import TRACKER_FIELDS, IntervalTracker
+from sureset.monitoring.detectors import Watch
+from sureset.monitoring.events import (
+    AnsweredRows,
+    AnyPolicy,
+    Events,
+    ForecastParts,
+    Outcomes,
+    RowResults,
+)
+from sureset.monitoring.memory import Field
+from sureset.monitoring.state import Identity, MonitorSettings
+from sureset.monitoring.watches import DriftWatch
 from sureset.scores.residuals import Band, Forecast, finite
 
-_FIELDS = [(name, np.float64) for name in ("outcome", "centre", "low", "high")]
+_FIELDS: list[Field] = [(name, np.float64) for name in ("outcome", "centre", "low", "high")]
 _FINDINGS = ("the predictions are lower", "the predictions are higher")
 # Out of fold or bag, predictions come from other models. This is in standard deviations.
 _PREDICTION_SLACK = 0.1
@@ -33,64 +40,66 @@ class IntervalEvents(Events):
     inputs = ("strata", "spread", "lower", "upper")
     noun, may_recur = "intervals", True
     calibration: RegressionCalibration
-    adapter: Tracker | None
+    policy: Policy | None
+    adapter: IntervalTracker | None
 
-    def __init__(self, calibration: RegressionCalibration, policy: Any, settings: Settings) -> None:
-        super().__init__(calibration, policy, settings)
+    def __init__(
+        self,
+        calibration: RegressionCalibration,
+        policy: AnyPolicy | None,
+        settings: MonitorSettings,
+    ) -> None:
         require(
             policy is None or isinstance(policy.calibration, RegressionCalibration),
             "policy must be what sureset.certify returned for this regression calibration.",
         )
-        band, self.stratum_names = calibration.band, calibration.stratum_names
+        super().__init__(calibration, policy, settings)
+        band, self._promise = calibration.band, calibration.promise(settings.alpha)
         centres = _centres(band)
-        slack = _PREDICTION_SLACK * float(centres.std()) * (calibration.method != "split")
-        self.drift = Drift(centres, slack=slack, findings=_FINDINGS)
-        self.rules = RuleWatch([] if policy is None else [policy])
+        slack = 0.0 if calibration.method == "split" else _PREDICTION_SLACK * float(centres.std())
+        self.drift = DriftWatch(centres, slack=slack, findings=_FINDINGS)
         rows, ends = calibration.stratum_rows, 1 + calibration.nonconformity.signed
-        gaps = ends * (rows + 1 - calibration.promise(settings.alpha).end_ranks)
-        self.prepare([*_FIELDS, *TRACKER_FIELDS * settings.adapt], _coverage(self, gaps, rows))
+        coverage = _coverage(self, ends * (rows + 1 - self._promise.end_ranks), rows)
+        self.prepare([*_FIELDS, *TRACKER_FIELDS] if settings.adapt else _FIELDS, coverage)
         if settings.adapt:
             errors = np.abs(calibration.y - centres) / band.scale
             sizes = np.maximum(np.abs(calibration.y), 1) / band.scale
             self._typical = float(errors.mean() or 1e-9 * sizes.mean())
-            own = self._records(band, calibration.strata)
-            own["outcome"] = calibration.y
-            self._promise = calibration.promise(settings.alpha)
-            self.adapter = Tracker(own, len(self.stratum_names) + 1, settings.alpha)
+            known = self._records(band, calibration.strata)
+            known["outcome"] = calibration.y
+            self.adapter = IntervalTracker(known, len(self.stratum_names) + 1, settings.alpha)
 
-    def identity(self) -> tuple[tuple[Any, ...], list[Any]]:
-        own, asked = self.calibration, self.policy and self.policy.proposer.facts
-        return (own.stratum_names, own.method, own.nonconformity.signed, asked), _arrays(own)
+    def identity(self) -> Identity:
+        calibration, asked = self.calibration, self.policy and self.policy.proposer.facts
+        described = self.stratum_names, calibration.method, calibration.nonconformity.signed, asked
+        return described, _arrays(calibration)
+
+    def read(self, output: object, parts: ForecastParts) -> Forecast:
+        return Forecast.read(output, *parts, folds=self.calibration.fold_count)
 
     def answer(
-        self, output: Any, inputs: dict[str, Any], draw_ids: Callable[[int], Array]
-    ) -> Answered:
-        own, parts = self.calibration, {name: inputs.get(name) for name in self.inputs[1:]}
-        forecast = Forecast.read(output, *parts.values(), folds=own.fold_count)
-        alpha, band = self.settings.alpha, own.nonconformity.band(forecast)
+        self, output: PredictorOutput, context: RowContext, eligible: ArrayLike | None
+    ) -> AnsweredRows:
+        forecast = as_forecast(output)
         if self.adapter:
-            count, effect = forecast.prediction.shape[-1], "intervals that adapt together"
-            strata = read_strata(inputs.get("strata"), self.stratum_names, count, effect)
-            strata = np.zeros(count, np.int64) if strata is None else strata
-            index = row_index(parts["lower"] if output is None else output, count)
-            rows, point = self._records(band, strata), clipped(forecast.mean.copy(), own.bounds)
-            # The tracker has yet to give the ends.
-            intervals: Any = partial(
-                PredictionIntervals,
-                prediction=point,
-                promise=self._promise,
-                strata=strata,
-                index=index,
-            )
+            intervals = self._open_intervals(forecast, context)
         else:
-            intervals = own.predict(output, alpha, strata=inputs.get("strata"), **parts)
-            rows = self._records(band, intervals.strata)
-            rows["low"], rows["high"] = intervals.low, intervals.high
-        if self.policy is not None:
-            decisions = self.policy.decide(forecast, **decision_inputs(inputs))
-            rows["decided"][:, 0] = decided_by(decisions)
+            intervals = self.calibration._regions(forecast, self.settings.alpha, context)
+        rows = self._records(self.calibration.nonconformity.band(forecast), intervals.strata)
+        rows["low"], rows["high"] = intervals.low, intervals.high
+        self.decide(rows, forecast, context, eligible)
         centres = rows["centre"].copy()
-        return Answered(intervals, rows, centres[:, None], centres)
+        return AnsweredRows(intervals, rows, centres[:, None], centres)
+
+    def _open_intervals(self, forecast: Forecast, context: RowContext) -> PredictionIntervals:
+        """Intervals whose ends the tracker has yet to give."""
+        count = forecast.prediction.shape[-1]
+        strata = read_strata(
+            context.strata, self.stratum_names, count, "intervals that adapt together"
+        )
+        strata = np.zeros(count, np.int64) if strata is None else strata
+        point = clipped(forecast.mean.copy(), self.calibration.bounds)
+        return PredictionIntervals(np.zeros(count), np.zeros(count), point, self._promise, strata)
 
     def _records(self, band: Band, strata: Array) -> Array:
         rows = np.zeros(len(strata), self.record)
@@ -101,7 +110,7 @@ class IntervalEvents(Events):
             rows["unit"] = _mean(unit if is_point else unit + np.abs(band.right - band.left) / 2)
         return rows
 
-    def outcomes(self, y: Any) -> tuple[Array, Bools]:
+    def outcomes(self, y: Any) -> Outcomes:
         values = as_floats(y.to_numpy(na_value=np.nan) if hasattr(y, "isna") else y, "y")
         is_blank = np.isnan(values)
         return finite(np.where(is_blank, 0.0, values), "y"), ~is_blank.ravel()
@@ -110,13 +119,14 @@ class IntervalEvents(Events):
         return ~_holds(rows)
 
     def truths(self, rows: Array) -> Array:
+        assert self.policy is not None
         return np.asarray(self.policy.proposer.truth(rows["outcome"], rows["centre"]))[:, None]
 
     def sizes(self, rows: Array) -> Array:
         return np.asarray(np.where(np.isnan(rows["low"]), 0.0, rows["high"] - rows["low"]))
 
     def adapt(
-        self, rows: Array, p_values: Any, is_open: Bools, is_new: Bools, weights: Floats
+        self, rows: Array, p_values: Floats | None, is_open: Bools, is_new: Bools, weights: Floats
     ) -> None:
         assert self.adapter is not None
         self.adapter.follow(rows, is_open, is_new, weights)
@@ -124,10 +134,10 @@ class IntervalEvents(Events):
             for end in ("low", "high"):
                 rows[end] = clipped(rows[end], self.calibration.bounds)
 
-    def adapted(
-        self, result: Callable[..., PredictionIntervals], rows: Array
-    ) -> PredictionIntervals:
-        return result(rows["low"].copy(), rows["high"].copy())
+    def adapted(self, result: RowResults, rows: Array) -> PredictionIntervals:
+        assert isinstance(result, PredictionIntervals)
+        result.low[:], result.high[:] = rows["low"], rows["high"]
+        return result
 
 
 class JointEvents(Events):
@@ -136,37 +146,41 @@ class JointEvents(Events):
     inputs, noun, may_recur = IntervalEvents.inputs, IntervalEvents.noun, True
     calibration: JointCalibration
 
-    def __init__(self, calibration: JointCalibration, policy: Any, settings: Settings) -> None:
+    def __init__(
+        self, calibration: JointCalibration, policy: AnyPolicy | None, settings: MonitorSettings
+    ) -> None:
         super().__init__(calibration, policy, settings)
         require(policy is None, "Several targets have no rule. Leave out the policy.")
         require(
             not settings.adapt,
             "Intervals adapt for one target at a time. Give each target a monitor of its own.",
         )
-        first, self.stratum_names = calibration.calibrations[0], calibration.stratum_names
-        self.drift, self.rules = (
-            Drift(first.forecast.prediction, findings=_FINDINGS),
-            RuleWatch([]),
-        )
+        first = calibration.calibrations[0]
+        self.drift = DriftWatch(first.forecast.prediction, findings=_FINDINGS)
         rows, shape = first.stratum_rows, (len(calibration.target_names),)
         gaps = np.floor(settings.alpha * (rows + 1))
         fields = [(name, np.float64, shape) for name in ("outcome", "low", "high")]
         self.prepare(fields, _coverage(self, gaps, rows))
 
-    def identity(self) -> tuple[tuple[Any, ...], list[Any]]:
-        own = self.calibration
-        arrays = [part for one in own.calibrations for part in _arrays(one)]
-        return (own.target_names, own.stratum_names), arrays
+    def identity(self) -> Identity:
+        arrays = [part for target in self.calibration.calibrations for part in _arrays(target)]
+        return (self.calibration.target_names, self.stratum_names), arrays
+
+    def read(self, output: object, parts: ForecastParts) -> Forecast:
+        given = dict(
+            zip(("predictions", "spread", "lower", "upper"), (output, *parts), strict=True)
+        )
+        return Forecast.joined(target_forecasts(self.calibration.target_names, **given), np.stack)
 
     def answer(
-        self, output: Any, inputs: dict[str, Any], draw_ids: Callable[[int], Array]
-    ) -> Answered:
-        intervals = self.calibration.predict(output, self.settings.alpha, **inputs)
+        self, output: PredictorOutput, context: RowContext, eligible: ArrayLike | None
+    ) -> AnsweredRows:
+        intervals = self.calibration._regions(as_forecast(output), self.settings.alpha, context)
         rows, first = np.zeros(len(intervals), self.record), intervals.first
         rows["stratum"], rows["low"], rows["high"] = first.strata, intervals.low, intervals.high
-        return Answered(intervals, rows, intervals.prediction, first.prediction)
+        return AnsweredRows(intervals, rows, intervals.prediction, first.prediction)
 
-    def outcomes(self, y: Any) -> tuple[Array, Bools]:
+    def outcomes(self, y: ArrayLike) -> Outcomes:
         """A row is labelled once all its values are known."""
         values = target_columns(y, self.calibration.target_names, "y")
         return np.nan_to_num(values), np.asarray(~np.isnan(values).any(axis=1))
@@ -189,8 +203,9 @@ def _coverage(events: Events, gaps: Array, rows: Array) -> Watch:
     return Watch(limits[: len(names) + 2], risk, describe)
 
 
-def _arrays(own: RegressionCalibration) -> list[Any]:
-    return [own.y, own.strata, own.band.left, own.band.right, own.band.scale]
+def _arrays(calibration: RegressionCalibration) -> list[ArrayLike]:
+    band = calibration.band
+    return [calibration.y, calibration.strata, band.left, band.right, band.scale]
 
 
 def _holds(rows: Array) -> Bools:

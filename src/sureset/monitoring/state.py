@@ -2,9 +2,10 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset._base.errors import require
 from sureset._base.inputs import (
@@ -17,13 +18,15 @@ from sureset._base.inputs import (
     require_array,
     require_indices,
 )
-from sureset.monitoring.ledger import COUNTS, Evidence, Periods
+from sureset.monitoring.detectors import COUNTS, DetectorState, PeriodCounts
 
+Identity: TypeAlias = tuple[tuple[object, ...], list[ArrayLike]]
+"""Names and arrays that are the same wherever a model is loaded, and for no other."""
 LARGEST_WINDOW = 20_000_000
 
 
 @dataclass(frozen=True)
-class Settings:
+class MonitorSettings:
     """The options of `Monitor`, which are fixed when a stream begins."""
 
     alpha: float
@@ -48,7 +51,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Totals:
+class StreamTotals:
     """Since the stream began. `rows` and `labelled` count each row once."""
 
     rows: int = 0
@@ -61,7 +64,7 @@ class Totals:
 
     def __post_init__(self) -> None:
         for name, count in vars(self).items():
-            require(type(count) is int and count in COUNTS, f"{name} must be a count.")
+            require(0 <= count < COUNTS.stop, f"{name} must be a count.")
         require(self.largest_group, "largest_group must be positive.")
 
 
@@ -75,36 +78,33 @@ class MonitorState:
     ----------
     fingerprint : str
         A hash of the calibration and the policy.
-    settings : Settings
+    settings : MonitorSettings
         The monitor's options.
-    totals : Totals
+    totals : StreamTotals
         How many rows and labels there have been.
     remembered : dict of str to ndarray
         The records of the rows in the window, oldest first, field by field.
     batch_keys, batch_rows : ndarray
         The latest batches, and how many rows of each have been counted.
-    evidence : Evidence
+    evidence : DetectorState
         The counts behind the alarms.
-    history : Periods
+    history : PeriodCounts
         The counts behind the observed rates and the figure.
     adapted : ndarray or None
         Where each stratum's level or ends have got to, if they adapt.
     """
 
     fingerprint: str
-    settings: Settings
-    totals: Totals
+    settings: MonitorSettings
+    totals: StreamTotals
     remembered: dict[str, Array]
     batch_keys: Array
     batch_rows: Ints
-    evidence: Evidence
-    history: Periods
+    evidence: DetectorState
+    history: PeriodCounts
     adapted: Floats | None
 
     def __post_init__(self) -> None:
-        kinds = {"fingerprint": str, "settings": Settings, "totals": Totals, "remembered": dict}
-        for name, kind in (kinds | {"evidence": Evidence, "history": Periods}).items():
-            require(isinstance(getattr(self, name), kind), f"{name} has the wrong type.")
         require_array(self.batch_keys, "batch_keys", np.uint64, (None,))
         require_indices(self.batch_rows, "batch_rows", self.batch_keys.shape, COUNTS)
 
@@ -112,7 +112,7 @@ class MonitorState:
         return f"MonitorState({self.totals.rows:,} rows, {self.totals.labelled:,} labelled)"
 
 
-def fingerprint(described: tuple[Any, ...], arrays: list[Any]) -> str:
+def fingerprint(described: tuple[object, ...], arrays: list[ArrayLike]) -> str:
     digest = hashlib.sha256(ascii(described).encode())
     for array in arrays:
         digest.update(np.ascontiguousarray(array, "<f8").data)

@@ -1,11 +1,10 @@
 """What a monitor has to say."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent, quantity
+from sureset._base.frames import Frame
 from sureset._base.labels import Label
 from sureset._base.rates import Rate
 from sureset.evaluation.singletons import PosteriorError, SingletonError
@@ -56,7 +55,7 @@ class AcceptedError:
     error: Rate
     alarm: bool
 
-    def cells(self) -> tuple[str, ...]:
+    def _cells(self) -> tuple[str, ...]:
         limit = DASH if math.isnan(self.max_error) else level(self.max_error)
         wrong = self.error.described("no labels yet")
         return limit, f"{self.error.rows:,}", wrong, "ALARM" if self.alarm else ""
@@ -174,37 +173,24 @@ class MonitorStatus(Result):
     posterior: PosteriorError | None = None
     estimate: SingletonError | None = None
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         summary = self.to_dict()
-        return columns_of([{**summary, "alarms": "; ".join(one.finding for one in self.alarms)}])
+        return columns_of(
+            [{**summary, "alarms": "; ".join(alarm.finding for alarm in self.alarms)}]
+        )
 
     def blocks(self) -> list[Block]:
-        return [self.answer(), *self.details()]
+        return [self._headline(), *self._details()]
 
-    def answer(self, remedy: str = "recalibrate on recent labelled rows") -> str:
-        """The status in a few plain sentences.
-
-        Parameters
-        ----------
-        remedy : str
-            What to advise after an alarm.
-
-        Returns
-        -------
-        str
-        """
+    def _headline(self, remedy: str = "recalibrate on recent labelled rows") -> str:
+        """The status in a few plain sentences. `remedy` is what to advise after an alarm."""
         return " ".join([self._verdict(remedy), *self._figures(), *self._doubt()])
 
-    def details(self) -> list[Block]:
-        """The tables behind the answer.
-
-        Returns
-        -------
-        list of Table or str
-        """
+    def _details(self) -> list[Block]:
+        """The tables behind the headline."""
         blocks: list[Block] = [" ".join(notes)] if (notes := self._notes()) else []
         if self.alarms:
-            found = [(one.finding, f"{one.row:,}") for one in self.alarms]
+            found = [(alarm.finding, f"{alarm.row:,}") for alarm in self.alarms]
             blocks.append(Table("", ("alarm", "raised at row"), found))
         pooled = {"together": self.accepted} if self.accepted else {}
         for header, limits in (
@@ -215,7 +201,7 @@ class MonitorStatus(Result):
             (("truly", "limit", "labelled", "missed"), self.missed),
         ):
             alarms_first = sorted(limits.items(), key=lambda item: not item[1].alarm)
-            if lines := [(str(name), *one.cells()) for name, one in alarms_first]:
+            if lines := [(str(name), *limit._cells()) for name, limit in alarms_first]:
                 blocks.append(Table("", (*header, ""), lines))
         if self.coverage.rows:
             observed = {f"coverage (promised: {level(1 - self.alpha)})": self.coverage}
@@ -230,6 +216,8 @@ class MonitorStatus(Result):
             blocks += [*(self.estimate.blocks() if self.estimate else []), *self.posterior.blocks()]
         return blocks
 
+    answer, details = _headline, _details
+
     def _verdict(self, remedy: str) -> str:
         seen = f"{self.rows:,} rows, {self.labelled:,} of them labelled"
         if not self.alarm:
@@ -239,8 +227,8 @@ class MonitorStatus(Result):
             )
         if self.holds:
             return f"After {seen}, the data has drifted, and the {self._noun} are adapting to it."
-        broken = [one.finding for one in self.alarms if one.kind != DRIFT]
-        findings = broken or [one.finding for one in self.alarms]
+        broken = [alarm.finding for alarm in self.alarms if alarm.kind != DRIFT]
+        findings = broken or [alarm.finding for alarm in self.alarms]
         named = ", and ".join(findings[:_FINDINGS_NAMED])
         if broken:
             return (
@@ -263,7 +251,7 @@ class MonitorStatus(Result):
                     "None of them has a label yet. Their error can be checked once a random share "
                     "of them has been audited."
                 )
-        if known := {k: one for k, one in self.missed.items() if not math.isnan(one.error.value)}:
+        if known := {k: cap for k, cap in self.missed.items() if not math.isnan(cap.error.value)}:
             worst = max(known, key=lambda name: known[name].error.low / known[name].max_error)
             said.append(f"Of the rows that are truly {worst}, {known[worst].error} are missed.")
         if not math.isnan(self.coverage.value):
@@ -284,30 +272,34 @@ class MonitorStatus(Result):
             "coverage is {}": (self.latest.coverage, self.coverage),
         }
         parts = [
-            words.format(own)
-            for words, (own, whole) in pairs.items()
-            if own and whole and _FEWEST_TO_SHOW <= own.rows < whole.rows and own.value >= 0
+            words.format(latest)
+            for words, (latest, whole) in pairs.items()
+            if latest
+            and whole
+            and _FEWEST_TO_SHOW <= latest.rows < whole.rows
+            and latest.value >= 0
         ]
-        return [f"In the latest labelled batch, {', and '.join(parts)}."] * bool(parts)
+        return [f"In the latest labelled batch, {', and '.join(parts)}."] if parts else []
 
     def _doubt(self) -> list[str]:
         """Explains a figure whose whole interval is on the wrong side, yet has raised no alarm."""
-        limits = {f"the error of {k!r} decisions": one for k, one in self.by_predicted.items()}
-        limits |= {f"the error for {k}": one for k, one in self.by_promise.items()}
+        limits = {f"the error of {k!r} decisions": seen for k, seen in self.by_predicted.items()}
+        limits |= {f"the error for {k}": seen for k, seen in self.by_promise.items()}
         limits |= {"the error": self.accepted} if self.accepted else {}
-        limits |= {f"the missed share of {k}": one for k, one in self.missed.items()}
+        limits |= {f"the missed share of {k}": seen for k, seen in self.missed.items()}
         past = [
-            f"{name}, {percent(one.error.value)} against {level(one.max_error)}"
-            for name, one in limits.items()
-            if one.error.low > one.max_error
+            f"{name}, {percent(seen.error.value)} against {level(seen.max_error)}"
+            for name, seen in limits.items()
+            if seen.error.low > seen.max_error
         ]
-        past += ["coverage"] * (self.coverage.high < 1 - self.alpha and not self.adapts)
+        if self.coverage.high < 1 - self.alpha and not self.adapts:
+            past.append("coverage")
         words = (
             f"Past its limit: {'; '.join(past[:_FINDINGS_NAMED])}. An alarm needs more evidence, "
             "since it allows for repeated checks and for the calibration's own noise. Label more "
-            "rows to settle it, or evaluate the latest batch on its own."
+            "rows to settle it, or evaluate the latest batch on its latest."
         )
-        return [words] * bool(past and self.holds)
+        return [words] if past and self.holds else []
 
     def _notes(self) -> list[str]:
         counted = {

@@ -65,10 +65,10 @@ _PLACES = {
     "decisive": "evaluation.decisive.Decisive",
     # Monitors
     "monitor_state": "monitoring.state.MonitorState",
-    "monitor_settings": "monitoring.state.Settings",
-    "monitor_totals": "monitoring.state.Totals",
-    "evidence": "monitoring.ledger.Evidence",
-    "periods": "monitoring.ledger.Periods",
+    "monitor_settings": "monitoring.state.MonitorSettings",
+    "monitor_totals": "monitoring.state.StreamTotals",
+    "evidence": "monitoring.detectors.DetectorState",
+    "periods": "monitoring.detectors.PeriodCounts",
     # Scores
     "aps": "scores.APS",
     "brier": "scores.Brier",

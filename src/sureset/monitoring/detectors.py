@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Floats, Ints, require_array, require_indices
@@ -49,7 +49,7 @@ class Watch:
 
 
 @dataclass(eq=False)
-class Periods:
+class PeriodCounts:
     """Counts of trials and hits, by stretch of the stream, layer and counter."""
 
     starts: Ints
@@ -66,13 +66,13 @@ class Periods:
         require(np.isfinite(self.counts).all(), "counts must be finite.")
 
     @classmethod
-    def empty(cls, counters: int) -> "Periods":
+    def empty(cls, counters: int) -> "PeriodCounts":
         return cls(np.zeros(1, np.int64), np.zeros((1, LAYERS, counters, 2)))
 
-    def copy(self) -> "Periods":
-        return Periods(self.starts.copy(), self.counts.copy())
+    def copy(self) -> "PeriodCounts":
+        return PeriodCounts(self.starts.copy(), self.counts.copy())
 
-    def cut(self, starts: Any) -> None:
+    def cut(self, starts: Ints | int) -> None:
         """Begin new periods."""
         self.starts = np.append(self.starts, starts)
         added = np.zeros((len(self.starts) - len(self.counts), *self.counts.shape[1:]))
@@ -104,10 +104,10 @@ class Periods:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
-    """What a ledger holds."""
+class DetectorState:
+    """What `Detectors` keep between batches."""
 
-    periods: Periods
+    periods: PeriodCounts
     stakes: Floats
     raised_at: Ints
     """For each counter, how many rows the stream had when its alarm was raised, or 0."""
@@ -116,8 +116,7 @@ class Evidence:
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.periods, Periods)
-            and all(type(size) is int and size >= 0 for size in self.watches.values())
+            min(self.watches.values(), default=0) >= 0
             and self.periods.counts.shape[2] == 1 + sum(self.watches.values()),
             "The state has the wrong alarms.",
         )
@@ -126,16 +125,14 @@ class Evidence:
         require_indices(self.raised_at, "raised_at", self.periods.counts.shape[2:3], COUNTS)
 
 
-class Ledger:
+class Detectors:
     """Counts every watch's trials in the period of their row, however late the label comes."""
 
     def __init__(self, watches: Mapping[str, Watch]) -> None:
-        self.watches, self._places = (
-            watches,
-            _places({k: len(w.limits) for k, w in watches.items()}),
-        )
+        self.watches = watches
+        self._places = _places({name: len(watch.limits) for name, watch in watches.items()})
 
-        def each(first: Any, value: Callable[[Watch], Any]) -> Array:
+        def each(first: float, value: Callable[[Watch], ArrayLike]) -> Array:
             parts = (
                 np.broadcast_to(value(watch), watch.limits.shape) for watch in watches.values()
             )
@@ -148,7 +145,7 @@ class Ledger:
         self._is_weighted = each(False, lambda watch: watch.spans_layers)
         self.room = max(_MOST_CELLS // len(limits), _FEWEST_PERIODS)
         """How many periods, or rows that are counted apart, fit in the memory allowed."""
-        self.periods, self._stakes = Periods.empty(len(limits)), np.zeros(1)
+        self.periods, self._stakes = PeriodCounts.empty(len(limits)), np.zeros(1)
         self._raised_at = np.zeros(len(limits), np.int64)
 
     def extend(self, before: int, rows: int, *, continues: bool) -> None:
@@ -194,12 +191,12 @@ class Ledger:
 
     def add(self, numbers: Ints, layers: Ints, trials: Mapping[str, Trials], sign: int) -> None:
         periods = self.periods.holding(numbers)
-        for name, own in trials.items():
-            self.periods.add(periods, layers, self._places[name].start, own, sign)
+        for name, tried in trials.items():
+            self.periods.add(periods, layers, self._places[name].start, tried, sign)
 
-    def totals(self, watch: str) -> Floats:
-        """By counter, then trials and hits, then layer."""
-        return np.asarray(self.periods.counts[:, :, self._places[watch]].sum(0).transpose(1, 2, 0))
+    def totals(self, watch: str, at: int) -> Floats:
+        """One counter's trials and hits, each by layer."""
+        return np.asarray(self.periods.counts[:, :, self._places[watch].start + at].sum(axis=0).T)
 
     def rows_and_labels(self) -> Floats:
         """Each by layer."""
@@ -229,21 +226,23 @@ class Ledger:
         """Make the alarms permanent. Part of a sorted batch is no evidence, so it must be whole."""
         self._raise(self._raised_at, rows, largest_group)
 
-    def evidence(self) -> Evidence:
+    def evidence(self) -> DetectorState:
         sizes = {name: len(watch.limits) for name, watch in self.watches.items()}
-        return Evidence(self.periods.copy(), self._stakes.copy(), self._raised_at.copy(), sizes)
+        return DetectorState(
+            self.periods.copy(), self._stakes.copy(), self._raised_at.copy(), sizes
+        )
 
-    def restore(self, evidence: Evidence) -> None:
+    def restore(self, evidence: DetectorState) -> None:
         """A counter that the evidence lacks, being from an earlier release, starts from nothing."""
-        mine = [np.zeros(1, np.int64)]
+        counters = [np.zeros(1, np.int64)]
         for name, size in evidence.watches.items():
             fits = name in self.watches and size <= len(self.watches[name].limits)
             require(fits, "The state has the wrong alarms.")
-            mine.append(self._places[name].start + np.arange(size))
+            counters.append(self._places[name].start + np.arange(size))
         counts = np.zeros((len(evidence.stakes), LAYERS, len(self._goals), 2))
-        counts[:, :, np.concatenate(mine)] = evidence.periods.counts
-        self._raised_at[np.concatenate(mine)] = evidence.raised_at
-        self.periods = Periods(evidence.periods.starts.copy(), counts)
+        counts[:, :, np.concatenate(counters)] = evidence.periods.counts
+        self._raised_at[np.concatenate(counters)] = evidence.raised_at
+        self.periods = PeriodCounts(evidence.periods.starts.copy(), counts)
         self._stakes = evidence.stakes.copy()
 
 
@@ -320,9 +319,9 @@ def _raise(
             continue
         wealth = 0.0
         for period in range(len(counts) - 1, -1, -1):
-            for own in growth[:, period]:
-                if own > 0:  # the losing bets together hold less than the first unit
-                    wealth += stakes[period] * np.exp(min(own / largest_group, _MOST_GROWTH))
+            for gain in growth[:, period]:
+                if gain > 0:  # the losing bets together hold less than the first unit
+                    wealth += stakes[period] * np.exp(min(gain / largest_group, _MOST_GROWTH))
         if wealth >= goals[counter]:
             raised_at[counter] = rows
 
