@@ -9,14 +9,17 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from sureset._base.errors import InputError, require
-from sureset._base.inputs import on_host
+from sureset._base.inputs import Array, Floats, on_host
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Texts(tuple[str, ...]):
@@ -32,7 +35,7 @@ class Texts(tuple[str, ...]):
 
 Kind = Literal["number", "date"] | Texts
 
-_Column = tuple[Kind, Any]
+_Column = tuple[Kind, ArrayLike]
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _DAY = datetime.timedelta(days=1)
 # Up to here, reading cell by cell is quicker than asking Arrow to work out a type.
@@ -50,7 +53,7 @@ class Columns:
 
     names: tuple[str, ...] | None
     kinds: tuple[Kind, ...]
-    values: NDArray[np.float64]
+    values: Floats
     training_order: tuple[int, ...] | None = field(default=None, kw_only=True)
     """The order in which to train on the columns, if their own should have no say in the model."""
 
@@ -61,7 +64,7 @@ class Columns:
     def width(self) -> int:
         return len(self.kinds)
 
-    def column(self, at: int) -> tuple[Kind, NDArray[np.float64]]:
+    def column(self, at: int) -> tuple[Kind, Floats]:
         return self.kinds[at], self.values[:, at]
 
     def take(self, indices: ArrayLike | slice) -> Self:
@@ -70,21 +73,21 @@ class Columns:
         return replace(self, values=self.values[rows])
 
 
-def as_columns(X: Any) -> Columns:
+def as_columns(table: object) -> Columns:
     """Read a pandas, polars or Arrow table, a 2-D array or a list of rows.
 
     >>> as_columns([[1.5, "red"], [None, "blue"]]).kinds
     ('number', ('red', 'blue'))
     """
-    if isinstance(X, Columns):
-        return X
-    X = on_host(X)
+    if isinstance(table, Columns):
+        return table
+    X = on_host(table)
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(X, pandas.DataFrame):
         return _from_pandas(X)
     if hasattr(X, "__arrow_c_stream__") and hasattr(X, "schema"):
-        table = X if isinstance(X, pa.Table) else pa.RecordBatchReader.from_stream(X).read_all()
-        return _assemble(table.column_names, [arrow_column(cells) for cells in table.columns])
+        arrow = X if isinstance(X, pa.Table) else pa.RecordBatchReader.from_stream(X).read_all()
+        return _assemble(arrow.column_names, [arrow_column(cells) for cells in arrow.columns])
     require(
         not hasattr(X, "nnz"),
         "Sparse input is not supported by the built-in models. Convert it with X.toarray().",
@@ -106,7 +109,7 @@ def _days_since_1970(moment: datetime.date) -> float:
     return ((moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)) - _EPOCH) / _DAY
 
 
-def _from_array(array: NDArray[Any]) -> Columns:
+def _from_array(array: Array) -> Columns:
     if array.ndim != 2:
         raise InputError(
             f"X must be a table with rows of equal length, but its shape is {array.shape}. "
@@ -118,7 +121,7 @@ def _from_array(array: NDArray[Any]) -> Columns:
     return _assemble(None, [_numpy_column(cells) for cells in array.T], rows=len(array))
 
 
-def _from_pandas(frame: Any) -> Columns:
+def _from_pandas(frame: "pd.DataFrame") -> Columns:
     names = frame.columns.tolist()
     if len(frame) == 1:  # making a Series of each column would take longer than the model does
         cells = frame.to_numpy(dtype=object)[0].tolist()
@@ -141,7 +144,7 @@ def _assemble(names: Sequence[object] | None, columns: list[_Column], rows: int 
     return Columns(None if names is None else tuple(map(str, names)), kinds, values)
 
 
-def _pandas_column(series: Any) -> _Column:
+def _pandas_column(series: "pd.Series") -> _Column:
     if series.dtype.name == "category":
         return _categories(series.cat.categories.tolist(), series.cat.codes.to_numpy())
     if series.dtype.kind in "biuf":
@@ -151,7 +154,7 @@ def _pandas_column(series: Any) -> _Column:
     return _numpy_column(series.to_numpy())
 
 
-def _numpy_column(cells: NDArray[Any]) -> _Column:
+def _numpy_column(cells: Array) -> _Column:
     require(cells.dtype.kind != "c", _COMPLEX)
     if cells.dtype.kind == "M":
         return "date", (cells - np.datetime64(0, "D")) / np.timedelta64(1, "D")
@@ -182,14 +185,14 @@ def arrow_column(cells: pa.ChunkedArray) -> _Column:
     return _cell_column(cells.to_pylist())
 
 
-def _dictionary(cells: Any) -> tuple[list[Any], NDArray[Any]]:
+def _dictionary(cells: pa.ChunkedArray) -> tuple[list[Any], Array]:
     if not len(cells):  # some versions of Arrow can't join no chunks of this type
         return [], np.empty(0, np.int32)
     coded = cells.cast(pa.dictionary(pa.int32(), cells.type.value_type)).combine_chunks()
     return coded.dictionary.to_pylist(), _filled(coded.indices, np.int32, -1)
 
 
-def _filled(array: Any, dtype: type[np.generic], blank: float) -> NDArray[Any]:
+def _filled(array: pa.Array, dtype: type[np.generic], blank: float) -> Array:
     """An Arrow array in NumPy, with `blank` for nulls. Arrow's `to_numpy` would import pandas."""
     if not len(array):
         return np.empty(0, dtype)
@@ -202,19 +205,19 @@ def _filled(array: Any, dtype: type[np.generic], blank: float) -> NDArray[Any]:
     return np.where(present[array.offset :], values, blank)
 
 
-def _categories(categories: list[Any], codes: NDArray[Any]) -> _Column:
+def _categories(categories: Sequence[object], codes: Array) -> _Column:
     texts, codes = _text_column(categories, codes)
     texts.are_categories = True
     return texts, codes
 
 
-def _text_column(categories: list[Any], codes: NDArray[Any]) -> tuple[Texts, NDArray[Any]]:
+def _text_column(categories: Sequence[object], codes: Array) -> tuple[Texts, Array]:
     """Spell categories as text, merging those that read alike and dropping blank ones."""
     spelled, recoded = _factorize([_plain(category) for category in categories])
     return spelled, np.array([*recoded, -1])[codes]
 
 
-def _cell_column(cells: list[Any]) -> _Column:
+def _cell_column(cells: Sequence[object]) -> _Column:
     plain = [_plain(cell) for cell in cells]
     types = {type(cell) for cell in plain if cell is not None}
     if types <= {float, int, bool}:
@@ -224,7 +227,7 @@ def _cell_column(cells: list[Any]) -> _Column:
     return _factorize(plain)
 
 
-def _factorize(plain: list[Any]) -> tuple[Texts, list[int]]:
+def _factorize(plain: Sequence[object]) -> tuple[Texts, list[int]]:
     known: dict[str, int] = {}
     codes = [-1 if cell is None else known.setdefault(_spelled(cell), len(known)) for cell in plain]
     return Texts(known), codes
@@ -235,7 +238,7 @@ def _spelled(cell: object) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
-def _plain(cell: Any) -> Any:
+def _plain(cell: object) -> Any:
     """A cell as None (blank), a Python number, a date or text."""
     if isinstance(cell, str):
         return str(cell) or None

@@ -3,7 +3,6 @@
 import math
 import secrets
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from sureset._base.parallel import inlined, kernel, over_rows
 
 
 @inlined
-def mix(state: Any, word: Any) -> Any:
+def mix(state: np.uint64, word: int | np.integer) -> np.uint64:
     """Fold a word into a 64-bit state with the SplitMix64 finaliser."""
     state = (state ^ np.uint64(word)) + np.uint64(0x9E3779B97F4A7C15)
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -27,7 +26,7 @@ def row_hashes(matrix: Array) -> Array:
     return _hash_words(np.ascontiguousarray(matrix, np.float32).view(np.uint32))
 
 
-def id_hashes(ids: Any, name: str = "row_ids") -> Array:
+def id_hashes(ids: object, name: str = "row_ids") -> Array:
     """One uint64 for each id. It depends on that id alone, not on the others in the batch."""
     if isinstance(ids, range):
         ids = np.arange(ids.start, ids.stop, ids.step)
@@ -108,7 +107,7 @@ class DrawPurpose(IntEnum):
     AUDIT = 5
 
 
-def seed_or_fresh(seed: Any) -> int:
+def seed_or_fresh(seed: object) -> int:
     return secrets.randbits(53) if seed is None else check_count(seed, "seed", least=0)
 
 
@@ -123,7 +122,7 @@ def uniforms(seed: int, ids: Array, stream: DrawPurpose) -> Floats:
     return draws
 
 
-def seed_and_ids(rows: int, seed: Any, row_ids: Any, default_seed: int) -> tuple[int, Array]:
+def seed_and_ids(rows: int, seed: object, row_ids: object, default_seed: int) -> tuple[int, Array]:
     """What a call's draws depend on. Without ids they are fresh."""
     if row_ids is None:
         require(
@@ -138,7 +137,7 @@ def seed_and_ids(rows: int, seed: Any, row_ids: Any, default_seed: int) -> tuple
 
 
 @kernel
-def _uniforms(seed: Any, stream: Any, ids: Array, draws: Floats) -> None:
+def _uniforms(seed: np.uint64, stream: np.uint64, ids: Array, draws: Floats) -> None:
     key = mix(mix(np.uint64(0), seed), stream)
     for row in range(len(ids)):
         bits = mix(mix(key, ids[row]), key) >> np.uint64(12)

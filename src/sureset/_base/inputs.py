@@ -3,9 +3,9 @@
 They describe objects by what they can do, so that no other library is imported for a type.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sized
 from numbers import Integral, Real
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, Self, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,30 +18,39 @@ Floats = NDArray[np.float64]
 Floats32 = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Ints32 = NDArray[np.int32]
+Hashes = NDArray[np.uint64]
 
 
-def on_host(values: Any) -> Any:
+class _Tensor(Protocol):
+    ndim: int
+
+    def float(self) -> Self: ...
+    def numpy(self, *, force: bool) -> Array: ...
+    def item(self) -> object: ...
+    def is_floating_point(self) -> bool: ...
+    def element_size(self) -> int: ...
+
+
+def on_host(values: object) -> Any:
     """A PyTorch tensor as a NumPy array, whatever its device. Anything else is left as it is.
 
     A loop over batches leaves a list of tensors, and each of those is brought over too.
     """
     if isinstance(values, list | tuple) and values and _is_tensor(values[0]):
-        return [part.item() if _is_single(part) else on_host(part) for part in values]
+        return [
+            part.item() if _is_tensor(part) and part.ndim == 0 else on_host(part) for part in values
+        ]
     if not _is_tensor(values):
         return values
     is_narrow = values.is_floating_point() and values.element_size() < 4  # NumPy has no bfloat16
     return (values.float() if is_narrow else values).numpy(force=True)
 
 
-def _is_single(values: Any) -> bool:
-    return _is_tensor(values) and values.ndim == 0
-
-
-def _is_tensor(values: Any) -> bool:
+def _is_tensor(values: object) -> TypeGuard[_Tensor]:
     return hasattr(type(values), "detach")  # of the type, since a table's columns are attributes
 
 
-def as_floats(values: Any, name: str) -> Array:
+def as_floats(values: object, name: str) -> Array:
     """An array of float32 or float64, without a copy where the input already is one."""
     try:
         array = np.asarray(on_host(values))
@@ -63,7 +72,7 @@ def require_same_length(rows: int, what: str, **others: Any) -> None:
             )
 
 
-def require_array(array: Any, name: str, dtype: type, shape: tuple[int | None, ...]) -> None:
+def require_array(array: object, name: str, dtype: type, shape: tuple[int | None, ...]) -> None:
     """Check a stored array before a kernel trusts it. None allows any length."""
     require(
         isinstance(array, np.ndarray)
@@ -74,7 +83,7 @@ def require_array(array: Any, name: str, dtype: type, shape: tuple[int | None, .
     )
 
 
-def require_indices(array: Any, name: str, shape: tuple[int | None, ...], within: range) -> None:
+def require_indices(array: Array, name: str, shape: tuple[int | None, ...], within: range) -> None:
     require_array(array, name, np.int64, shape)
     require_within(array, name, within.start, within.stop - 1)
 
@@ -107,21 +116,22 @@ def check_share(value: Any, name: str) -> float:
     raise InputError(f"{name} must be a number strictly between 0 and 1, not {value!r}.{hint}")
 
 
-def check_choice(value: Any, name: str, allowed: Collection[Any]) -> None:
-    if not any(isinstance(value, str) == isinstance(one, str) and value == one for one in allowed):
+def check_choice(value: object, name: str, allowed: Collection[object]) -> None:
+    is_text = isinstance(value, str)
+    if not any(is_text == isinstance(choice, str) and value == choice for choice in allowed):
         raise InputError(
             f"{name} must be one of {listing(allowed, most=20)}, not {value!r}."
             + suggestion(value, allowed)
         )
 
 
-def check_count(value: Any, name: str, *, least: int = 1) -> int:
-    if not isinstance(value, int | Integral) or isinstance(value, bool) or value < least:
+def check_count(value: object, name: str, *, least: int = 1) -> int:
+    if not isinstance(value, int | Integral) or isinstance(value, bool) or int(value) < least:
         raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
     return int(value)
 
 
-def check_number(value: Any, name: str, *, least: float = 0.0, most: float = 1e6) -> float:
+def check_number(value: object, name: str, *, least: float = 0.0, most: float = 1e6) -> float:
     if not isinstance(value, float | Real) or not least <= float(value) <= most:
         raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}.")
     return float(value)
@@ -152,8 +162,8 @@ class Splitter(Protocol):
     def split(self, *args: Any, **kwargs: Any) -> Iterable[object]: ...
 
 
-TableLike: TypeAlias = ArrayLike | Shaped | Iterable[object]
-"""Rows: a data frame, an array, a sparse matrix, or a list of rows."""
+TableLike: TypeAlias = ArrayLike | Shaped | Sized | Iterable[object]
+"""Rows: a data frame, an array, a sparse matrix, a list of rows, or rows already read."""
 ColumnLike: TypeAlias = ArrayLike | Shaped | Iterable[object]
 """A label, stratum, group, id or number for each row: a list, an array or a series."""
 Folds: TypeAlias = int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]

@@ -5,12 +5,15 @@ import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sureset._base.errors import InputError, listing, require, suggestion, warn
 from sureset._base.inputs import Array, Ints, frozen, on_host
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # Includes the non-breaking, thin, zero-width and wide spaces that come with pasted text.
 PADDING = " \t\r\n\v\f\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
@@ -84,7 +87,7 @@ def match_labels(values: Sequence[str], known: Sequence[str], where: str) -> lis
         if at >= 0 and neutral(value) != neutral(known[at])
     ]
     if taken:
-        warn(f"In {where}, {', and '.join(taken[:3])}{', and so on' * (len(taken) > 3)}.")
+        warn(f"In {where}, {', and '.join(taken[:3])}{', and so on' if taken[3:] else ''}.")
     return found
 
 
@@ -100,7 +103,7 @@ UNKNOWN_LABEL_ADVICE = (
 )
 
 
-def factorize(values: Any, name: str) -> tuple[Ints, tuple[Label, ...]]:
+def factorize(values: object, name: str) -> tuple[Ints, tuple[Label, ...]]:
     """Each value's position among the sorted distinct values, and those values.
 
     A Series counts by position, whatever its index.
@@ -118,7 +121,7 @@ def factorize(values: Any, name: str) -> tuple[Ints, tuple[Label, ...]]:
     return codes, tuple(distinct[position] for position in order)
 
 
-def filled_column(values: Any, name: str) -> Any:
+def filled_column(values: object, name: str) -> "pa.Array":
     """The values as an Arrow array of one plain type, with none missing."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -142,7 +145,7 @@ def filled_column(values: Any, name: str) -> Any:
     return column
 
 
-def as_arrow(values: Any, name: str) -> Any:
+def as_arrow(values: object, name: str) -> "pa.Array":
     import pyarrow as pa
 
     if isinstance(values, pa.Array):
@@ -152,7 +155,7 @@ def as_arrow(values: Any, name: str) -> Any:
     values = on_host(values)
     if _holds_ranges(values):
         ranges = np.asarray(values, dtype=object)
-        return pa.array([str(one) if one == one else None for one in ranges], pa.string())
+        return pa.array([str(cell) if cell == cell else None for cell in ranges], pa.string())
     native = nw.from_native(values, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(native, nw.DataFrame) and native.shape[1] == 1:
         native = native.get_column(native.columns[0])
@@ -180,7 +183,7 @@ def _holds_ranges(values: Any) -> bool:
     return isinstance(first, pandas.Interval | pandas.Period)
 
 
-def _plain_label(value: Any) -> Label:
+def _plain_label(value: object) -> Label:
     value = value.item() if isinstance(value, np.generic) else value
     return value if isinstance(value, Label) else str(value)
 
@@ -199,18 +202,18 @@ def check_classes(classes: Any) -> tuple[Label, ...]:
     return names
 
 
-def require_labels(names: Any, name: str) -> None:
+def require_labels(names: object, name: str) -> None:
     """Check stored labels."""
     is_sound = isinstance(names, tuple) and all(isinstance(label, Label) for label in names)
     require(is_sound, f"{name} must be a list of labels.")
 
 
-def positions(values: Sequence[Any], known: Sequence[Label], rows_of: str = "") -> Ints:
+def positions(values: Sequence[object], known: Sequence[Label], rows_of: str = "") -> Ints:
     """Where each value stands in `known`, or -1. A column named "1" matches the label 1.
 
     If the values are labels from the `rows_of` something, other spellings match, with a notice.
     """
-    by_value = {name: position for position, name in enumerate(known)}
+    by_value: dict[object, int] = {name: position for position, name in enumerate(known)}
     found = np.array([by_value.get(value, -1) for value in values], dtype=np.int64)
     if len(others := np.flatnonzero(found < 0)):
         texts = [_as_text(values[at]) for at in others.tolist()], list(map(_as_text, known))
@@ -218,18 +221,18 @@ def positions(values: Sequence[Any], known: Sequence[Label], rows_of: str = "") 
     return found
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def encode(values: Any, known: Sequence[Label], name: str) -> tuple[Ints, list[Label]]:
+def encode(values: object, known: Sequence[Label], name: str) -> tuple[Ints, list[Label]]:
     """Each value's position in `known`, or -1; and the distinct values that aren't there."""
     codes, distinct = factorize(values, name)
     found = positions(distinct, known, name)
     return found[codes], [value for value, at in zip(distinct, found, strict=True) if at < 0]
 
 
-def labels_and_classes(y: Any, classes: Any, width: int) -> tuple[Ints, tuple[Label, ...]]:
+def labels_and_classes(y: object, classes: object, width: int) -> tuple[Ints, tuple[Label, ...]]:
     """The column of each true label, and the class of each of the `width` columns."""
     if classes is None:
         labels, names = factorize(y, "y")

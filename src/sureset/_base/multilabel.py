@@ -1,6 +1,6 @@
 """Reading multi-label probabilities and true labels."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from sureset._base.probabilities import BadRow, as_table, class_columns
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
-def label_names(proba: Any, labels: Any) -> tuple[Label, ...]:
+def label_names(proba: object, labels: object) -> tuple[Label, ...]:
     """As given; or else a table's columns; or else the numbers of an array's."""
     if labels is None and (table := as_table(proba)) is not None:
         labels = table.columns
@@ -24,7 +24,7 @@ def label_names(proba: Any, labels: Any) -> tuple[Label, ...]:
 
 def labels_in(y: Any) -> tuple[Label, ...] | None:
     """The labels of a 0/1 matrix or of a collection for each row. None if a row has one label."""
-    shape: Any = getattr(y, "shape", ())
+    shape: Sequence[int] = getattr(y, "shape", ())
     if len(shape) == 2:
         table = as_table(y)
         names = range(shape[1]) if table is None else table.columns
@@ -42,7 +42,7 @@ def labels_in(y: Any) -> tuple[Label, ...] | None:
     return factorize([label for row in rows for label in row], "y")[1]
 
 
-def label_probabilities(proba: Any, labels: Sequence[Label]) -> Array:
+def label_probabilities(proba: object, labels: Sequence[Label]) -> Array:
     """Rows by labels, in float32. Rows need not sum to anything."""
     matrix = class_columns(_one_column_each(proba), labels)
     is_sound = (matrix >= 0) & (matrix <= 1.000001)
@@ -56,9 +56,9 @@ def label_probabilities(proba: Any, labels: Sequence[Label]) -> Array:
     return np.minimum(matrix, 1, dtype=np.float32, order="C") + np.float32(0)
 
 
-def _one_column_each(proba: Any) -> Any:
+def _one_column_each(given: object) -> object:
     """scikit-learn's multi-output models give a list with an (n, 2) array for each label."""
-    proba = on_host(proba)
+    proba = on_host(given)
     if isinstance(proba, list) and proba and all(np.ndim(part) == 2 for part in proba):
         require(
             all(np.shape(part) == (len(proba[0]), 2) for part in proba),
@@ -84,12 +84,12 @@ def true_labels(y: Any, labels: Sequence[Label]) -> Bools:
     return np.asarray(matrix == 1)
 
 
-def _is_indicators(row: Any, width: int) -> bool:
+def _is_indicators(row: Collection[object], width: int) -> bool:
     is_ordered = not isinstance(row, set | frozenset)
     return is_ordered and len(row) == width and all(value in (0, 1) for value in row)
 
 
-def _from_collections(rows: list[Any], labels: Sequence[Label]) -> Bools:
+def _from_collections(rows: list[Collection[object]], labels: Sequence[Label]) -> Bools:
     named = [label for row in rows for label in row]
     columns = positions(named, labels)
     if len(columns) and columns.min() < 0:

@@ -1,8 +1,9 @@
 """Reading probabilities and logits: matching columns, rounding, and saying what is wrong."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from sureset._base.labels import Label, check_classes, labels_and_classes, posit
 from sureset._base.parallel import inlined, kernel, over_rows
 from sureset._base.tiles import row_sums, tile_rows
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _LARGEST = np.float32(1.000001)  # leaves room for a model's own rounding
 _LARGEST_BITS = _LARGEST.view(np.uint32)
 _FOR_LOGITS = "calibrate with logits=True (--logits), which applies softmax"
@@ -27,7 +31,7 @@ _FEW_CELLS = 1 << 15
 MOST_SAVED_WHOLE, _SAVED_FOR_EACH_ROW = 256, 64
 
 
-def class_columns(values: Any, classes: Sequence[Label], name: str = "proba") -> Array:
+def class_columns(values: object, classes: Sequence[Label], name: str = "proba") -> Array:
     """A rows-by-classes array in the order of `classes`. Its numbers are not yet checked."""
     if type(values) is not np.ndarray:
         values = _match_by_name(values, classes, name)
@@ -43,7 +47,7 @@ def class_columns(values: Any, classes: Sequence[Label], name: str = "proba") ->
 
 
 def labelled_columns(
-    values: Any, y: Any, classes: Any, name: str = "proba"
+    values: object, y: object, classes: object, name: str = "proba"
 ) -> tuple[Array, Ints, tuple[Label, ...]]:
     """A rows-by-classes array, each true label's column, and the classes."""
     table = as_table(values)
@@ -64,19 +68,15 @@ def labelled_columns(
     return matrix, labels, names
 
 
-def row_index(values: Any, rows: int) -> Any:
+def row_index(values: object, rows: int) -> "pd.Index | None":
     """The pandas index of an input with this many rows, for `to_frame`, or else None."""
-    if isinstance(values, np.ndarray | float | list):
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(values, (pandas.DataFrame, pandas.Series)):
         return None
-    import narwhals.stable.v2 as nw
-
-    is_pandas = nw.dependencies.is_pandas_dataframe(values) or nw.dependencies.is_pandas_series(
-        values
-    )
-    return values.index if is_pandas and len(values) == rows else None
+    return values.index if len(values) == rows else None
 
 
-def as_table(values: Any) -> Any:
+def as_table(values: object) -> Any:
     import narwhals.stable.v2 as nw
 
     try:
@@ -86,7 +86,7 @@ def as_table(values: Any) -> Any:
     return table if isinstance(table, nw.DataFrame) else None
 
 
-def _match_by_name(values: Any, classes: Sequence[Label], name: str) -> Any:
+def _match_by_name(values: object, classes: Sequence[Label], name: str) -> object:
     import narwhals.stable.v2 as nw
 
     if nw.dependencies.is_pandas_series(values):
@@ -113,7 +113,8 @@ def _match_by_name(values: Any, classes: Sequence[Label], name: str) -> Any:
 
 def _one_column_hint(matrix: Array) -> str:
     is_one_column = matrix.ndim == 1 or matrix.shape[1:] == (1,)
-    return " For one class's probability p, pass np.column_stack([1 - p, p])." * is_one_column
+    hint = " For one class's probability p, pass np.column_stack([1 - p, p])."
+    return hint if is_one_column else ""
 
 
 def checked(matrix: Array) -> Array:
@@ -215,14 +216,14 @@ def _sum_tolerance(classes: int) -> float:
 
 
 @inlined
-def rounded_to_float32(value: Any) -> tuple[Any, Any]:
+def rounded_to_float32(value: float) -> tuple[np.float32, np.uint32]:
     """The value, and its bits. As whole numbers, those of NaN and of negatives are the largest."""
     rounded = np.float32(np.float32(value) + np.float32(0))  # the sum turns -0.0 into 0.0
     return rounded, rounded.view(np.uint32)
 
 
 @inlined
-def are_probabilities(tile: Array, largest_bits: Any, sums: Array) -> Any:
+def are_probabilities(tile: Array, largest_bits: np.uint32, sums: Array) -> np.bool_:
     """Whether every row is sound. `sums` is room for a number for each."""
     sound, tolerance = largest_bits <= _LARGEST_BITS, np.float32(_sum_tolerance(tile.shape[1]))
     row_sums(tile, sums)

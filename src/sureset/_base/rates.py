@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, fields, replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from sureset._base.display import DASH, percent
+from sureset._base.inputs import Array, Bools, Floats, Ints
 
 FALSE_ALARM_RATE = 0.01
 """How often a test of a promise that holds may say that it does not."""
@@ -16,6 +17,8 @@ TOO_FEW_LABELS = "too few labels"
 # Whole groups fall into a bucket, so buckets are independent, and their counts add across chunks.
 _BUCKETS = 251
 _MOST_UNSEEN = 0.02
+
+Counted = TypeVar("Counted")
 
 
 class Count(Protocol):
@@ -98,7 +101,7 @@ class Rate:
         return f"{percent(self.value)} ({percent(self.low)} to {percent(self.high)})"
 
 
-def upper_bound(count: Any, rows: Any, risk: Any) -> Any:
+def upper_bound(count: float | Array, rows: float | Array, risk: Any) -> Any:
     """The exact binomial bound that the true rate exceeds with probability at most `risk`."""
     from scipy.special import betaincinv
 
@@ -106,7 +109,7 @@ def upper_bound(count: Any, rows: Any, risk: Any) -> Any:
     return np.where(count >= rows, 1.0, betaincinv(count + 1, others, 1 - risk))
 
 
-def benjamini_hochberg(p_values: NDArray[np.float64], limit: float) -> NDArray[np.bool_]:
+def benjamini_hochberg(p_values: Floats, limit: float) -> Bools:
     """Which p-values to call discoveries, so that the expected share of false ones is `limit`.
 
     >>> benjamini_hochberg(np.array([0.01, 0.5, 0.06]), 0.1).tolist()
@@ -117,14 +120,14 @@ def benjamini_hochberg(p_values: NDArray[np.float64], limit: float) -> NDArray[n
     return np.asarray(p_values <= passing.max(initial=0))
 
 
-def ratio(part: Any, whole: Any) -> float:
+def ratio(part: Count | ArrayLike, whole: Count | ArrayLike) -> float:
     return float(estimated(part) / estimated(whole)) if whole else math.nan
 
 
-def ratios(parts: Any, wholes: Any) -> Any:
+def ratios(parts: Count | ArrayLike, wholes: Count | ArrayLike) -> Floats:
     """As `ratio`, for arrays of counts."""
-    parts, wholes = estimated(parts), estimated(wholes)
-    return np.where(wholes > 0, parts / np.maximum(wholes, 1), np.nan)
+    totals = estimated(wholes)
+    return np.where(totals > 0, estimated(parts) / np.maximum(totals, 1), np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,9 +148,9 @@ class SampleCount(Counts):
     `sum` and `-` work as on plain counts, `+` joins chunks, and `int` is the rows really counted.
     """
 
-    cells: NDArray[Any]
-    rows: NDArray[Any]
-    labelled: NDArray[Any]
+    cells: Array
+    rows: Array
+    labelled: Array
 
     def __getitem__(self, at: Any) -> Self:
         return replace(self, cells=self.cells[at])
@@ -172,7 +175,7 @@ class SampleCount(Counts):
         return replace(self, cells=self.cells.reshape(*shape, *self.cells.shape[-2:]))
 
     @property
-    def weights(self) -> NDArray[Any]:
+    def weights(self) -> Array:
         """How many rows a labelled row of each layer stands for."""
         return np.asarray(self.rows / np.maximum(self.labelled, 1))
 
@@ -191,21 +194,23 @@ class Sample:
     (20, 0.909)
     """
 
-    is_labelled: NDArray[np.bool_]
+    is_labelled: Bools
     """Which rows of the batch these are."""
-    layers: NDArray[np.int64]
-    buckets: NDArray[np.int64] | None
-    rows: NDArray[np.int64]
+    layers: Ints
+    buckets: Ints | None
+    rows: Ints
     """The rows of each layer, with or without a label."""
 
     @classmethod
-    def of(cls, is_labelled: Any, accepted: Any = None, groups: Any = None) -> Self:
+    def of(
+        cls, is_labelled: Bools, accepted: Bools | None = None, groups: Array | None = None
+    ) -> Self:
         """Each argument has a value for every row of the batch. `groups` are 64-bit hashes."""
         layers = np.zeros(len(is_labelled), np.int64) + (0 if accepted is None else accepted)
         buckets = None if groups is None else (groups[is_labelled] % _BUCKETS).astype(np.int64)
         return cls(is_labelled, layers[is_labelled], buckets, np.bincount(layers, minlength=2))
 
-    def holding(self, cells: NDArray[Any]) -> SampleCount:
+    def holding(self, cells: Array) -> SampleCount:
         return SampleCount(cells, self.rows, np.bincount(self.layers, minlength=len(self.rows)))
 
 
@@ -218,7 +223,9 @@ def labelled(values: Any, sample: Sample | None) -> Any:
     )
 
 
-def counted(codes: Any, length: int, sample: Sample | None = None, values: Any = None) -> Any:
+def counted(
+    codes: Array, length: int, sample: Sample | None = None, values: Array | None = None
+) -> Any:
     """How many rows have each code below `length`, or the sum of their `values`. -1 is no code.
 
     With a `sample`, the codes are those of its labelled rows, and the result is a `SampleCount`.
@@ -232,7 +239,7 @@ def counted(codes: Any, length: int, sample: Sample | None = None, values: Any =
 
 
 def counted_hits(
-    codes: Any, is_hit: Any, length: int, sample: Sample | None = None
+    codes: Array, is_hit: Bools, length: int, sample: Sample | None = None
 ) -> tuple[Any, Any]:
     """As `counted`, in one pass: the hits that have each code, and all the rows that do."""
     both = counted(2 * codes + (is_hit + 2), 2 * length + 2, sample).reshape(-1, 2)[1:]
@@ -244,25 +251,25 @@ def with_accepted(counts: Any, rows: float) -> Any:
     if isinstance(counts, SampleCount):
         return replace(counts, rows=np.array([counts.rows[0], round(rows)]))
     if type(counts) is dict:
-        return {key: with_accepted(own, rows) for key, own in counts.items()}
+        return {key: with_accepted(part, rows) for key, part in counts.items()}
     if isinstance(counts, np.ndarray) and counts.dtype == object:
-        return np.array([with_accepted(own, rows) for own in counts], object)
+        return np.array([with_accepted(part, rows) for part in counts], object)
     if isinstance(counts, Counts):
         return replace(counts, **with_accepted(vars(counts), rows))
     return counts
 
 
-def seen(count: Any) -> Any:
+def seen(count: Count | ArrayLike) -> Any:
     """The rows that were really counted, as plain counts."""
     return count.cells.sum(axis=(-2, -1)) if isinstance(count, SampleCount) else count
 
 
-def unweighted(count: Any) -> Any:
+def unweighted(count: Counted) -> Counted:
     """For a rate within one layer, such as the error of accepted rows. Groups still count."""
     return replace(count, rows=count.labelled) if isinstance(count, SampleCount) else count
 
 
-def estimated(count: Any) -> Any:
+def estimated(count: Count | ArrayLike) -> Any:
     """The count among all rows, labelled or not. NaN where a sizeable layer has no label."""
     if not isinstance(count, SampleCount):
         return count
@@ -271,7 +278,7 @@ def estimated(count: Any) -> Any:
     return totals * math.nan if is_blind else totals
 
 
-def independent(count: Any, rows: Any) -> tuple[Any, Any]:
+def independent(count: Count | ArrayLike, rows: Any) -> tuple[Any, Any]:
     """The plain counts that are as good evidence that the rate `count` / `rows` is high.
 
     An exact binomial bound or test can take them in place of weighted or grouped counts. They
@@ -290,7 +297,7 @@ def independent(count: Any, rows: Any) -> tuple[Any, Any]:
         # The spread of the buckets' sizes gives the size of the group that a typical row is in.
         heaviest = np.maximum(heaviest, every.var(axis=-1) * buckets / np.maximum(total, 1))
     share = hits.sum(axis=-1) / (total + heaviest)
-    squares, all_squares = (own.cells.sum(axis=-1) @ weights**2 for own in (count, rows))
+    squares, all_squares = (part.cells.sum(axis=-1) @ weights**2 for part in (count, rows))
     variance = (1 - share) ** 2 * squares + share**2 * (all_squares - squares)
     if buckets > 1:
         used = np.count_nonzero(every, axis=-1)

@@ -5,12 +5,14 @@ columns instead, or take a row as one vector. Everything else in a kernel can th
 loop, which vectorises.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from sureset._base.inputs import Array
@@ -21,6 +23,7 @@ _FEW_CLASSES, _VERY_FEW_CLASSES = 12, 3
 _VECTOR_ROWS = 32
 _LANES = 16
 _ONLY_FOR_KERNELS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_Intrinsic = tuple[Signature, Callable[..., object]]
 
 
 @inlined
@@ -30,24 +33,30 @@ def tile_rows(classes: int) -> int:
     return rows if rows < _VECTOR_ROWS else rows - rows % _VECTOR_ROWS
 
 
-def _lanes(context: Any, builder: Any, kind: Any, tile: Any, start: Any) -> tuple[Any, Any]:
+def _lanes(
+    context: BaseContext, builder: ir.IRBuilder, kind: types.Array, tile: ir.Value, start: ir.Value
+) -> tuple[ir.VectorType, ir.Value]:
     """The type of a vector of cells, and a pointer to the one that begins at the flat `start`."""
     vector = ir.VectorType(context.get_value_type(kind.dtype), _LANES)
     first = builder.gep(context.make_array(kind)(context, builder, tile).data, [start])
     return vector, builder.bitcast(first, vector.as_pointer())
 
 
-def _in_every_lane(builder: Any, value: Any) -> Any:
+def _in_every_lane(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     vector, index = ir.VectorType(value.type, _LANES), ir.IntType(32)
     first = builder.insert_element(vector(None), value, index(0))
     return builder.shuffle_vector(first, first, ir.VectorType(index, _LANES)(None))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _sum_of_lanes(_typing: Any, tile: Any, start: Any, count: Any) -> Any:
+def _sum_of_lanes(
+    _typing: object, tile: types.Array, start: types.Type, count: types.Type
+) -> _Intrinsic:
     """The sum of `count` cells. It reads a whole vector, which must lie inside the tile."""
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _signature: object, values: Sequence[ir.Value]
+    ) -> ir.Value:
         vector, pointer = _lanes(context, builder, tile, values[0], values[1])
         counts = _in_every_lane(builder, builder.trunc(values[2], ir.IntType(32)))
         counts_in = builder.icmp_signed("<", counts.type(list(range(_LANES))), counts)
@@ -63,10 +72,14 @@ def _sum_of_lanes(_typing: Any, tile: Any, start: Any, count: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _fill_lanes(_typing: Any, tile: Any, start: Any, value: Any) -> Any:
+def _fill_lanes(
+    _typing: object, tile: types.Array, start: types.Type, value: types.Type
+) -> _Intrinsic:
     """Write the value to a whole vector of cells, which must lie inside the tile."""
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _signature: object, values: Sequence[ir.Value]
+    ) -> None:
         _, pointer = _lanes(context, builder, tile, values[0], values[1])
         builder.store(_in_every_lane(builder, values[2]), pointer, align=4)
 

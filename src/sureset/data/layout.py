@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
 
-from sureset._base.errors import require
 from sureset._base.inputs import TableLike
 from sureset._base.labels import folded
 from sureset.data.formats.chunks import Chunk
@@ -91,18 +90,6 @@ class Layout:
     outcomes: Schema | None = None
     groups: str | None = None
     weights: str | None = None
-
-    def __post_init__(self) -> None:
-        require(
-            all(isinstance(one, Schema | None) for one in (self.schema, self.outcomes))
-            and isinstance(self.ids, tuple)
-            and all(isinstance(name, str) for name in (*self.ids, *self.stated.values()))
-            and all(
-                isinstance(name, str | None)
-                for name in (self.target, self.strata, self.groups, self.weights)
-            ),
-            "A layout must hold column names.",
-        )
 
 
 def find_columns(source: TableSource, names: Sequence[str], role: str) -> tuple[str, ...]:

@@ -37,8 +37,8 @@ for name in sys.argv[1:]:
 STREAM = """
 import sys
 import pyarrow as pa
-from sureset.features.schema import Schema
-from sureset.data.formats.layout import Input
+from sureset.data.schema.schema import Schema
+from sureset.data.layout import Input
 from sureset.data.formats.writing import table_writer
 data = Input(sys.argv[1])
 source = data.open()

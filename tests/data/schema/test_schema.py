@@ -50,7 +50,7 @@ def test_a_batch_is_parsed_and_coded_once(monkeypatch):
     rows = screen(TYPED, Y).features
     guard, encoding = Guard.learn(rows), Encoding.learn(rows)
     batch = guard.schema.parse(TYPED)
-    monkeypatch.delattr(column.Reader, "read")
+    monkeypatch.delattr(column.ColumnReader, "read")
     assert encoding.read(batch) is guard.schema.read(batch)
 
 

@@ -1,10 +1,9 @@
 """Rows of a table, with where they came from and what their columns are called."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +26,7 @@ class Origin:
     """None for the formats that have types of their own, and rows in place of lines."""
     faults: dict[str, str] = field(default_factory=dict)
     """Why a column cannot be used, by its name. A column that nobody asks for stops nothing."""
-    surveys: dict[Any, Any] = field(default_factory=dict)
+    surveys: dict[Hashable, object] = field(default_factory=dict)
     """What the opening rows have shown so far, kept so that each chunk need not look again."""
     is_in_memory: bool = False
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, groupby, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -108,7 +108,7 @@ class DelimitedFile:
         """A line that is cut short spoils only the columns that it lacks."""
         for width in np.unique(block.widths[block.widths < needed])[::-1].tolist():
             lines = block.lines[block.widths == width]
-            more = f", as do {len(lines) - 1:,} more" * (len(lines) > 1)
+            more = f", as do {len(lines) - 1:,} more" if len(lines) > 1 else ""
             fault = (
                 f"The table has {len(self._names)} columns, but {self._place(lines[0])} has "
                 f"{width}{more}. Mend or remove what was cut short."
@@ -170,7 +170,7 @@ class DelimitedFile:
         if long := [
             row for row in misfits if row.actual_columns > width and row.text.strip(padding)
         ]:
-            more = f", and {len(long) - 1:,} more have too many" * (len(long) > 1)
+            more = f", and {len(long) - 1:,} more have too many" if len(long) > 1 else ""
             raise InputError(
                 f"The table has {width} columns, but {self._place(lines[long[0].number - 1])} has "
                 f"{long[0].actual_columns} ({quoted(long[0].text)}){more}. Mend or remove that "
@@ -181,16 +181,16 @@ class DelimitedFile:
             widths = widths[np.searchsorted(lines, kept)]
         return _Block(table, kept, widths)
 
-    def _to_width(self, row: Any) -> str:
+    def _to_width(self, row: arrow_csv.InvalidRow) -> str:
         """A short line with its missing separators, or a blank line in place of a long one."""
         lacking = row.expected_columns - row.actual_columns
         return f"{row.text}{self._delimiter * lacking}\n" if lacking > 0 else "\n"
 
-    def _read(self, text: str) -> tuple[pa.Table, list[Any]]:
+    def _read(self, text: str) -> tuple[pa.Table, list[arrow_csv.InvalidRow]]:
         """The rows that have the header's number of cells, and the others."""
-        misfits: list[Any] = []
+        misfits: list[arrow_csv.InvalidRow] = []
 
-        def set_aside(row: Any) -> str:
+        def set_aside(row: arrow_csv.InvalidRow) -> str:
             misfits.append(row)
             return "skip"
 

@@ -60,7 +60,7 @@ def check_spellings(labels: pa.Array, chunk: Chunk, name: str, known: Sequence[s
     for label in (*known, *sorted(counts, key=counts.__getitem__, reverse=True)):
         first = usual.setdefault(essence(label), label)
         if first != label and label not in settled:
-            more = f" and {counts[label] - 1:,} more" * (counts[label] > 1)
+            more = f" and {counts[label] - 1:,} more" if counts[label] > 1 else ""
             other = "the model knows" if first in settled else "other rows have"
             raise InputError(
                 f"Column {name!r} has {quoted(label)} in "

@@ -82,7 +82,8 @@ def clock(seconds: float) -> str:
     ('08:30:00', '30:00:00.250')
     """
     minutes, milliseconds = divmod(round(abs(seconds) * 1000), 60_000)
-    text = f"{'-' * (seconds < 0)}{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
+    sign = "-" if seconds < 0 else ""
+    text = f"{sign}{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
     return text.removesuffix(".000")
 
 

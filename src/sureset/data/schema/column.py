@@ -90,16 +90,8 @@ class Column:
     point_in_csv: bool = False
 
     def __post_init__(self) -> None:
-        lists = self.categories, self.units, self.blanks, () if self.cycles is None else self.cycles
         require(
-            all(isinstance(texts, tuple) for texts in lists)
-            and all(
-                isinstance(text, str)
-                for texts in ((self.name, self.kind, self.match), *lists)
-                for text in texts
-            )
-            and all(isinstance(flag, bool) for flag in (self.percent, self.point_in_csv))
-            and self.kind in _HOLDS
+            self.kind in _HOLDS
             and self.match in MATCHES
             and (self.kind == CATEGORY or not self.categories)
             and (self.kind in (NUMBER, DATE, CLOCK) or self.cycles is None)
@@ -163,7 +155,7 @@ class Column:
         return replace(self, cycles=dates.cycles_in(cells)) if self.cycles else self
 
     def needs_parsing(self, kind: Kind) -> bool:
-        """Whether cells of this kind must go through `Reader` before `read` can take them."""
+        """Whether cells of this kind must go through `ColumnReader` before `read` can take them."""
         if self.kind in (NUMBER, CLOCK):
             return isinstance(kind, Texts)
         return (self.kind == DATE and kind != DATE) or (self.kind == PROSE and kind == NUMBER)
@@ -194,7 +186,7 @@ class Column:
         return Codes(self.name, self.categories, self.match)
 
 
-class Reader:
+class ColumnReader:
     """Parses the cells of one file or data frame as some columns."""
 
     def __init__(self, cells: Cells, columns: Sequence[Column]) -> None:
@@ -294,7 +286,7 @@ class Reader:
         row, table = pc.index(where, True).as_py(), self._cells.table
         count = f" {where.true_count:,} of the {len(table):,} rows read have such a cell."
         cell = f"{quoted(table[name][row])} in column {name!r}, {self._cells.place(row)},"
-        return f"{cell} {problem}{count * (where.true_count > 1)}"
+        return f"{cell} {problem}{count if where.true_count > 1 else ''}"
 
 
 def _unread(text: pa.Array, values: pa.Array) -> pa.Array | None:

@@ -5,13 +5,14 @@ learnt or stated at fit holds, unless the user or the file's opening rows say ot
 cell that contradicts the answer is an error.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from sureset._base.errors import require
+from sureset._base.inputs import Array
 from sureset.data.schema.cells import as_text, is_text, raw_bytes, without_missing
 from sureset.data.schema.dates import day_orders
 from sureset.data.schema.numbers import decimal_marks, looks_numeric, split_units
@@ -31,7 +32,7 @@ class Cells:
     opening: Callable[[], pa.Table]
     delimiter: str | None
     """None for workbooks and Parquet."""
-    surveys: dict[Any, Any] = field(default_factory=dict)
+    surveys: dict[Hashable, Any] = field(default_factory=dict)
     """What the opening rows have shown so far, so that each chunk need not look again."""
     decimal: str | None = None
     day_first: bool | None = None
@@ -75,9 +76,9 @@ class Cells:
         survey: Callable[[pa.Array], set[Habit]],
         usual: Habit | None,
     ) -> Habit | None:
-        if own := self._shown(name, survey):
+        if habits := self._shown(name, survey):
             # A column that shows both habits gets one, so that a cell with the other is named.
-            return max(own, key=str)
+            return max(habits, key=str)
         key = survey, tuple(learnt.items())
         if key not in self.surveys:
             shown = [(self._shown(other, survey), habit) for other, habit in learnt.items()]
@@ -99,7 +100,7 @@ class Cells:
         shown: set[Habit] = self.surveys[survey, name]
         return shown
 
-    def _content(self, name: str) -> Any:
+    def _content(self, name: str) -> Array:
         return raw_bytes(as_text(self.table[name], name))
 
 
@@ -127,5 +128,5 @@ def _marks_if_numbers(text: pa.Array) -> set[str]:
     return set() if looks_numeric(figures).false_count else decimal_marks(figures)
 
 
-def _has_marks(content: Any) -> bool:
+def _has_marks(content: Array) -> bool:
     return ord(",") in content or ord(".") in content

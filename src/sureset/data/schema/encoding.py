@@ -3,13 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sureset._base.errors import InputError, require
-from sureset._base.inputs import Floats, Ints, require_array
+from sureset._base.errors import InputError
+from sureset._base.inputs import Floats, Floats32, Ints, require_array
 from sureset._base.parallel import kernel
 from sureset.data.schema.column import DATE, NUMBER, PROSE, Column
 from sureset.data.schema.schema import LARGEST_VALUE, Schema
@@ -40,13 +38,12 @@ class Encoding:
     scales: Floats | None = None
 
     def __post_init__(self) -> None:
-        require(isinstance(self.schema, Schema), "The encoding lists no columns.")
         if self.centres is not None or self.scales is not None:
             require_array(self.centres, "centres", np.float64, (len(self.schema.columns),))
             require_array(self.scales, "scales", np.float64, (len(self.schema.columns),))
 
     @classmethod
-    def learn(cls, X: Any) -> "Encoding":
+    def learn(cls, X: object) -> "Encoding":
         rows = Schema.settle(X)
         schema = Schema.learn(rows)
         centres, scales = np.zeros(rows.width), np.ones(rows.width)
@@ -63,10 +60,10 @@ class Encoding:
         """The matrix's columns for these features, in that order."""
         return np.concatenate([np.arange(*self._starts[at : at + 2]) for at in features])
 
-    def encode(self, X: Any) -> NDArray[np.float32]:
+    def encode(self, X: object) -> Floats32:
         return self.expand(self.read(X))
 
-    def read(self, X: Any) -> Floats:
+    def read(self, X: object) -> Floats:
         """Rows by features, refusing the numbers that a tree cannot hold."""
         values = self.schema.read(X)
         # fmin and fmax pass over blanks.
@@ -80,7 +77,7 @@ class Encoding:
             )
         return values
 
-    def expand(self, values: Floats) -> NDArray[np.float32]:
+    def expand(self, values: Floats) -> Floats32:
         """Encode rows that have already been read."""
         matrix = np.zeros((len(values), self.width), np.float32)
         if self.centres is not None and self.scales is not None:
@@ -122,12 +119,7 @@ def _centre_and_scale(values: Floats) -> tuple[float, float]:
 
 
 @kernel
-def _expand(
-    values: Floats,
-    categories: Ints,
-    starts: Ints,
-    matrix: NDArray[np.float32],
-) -> None:
+def _expand(values: Floats, categories: Ints, starts: Ints, matrix: Floats32) -> None:
     for row in range(len(values)):
         for feature in range(len(categories)):
             value, start, count = values[row, feature], starts[feature], categories[feature]

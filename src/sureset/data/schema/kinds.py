@@ -41,7 +41,7 @@ _PLURALS = {NUMBER: "numbers", DATE: "dates", CLOCK: "times of day"}
 
 
 @dataclass
-class Kinds:
+class TableKinds:
     """Each column as the whole table shows it, with what is wrong with some and notes on others."""
 
     columns: dict[str, Column] = field(default_factory=dict)
@@ -55,9 +55,9 @@ def learn_kinds(
     *,
     categories: Collection[str] = (),
     text: Collection[str] = (),
-) -> Kinds:
+) -> TableKinds:
     """`categories` and `text` name the columns that are codes or prose, whatever they hold."""
-    kinds, marks, orders = Kinds(), {}, {}
+    kinds, marks, orders = TableKinds(), {}, {}
     for name in names:
         values = flat(cells.table[name])
         if name in categories or name in text:
@@ -73,7 +73,7 @@ def learn_kinds(
             if column.kind == NUMBER:
                 marks[name] = marks_shown(spelling[:_SAMPLE]) or marks_shown(spelling)
         else:
-            spelled = _Spelled(cells, name)
+            spelled = _TextColumn(cells, name)
             column = spelled.column(kinds)
             if column.kind == NUMBER:
                 marks[name] = marks_shown(spelled.values)
@@ -112,7 +112,7 @@ def _of_arrow(name: str, values: pa.Array) -> Column:
     return of_numbers(name, values.to_numpy(zero_copy_only=False))
 
 
-class _Spelled:
+class _TextColumn:
     """A column of text, by its distinct values."""
 
     def __init__(self, cells: Cells, name: str) -> None:
@@ -123,7 +123,7 @@ class _Spelled:
         self.values, self._counts = tally.field("values"), tally.field("counts").to_numpy()
         self._filled = int(self._counts.sum())
 
-    def column(self, kinds: Kinds) -> Column:
+    def column(self, kinds: TableKinds) -> Column:
         name, values = self._name, self.values
         if not len(values):
             return Column(name, BLANK)
@@ -136,7 +136,7 @@ class _Spelled:
             numeric = Column(name, NUMBER, percent=ord("%") in raw_bytes(values), units=units)
             readings = [(numeric, fits)]
             for kind, recognise in ((DATE, dates.looks_like_date), (CLOCK, dates.looks_like_clock)):
-                if all(one.false_count for _, one in readings) and recognise(sample).true_count:
+                if all(fit.false_count for _, fit in readings) and recognise(sample).true_count:
                     readings.append((Column(name, kind), recognise(values)))
             best = max(readings, key=lambda reading: self._counts[np.asarray(reading[1])].sum())
             if column := self._despite_strays(*best, kinds):
@@ -171,7 +171,7 @@ class _Spelled:
             return found[:1], pc.or_(numbers.looks_numeric(figures), figures.is_null())
         return (), pc.and_(numbers.looks_numeric(self.values), pc.equal(units, ""))
 
-    def _despite_strays(self, column: Column, fits: pa.Array, kinds: Kinds) -> Column | None:
+    def _despite_strays(self, column: Column, fits: pa.Array, kinds: TableKinds) -> Column | None:
         """A stray word among numbers or dates makes no categories of them, unless all are codes."""
         others = ~fits.to_numpy(zero_copy_only=False)
         counts, words = self._counts[others], self.values.filter(others)

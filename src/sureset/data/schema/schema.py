@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +14,9 @@ from sureset._base.inputs import Floats
 from sureset._base.parallel import over_rows
 from sureset.data.schema.categories import EXACT
 from sureset.data.schema.cells import as_text, is_text, matches, trimmed
-from sureset.data.schema.column import CATEGORY, CLOCK, DATE, NUMBER, PROSE, Column, Reader
+from sureset.data.schema.column import CATEGORY, CLOCK, DATE, NUMBER, PROSE, Column, ColumnReader
 from sureset.data.schema.conventions import Cells
-from sureset.data.schema.kinds import Kinds, learn_kinds, of_numbers
+from sureset.data.schema.kinds import TableKinds, learn_kinds, of_numbers
 
 LARGEST_VALUE = float(np.finfo(np.float32).max)
 _WORK_PER_CELL = 20
@@ -52,27 +51,22 @@ class Schema:
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.columns, tuple)
-            and self.columns
-            and all(isinstance(column, Column) for column in self.columns)
-            and isinstance(self.given, tuple)
-            and all(isinstance(name, str) for name in self.given)
-            and set(self.input_names).issuperset(self.names),
+            self.columns and set(self.input_names).issuperset(self.names),
             "There is no list of columns.",
         )
-        require(isinstance(self.named, bool), "named must be true or false.")
         _require_unique(self.names, self.names)
 
     @classmethod
-    def learn(cls, X: Any) -> "Schema":
+    def learn(cls, X: object) -> "Schema":
         """Learn the categories of training rows, whose kinds and spellings `settle` gives."""
         rows = cls.settle(X)
         require_rows(rows)
         parts = zip(rows.schema.columns, rows.kinds, rows.values.T, strict=True)
-        return replace(rows.schema, columns=tuple(one.trained_on(k, v) for one, k, v in parts))
+        columns = tuple(column.trained_on(kind, cells) for column, kind, cells in parts)
+        return replace(rows.schema, columns=columns)
 
     @staticmethod
-    def settle(X: Any, *, keeps_text: bool = False) -> "Features":
+    def settle(X: object, *, keeps_text: bool = False) -> "Features":
         """The rows parsed, with the kind and spelling of each column settled.
 
         Rows that were screened keep those of their whole table. Of any others nothing is refused
@@ -95,8 +89,8 @@ class Schema:
             has_comma = cells.decimal_mark(name, {name: column.decimal}) == ","
             decimal = "," if has_comma and is_text(cells.table[name].type) else column.decimal
             columns.append(replace(column, decimal=decimal, percent=True))
-        notes = [kinds.notes.get(name, []) for name in names if kinds.columns[name].kind == NUMBER]
-        return cls(tuple(columns)), [note for own in notes for note in own]
+        numeric = [name for name in names if kinds.columns[name].kind == NUMBER]
+        return cls(tuple(columns)), [note for name in numeric for note in kinds.notes.get(name, [])]
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -111,7 +105,7 @@ class Schema:
     def prose_names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns if column.kind == PROSE)
 
-    def parse(self, X: Any) -> "Features":
+    def parse(self, X: object) -> "Features":
         """This schema's columns of a table or array, with numbers and dates parsed from text.
 
         Parse a batch once, and give the result to the guard and to every model.
@@ -134,7 +128,7 @@ class Schema:
         require(not problems, next(iter(problems.values()), ""))
         return Features.of(self, parsed)
 
-    def read(self, X: Any) -> Floats:
+    def read(self, X: object) -> Floats:
         """Rows by columns, with NaN for a blank. The result may be shared, so do not change it.
 
         A date is days since 1970 (UTC), a time of day is hours, a category is its code or
@@ -154,7 +148,7 @@ class Schema:
         rows.readings[self._fingerprint] = values
         return values
 
-    def prose(self, X: Any) -> list[pa.Array]:
+    def prose(self, X: object) -> list[pa.Array]:
         """The text of each of `prose_names`, with null for a blank."""
         rows = self.parse(X)
         return [_text(*rows.column(self.names.index(name))) for name in self.prose_names]
@@ -226,9 +220,9 @@ def column_names(table: Columns) -> tuple[str, ...]:
 
 def frame_kinds(
     table: Columns, *, categories: Collection[str] = (), text: Collection[str] = ()
-) -> Kinds:
+) -> TableKinds:
     """What each column of a data frame or array holds. Its text is read as a file's would be."""
-    names, kinds = column_names(table), Kinds()
+    names, kinds = column_names(table), TableKinds()
     spelled = {
         name: _text(*table.column(at))
         for at, name in enumerate(names)
@@ -259,32 +253,34 @@ def parse_frame(
 ) -> tuple[list[Parsed], dict[str, str]]:
     """Each column parsed, and what is wrong with those in which some cells could not be."""
     pairs = list(zip(columns, cells, strict=True))
-    spelled = {one: _text(*own) for one, own in pairs if one.needs_parsing(own[0])}
+    spelled = {column: _text(*given) for column, given in pairs if column.needs_parsing(given[0])}
     if not spelled:
         return list(cells), {}
     frame = Cells.of_frame({column.name: text for column, text in spelled.items()})
     parsed, problems = parse_files(list(spelled), [frame])
     done = dict(zip(spelled, parsed, strict=True))
-    return [done.get(column, own) for column, own in pairs], problems
+    return [done.get(column, given) for column, given in pairs], problems
 
 
 def parse_files(
     columns: Sequence[Column], files: Sequence[Cells]
 ) -> tuple[list[Parsed], dict[str, str]]:
     """Each column parsed, and what is wrong with those in which some cells could not be."""
-    readers = [Reader(cells, columns) for cells in files]
+    readers = [ColumnReader(cells, columns) for cells in files]
 
     def parse(column: Column) -> tuple[Parsed, str]:
         parts, faults = zip(*(reader.read(column) for reader in readers), strict=True)
         kind, values = arrow_column(pa.chunked_array(parts))
-        return (DATE if column.kind == DATE else kind, values), next(filter(None, faults), "")  # type: ignore[return-value]
+        cells = np.asarray(values)
+        return ("date" if column.kind == DATE else kind, cells), next(filter(None, faults), "")
 
     work = sum(len(cells.table) for cells in files) * _WORK_PER_CELL
     shares = over_rows(
         lambda start, stop: list(map(parse, columns[start:stop])), len(columns), work
     )
     parsed, faults = zip(*(pair for share in shares for pair in share), strict=True)
-    return list(parsed), {one.name: why for one, why in zip(columns, faults, strict=True) if why}
+    problems = {column.name: why for column, why in zip(columns, faults, strict=True) if why}
+    return list(parsed), problems
 
 
 def _leniently(table: Columns, keeps_text: bool) -> Features:

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from sureset._base.columns import Texts, as_columns
+from sureset._base.columns import Kind, Texts, as_columns
 from sureset._base.errors import InputError, listing, require, suggestion
 from sureset._base.inputs import Array, Bools, Floats
 from sureset.data.schema import dates
@@ -15,7 +14,7 @@ from sureset.data.schema.categories import E_MAIL
 from sureset.data.schema.cells import matches, quoted
 from sureset.data.schema.column import CATEGORY, CLOCK, DATE, NUMBER, PROSE, Column
 from sureset.data.schema.conventions import Cells
-from sureset.data.schema.kinds import Kinds, learn_kinds
+from sureset.data.schema.kinds import TableKinds, learn_kinds
 from sureset.data.schema.schema import (
     Features,
     Parsed,
@@ -39,7 +38,7 @@ GIVES_AWAY = "gives the target away, as if it were filled in after the outcome"
 
 
 @dataclass(frozen=True)
-class Screened:
+class ScreenedTable:
     """A table that is ready to train on.
 
     Attributes
@@ -58,7 +57,7 @@ class Screened:
 
 
 def screen(
-    X: Any,
+    X: object,
     target: Array,
     keep: Collection[str | int] = (),
     *,
@@ -66,7 +65,7 @@ def screen(
     categories: Collection[str | int] = (),
     recurring: Collection[str | int] = (),
     reads_prose: bool = True,
-) -> Screened:
+) -> ScreenedTable:
     """Settle how each column is read, and leave out ids, e-mail addresses and give-aways.
 
     An array's columns have no names to go by, so only a copy of the target is left out of one.
@@ -90,7 +89,7 @@ def screen(
     {'row': 'counts the rows'}
     """
     if isinstance(X, Features):
-        return Screened(X, {}, [])
+        return ScreenedTable(X, {}, [])
     table = as_columns(X)
     require(
         len(table) == len(target),
@@ -102,7 +101,7 @@ def screen(
     kinds = frame_kinds(table, categories=codes, text=prose)
     cells = [table.column(at) for at in range(table.width)]
     parsed = parse_frame(list(kinds.columns.values()), cells)
-    options = _Options(
+    options = _ColumnOptions(
         {*_named(keep, names, "keep"), *prose}, _named(recurring, names, "time"), reads_prose
     )
     is_named = table.names is not None
@@ -127,20 +126,20 @@ def screen_file(
     categories: Collection[str] = (),
     recurring: Collection[str] = (),
     reads_prose: bool = True,
-) -> Screened:
+) -> ScreenedTable:
     """`screen` for some columns of a table on disk. `target` is that of the `labelled` rows."""
     kinds = learn_kinds(whole, names, categories=categories, text=text)
     # The names are the table's own. Finding one raises its file's faults, so that comes last.
     unchecked = [replace(cells, find=list) for cells in files]
     parsed = parse_files(list(kinds.columns.values()), unchecked)
-    options = _Options({*keep, *text}, recurring, reads_prose)
+    options = _ColumnOptions({*keep, *text}, recurring, reads_prose)
     rows = None if labelled.all() else labelled
     screened = _screened(kinds, parsed, target, rows, options, "--keep {!r}", True)
     whole.find(screened.features.schema.names)
     return screened
 
 
-def giveaways(X: Any, target: Array) -> dict[str, int]:
+def giveaways(X: object, target: Array) -> dict[str, int]:
     """The columns that give the target away, each with its position."""
     table = as_columns(X)
     test = _giveaway_test(target, table.names is not None)
@@ -148,26 +147,26 @@ def giveaways(X: Any, target: Array) -> dict[str, int]:
 
 
 @dataclass(frozen=True)
-class _Options:
+class _ColumnOptions:
     keep: Collection[str]
     recurring: Collection[str]
     reads_prose: bool
 
 
 def _screened(
-    kinds: Kinds,
+    kinds: TableKinds,
     parsed: tuple[list[Parsed], dict[str, str]],
     target: Array,
     labelled: Bools | None,
-    options: _Options,
+    options: _ColumnOptions,
     how_to_keep: str,
     is_named: bool,
-) -> Screened:
+) -> ScreenedTable:
     gives_away, problems = _giveaway_test(target, is_named), parsed[1] | kinds.problems
     kept: dict[Column, Parsed] = {}
     left_out, notes = {}, []
     for column, (kind, cells) in zip(kinds.columns.values(), parsed[0], strict=True):
-        name, own = column.name, (kind, cells if labelled is None else cells[labelled])
+        name, labelled_cells = column.name, (kind, cells if labelled is None else cells[labelled])
         why = ""
         if name in options.recurring and column.kind in (NUMBER, DATE, CLOCK):
             column = replace(column, cycles=tuple(dates.CYCLES) if column.kind == DATE else ())
@@ -178,7 +177,7 @@ def _screened(
                 continue
         elif name not in options.keep:
             why = _names_rows(column, kind, cells) if is_named else ""
-            why = why or (GIVES_AWAY if gives_away(own) else "")
+            why = why or (GIVES_AWAY if gives_away(labelled_cells) else "")
         if why and (is_named or len(left_out) + 1 < len(kinds.columns)):
             left_out[name] = why
             fix = how_to_keep.format(name)
@@ -187,30 +186,30 @@ def _screened(
             )
             continue
         require(name not in problems, problems.get(name, ""))
-        kept[column] = own
+        kept[column] = labelled_cells
         notes += kinds.notes.get(name, [])
     require(kept, " ".join([*notes, "That leaves no column to predict from."]))
-    return Screened(
+    return ScreenedTable(
         Features.of(Schema(tuple(kept), is_named), list(kept.values())), left_out, notes
     )
 
 
 def _named(given: Collection[str | int], names: Sequence[str], option: str) -> set[str]:
     found = set()
-    for one in given:
-        if str(one) in names:
-            found.add(str(one))
-        elif isinstance(one, int | np.integer) and 0 <= one < len(names):
-            found.add(names[one])
+    for column in given:
+        if str(column) in names:
+            found.add(str(column))
+        elif isinstance(column, int | np.integer) and 0 <= column < len(names):
+            found.add(names[column])
         else:
             raise InputError(
-                f"{option} names {one!r}, but the columns are {listing(names, most=12)}."
-                + suggestion(one, names)
+                f"{option} names {column!r}, but the columns are {listing(names, most=12)}."
+                + suggestion(column, names)
             )
     return found
 
 
-def _names_rows(column: Column, kind: Any, cells: Floats) -> str:
+def _names_rows(column: Column, kind: Kind, cells: Floats) -> str:
     """Why a column names a row and does not describe it, or nothing."""
     if isinstance(kind, Texts):
         return _text_reason(kind, cells[cells >= 0].astype(np.intp))
@@ -244,11 +243,11 @@ def _giveaway_test(target: Array, is_named: bool) -> Callable[[Parsed], bool]:
     """Whether a column gives away any of several numbers, or the combination of several labels."""
     if target.ndim > 1 and target.dtype.kind != "f":
         target = np.unique(target, axis=0, return_inverse=True)[1]
-    tests = [_Giveaway(own, is_named) for own in np.atleast_2d(target.T)]
+    tests = [_GiveawayTest(values, is_named) for values in np.atleast_2d(target.T)]
     return lambda column: any(test(column) for test in tests)
 
 
-class _Giveaway:
+class _GiveawayTest:
     """Tests whether rows that are neighbours by a column nearly always have the same target."""
 
     def __init__(self, target: Array, is_named: bool) -> None:

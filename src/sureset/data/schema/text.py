@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset._base.hashing import mix
-from sureset._base.inputs import Ints, require_array, require_within
+from sureset._base.inputs import Bools, Floats32, Ints, Ints32, require_array, require_within
 from sureset._base.parallel import kernel
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Prose:
     def take(self, rows: Ints | slice) -> Self:
         return replace(self, starts=self.starts[rows], ends=self.ends[rows])
 
-    def grams(self, salt: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    def grams(self, salt: int) -> tuple[Ints32, Ints32]:
         """The buckets of each row's distinct n-grams, end to end, and where each row's begin."""
         most = int((self.ends - self.starts).sum()) * _GRAMS_PER_CHARACTER
         buckets, bounds = np.empty(most, np.int32), np.zeros(len(self) + 1, np.int32)
@@ -74,9 +74,9 @@ def _hash_grams(
     starts: Ints,
     ends: Ints,
     salt: int,
-    is_seen: NDArray[np.bool_],
-    buckets: NDArray[np.int32],
-    bounds: NDArray[np.int32],
+    is_seen: Bools,
+    buckets: Ints32,
+    bounds: Ints32,
 ) -> None:
     """From each place: the runs of two to five characters, and at a space, one word and two."""
     filled = 0
@@ -106,8 +106,8 @@ def _hash_grams(
 class Vocabulary:
     """The buckets that several training rows fell in, and how much each counts."""
 
-    buckets: NDArray[np.int32]
-    weights: NDArray[np.float32]
+    buckets: Ints32
+    weights: Floats32
 
     def __post_init__(self) -> None:
         require_array(self.buckets, "buckets", np.int32, (None,))
@@ -171,7 +171,7 @@ class Vocabulary:
         return float(np.square(self.weights).sum() / max(len(self), 1))
 
     @cached_property
-    def _positions(self) -> NDArray[np.int32]:
+    def _positions(self) -> Ints32:
         positions = np.full(BUCKETS, -1, np.int32)
         positions[self.buckets] = np.arange(len(self))
         return positions
