@@ -19,6 +19,7 @@ from sureset.data.schema.dates import parse_dates
 from sureset.data.schema.numbers import parse_numbers
 from sureset.data.schema.schema import Schema
 from sureset.data.schema.screening import screen_file
+from sureset.store.nodes import check_types
 from tests.data.schema.reading import parsed
 
 NUMBERS = Schema.numbers(["x"])
@@ -242,7 +243,7 @@ def test_a_damaged_schema_is_refused():
     for build in (
         lambda: Column("x", "colour"),
         lambda: Column("x", "number", decimal="]"),
-        lambda: Schema(("x",)),
+        lambda: check_types(Schema, {"columns": ("x",)}, "schema"),
         lambda: Schema.numbers(["x", "x"]),
     ):
         with pytest.raises(InputError):
