@@ -17,7 +17,7 @@ from sureset.data.schema.schema import Features, Schema
 class Input:
     """A table or its path, with whatever the user has said about how it is written."""
 
-    table: Path | str | TableLike = ()
+    table: Path | str | TableLike
     """A path, a pandas, polars or Arrow table, a dict of columns, or a list of dicts."""
     encoding: str | None = None
     delimiter: str | None = None
@@ -26,12 +26,11 @@ class Input:
     day_first: bool | None = None
     name: str = "the table"
     """What messages call a table in memory."""
-    path: Path | str | None = field(default=None, kw_only=True)
-    """None for a table in memory."""
 
-    def __post_init__(self) -> None:
-        if isinstance(self.table, str | PathLike):
-            object.__setattr__(self, "path", fspath(self.table))
+    @property
+    def path(self) -> Path | str | None:
+        """None for a table in memory."""
+        return fspath(self.table) if isinstance(self.table, str | PathLike) else None
 
     @property
     def stated(self) -> dict[str, str]:
