@@ -1,18 +1,20 @@
 """Decisive intervals, the counterpart of singletons: narrow enough, or on one side of a cut-off."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Self
 
 import numpy as np
 
 from sureset._base.display import Block, Result, Table, columns_of, level, percent, quantity
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import Floats, Ints, check_number
-from sureset._base.rates import Counts, Rate, Sample, counted, labelled, ratio
+from sureset._base.rates import Count, Rate, Sample, counted, counted_hits, labelled, ratio
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals
+from sureset.evaluation.coverage import EvaluationCounts
+from sureset.evaluation.strata import rates_by
 
 _LARGEST = 1e150
 
@@ -45,7 +47,8 @@ class Decisive:
         return isinstance(self.tolerance, str)
 
     @property
-    def _size(self) -> Any:
+    def _size(self) -> float:
+        assert self.tolerance is not None
         if not isinstance(self.tolerance, str):
             return self.tolerance
         require(
@@ -54,7 +57,7 @@ class Decisive:
         )
         return float(self.tolerance.replace("%", "")) / 100
 
-    def widest(self, centre: Floats) -> Any:
+    def widest(self, centre: Floats) -> Floats | float:
         """The tolerance for intervals with these centres."""
         return self._size * np.abs(centre) if self.is_relative else self._size
 
@@ -64,7 +67,7 @@ class Decisive:
 
     def __str__(self) -> str:
         if self.cutoff is None:
-            return f"at most {self.spelled()}{' of their centre' * self.is_relative} wide"
+            return f"at most {self.spelled()}{' of their centre' if self.is_relative else ''} wide"
         return f"wholly below or above {quantity(self.cutoff)}"
 
     def answer(self, intervals: PredictionIntervals) -> Ints:
@@ -78,13 +81,16 @@ class Decisive:
 
 
 @dataclass(frozen=True, eq=False)
-class DecisiveCounts(Counts):
+class DecisiveCounts(EvaluationCounts):
     """`given` counts every row. `checked` and `wrong` count those with a known value."""
 
     rows: int
     given: Ints
-    checked: Any = None
-    wrong: Any = None
+    wrong: Count | None = None
+    checked: Count | None = None
+    _: KW_ONLY
+    rule: Decisive
+    alpha: float
 
     @classmethod
     def of(
@@ -98,11 +104,27 @@ class DecisiveCounts(Counts):
         answers, length = rule.answer(intervals), len(rule.answers)
         every = len(answers), counted(answers, length)
         if y is None:
-            return cls(*every)
+            return cls(*every, rule=rule, alpha=intervals.alpha)
         answers, intervals = labelled(answers, sample), labelled(intervals, sample)
         is_wrong = ~intervals.contains(y) if rule.cutoff is None else (y > rule.cutoff) != answers
-        wrong = counted(np.where(is_wrong, answers, -1), length, sample)
-        return cls(*every, counted(answers, length, sample), wrong)
+        checks = counted_hits(answers, is_wrong, length, sample)
+        return cls(*every, *checks, rule=rule, alpha=intervals.alpha)
+
+    def evaluation(self) -> "DecisiveError":
+        assert self.wrong is not None
+        assert self.checked is not None
+        answers = self.rule.answers
+        return DecisiveError(
+            self.alpha,
+            self.rule,
+            Rate.of(self.given.sum(), self.rows),
+            Rate.of(self.wrong.sum(), self.checked.sum()),
+            rates_by(answers, self.wrong, self.checked),
+            {
+                name: ratio(given, self.rows)
+                for name, given in zip(answers, self.given, strict=True)
+            },
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -140,22 +162,10 @@ class DecisiveError(Result):
     share_by_predicted: dict[str, float]
 
     @classmethod
-    def of(cls, counts: DecisiveCounts, rule: Decisive, alpha: float) -> Self:
-        assert counts.wrong is not None
-        given, shares = counts.given.sum(), (ratio(n, counts.rows) for n in counts.given)
-        return cls(
-            alpha,
-            rule,
-            Rate.of(given, counts.rows),
-            Rate.of(counts.wrong.sum(), counts.checked.sum()),
-            {
-                name: Rate.of(counts.wrong[at], counts.checked[at])
-                for at, name in enumerate(rule.answers)
-            },
-            dict(zip(rule.answers, shares, strict=True)),
-        )
+    def of(cls, counts: DecisiveCounts, *_: object) -> "DecisiveError":
+        return counts.evaluation()
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         pairs = zip(self.by_predicted.items(), self.share_by_predicted.values(), strict=True)
         return columns_of([{"answer": k, "share": share, "error": e} for (k, e), share in pairs])
 
@@ -211,5 +221,4 @@ def decisive_error(
         f"Pass a regression calibration, not a {type(cal).__name__}.",
     )
     rule = Decisive(tolerance, cutoff)
-    counts = DecisiveCounts.of(rule, cal.left_out_intervals(alpha), cal.y)
-    return DecisiveError.of(counts, rule, float(alpha))
+    return DecisiveCounts.of(rule, cal.left_out_intervals(alpha), cal.y).evaluation()

@@ -1,8 +1,7 @@
 """`evaluate`: any task's sets, intervals or answers against the true outcomes."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol, TypedDict, Unpack, overload
+from typing import Protocol, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,32 +12,34 @@ from sureset._base.inputs import Array, Bools, check_number, require_same_length
 from sureset._base.multilabel import true_labels
 from sureset._base.rates import Sample, labelled
 from sureset.conformal.multilabel.results import LabelAnswers, LabelSets
+from sureset.conformal.regions import Regions
 from sureset.conformal.regression.distributions import PredictiveDistributions
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.regression.joint import JointIntervals, target_columns
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.venn_abers import CalibratedProbabilities
+from sureset.evaluation.coverage import EvaluationCounts
 from sureset.evaluation.exceedance import ExceedanceCounts, ExceedanceEvaluation
 from sureset.evaluation.intervals import (
     IntervalCounts,
     IntervalEvaluation,
     JointCounts,
     JointEvaluation,
-    interval_evaluation_from,
     width_edges,
 )
 from sureset.evaluation.multilabel import (
     ByLabel,
+    LabelAnswerCounts,
     LabelSetCounts,
     LabelSetEvaluation,
-    answer_evaluations,
-    promised_shares,
 )
 from sureset.evaluation.outcomes import read_outcomes, read_sample
 from sureset.evaluation.reliability import Reliability, ReliabilityCounts
-from sureset.evaluation.sets import Evaluation, OutcomeCounts, evaluation_from, require_sets
+from sureset.evaluation.sets import Evaluation, OutcomeCounts, require_sets
 from sureset.evaluation.strata import StratumCounts
 from sureset.scores.residuals import finite
+
+AnyRegions = PredictionSets | PredictionIntervals | JointIntervals | LabelSets
 
 
 class Decided(Protocol):
@@ -49,42 +50,46 @@ class Decided(Protocol):
         """The rows that the rule accepts, including those then drawn for audit."""
 
 
-class _Options(TypedDict, total=False):
+class _EvaluationOptions(TypedDict, total=False):
     decisions: Decided | None
     groups: ArrayLike | None
     strata: ArrayLike | None
 
 
 @overload
-def evaluate(sets: PredictionSets, y: ArrayLike, **options: Unpack[_Options]) -> Evaluation: ...
+def evaluate(
+    sets: PredictionSets, y: ArrayLike, **options: Unpack[_EvaluationOptions]
+) -> Evaluation: ...
 @overload
 def evaluate(
-    sets: PredictionIntervals, y: ArrayLike, **options: Unpack[_Options]
+    sets: PredictionIntervals, y: ArrayLike, **options: Unpack[_EvaluationOptions]
 ) -> IntervalEvaluation: ...
 @overload
 def evaluate(
-    sets: JointIntervals, y: ArrayLike, **options: Unpack[_Options]
+    sets: JointIntervals, y: ArrayLike, **options: Unpack[_EvaluationOptions]
 ) -> JointEvaluation: ...
 @overload
-def evaluate(sets: LabelSets, y: ArrayLike, **options: Unpack[_Options]) -> LabelSetEvaluation: ...
-@overload
-def evaluate(sets: LabelAnswers, y: ArrayLike, **options: Unpack[_Options]) -> ByLabel: ...
+def evaluate(
+    sets: LabelSets, y: ArrayLike, **options: Unpack[_EvaluationOptions]
+) -> LabelSetEvaluation: ...
 @overload
 def evaluate(
-    sets: PredictiveDistributions, y: ArrayLike, *, exceeding: float, **options: Unpack[_Options]
+    sets: LabelAnswers, y: ArrayLike, **options: Unpack[_EvaluationOptions]
+) -> ByLabel: ...
+@overload
+def evaluate(
+    sets: PredictiveDistributions,
+    y: ArrayLike,
+    *,
+    exceeding: float,
+    **options: Unpack[_EvaluationOptions],
 ) -> ExceedanceEvaluation: ...
 @overload
 def evaluate(
-    sets: CalibratedProbabilities, y: ArrayLike, **options: Unpack[_Options]
+    sets: CalibratedProbabilities, y: ArrayLike, **options: Unpack[_EvaluationOptions]
 ) -> Reliability: ...
 def evaluate(
-    sets: PredictionSets
-    | CalibratedProbabilities
-    | PredictionIntervals
-    | JointIntervals
-    | LabelSets
-    | LabelAnswers
-    | PredictiveDistributions,
+    sets: AnyRegions | LabelAnswers | CalibratedProbabilities | PredictiveDistributions,
     y: ArrayLike,
     *,
     decisions: Decided | None = None,
@@ -130,13 +135,7 @@ def evaluate(
     (0.75, 0.5, 'as promised')
     """
     if not isinstance(
-        sets,
-        PredictionIntervals
-        | JointIntervals
-        | LabelSets
-        | LabelAnswers
-        | PredictiveDistributions
-        | CalibratedProbabilities,
+        sets, AnyRegions | LabelAnswers | PredictiveDistributions | CalibratedProbabilities
     ):
         require_sets(sets)
     require(
@@ -148,54 +147,67 @@ def evaluate(
         "exceeding= names the value to check for the result of predict_distribution, and only it.",
     )
     y, sample = read_sample(y, len(sets), None if decisions is None else decisions.passed, groups)
-    if isinstance(sets, PredictiveDistributions | LabelAnswers | CalibratedProbabilities):
-        require(strata is None, "strata= applies to sets and intervals. Leave it out.")
-        if isinstance(sets, CalibratedProbabilities):
-            labels = read_outcomes(y, sets.class_names)
-            return Reliability.of(ReliabilityCounts.of(sets.proba, labels, sample))
-        if isinstance(sets, LabelAnswers):
-            return _answers(sets, true_labels(y, sets.label_names), sample)
+    require(
+        strata is None or isinstance(sets, AnyRegions),
+        "strata= applies to sets and intervals. Leave it out.",
+    )
+    if isinstance(sets, PredictiveDistributions):
         value = check_number(exceeding, "exceeding", least=-np.inf, most=np.inf)
-        counts = ExceedanceCounts.of(sets.probability_above(value), finite(y, "y") > value, sample)
-        return ExceedanceEvaluation.of(counts, value, len(sets.residuals.y))
-    result, covered = _coverage(sets, y, sample)
-    if strata is not None:
-        require_same_length(len(sets), "the batch", strata=strata)
-        return replace(result, by_stratum=StratumCounts.of(strata, covered(), sample).coverage)
-    return result
+        return ExceedanceCounts.at(value, sets, finite(y, "y"), sample).evaluation()
+    if isinstance(sets, CalibratedProbabilities):
+        labels = read_outcomes(y, sets.class_names)
+        return ReliabilityCounts.of(sets.proba, labels, sample).evaluation()
+    outcomes = _encoded(y, sets)
+    if isinstance(sets, LabelAnswers):
+        are_sets = isinstance(sets.parts[0], PredictionSets)
+        require(are_sets, "Check decisions with their policy's evaluate.")
+        return count_outcomes(sets, outcomes, sample).evaluation()
+    result = count_outcomes(sets, outcomes, sample).evaluation()
+    if strata is None:
+        return result
+    require_same_length(len(sets), "the batch", strata=strata)
+    by_stratum = StratumCounts.of(strata, covered_rows(sets, outcomes, sample), sample)
+    return replace(result, by_stratum=by_stratum.coverage)
 
 
-def _answers(answers: LabelAnswers, truth: Bools, sample: Sample | None) -> ByLabel:
-    require(hasattr(answers.parts[0], "promise"), "Check decisions with their policy's evaluate.")
-    counts = answers.counted(OutcomeCounts.of, truth, sample)
-    return answer_evaluations(answers.label_names, counts, [part.promise for part in answers.parts])
+def _encoded(y: ArrayLike, regions: AnyRegions | LabelAnswers) -> Array:
+    if isinstance(regions, PredictionSets):
+        return read_outcomes(y, regions.promise.class_names)
+    if isinstance(regions, PredictionIntervals):
+        return finite(y, "y")
+    if isinstance(regions, JointIntervals):
+        columns = target_columns(y, tuple(regions.by_target), "y").T
+        return np.column_stack([finite(column, "y") for column in columns])
+    return true_labels(y, regions.label_names)
 
 
-def _coverage(
-    sets: PredictionSets | PredictionIntervals | JointIntervals | LabelSets,
-    y: Any,
-    sample: Sample | None,
-) -> tuple[
-    Evaluation | IntervalEvaluation | JointEvaluation | LabelSetEvaluation, Callable[[], Array]
-]:
-    """The evaluation, and a way to find how far each labelled row is covered."""
-    if isinstance(sets, PredictionSets):
-        labels = read_outcomes(y, sets.promise.class_names)
-        by_confidence = ReliabilityCounts.of_sets(sets, labels, sample)
-        result = evaluation_from(
-            OutcomeCounts.of(sets, labels, sample), sets.promise, by_confidence
-        )
-        return result, lambda: labelled(sets, sample).holds(labels)
-    if isinstance(sets, PredictionIntervals):
-        values = finite(y, "y")
-        counts = IntervalCounts.of(sets, values, width_edges(sets.promise), sample)
-        checked = interval_evaluation_from(counts, sets.promise)
-        return checked, lambda: labelled(sets, sample).contains(values)
-    if isinstance(sets, JointIntervals):
-        names = tuple(sets.by_target)
-        values = np.column_stack([finite(own, "y") for own in target_columns(y, names, "y").T])
-        joint = JointEvaluation.of(JointCounts.of(sets, values, sample), names, sets.first.promise)
-        return joint, lambda: labelled(sets, sample).contains(values)
-    truth = true_labels(y, sets.label_names)
-    several = LabelSetEvaluation.of(LabelSetCounts.of(sets, truth, sample), sets.promise)
-    return several, lambda: promised_shares(sets, truth, sample)
+RegionCounts = OutcomeCounts | IntervalCounts | JointCounts | LabelSetCounts
+
+
+@overload
+def count_outcomes(regions: LabelAnswers, y: Array, sample: Sample | None) -> LabelAnswerCounts: ...
+@overload
+def count_outcomes(regions: Regions, y: Array, sample: Sample | None) -> RegionCounts: ...
+def count_outcomes(
+    regions: Regions | LabelAnswers, y: Array, sample: Sample | None
+) -> EvaluationCounts:
+    """Count a chunk's regions against `y`, the encoded outcomes of its labelled rows."""
+    if isinstance(regions, PredictionSets):
+        counts = OutcomeCounts.of(regions, y, sample)
+        if not regions.promise.has_probabilities:
+            return counts
+        return replace(counts, by_confidence=ReliabilityCounts.of(regions.preference, y, sample))
+    if isinstance(regions, PredictionIntervals):
+        return IntervalCounts.of(regions, y, width_edges(regions.promise), sample)
+    if isinstance(regions, JointIntervals):
+        return JointCounts.of(regions, y, sample)
+    if isinstance(regions, LabelAnswers):
+        return LabelAnswerCounts.of(regions, y, sample)
+    assert isinstance(regions, LabelSets)
+    return LabelSetCounts.of(regions, y, sample)
+
+
+def covered_rows(regions: Regions, y: Array, sample: Sample | None) -> Array:
+    """How far each labelled row is covered. NaN for a row that has nothing to cover."""
+    known: Regions = labelled(regions, sample)
+    return known._covered(y)

@@ -1,48 +1,91 @@
 """The stated probabilities of exceeding a value, against how often it was exceeded."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from sureset._base.display import Block, Result, Table, columns_of, percent, plain, quantity
+from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, Floats
 from sureset._base.rates import (
     TOO_FEW_LABELS,
-    Counts,
+    Count,
     Rate,
     Sample,
     counted,
+    counted_hits,
     labelled,
     ratio,
     ratios,
 )
+from sureset.conformal.regression.distributions import PredictiveDistributions
+from sureset.evaluation.coverage import EvaluationCounts
 from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.strata import addable
-from sureset.evaluation.verdict import Tested, falls_short
+from sureset.evaluation.verdict import CoverageTest, falls_short
 
 AS_ESTIMATED, OFF = "as estimated", "off"
 _EDGES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)
 
 
 @dataclass(frozen=True, eq=False)
-class ExceedanceCounts(Counts):
-    """By band of stated probability: the rows, the sum of it, and the rows above the value."""
+class ExceedanceCounts(EvaluationCounts):
+    """By band of stated probability: the rows above the value, all rows, and the sum of it."""
 
-    rows: Any
-    stated: Any
-    above: Any
+    above: Count
+    rows: Count
+    stated: Count
+    _: KW_ONLY
+    value: float
+    calibration_rows: int
 
     @classmethod
     def of(cls, stated: Floats, is_above: Bools, sample: Sample | None = None) -> Self:
         stated = labelled(stated, sample)
         bands, length = np.searchsorted(_EDGES, stated), len(_EDGES) + 1
         return cls(
-            counted(bands, length, sample),
+            *counted_hits(bands, is_above, length, sample),
             counted(bands, length, sample, addable(stated)),
-            counted(np.where(is_above, bands, -1), length, sample),
+            value=math.nan,
+            calibration_rows=0,
+        )
+
+    @classmethod
+    def at(
+        cls, value: float, forecasts: PredictiveDistributions, y: Floats, sample: Sample | None
+    ) -> Self:
+        stated = labelled(forecasts.probability_above(value), sample)
+        bands, length = np.searchsorted(_EDGES, stated), len(_EDGES) + 1
+        return cls(
+            *counted_hits(bands, y > value, length, sample),
+            counted(bands, length, sample, addable(stated)),
+            value=float(value),
+            calibration_rows=len(forecasts.residuals.y),
+        )
+
+    def evaluation(self) -> "ExceedanceEvaluation":
+        rows, stated = self.rows.sum(), ratios(self.stated, self.rows)
+        # A band's probability rests on about its own share of the calibration rows.
+        sizes = np.nan_to_num(ratios(self.rows, rows) * self.calibration_rows).astype(np.int64)
+        tests = (
+            CoverageTest(hits, self.rows, np.nan_to_num(share * sizes).astype(np.int64), sizes)
+            for hits, share in ((self.above, stated), (self.rows - self.above, 1 - stated))
+        )
+        outcome = OFF if any(is_short.any() for is_short in falls_short(*tests)) else AS_ESTIMATED
+        observed = Rate.of(self.above.sum(), rows)
+        return ExceedanceEvaluation(
+            value=self.value,
+            stated=ratio(self.stated.sum(), rows),
+            observed=observed,
+            by_stated=tuple(
+                ExceedanceBand(float(share), Rate.of(self.above[at], self.rows[at]))
+                for at, share in enumerate(stated)
+                if self.rows[at]
+            ),
+            verdict=TOO_FEW_LABELS if math.isnan(observed.value) else outcome,
+            sampling=sampling(rows),
         )
 
 
@@ -90,44 +133,28 @@ class ExceedanceEvaluation(Result):
     sampling: str
 
     @classmethod
-    def of(cls, counts: ExceedanceCounts, value: float, calibration_rows: int) -> Self:
-        rows, stated = counts.rows.sum(), ratios(counts.stated, counts.rows)
-        # A band's probability rests on about its own share of the calibration rows.
-        sizes = np.nan_to_num(ratios(counts.rows, rows) * calibration_rows).astype(np.int64)
-        tests = (
-            Tested(hits, counts.rows, np.nan_to_num(share * sizes).astype(np.int64), sizes)
-            for hits, share in ((counts.above, stated), (counts.rows - counts.above, 1 - stated))
-        )
-        outcome = OFF if any(own.any() for own in falls_short(*tests)) else AS_ESTIMATED
-        observed = Rate.of(counts.above.sum(), rows)
-        return cls(
-            value=float(value),
-            stated=ratio(counts.stated.sum(), rows),
-            observed=observed,
-            by_stated=tuple(
-                ExceedanceBand(float(share), Rate.of(counts.above[at], counts.rows[at]))
-                for at, share in enumerate(stated)
-                if counts.rows[at]
-            ),
-            verdict=TOO_FEW_LABELS if math.isnan(observed.value) else outcome,
-            sampling=sampling(rows),
-        )
+    def of(cls, counts: ExceedanceCounts, value: float, rows: int) -> "ExceedanceEvaluation":
+        return replace(counts, value=float(value), calibration_rows=rows).evaluation()
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return columns_of([plain(band) for band in self.by_stated])
 
-    def blocks(self) -> list[Block]:
+    def _headline(self) -> str:
         value = quantity(self.value)
         if self.verdict == TOO_FEW_LABELS:
-            return [f"There are too few labelled rows to check the chance of exceeding {value}."]
+            return f"There are too few labelled rows to check the chance of exceeding {value}."
         agreement = "differ by more than noise" if self.verdict == OFF else "agree within noise"
-        rows = [
-            (percent(own.stated), f"{own.observed.rows:,}", str(own.observed))
-            for own in self.by_stated
-        ]
-        return [
+        return (
             f"The estimated chance of exceeding {value} was {percent(self.stated)} on average, and "
             f"{self.observed} of the rows exceeded it. From the least likely rows to the most, "
-            f"the estimates and the outcomes {agreement}.",
-            Table("", ("estimated", "rows", "observed (95% interval)"), rows),
+            f"the estimates and the outcomes {agreement}."
+        )
+
+    def blocks(self) -> list[Block]:
+        if self.verdict == TOO_FEW_LABELS:
+            return [self._headline()]
+        rows = [
+            (percent(band.stated), f"{band.observed.rows:,}", str(band.observed))
+            for band in self.by_stated
         ]
+        return [self._headline(), Table("", ("estimated", "rows", "observed (95% interval)"), rows)]

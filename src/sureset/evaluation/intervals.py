@@ -1,23 +1,23 @@
 """Intervals against known values."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
 
-from sureset._base.display import Block, Result, Table, columns_of, plain, quantity
+from sureset._base.display import Block, Table, columns_of, plain, quantity
+from sureset._base.frames import Frame
 from sureset._base.inputs import Array, Floats
 from sureset._base.labels import Label
-from sureset._base.rates import Counts, Rate, Sample, counted, labelled, ratio
+from sureset._base.rates import Count, Rate, Sample, counted, counted_hits, labelled, ratio
 from sureset.conformal.ranks import threshold_rank
 from sureset.conformal.regression.intervals import IntervalPromise, PredictionIntervals
 from sureset.conformal.regression.joint import JointIntervals
+from sureset.evaluation.coverage import CoverageCounts, RegionEvaluation
 from sureset.evaluation.outcomes import sampling
-from sureset.evaluation.strata import rates_by, stratum_table
-from sureset.evaluation.verdict import held, stratified_verdict
+from sureset.evaluation.strata import stratum_table
 from sureset.scores.residuals import interval_scores
 
 WIDTH_GROUPS = 5
@@ -36,7 +36,7 @@ def exact_sum(values: Floats) -> Any:
 
 def width_edges(promise: IntervalPromise) -> Floats:
     """Borders between narrow and wide, from the calibration rows, so that all chunks agree."""
-    widths = promise.own_widths()
+    widths = promise.calibration_widths
     return np.unique(even_width_edges(widths)) if len(widths) else widths
 
 
@@ -47,43 +47,46 @@ def even_width_edges(widths: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class IntervalCounts(Counts):
-    """`stratum_rows` and `stratum_covered` go by stratum, and the others by how wide rows are."""
+class IntervalCounts(CoverageCounts):
+    """These go by how wide the intervals are, in groups that `edges` divide."""
 
-    rows: Any
-    covered: Any
-    scored: Any
+    covered: Count
+    rows: Count
+    scored: Count
     """The intervals that aren't empty. An empty one has no ends to measure a miss from."""
-    widths: Any
-    scores: Any
-    stratum_rows: Any
-    stratum_covered: Any
+    widths: Count
+    scores: Count
+    _: KW_ONLY
+    edges: Floats
 
     @classmethod
     def of(
         cls, intervals: PredictionIntervals, y: Floats, edges: Floats, sample: Sample | None = None
     ) -> Self:
-        intervals, length = labelled(intervals, sample), len(edges) + 1
+        intervals, length, promise = labelled(intervals, sample), len(edges) + 1, intervals.promise
         covered, groups = intervals.contains(y), np.searchsorted(edges, intervals.width)
-        scored, strata = np.where(intervals.empty, -1, groups), len(intervals.promise.stratum_rows)
+        scored = np.where(intervals.empty, -1, groups)
 
-        def sums(values: Floats) -> Any:
+        def sums(values: Floats) -> Count:
             if sample is None:
                 return np.array([exact_sum(values[scored == at]) for at in range(length)], object)
             places = np.ndindex(length, len(sample.rows))
             cells = [
-                exact_sum(values[(scored == at) & (sample.layers == own)]) for at, own in places
+                exact_sum(values[(scored == at) & (sample.layers == layer)]) for at, layer in places
             ]
             return sample.holding(np.array(cells, object).reshape(length, -1, 1))
 
         return cls(
-            counted(groups, length, sample),
-            counted(np.where(covered, groups, -1), length, sample),
+            *counted_hits(intervals.strata, covered, len(promise.stratum_rows), sample),
+            *counted_hits(groups, covered, length, sample),
             counted(scored, length, sample),
             sums(intervals.width),
             sums(interval_scores(intervals.low, intervals.high, y, intervals.alpha)),
-            counted(intervals.strata, strata, sample),
-            counted(np.where(covered, intervals.strata, -1), strata, sample),
+            alpha=promise.alpha,
+            stratum_names=promise.stratum_names,
+            ranks=promise.ranks,
+            calibration_rows=promise.stratum_rows,
+            edges=edges,
         )
 
     def means(self, group: int | None = None) -> tuple[float, float, float]:
@@ -92,6 +95,30 @@ class IntervalCounts(Counts):
         pairs = ((self.covered, self.rows), (self.widths, self.rows), (self.scores, self.scored))
         coverage, width, score = (ratio(a[at].sum(), b[at].sum()) for a, b in pairs)
         return coverage, width, score
+
+    def evaluation(self) -> "IntervalEvaluation":
+        rows, (_, mean_width, interval_score) = self.rows.sum(), self.means()
+        by_width = tuple(
+            WidthEvaluation(
+                limit,
+                int(self.rows[at]),
+                Rate.of(self.covered[at], self.rows[at]),
+                *self.means(at)[1:],
+            )
+            for at, limit in enumerate([*self.edges.tolist(), math.inf])
+        )
+        return IntervalEvaluation(
+            alpha=self.alpha,
+            rows=int(rows),
+            coverage=Rate.of(self.covered.sum(), rows),
+            mean_width=mean_width,
+            interval_score=interval_score,
+            empty_rate=Rate.of(rows - self.scored.sum(), rows),
+            by_width=by_width,
+            by_stratum=self.by_stratum,
+            verdict=self.verdict,
+            sampling=sampling(rows),
+        )
 
 
 @dataclass(frozen=True)
@@ -106,7 +133,7 @@ class WidthEvaluation:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class IntervalEvaluation(Result):
+class IntervalEvaluation(RegionEvaluation):
     """Intervals against the true values.
 
     Attributes
@@ -153,88 +180,85 @@ class IntervalEvaluation(Result):
     verdict: str
     sampling: str
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return columns_of([plain(group) for group in self.by_width])
 
-    def blocks(self) -> list[Block]:
+    def _headline(self) -> str:
+        held = self._how_often_held("intervals", "value", self.coverage)
+        if math.isfinite(self.mean_width):
+            return f"{held} They were {quantity(self.mean_width)} wide on average."
+        return f"{held} At least one was infinite." if math.isinf(self.mean_width) else held
+
+    def _overall(self) -> Table:
         overall = [
             ("coverage", str(self.coverage)),
             ("mean width", quantity(self.mean_width)),
             ("interval score (lower is better)", quantity(self.interval_score)),
-            *[("empty intervals", str(self.empty_rate))] * bool(self.empty_rate.value > 0),
         ]
-        blocks: list[Block] = [
-            held("intervals", "value", self.coverage, self.alpha, self.verdict)
-            + f" They were {quantity(self.mean_width)} wide on average."
-            * math.isfinite(self.mean_width)
-            + " At least one was infinite." * math.isinf(self.mean_width),
-            *filter(None, [self.sampling]),
-            Table("", ("measure", "value (95% interval)"), overall),
+        if self.empty_rate.value > 0:
+            overall.append(("empty intervals", str(self.empty_rate)))
+        return Table("", ("measure", "value (95% interval)"), overall)
+
+    def _breakdowns(self) -> list[Block]:
+        if len(self.by_width) == 1:
+            return stratum_table(self.by_stratum)
+        header = ("width", "rows", "coverage", "mean width", "interval score")
+        lines = [
+            (
+                f"up to {quantity(group.up_to)}" if group.up_to < math.inf else "wider",
+                f"{group.rows:,}",
+                str(group.coverage),
+                *map(quantity, (group.mean_width, group.interval_score)),
+            )
+            for group in self.by_width
+            if group.rows
         ]
-        if len(self.by_width) > 1:
-            header = ("width", "rows", "coverage", "mean width", "interval score")
-            lines = [
-                (
-                    f"up to {quantity(group.up_to)}" if group.up_to < math.inf else "wider",
-                    f"{group.rows:,}",
-                    str(group.coverage),
-                    *map(quantity, (group.mean_width, group.interval_score)),
-                )
-                for group in self.by_width
-                if group.rows
-            ]
-            blocks.append(Table("By width (nothing is promised for these)", header, lines))
-        return blocks + stratum_table(self.by_stratum)
+        by_width = Table("By width (nothing is promised for these)", header, lines)
+        return [by_width, *stratum_table(self.by_stratum)]
 
 
 def interval_evaluation_from(
     counts: IntervalCounts, promise: IntervalPromise
 ) -> IntervalEvaluation:
-    rows, (_, mean_width, interval_score) = counts.rows.sum(), counts.means()
-    by_width = tuple(
-        WidthEvaluation(
-            limit,
-            int(counts.rows[at]),
-            Rate.of(counts.covered[at], counts.rows[at]),
-            *counts.means(at)[1:],
-        )
-        for at, limit in enumerate([*width_edges(promise).tolist(), math.inf])
-    )
-    by_stratum = counts.stratum_covered, counts.stratum_rows
-    return IntervalEvaluation(
-        alpha=promise.alpha,
-        rows=int(rows),
-        coverage=Rate.of(counts.covered.sum(), rows),
-        mean_width=mean_width,
-        interval_score=interval_score,
-        empty_rate=Rate.of(rows - counts.scored.sum(), rows),
-        by_width=by_width,
-        by_stratum=rates_by(promise.stratum_names, *by_stratum),
-        verdict=stratified_verdict(*by_stratum, promise.ranks, promise.stratum_rows, promise.alpha),
-        sampling=sampling(rows),
-    )
+    return counts.evaluation()
 
 
 @dataclass(frozen=True, eq=False)
-class JointCounts(Counts):
-    """`rows` and `covered` go by stratum. `by_target` holds each target's `IntervalCounts`."""
+class JointCounts(CoverageCounts):
+    """A row is covered if all of its values are. `by_target` holds each one's `IntervalCounts`."""
 
-    rows: Any
-    covered: Any
     by_target: Array
+    _: KW_ONLY
+    target_names: tuple[Label, ...]
 
     @classmethod
     def of(cls, intervals: JointIntervals, y: Floats, sample: Sample | None = None) -> Self:
-        parts = list(zip(intervals.by_target.values(), y.T, strict=True))
-        strata, length = (
-            labelled(intervals.first.strata, sample),
-            len(intervals.first.promise.stratum_rows),
-        )
-        covered = labelled(intervals, sample).contains(y)
+        parts = zip(intervals.by_target.values(), y.T, strict=True)
+        known, promise = labelled(intervals, sample), intervals.first.promise
+        sizes = promise.stratum_rows
         return cls(
-            counted(strata, length, sample),
-            counted(np.where(covered, strata, -1), length, sample),
+            *counted_hits(known.first.strata, known.contains(y), len(sizes), sample),
             np.array([IntervalCounts.of(*part, np.empty(0), sample) for part in parts], object),
+            alpha=promise.alpha,
+            stratum_names=promise.stratum_names,
+            ranks=threshold_rank(sizes, promise.alpha),
+            calibration_rows=sizes,
+            target_names=tuple(intervals.by_target),
+        )
+
+    def evaluation(self) -> "JointEvaluation":
+        rows = self.stratum_rows.sum()
+        return JointEvaluation(
+            alpha=self.alpha,
+            rows=int(rows),
+            coverage=Rate.of(self.stratum_covered.sum(), rows),
+            by_target={
+                name: TargetEvaluation(Rate.of(target.covered.sum(), rows), target.means()[1])
+                for name, target in zip(self.target_names, self.by_target, strict=True)
+            },
+            by_stratum=self.by_stratum,
+            verdict=self.verdict,
+            sampling=sampling(rows),
         )
 
 
@@ -247,7 +271,7 @@ class TargetEvaluation:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class JointEvaluation(Result):
+class JointEvaluation(RegionEvaluation):
     """Intervals for several targets against the true values.
 
     Attributes
@@ -278,34 +302,18 @@ class JointEvaluation(Result):
     sampling: str
 
     @classmethod
-    def of(cls, counts: JointCounts, names: Sequence[Label], promise: IntervalPromise) -> Self:
-        rows, sizes, alpha = counts.rows.sum(), promise.stratum_rows, promise.alpha
-        return cls(
-            alpha=alpha,
-            rows=int(rows),
-            coverage=Rate.of(counts.covered.sum(), rows),
-            by_target={
-                name: TargetEvaluation(Rate.of(own.covered.sum(), rows), own.means()[1])
-                for name, own in zip(names, counts.by_target, strict=True)
-            },
-            by_stratum=rates_by(promise.stratum_names, counts.covered, counts.rows),
-            verdict=stratified_verdict(
-                counts.covered, counts.rows, threshold_rank(sizes, alpha), sizes, alpha
-            ),
-            sampling=sampling(rows),
-        )
+    def of(cls, counts: JointCounts, *_: object) -> "JointEvaluation":
+        return counts.evaluation()
 
-    def _columns(self) -> Mapping[str, Any]:
-        return columns_of([{"target": name, **plain(own)} for name, own in self.by_target.items()])
+    def _columns(self) -> Frame:
+        return columns_of([{"target": name, **plain(row)} for name, row in self.by_target.items()])
 
-    def blocks(self) -> list[Block]:
+    def _headline(self) -> str:
+        return self._how_often_held("intervals", "values of all targets", self.coverage)
+
+    def _overall(self) -> Table:
         rows = [
-            (str(k), str(own.coverage), quantity(own.mean_width))
-            for k, own in self.by_target.items()
+            (str(name), str(target.coverage), quantity(target.mean_width))
+            for name, target in self.by_target.items()
         ]
-        return [
-            held("intervals", "values of all targets", self.coverage, self.alpha, self.verdict),
-            *filter(None, [self.sampling]),
-            Table("Each target on its own", ("target", "coverage", "mean width"), rows),
-            *stratum_table(self.by_stratum),
-        ]
+        return Table("Each target on its own", ("target", "coverage", "mean width"), rows)

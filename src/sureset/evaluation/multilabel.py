@@ -1,28 +1,38 @@
 """Multi-label answers and sets against the true labels."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from sureset._base.display import Block, Result, Table, level, number, percent
-from sureset._base.inputs import Bools, Floats
+from sureset._base.inputs import Array, Bools, Floats
 from sureset._base.labels import Label
-from sureset._base.rates import Counts, Rate, Sample, counted, labelled, ratio, ratios
-from sureset.conformal.multilabel.results import NO, YES, LabelSetPromise, LabelSets
+from sureset._base.rates import (
+    Count,
+    Rate,
+    Sample,
+    counted,
+    counted_hits,
+    labelled,
+    ratio,
+    ratios,
+)
+from sureset.conformal.multilabel.results import NO, YES, LabelAnswers, LabelSets
 from sureset.conformal.ranks import threshold_rank
+from sureset.evaluation.coverage import CoverageCounts, EvaluationCounts, RegionEvaluation
 from sureset.evaluation.outcomes import sampling
-from sureset.evaluation.sets import Evaluation, evaluation_from
-from sureset.evaluation.strata import addable, rates_by, stratum_table
-from sureset.evaluation.verdict import stratified_verdict
+from sureset.evaluation.sets import Evaluation, OutcomeCounts
+from sureset.evaluation.strata import addable, stratum_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 YES_AND_NO = (YES, NO)
 SHARES_AND_ERRORS = ("yes", "yes is wrong", "no", "no is wrong", "review")
+_Each = TypeVar("_Each", bound=Result)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -61,32 +71,50 @@ class ByLabel(Result):
 
 def by_label_table(
     names: Sequence[Label],
-    results: Any,
+    results: Iterable[_Each],
     title: str,
     header: Sequence[str],
-    cells: Callable[..., Any],
+    cells: Callable[[_Each], Sequence[str]],
 ) -> ByLabel:
     by_label = dict(zip(names, results, strict=True))
     rows = [(str(name), *cells(result)) for name, result in by_label.items()]
     return ByLabel(by_label, Table(title, ("label", *header), rows))
 
 
-def shares_and_errors(shares: Sequence[float], errors: Sequence[Any]) -> list[str]:
+def shares_and_errors(shares: Sequence[float], errors: Sequence[Rate | None]) -> list[str]:
     wrong = ["" if error is None else error.described("never") for error in errors]
     review = max(1 - sum(shares), 0)
     return [percent(shares[0]), wrong[0], percent(shares[1]), wrong[1], percent(review)]
 
 
 def answer_evaluations(names: Sequence[Label], counts: Any, promises: Any) -> ByLabel:
-    def cells(evaluation: Evaluation) -> list[str]:
-        given = [evaluation.by_predicted[answer] for answer in YES_AND_NO]
-        shares = [answer.singleton_rate.value for answer in given]
-        errors = [answer.singleton_error for answer in given]
-        return [*shares_and_errors(shares, errors), evaluation.verdict]
+    return LabelAnswerCounts(counts, label_names=tuple(names)).evaluation()
 
-    evaluations = map(evaluation_from, counts, promises)
-    title = "Answers against the true labels, with the verdict on coverage"
-    return by_label_table(names, evaluations, title, (*SHARES_AND_ERRORS, "verdict"), cells)
+
+@dataclass(frozen=True, eq=False)
+class LabelAnswerCounts(EvaluationCounts):
+    """Each label's `OutcomeCounts`, in an array that adds label by label."""
+
+    by_label: Array
+    _: KW_ONLY
+    label_names: tuple[Label, ...]
+
+    @classmethod
+    def of(cls, answers: LabelAnswers, truth: Bools, sample: Sample | None = None) -> Self:
+        by_label = np.array(answers.counted(OutcomeCounts.of, truth, sample), object)
+        return cls(by_label, label_names=answers.label_names)
+
+    def evaluation(self) -> ByLabel:
+        def cells(evaluation: Evaluation) -> list[str]:
+            given = [evaluation.by_predicted[answer] for answer in YES_AND_NO]
+            shares = [answer.singleton_rate.value for answer in given]
+            errors = [answer.singleton_error for answer in given]
+            return [*shares_and_errors(shares, errors), evaluation.verdict]
+
+        evaluations = map(OutcomeCounts.evaluation, self.by_label)
+        title = "Answers against the true labels, with the verdict on coverage"
+        header = (*SHARES_AND_ERRORS, "verdict")
+        return by_label_table(self.label_names, evaluations, title, header, cells)
 
 
 def held_shares(sets: LabelSets, truth: Bools, sample: Sample | None = None) -> Floats:
@@ -102,32 +130,57 @@ def promised_shares(sets: LabelSets, truth: Bools, sample: Sample | None = None)
 
 
 @dataclass(frozen=True, eq=False)
-class LabelSetCounts(Counts):
-    """The last three go by stratum, and are of the rows that have at least one true label."""
+class LabelSetCounts(CoverageCounts):
+    """The strata, `whole` and `held` count only the rows that have at least one true label."""
 
+    whole: Count
+    held: Count
+    labelled_rows: Count
     every_row: int
     labels: int
-    rows: Any
-    with_labels: Any
-    whole: Any
-    held: Any
+    _: KW_ONLY
+    control: str
 
     @classmethod
     def of(cls, sets: LabelSets, truth: Bools, sample: Sample | None = None) -> Self:
-        shares, length = held_shares(sets, truth, sample), len(sets.promise.stratum_rows)
+        shares, sizes = held_shares(sets, truth, sample), sets.promise.stratum_rows
         strata = np.where(truth.any(axis=1), labelled(sets.strata, sample), -1)
+        whole, rows = counted_hits(strata, shares == 1, len(sizes), sample)
+        held = counted(strata, len(sizes), sample, addable(np.nan_to_num(shares)))
         return cls(
-            len(sets),
-            int(sets.mask.sum()),
-            counted(np.zeros_like(strata), 1, sample)[0],
-            counted(strata, length, sample),
-            counted(np.where(shares == 1, strata, -1), length, sample),
-            counted(strata, length, sample, addable(np.nan_to_num(shares))),
+            # A share from 0 to 1 varies no more than a yes or no with the same mean.
+            stratum_covered=whole if sets.control == "all_labels" else held,
+            stratum_rows=rows,
+            whole=whole.sum(),
+            held=held.sum(),
+            labelled_rows=counted(np.zeros_like(strata), 1, sample)[0],
+            every_row=len(sets),
+            labels=int(sets.mask.sum()),
+            alpha=sets.alpha,
+            stratum_names=sets.promise.stratum_names,
+            ranks=threshold_rank(sizes, sets.alpha),
+            calibration_rows=sizes,
+            control=sets.control,
+        )
+
+    def evaluation(self) -> "LabelSetEvaluation":
+        with_labels = self.stratum_rows.sum()
+        return LabelSetEvaluation(
+            alpha=self.alpha,
+            control=self.control,
+            rows=int(self.labelled_rows),
+            rows_with_labels=int(with_labels),
+            mean_size=ratio(self.labels, self.every_row),
+            missed_share=1 - ratio(self.held, with_labels),
+            all_labels=Rate.of(self.whole, with_labels),
+            by_stratum=self.by_stratum,
+            verdict=self.verdict,
+            sampling=sampling(self.labelled_rows),
         )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LabelSetEvaluation(Result):
+class LabelSetEvaluation(RegionEvaluation):
     """Multi-label sets against the true labels.
 
     Attributes
@@ -173,45 +226,31 @@ class LabelSetEvaluation(Result):
     sampling: str
 
     @classmethod
-    def of(cls, counts: LabelSetCounts, promise: LabelSetPromise) -> Self:
-        rows, sizes, alpha = counts.with_labels, promise.stratum_rows, promise.alpha
-        kept = counts.whole if promise.control == "all_labels" else counts.held
-        return cls(
-            alpha=alpha,
-            control=promise.control,
-            rows=int(counts.rows),
-            rows_with_labels=int(rows.sum()),
-            mean_size=ratio(counts.labels, counts.every_row),
-            missed_share=1 - ratio(counts.held.sum(), rows.sum()),
-            all_labels=Rate.of(counts.whole.sum(), rows.sum()),
-            by_stratum=rates_by(promise.stratum_names, kept, rows),
-            # A share from 0 to 1 varies no more than a yes or no with the same mean.
-            verdict=stratified_verdict(kept, rows, threshold_rank(sizes, alpha), sizes, alpha),
-            sampling=sampling(counts.rows),
-        )
+    def of(cls, counts: LabelSetCounts, *_: object) -> "LabelSetEvaluation":
+        return counts.evaluation()
 
-    def blocks(self) -> list[Block]:
-        rows = [
-            ("mean set size", number(self.mean_size)),
-            ("true labels missed", percent(self.missed_share)),
-            ("sets with all true labels", str(self.all_labels)),
-        ]
+    def _headline(self) -> str:
+        if math.isnan(self.missed_share):
+            return "There are too few rows with true labels to tell what the sets miss."
         if self.control == "all_labels":
             found = f"held them all {percent(self.all_labels.value)} of the time"
             found += f", against a promised {level(1 - self.alpha)}"
         else:
             found = f"missed {percent(self.missed_share)} of a row's labels on average"
             found += f", against a promise of at most {level(self.alpha)}"
-        opening = (
+        return (
             f"On the {self.rows_with_labels:,} rows that have true labels, the sets {found}. "
             f"That is {self.verdict}."
         )
-        if math.isnan(self.missed_share):
-            opening = "There are too few rows with true labels to tell what the sets miss."
-        measure = "all labels held" if self.control == "all_labels" else "labels held"
-        return [
-            opening,
-            *filter(None, [self.sampling]),
-            Table("", ("measure", "value"), rows),
-            *stratum_table(self.by_stratum, measure),
+
+    def _overall(self) -> Table:
+        rows = [
+            ("mean set size", number(self.mean_size)),
+            ("true labels missed", percent(self.missed_share)),
+            ("sets with all true labels", str(self.all_labels)),
         ]
+        return Table("", ("measure", "value"), rows)
+
+    def _breakdowns(self) -> list[Block]:
+        measure = "all labels held" if self.control == "all_labels" else "labels held"
+        return stratum_table(self.by_stratum, measure)

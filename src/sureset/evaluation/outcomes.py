@@ -3,18 +3,19 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset._base.errors import InputError, listing, require, warn
 from sureset._base.hashing import id_hashes
 from sureset._base.inputs import Bools, Ints, on_host, require_same_length
 from sureset._base.labels import Label, encode
 from sureset._base.probabilities import as_table
-from sureset._base.rates import Sample, SampleCount, estimated
+from sureset._base.rates import Count, Sample, SampleCount, estimated
 
 
 def read_sample(
-    y: Any, rows: int, accepted: Bools | None, groups: Any
-) -> tuple[Any, Sample | None]:
+    y: ArrayLike, rows: int, accepted: Bools | None, groups: ArrayLike | None
+) -> tuple[ArrayLike, Sample | None]:
     """The outcomes that are known, and how their rows were sampled, unless they are just rows.
 
     `accepted` marks the rows that a rule passed, which get a label only in an audit.
@@ -36,7 +37,7 @@ def read_sample(
     )
 
 
-def without_blanks(y: Any) -> tuple[Any, Bools]:
+def without_blanks(y: Any) -> tuple[ArrayLike, Bools]:
     import pandas as pd
 
     y = y.toarray() if hasattr(y, "toarray") else on_host(y)
@@ -51,7 +52,7 @@ def without_blanks(y: Any) -> tuple[Any, Bools]:
     return kept.tolist() if kept.dtype == object else kept, is_labelled
 
 
-def read_outcomes(y: Any, classes: tuple[Label, ...]) -> Ints:
+def read_outcomes(y: ArrayLike, classes: tuple[Label, ...]) -> Ints:
     """The column of each true label, or -1 for one that the model can't predict."""
     labels, unknown = encode(y, classes, "y")
     if len(labels) > 1 and len(unknown) > 1 and labels.max() < 0:
@@ -64,7 +65,7 @@ def read_outcomes(y: Any, classes: tuple[Label, ...]) -> Ints:
     return labels
 
 
-def sampling(rows: Any) -> str:
+def sampling(rows: Count) -> str:
     """What was done about accepted rows without a label, for a count of all the rows."""
     if (
         not isinstance(rows, SampleCount)

@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, Table, level, number, percent, quantity
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import Floats, check_share, require_same_length
 from sureset._base.labels import Label
 from sureset._base.rates import ratios, seen
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
-from sureset.conformal.promise import Promise
 from sureset.evaluation.intervals import IntervalCounts
 from sureset.evaluation.outcomes import read_outcomes
 from sureset.evaluation.sets import OutcomeCounts
@@ -74,22 +74,12 @@ class LevelProfile(Result):
     label_estimated: Floats
 
     @classmethod
-    def of(cls, calibration: Calibration, observed: Mapping[float, OutcomeCounts | None]) -> Self:
-        """From the outcomes at each alpha. None stands for the calibration rows' own."""
-        levels = []
-        for alpha, counts in sorted(observed.items()):
-            own = left_out_counts(calibration, alpha)
-            levels.append((counts or own, own, calibration.promise(alpha)))
-        return cls.of_counts(levels)
+    def of(
+        cls, calibration: Calibration, observed: Mapping[float, OutcomeCounts | None]
+    ) -> "LevelProfile":
+        return level_profile(calibration, observed)
 
-    @classmethod
-    def of_counts(cls, levels: Sequence[tuple[OutcomeCounts, OutcomeCounts, Promise]]) -> Self:
-        """For each level: the observed outcomes, the calibration rows' own, and the promise."""
-        rows = [_at_level(*counted) for counted in levels]
-        arrays = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        return cls(class_names=levels[0][2].class_names, **arrays)
-
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
         return {"alpha": self.alphas} | {k: v for k, v in arrays.items() if v.ndim == 1}
 
@@ -105,11 +95,26 @@ class LevelProfile(Result):
         return [Table("Sets at each level", header, rows)]
 
 
-def _at_level(counts: OutcomeCounts, own: OutcomeCounts, promise: Promise) -> dict[str, Any]:
+def level_profile(
+    calibration: Calibration, observed: Mapping[float, OutcomeCounts | None]
+) -> LevelProfile:
+    """From the outcomes at each alpha. None stands for the calibration rows' own."""
+    left_out = {alpha: left_out_counts(calibration, alpha) for alpha in sorted(observed)}
+    return profile_of([(observed[alpha] or counts, counts) for alpha, counts in left_out.items()])
+
+
+def profile_of(levels: Sequence[tuple[OutcomeCounts, OutcomeCounts]]) -> LevelProfile:
+    """From the observed outcomes at each level, and those of the calibration rows."""
+    rows = [_at_level(*counts) for counts in levels]
+    arrays = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return LevelProfile(class_names=levels[0][1].promise.class_names, **arrays)
+
+
+def _at_level(counts: OutcomeCounts, left_out: OutcomeCounts) -> dict[str, ArrayLike]:
     sets, rows, class_rows = counts.sets, counts.sets.rows, counts.class_rows[:-1]
-    posterior = posterior_from(sets, promise)
+    posterior = posterior_from(sets, left_out.promise)
     return {
-        "alphas": promise.alpha,
+        "alphas": posterior.alpha,
         "coverage": ratios(counts.class_covered.sum(), counts.class_rows.sum()),
         "mean_size": ratios(sets.labels, rows),
         "singleton_rate": posterior.singleton_rate,
@@ -117,14 +122,14 @@ def _at_level(counts: OutcomeCounts, own: OutcomeCounts, promise: Promise) -> di
         "singleton_error": ratios(counts.wrong_lone.sum(), counts.lone.sum()),
         "exact": posterior.exact,
         "smoothed": posterior.smoothed,
-        "estimated": ratios(own.wrong_lone.sum(), own.lone.sum()),
+        "estimated": ratios(left_out.wrong_lone.sum(), left_out.lone.sum()),
         "class_coverage": ratios(counts.class_covered[:-1], class_rows),
         "class_mean_size": ratios(counts.class_labels[:-1], class_rows),
         "class_singleton_rate": ratios(counts.class_singletons[:-1], class_rows),
         "label_rate": ratios(sets.lone, rows),
         "label_error": ratios(counts.wrong_lone, counts.lone),
         "label_posterior": list(posterior.by_predicted.values()),
-        "label_estimated": ratios(own.wrong_lone, own.sets.lone),
+        "label_estimated": ratios(left_out.wrong_lone, left_out.sets.lone),
     }
 
 
@@ -172,14 +177,14 @@ def across_levels(
     calibration, levels = pooled(cal), [check_share(alpha, "alpha") for alpha in alphas]
     require(levels, "alphas must hold at least one level.")
     require((proba is None) == (y is None), "Give both proba and y, or neither.")
-    if proba is None:
-        return LevelProfile.of(calibration, dict.fromkeys(levels))
+    if proba is None or y is None:
+        return level_profile(calibration, dict.fromkeys(levels))
     labels, observed = read_outcomes(y, calibration.class_names), {}
     either: Any = cal  # a cross-conformal one takes a list, with each fold's probabilities
     for sets in either.predict_levels(proba, levels, **options):
         require_same_length(len(sets), "proba", y=labels)
         observed[sets.alpha] = OutcomeCounts.of(sets, labels)
-    return LevelProfile.of(calibration, observed)
+    return level_profile(calibration, observed)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -205,22 +210,27 @@ class IntervalProfile(Result):
     width_coverage: Floats
 
     @classmethod
-    def of(cls, counts: Mapping[float, IntervalCounts], alpha: float) -> Self:
-        alphas, main = sorted(counts), counts[alpha]
-        coverage, width, score = np.array([counts[one].means() for one in alphas]).T
-        covered, bins, _ = np.array(
-            [main.means(int(at)) for at in np.flatnonzero(seen(main.rows))]
-        ).T
-        return cls(np.array(alphas), coverage, width, score, alpha, bins, covered)
+    def of(cls, counts: Mapping[float, IntervalCounts], alpha: float) -> "IntervalProfile":
+        return interval_profile(counts, alpha)
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         names = ("coverage", "mean_width", "interval_score")
         return {"alpha": self.alphas} | {name: getattr(self, name) for name in names}
 
     def blocks(self) -> list[Block]:
         rows = [
             (level(1 - alpha), percent(coverage), quantity(width), quantity(score))
-            for alpha, coverage, width, score in zip(*self._columns().values(), strict=True)
+            for alpha, coverage, width, score in zip(
+                self.alphas, self.coverage, self.mean_width, self.interval_score, strict=True
+            )
         ]
         header = ("level", "coverage", "mean width", "interval score")
         return [Table("Intervals at each level", header, rows)]
+
+
+def interval_profile(counts: Mapping[float, IntervalCounts], alpha: float) -> IntervalProfile:
+    """From the outcomes at each level, of which `alpha` is the main one."""
+    alphas, main = sorted(counts), counts[alpha]
+    coverage, width, score = np.array([counts[each].means() for each in alphas]).T
+    covered, bins, _ = np.array([main.means(int(at)) for at in np.flatnonzero(seen(main.rows))]).T
+    return IntervalProfile(np.array(alphas), coverage, width, score, alpha, bins, covered)

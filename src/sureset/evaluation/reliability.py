@@ -1,17 +1,17 @@
 """Whether probabilities mean what they say: how often the top label is right, by its confidence."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from sureset._base.display import Block, Result, Table, columns_of, level, percent
+from sureset._base.frames import Frame
 from sureset._base.inputs import Array, Floats, Ints
 from sureset._base.parallel import kernel
 from sureset._base.rates import (
-    Counts,
+    Count,
     Rate,
     Sample,
     counted,
@@ -21,19 +21,19 @@ from sureset._base.rates import (
     ratio,
     seen,
 )
-from sureset.conformal.sets import PredictionSets
+from sureset.evaluation.coverage import EvaluationCounts
 
 _BINS = 10
 _UNITS = 2**20  # whole numbers add up alike in any order, so chunks can't change a sum
 
 
 @dataclass(frozen=True, eq=False)
-class ReliabilityCounts(Counts):
+class ReliabilityCounts(EvaluationCounts):
     """For each tenth of confidence: its rows, those that are right, and their confidences' sum."""
 
-    rows: Any
-    right: Any
-    confidence: Any
+    rows: Count
+    right: Count
+    confidence: Count
 
     @classmethod
     def of(cls, proba: Array, labels: Ints, sample: Sample | None = None) -> Self:
@@ -43,10 +43,21 @@ class ReliabilityCounts(Counts):
         right, rows = counted_hits(bins, top == labels, _BINS, sample)
         return cls(rows, right, counted(bins, _BINS, sample, units))
 
-    @classmethod
-    def of_sets(cls, sets: PredictionSets, labels: Ints, sample: Sample | None) -> Self | None:
-        """For the probabilities behind the sets, unless they came from ready-made scores."""
-        return cls.of(sets.preference, labels, sample) if sets.promise.has_probabilities else None
+    def evaluation(self) -> "Reliability":
+        rows, right = estimated(self.rows), estimated(self.right)
+        expected, filled = estimated(self.confidence) / _UNITS, np.flatnonzero(rows > 0)
+        stated = np.minimum(expected[filled] / rows[filled], 1)
+        # The mean distance of a normal share from its expectation.
+        noise = np.sqrt(2 / math.pi * stated * (1 - stated) / seen(self.rows)[filled])
+        bins = tuple(
+            ConfidenceBin(
+                at / _BINS, (at + 1) / _BINS, mean, Rate.of(self.right[at], self.rows[at])
+            )
+            for at, mean in zip(filled.tolist(), stated.tolist(), strict=True)
+        )
+        sums = (np.abs(right - expected), noise * rows[filled], expected, right)
+        ece, by_chance, confidence, accuracy = (ratio(part.sum(), rows.sum()) for part in sums)
+        return Reliability(int(self.rows.sum()), ece, by_chance, confidence, accuracy, bins)
 
 
 @kernel
@@ -111,23 +122,10 @@ class Reliability(Result):
     bins: tuple[ConfidenceBin, ...]
 
     @classmethod
-    def of(cls, counts: ReliabilityCounts) -> Self:
-        rows, right = estimated(counts.rows), estimated(counts.right)
-        expected, filled = estimated(counts.confidence) / _UNITS, np.flatnonzero(rows > 0)
-        stated = np.minimum(expected[filled] / rows[filled], 1)
-        # The mean distance of a normal share from its expectation.
-        noise = np.sqrt(2 / math.pi * stated * (1 - stated) / seen(counts.rows)[filled])
-        bins = tuple(
-            ConfidenceBin(
-                at / _BINS, (at + 1) / _BINS, mean, Rate.of(counts.right[at], counts.rows[at])
-            )
-            for at, mean in zip(filled.tolist(), stated.tolist(), strict=True)
-        )
-        sums = (np.abs(right - expected), noise * rows[filled], expected, right)
-        ece, by_chance, confidence, accuracy = (ratio(part.sum(), rows.sum()) for part in sums)
-        return cls(int(counts.rows.sum()), ece, by_chance, confidence, accuracy, bins)
+    def of(cls, counts: ReliabilityCounts) -> "Reliability":
+        return counts.evaluation()
 
-    def sentence(self, whose: str = "The") -> str:
+    def _headline(self, whose: str = "The") -> str:
         return (
             f"{whose} probabilities give the top label {percent(self.confidence)} on average, and "
             f"it is right in {percent(self.accuracy)} of {self.rows:,} rows. Their expected "
@@ -135,17 +133,17 @@ class Reliability(Result):
             f"{percent(self.ece_by_chance)}."
         )
 
-    def _columns(self) -> Mapping[str, Any]:
-        return columns_of([vars(one) for one in self.bins])
+    def _columns(self) -> Frame:
+        return columns_of([vars(tenth) for tenth in self.bins])
 
     def blocks(self) -> list[Block]:
         rows = [
             (
-                f"{level(one.start)} to {level(one.stop)}",
-                f"{one.right.rows:,}",
-                percent(one.confidence),
-                str(one.right),
+                f"{level(tenth.start)} to {level(tenth.stop)}",
+                f"{tenth.right.rows:,}",
+                percent(tenth.confidence),
+                str(tenth.right),
             )
-            for one in self.bins
+            for tenth in self.bins
         ]
-        return [self.sentence(), Table("", ("top probability", "rows", "mean", "right"), rows)]
+        return [self._headline(), Table("", ("top probability", "rows", "mean", "right"), rows)]

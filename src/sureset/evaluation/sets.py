@@ -1,18 +1,19 @@
 """Sets against known labels: counts that add across chunks, and the rates that they give."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from sureset._base.display import Block, Result, Table, columns_of, number, percent, plain
+from sureset._base.display import Block, Table, columns_of, number, percent, plain
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, Ints
 from sureset._base.labels import Label
 from sureset._base.rates import (
     TOO_FEW_LABELS,
+    Count,
     Counts,
     Rate,
     Sample,
@@ -24,6 +25,7 @@ from sureset._base.rates import (
 )
 from sureset.conformal.promise import Promise
 from sureset.conformal.sets import PredictionSets
+from sureset.evaluation.coverage import EvaluationCounts, RegionEvaluation
 from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.reliability import Reliability, ReliabilityCounts
 from sureset.evaluation.strata import rates_by, stratum_table
@@ -31,11 +33,10 @@ from sureset.evaluation.verdict import (
     BELOW_PROMISE,
     NO_PROMISE,
     NO_ROWS,
-    Tested,
+    CoverageTest,
     compliance,
     falls_short,
-    held,
-    together,
+    pooled_test,
     verdict,
 )
 
@@ -67,7 +68,38 @@ class SetCounts(Counts):
 
 
 @dataclass(frozen=True, eq=False)
-class OutcomeCounts(Counts):
+class PromisedCoverage:
+    """As much of a `Promise` as a verdict or an estimate reads, without its calibration rows."""
+
+    alpha: float
+    class_names: tuple[Label, ...]
+    class_rows: Ints
+    has_own: Bools
+    stratum_names: tuple[Label, ...]
+    by_class: bool
+    pool_of: Ints
+    """The pool of each stratum and class."""
+    pool_ranks: Ints
+    pool_sizes: Ints
+    is_smoothed: bool
+
+    @classmethod
+    def of(cls, promise: Promise) -> Self:
+        return cls(
+            promise.alpha,
+            promise.class_names,
+            promise.class_rows,
+            promise.has_own,
+            promise.stratum_names,
+            bool(promise.by_class),
+            promise.pools.pool_of[:-1],
+            *promise.evidence,
+            promise.smooth and promise.assurance is None,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeCounts(EvaluationCounts):
     """What can be counted once the labels are known.
 
     `sets` counts every row, and the others only labelled ones, as a `SampleCount` if there is a
@@ -75,18 +107,21 @@ class OutcomeCounts(Counts):
     """
 
     sets: SetCounts
-    lone: Any
-    wrong_lone: Any
-    class_rows: Any
-    class_covered: Any
-    class_labels: Any
-    class_empty: Any
-    class_singletons: Any
-    class_wrong_singletons: Any
-    pool_rows: Any
-    pool_covered: Any
-    stratum_rows: Any
-    stratum_covered: Any
+    lone: Count
+    wrong_lone: Count
+    class_rows: Count
+    class_covered: Count
+    class_labels: Count
+    class_empty: Count
+    class_singletons: Count
+    class_wrong_singletons: Count
+    pool_rows: Count
+    pool_covered: Count
+    stratum_rows: Count
+    stratum_covered: Count
+    by_confidence: ReliabilityCounts | None = None
+    _: KW_ONLY
+    promise: PromisedCoverage
 
     @classmethod
     def of(cls, sets: PredictionSets, labels: Ints, sample: Sample | None = None) -> Self:
@@ -103,7 +138,7 @@ class OutcomeCounts(Counts):
         # By true class and then by no label, one or more: a pass over the rows for each is slow.
         kinds = 3 * true + np.minimum(sizes, 2)
         held, rows = (
-            own.reshape(-1, 3) for own in counted_hits(kinds, covered, 3 * classes + 3, sample)
+            part.reshape(-1, 3) for part in counted_hits(kinds, covered, 3 * classes + 3, sample)
         )
         right_lone, lone = counted_hits(sets.lone_columns, covered, classes, sample)
         pool_covered, pool_rows = counted_hits(pools, covered, len(promise.ranks.sizes), sample)
@@ -122,7 +157,66 @@ class OutcomeCounts(Counts):
             pool_covered=pool_covered,
             stratum_rows=stratum_rows,
             stratum_covered=stratum_covered,
+            promise=PromisedCoverage.of(promise),
         )
+
+    def evaluation(self) -> "Evaluation":
+        sets, promise, rows = self.sets, self.promise, self.class_rows.sum()
+        class_is_short, is_short_overall = self._shortfalls()
+        coverage, classes = Rate.of(self.class_covered.sum(), rows), promise.class_names
+        return Evaluation(
+            alpha=promise.alpha,
+            rows=int(rows),
+            coverage=coverage,
+            mean_size=ratio(sets.labels, sets.rows),
+            singleton_rate=Rate.of(sets.by_size[1], sets.rows),
+            empty_rate=Rate.of(sets.by_size[0], sets.rows),
+            singleton_error=Rate.of(self.wrong_lone.sum(), self.lone.sum()),
+            by_class={k: self._of_class(at, class_is_short[at]) for at, k in enumerate(classes)},
+            by_predicted={name: self._of_label(at) for at, name in enumerate(classes)},
+            by_stratum=rates_by(promise.stratum_names, self.stratum_covered, self.stratum_rows),
+            unknown_label_rows=int(self.class_rows[-1]),
+            compliance=compliance(coverage.value * int(rows), int(rows), promise.alpha),
+            verdict=verdict(rows, bool(class_is_short.any()) or is_short_overall),
+            sampling=sampling(rows),
+            reliability=self.by_confidence.evaluation() if self.by_confidence else None,
+        )
+
+    def _of_class(self, at: int, is_short: bool) -> "ClassEvaluation":
+        rows, singletons = self.class_rows[at], self.class_singletons[at]
+        return ClassEvaluation(
+            rows=int(rows),
+            coverage=Rate.of(self.class_covered[at], rows),
+            mean_size=ratio(self.class_labels[at], rows),
+            singleton_rate=Rate.of(singletons, rows),
+            empty_rate=Rate.of(self.class_empty[at], rows),
+            singleton_error=Rate.of(self.class_wrong_singletons[at], singletons),
+            verdict=verdict(rows, is_short) if self.promise.has_own[at] else NO_PROMISE,
+        )
+
+    def _of_label(self, at: int) -> "LabelEvaluation":
+        error = Rate.of(self.wrong_lone[at], self.lone[at])
+        return LabelEvaluation(Rate.of(self.sets.lone[at], self.sets.rows), error)
+
+    def _shortfalls(self) -> tuple[Bools, bool]:
+        """Which classes are in a pool that falls short; and whether a stratum or the whole does."""
+        promise = self.promise
+        pool_of, sizes = promise.pool_of, promise.pool_sizes
+        # A smoothed threshold lies between the (k - 1)-th and the k-th score.
+        rank = promise.pool_ranks - promise.is_smoothed
+        if promise.by_class:  # the overall pools then serve only classes that were promised nothing
+            rank[: len(pool_of)] = 0
+        parts = np.where(promise.pool_ranks <= sizes, estimated(self.pool_rows), 0)
+        tests = [CoverageTest(self.pool_covered, self.pool_rows, rank, sizes)]
+        if promise.by_class and len(pool_of) > 1:
+            for at, pools in enumerate(map(np.unique, pool_of)):
+                stratum = self.stratum_covered[at], self.stratum_rows[at]
+                tests.append(pooled_test(*stratum, parts[pools], sizes[pools], promise.alpha))
+        if promise.by_class or len(pool_of) > 1:
+            every = self.class_covered.sum(), self.class_rows.sum()
+            tests.append(pooled_test(*every, parts, sizes, promise.alpha))
+        is_short, *wholes = falls_short(*tests)
+        return np.asarray(is_short[pool_of].any(axis=0)), any(whole.any() for whole in wholes)
 
 
 @dataclass(frozen=True)
@@ -147,7 +241,7 @@ class LabelEvaluation:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Evaluation(Result):
+class Evaluation(RegionEvaluation):
     """Sets against the true labels.
 
     Attributes
@@ -207,7 +301,7 @@ class Evaluation(Result):
     reliability: Reliability | None
     """Whether the model's probabilities mean what they say. None for ready-made scores."""
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return columns_of(
             [
                 {
@@ -220,7 +314,17 @@ class Evaluation(Result):
             ]
         )
 
-    def blocks(self) -> list[Block]:
+    def _headline(self) -> str:
+        short = [name for name, row in self.by_class.items() if row.verdict == BELOW_PROMISE]
+        text = self._how_often_held("sets", "label", self.coverage, short)
+        if math.isnan(self.singleton_error.value):
+            return text
+        return (
+            f"{text} {percent(self.singleton_rate.value, 0)} of the rows got a single label, and "
+            f"{self.singleton_error} of those were wrong."
+        )
+
+    def _overall(self) -> Table:
         overall = [
             ("coverage", str(self.coverage)),
             ("mean set size", number(self.mean_size)),
@@ -228,6 +332,9 @@ class Evaluation(Result):
             ("of those, wrong", self.singleton_error.described(NO_SINGLETONS)),
             ("empty sets", str(self.empty_rate)),
         ]
+        return Table("", ("measure", "value (95% interval)"), overall)
+
+    def _breakdowns(self) -> list[Block]:
         by_class = [
             (
                 str(name),
@@ -247,29 +354,20 @@ class Evaluation(Result):
             )
             for name, row in self.by_predicted.items()
         ]
+        class_header = ("class", "rows", "coverage", "mean size", "one label", "verdict")
+        label_header = ("label", "of all rows", "wrong")
         blocks: list[Block] = [
-            self._answer(),
-            *filter(None, [self.sampling]),
-            Table("", ("measure", "value (95% interval)"), overall),
-            Table(
-                "By true class",
-                ("class", "rows", "coverage", "mean size", "one label", "verdict"),
-                by_class,
-            ),
-            Table(
-                "One-label sets, by the label given",
-                ("label", "of all rows", "wrong"),
-                by_predicted,
-            ),
+            Table("By true class", class_header, by_class),
+            Table("One-label sets, by the label given", label_header, by_predicted),
+            *stratum_table(self.by_stratum),
         ]
-        blocks += stratum_table(self.by_stratum)
         if self.unknown_label_rows:
             blocks.append(
                 f"{self.unknown_label_rows:,} rows have a label that the model doesn't know. "
                 "They count as misses."
             )
         if self.reliability and self.reliability.bins:
-            blocks.append(self.reliability.sentence("The model's"))
+            blocks.append(self.reliability._headline("The model's"))
         if self.compliance not in (NO_ROWS, TOO_FEW_LABELS):
             blocks.append(
                 f"The simpler rule of Carreno et al. calls this coverage {self.compliance}. It "
@@ -277,81 +375,15 @@ class Evaluation(Result):
             )
         return blocks
 
-    def _answer(self) -> str:
-        short = [name for name, row in self.by_class.items() if row.verdict == BELOW_PROMISE]
-        text = held("sets", "label", self.coverage, self.alpha, self.verdict, short)
-        if math.isnan(self.singleton_error.value):
-            return text
-        return (
-            f"{text} {percent(self.singleton_rate.value, 0)} of the rows got a single label, and "
-            f"{self.singleton_error} of those were wrong."
-        )
 
-
-def require_sets(sets: Any) -> None:
+def require_sets(sets: object) -> None:
     require(
         isinstance(sets, PredictionSets),
         f"Pass the sets that predict or predict_set returned, not a {type(sets).__name__}.",
     )
 
 
-def _shortfalls(counts: OutcomeCounts, promise: Promise) -> tuple[Bools, bool]:
-    """Which classes are in a pool that falls short; and whether a stratum or the whole does."""
-    pool_of, (pool_ranks, sizes) = promise.pools.pool_of[:-1], promise.evidence
-    # A smoothed threshold lies between the (k - 1)-th and the k-th score.
-    rank = pool_ranks - (promise.smooth and promise.assurance is None)
-    if promise.by_class:  # the overall pools then serve only classes that were promised nothing
-        rank[: len(pool_of)] = 0
-    parts = np.where(pool_ranks <= sizes, estimated(counts.pool_rows), 0)
-    tests = [Tested(counts.pool_covered, counts.pool_rows, rank, sizes)]
-    if promise.by_class and len(pool_of) > 1:
-        for at, pools in enumerate(map(np.unique, pool_of)):
-            own = counts.stratum_covered[at], counts.stratum_rows[at], parts[pools], sizes[pools]
-            tests.append(together(*own, promise.alpha))
-    if promise.by_class or len(pool_of) > 1:
-        every = counts.class_covered.sum(), counts.class_rows.sum(), parts, sizes
-        tests.append(together(*every, promise.alpha))
-    is_short, *wholes = falls_short(*tests)
-    return np.asarray(is_short[pool_of].any(axis=0)), any(whole.any() for whole in wholes)
-
-
 def evaluation_from(
     counts: OutcomeCounts, promise: Promise, by_confidence: ReliabilityCounts | None = None
 ) -> Evaluation:
-    sets, rows = counts.sets, counts.class_rows.sum()
-    class_is_short, is_short_overall = _shortfalls(counts, promise)
-    coverage = Rate.of(counts.class_covered.sum(), rows)
-
-    def by_class(at: int) -> ClassEvaluation:
-        own, singletons = counts.class_rows[at], counts.class_singletons[at]
-        return ClassEvaluation(
-            rows=int(own),
-            coverage=Rate.of(counts.class_covered[at], own),
-            mean_size=ratio(counts.class_labels[at], own),
-            singleton_rate=Rate.of(singletons, own),
-            empty_rate=Rate.of(counts.class_empty[at], own),
-            singleton_error=Rate.of(counts.class_wrong_singletons[at], singletons),
-            verdict=verdict(own, class_is_short[at]) if promise.has_own[at] else NO_PROMISE,
-        )
-
-    def by_predicted(at: int) -> LabelEvaluation:
-        error = Rate.of(counts.wrong_lone[at], counts.lone[at])
-        return LabelEvaluation(Rate.of(sets.lone[at], sets.rows), error)
-
-    return Evaluation(
-        alpha=promise.alpha,
-        rows=int(rows),
-        coverage=coverage,
-        mean_size=ratio(sets.labels, sets.rows),
-        singleton_rate=Rate.of(sets.by_size[1], sets.rows),
-        empty_rate=Rate.of(sets.by_size[0], sets.rows),
-        singleton_error=Rate.of(counts.wrong_lone.sum(), counts.lone.sum()),
-        by_class={name: by_class(at) for at, name in enumerate(promise.class_names)},
-        by_predicted={name: by_predicted(at) for at, name in enumerate(promise.class_names)},
-        by_stratum=rates_by(promise.stratum_names, counts.stratum_covered, counts.stratum_rows),
-        unknown_label_rows=int(counts.class_rows[-1]),
-        compliance=compliance(coverage.value * int(rows), int(rows), promise.alpha),
-        verdict=verdict(rows, class_is_short.any() or is_short_overall),
-        sampling=sampling(rows),
-        reliability=None if by_confidence is None else Reliability.of(by_confidence),
-    )
+    return replace(counts, by_confidence=by_confidence).evaluation()

@@ -6,16 +6,16 @@ Predictions Using Conformal Prediction".
 
 import math
 import operator
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.labels import Label
 from sureset._base.rates import Rate, ratio
 from sureset.conformal.calibration import Calibration
@@ -32,7 +32,13 @@ from sureset.evaluation.multilabel import (
     by_label_table,
     shares_and_errors,
 )
-from sureset.evaluation.sets import NO_SINGLETONS, OutcomeCounts, SetCounts, require_sets
+from sureset.evaluation.sets import (
+    NO_SINGLETONS,
+    OutcomeCounts,
+    PromisedCoverage,
+    SetCounts,
+    require_sets,
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -75,7 +81,7 @@ class SingletonError(Result):
     share_by_predicted: dict[Label, float]
     class_mix: ClassMix | None = None
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return columns_of(
             [
                 {"label": name, "share": self.share_by_predicted[name], "error": rate}
@@ -191,7 +197,7 @@ def _label_errors(cal: MultilabelCalibration, alpha: float) -> ByLabel:
         return shares_and_errors(shares, [error.by_predicted[answer] for answer in YES_AND_NO])
 
     title = f"Answers at {level(1 - alpha)}, and how often they are wrong (estimates)"
-    errors = (singleton_error(own, alpha) for own in cal.calibrations)
+    errors = (singleton_error(binary, alpha) for binary in cal.calibrations)
     return by_label_table(cal.label_names, errors, title, SHARES_AND_ERRORS, cells)
 
 
@@ -241,11 +247,12 @@ class PosteriorError(Result):
     smoothed: float
     by_predicted: dict[Label, float]
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
+        by_label = self.by_predicted
         return {
-            "estimate": ["exact", "smoothed", *["by_predicted"] * len(self.by_predicted)],
-            "label": [None, None, *self.by_predicted],
-            "value": [self.exact, self.smoothed, *self.by_predicted.values()],
+            "estimate": np.array(["exact", "smoothed", *["by_predicted"] * len(by_label)], object),
+            "label": np.array([None, None, *by_label], object),
+            "value": np.array([self.exact, self.smoothed, *by_label.values()]),
         }
 
     def blocks(self) -> list[Block]:
@@ -287,7 +294,7 @@ def posterior_error(sets: PredictionSets) -> PosteriorError:
     return posterior_from(SetCounts.of(sets), sets.promise)
 
 
-def posterior_from(counts: SetCounts, promise: Promise) -> PosteriorError:
+def posterior_from(counts: SetCounts, promise: Promise | PromisedCoverage) -> PosteriorError:
     alpha, rows = promise.alpha, counts.rows
     empty, singletons = counts.by_size[:2]
     # Only where a class has its own coverage do its rows take just their share of the misses.

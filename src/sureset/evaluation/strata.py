@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, Table, columns_of, percent, plain
 from sureset._base.errors import require
-from sureset._base.inputs import Array, Bools
+from sureset._base.frames import Frame
+from sureset._base.inputs import Array, Bools, Ints
 from sureset._base.labels import Label, factorize
-from sureset._base.rates import Counts, Rate, Sample, counted, labelled, unweighted
+from sureset._base.rates import Count, Counts, Rate, Sample, counted, labelled, unweighted
 
 _MOST_STRATA = 2_000
 _WHOLE = 2.0**20
+_Name = TypeVar("_Name", bound=Label)
 
 
-def rates_by(names: Sequence[Label], hits: Any, rows: Any) -> dict[Label, Rate]:
+def rates_by(names: Sequence[_Name], hits: Count, rows: Count) -> dict[_Name, Rate]:
     return {name: Rate.of(hits[at], rows[at]) for at, name in enumerate(names)}
 
 
@@ -32,12 +35,12 @@ def addable(shares: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _ByStratum(Counts):
-    rows: Any
-    accepted: Any
-    judged: Any
-    covered: Any
-    checked: Any
-    wrong: Any
+    rows: Ints
+    judged: Count
+    covered: Count
+    accepted: Count | None = None
+    checked: Count | None = None
+    wrong: Count | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +53,7 @@ class StratumCounts(Counts):
     @classmethod
     def of(
         cls,
-        strata: Any,
+        strata: ArrayLike,
         covered: Array | None,
         sample: Sample | None = None,
         accepted: Array | None = None,
@@ -63,24 +66,22 @@ class StratumCounts(Counts):
         """
         codes, names = factorize(strata, "strata")
         _require_few(names)
-        own, length = labelled(codes, sample), len(names) + 1
-        covered = np.full(len(own), np.nan) if covered is None else covered
+        known, length = labelled(codes, sample), len(names) + 1
+        covered = np.full(len(known), np.nan) if covered is None else covered
         judged: Bools = covered == covered
 
-        def count(shares: Array | None) -> Any:
-            return None if shares is None else counted(own, length, sample, addable(shares))
+        def count(shares: Array) -> Count:
+            sums: Count = counted(known, length, sample, addable(shares))
+            return sums
 
-        return cls(
-            names,
-            _ByStratum(
-                counted(codes, length),
-                None if accepted is None else counted(codes, length, None, addable(accepted)),
-                count(judged),
-                count(np.where(judged, covered, 0)),
-                count(None if accepted is None else labelled(accepted, sample)),
-                count(wrong),
-            ),
+        coverage = counted(codes, length), count(judged), count(np.where(judged, covered, 0))
+        if accepted is None or wrong is None:
+            return cls(names, _ByStratum(*coverage))
+        passed, checked = (
+            counted(codes, length, None, addable(accepted)),
+            labelled(accepted, sample),
         )
+        return cls(names, _ByStratum(*coverage, passed, count(checked), count(wrong)))
 
     def __add__(self, other: Self) -> Self:
         names = tuple(sorted({*self.names, *other.names}))
@@ -90,9 +91,8 @@ class StratumCounts(Counts):
     def _laid_out(self, names: Sequence[Label]) -> _ByStratum:
         place = {name: at for at, name in enumerate(self.names)}
         order = np.array([*(place.get(name, -1) for name in names), -1])
-        return _ByStratum(
-            *(own if own is None else own[order] for own in vars(self.counts).values())
-        )
+        kept = {k: count[order] for k, count in vars(self.counts).items() if count is not None}
+        return _ByStratum(**kept)
 
     @property
     def coverage(self) -> dict[Label, Rate]:
@@ -102,11 +102,19 @@ class StratumCounts(Counts):
     def decided(self) -> dict[Label, tuple[Rate, Rate]]:
         """The share of each stratum that a rule accepts, and the error of those rows."""
         counts = self.counts
-        if counts.accepted is None:
+        if counts.accepted is None or counts.checked is None or counts.wrong is None:
             return {}
         automated = rates_by(self.names, counts.accepted, counts.rows)
         errors = rates_by(self.names, unweighted(counts.wrong), unweighted(counts.checked))
         return {name: (automated[name], errors[name]) for name in self.names}
+
+    def breakdown(self, column: str) -> "Breakdown":
+        each, decided = zip(self.coverage.items(), self.counts.rows, strict=False), self.decided
+        by_stratum = {
+            name: StratumEvaluation(int(rows), rate, *decided.get(name, ()))
+            for (name, rate), rows in each
+        }
+        return Breakdown(column, by_stratum)
 
 
 def _require_few(names: Sequence[Label]) -> None:
@@ -134,43 +142,36 @@ class Breakdown(Result):
     by_stratum: dict[Label, StratumEvaluation]
 
     @classmethod
-    def of(cls, counted: StratumCounts, column: str) -> Self:
-        each, decided = (
-            zip(counted.coverage.items(), counted.counts.rows, strict=False),
-            counted.decided,
-        )
-        return cls(
-            column,
-            {
-                name: StratumEvaluation(int(rows), rate, *decided.get(name, ()))
-                for (name, rate), rows in each
-            },
-        )
+    def of(cls, counted: StratumCounts, column: str) -> "Breakdown":
+        return counted.breakdown(column)
 
     def extremes(self) -> str:
+        return self._headline()
+
+    def _headline(self) -> str:
         """The strata that do worst, going by their intervals so that a tiny one hides no other."""
         found = []
-        covered = {k: own.coverage for k, own in self.by_stratum.items() if own.coverage.value >= 0}
+        covered = {k: row.coverage for k, row in self.by_stratum.items() if row.coverage.value >= 0}
         if covered:
             name = min(covered, key=lambda name: covered[name].high)
             found.append(f"coverage is lowest for {name!r}, at {covered[name]}")
         errors = {
-            k: own.error for k, own in self.by_stratum.items() if own.error and own.error.rows
+            k: row.error for k, row in self.by_stratum.items() if row.error and row.error.rows
         }
         if errors:
             name = max(errors, key=lambda name: errors[name].low)
             found.append(f"accepted rows are wrong most often for {name!r}, at {errors[name]}")
         return f"By {self.column}, {', and '.join(found) or 'there are too few labels to compare'}."
 
-    def _columns(self) -> Mapping[str, Any]:
-        return columns_of([{"stratum": k, **plain(own)} for k, own in self.by_stratum.items()])
+    def _columns(self) -> Frame:
+        return columns_of([{"stratum": k, **plain(row)} for k, row in self.by_stratum.items()])
 
     def blocks(self) -> list[Block]:
-        def line(name: Label, own: StratumEvaluation) -> list[str]:
-            cells = [str(name), f"{own.rows:,}", str(own.coverage)]
-            if own.automated is None or own.error is None:
+        def line(name: Label, row: StratumEvaluation) -> list[str]:
+            cells = [str(name), f"{row.rows:,}", str(row.coverage)]
+            if row.automated is None or row.error is None:
                 return cells
-            return [*cells, percent(own.automated.value), own.error.described("none checked")]
+            return [*cells, percent(row.automated.value), row.error.described("none checked")]
 
         lines = [line(*pair) for pair in self.by_stratum.items()]
         header = (self.column, "rows", "coverage (95% interval)", "accepted", "of those, wrong")

@@ -1,15 +1,18 @@
 """Is coverage as promised? The tests allow for the noise of calibration and of the test rows."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from sureset._base.display import level, percent
-from sureset._base.errors import listing
-from sureset._base.inputs import Bools, Floats, Ints
-from sureset._base.rates import FALSE_ALARM_RATE, TOO_FEW_LABELS, Rate, estimated, independent
+from sureset._base.inputs import Array, Bools, Floats, Ints
+from sureset._base.rates import (
+    FALSE_ALARM_RATE,
+    TOO_FEW_LABELS,
+    Count,
+    estimated,
+    independent,
+)
 
 AS_PROMISED, BELOW_PROMISE = "as promised", "below promise"
 NO_PROMISE, NO_ROWS = "no promise", "no rows"
@@ -30,7 +33,7 @@ def compliance(covered: float, rows: int, alpha: float) -> str:
     return "compliant" if margin >= 0.004 else "marginal" if margin >= 0 else "non-compliant"
 
 
-def verdict(rows: Any, is_short: Any) -> str:
+def verdict(rows: Count, is_short: bool) -> str:
     if not rows:
         return NO_ROWS
     if math.isnan(estimated(rows)):
@@ -38,31 +41,18 @@ def verdict(rows: Any, is_short: Any) -> str:
     return BELOW_PROMISE if is_short else AS_PROMISED
 
 
-def held(
-    what: str, truth: str, coverage: Rate, alpha: float, outcome: str, short: Sequence[object] = ()
-) -> str:
-    """An evaluation's answer, as a sentence."""
-    if math.isnan(coverage.value):
-        return (
-            f"There are too few labelled rows to tell how often the {what} hold the true {truth}."
-        )
-    return (
-        f"On {coverage.rows:,} labelled rows, the {what} held the true {truth} "
-        f"{percent(coverage.value)} of the time, against a promised {level(1 - alpha)}. That is "
-        f"{outcome}{f' for {listing(short)}' * bool(short)}."
-    )
-
-
-class Tested(NamedTuple):
+class CoverageTest(NamedTuple):
     """Some pools' test rows, and the rank among its calibration rows that set each threshold."""
 
-    covered: Any
-    rows: Any
+    covered: Count
+    rows: Count
     rank: Ints
     calibration_rows: Ints
 
 
-def together(covered: Any, rows: Any, parts: Floats, sizes: Ints, alpha: float) -> Tested:
+def pooled_test(
+    covered: Count, rows: Count, parts: Floats, sizes: Ints, alpha: float
+) -> CoverageTest:
     """Rows of several pools, as if one pool with the same noise in its threshold served them.
 
     `parts` are the test rows in each pool, and `sizes` the pools' calibration rows. The variance
@@ -72,19 +62,10 @@ def together(covered: Any, rows: Any, parts: Floats, sizes: Ints, alpha: float) 
     noise = (parts**2 / (sizes + 1)).sum() / max(np.nan_to_num(estimated(rows)), 1) ** 2
     size = int(min(1 / noise - 1 if noise else np.inf, sizes.sum()) + 0.5)
     rank = np.array([int((size + 1) * (1 - alpha))])
-    return Tested(covered[None], rows[None], rank, np.array([size]))
+    return CoverageTest(covered[None], rows[None], rank, np.array([size]))
 
 
-def stratified_verdict(covered: Any, rows: Any, rank: Ints, sizes: Ints, alpha: float) -> str:
-    """For one threshold in each stratum, and a last, unseen stratum: each, and all together."""
-    tests = [Tested(covered, rows, rank, sizes)]
-    if len(sizes) > 2:
-        parts = np.where(rank <= sizes, estimated(rows), 0)
-        tests.append(together(covered.sum(), rows.sum(), parts, sizes, alpha))
-    return verdict(rows.sum(), any(own.any() for own in falls_short(*tests)))
-
-
-def falls_short(*tests: Tested) -> list[Bools]:
+def falls_short(*tests: CoverageTest) -> list[Bools]:
     """Which pools of each test cover fewer rows than a sound calibration plausibly would.
 
     With the k-th smallest of n scores as the threshold, the count covered is beta-binomial with
@@ -92,11 +73,11 @@ def falls_short(*tests: Tested) -> list[Bools]:
     flagged with probability at most `FALSE_ALARM_RATE`.
     """
     chances = [_chances(*test) for test in tests]
-    tried = sum(np.count_nonzero(~np.isnan(own)) for own in chances)
-    return [own < FALSE_ALARM_RATE / max(tried, 1) for own in chances]
+    tried = sum(np.count_nonzero(~np.isnan(by_pool)) for by_pool in chances)
+    return [by_pool < FALSE_ALARM_RATE / max(tried, 1) for by_pool in chances]
 
 
-def _chances(covered: Any, rows: Any, rank: Ints, calibration_rows: Ints) -> Floats:
+def _chances(covered: Count, rows: Count, rank: Ints, calibration_rows: Ints) -> Floats:
     missed, among = independent(rows - covered, rows)
     missed, among = np.floor(missed + 1e-9), np.ceil(among - 1e-9)
     chances = np.where((among > 0) & (rank > 0), 1.0, np.nan)
@@ -105,7 +86,7 @@ def _chances(covered: Any, rows: Any, rank: Ints, calibration_rows: Ints) -> Flo
     return chances
 
 
-def _at_most(covered: Any, rows: Any, rank: Any, calibration_rows: Any) -> float:
+def _at_most(covered: float, rows: float, rank: int, calibration_rows: int) -> float:
     """The beta-binomial distribution function, at a cost that the number of test rows can't raise.
 
     At most `covered` test scores come before the k-th calibration score just when the first
@@ -113,14 +94,10 @@ def _at_most(covered: Any, rows: Any, rank: Any, calibration_rows: Any) -> float
     """
     from scipy.special import gammaln
 
-    def log_choose(n: Any, k: Any) -> Any:
-        return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+    def log_choose(n: float, k: float | Array) -> Floats:
+        return np.asarray(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
 
     first = covered + rank
     among = np.arange(rank, min(calibration_rows, first) + 1)
     ways = log_choose(calibration_rows, among) + log_choose(rows, first - among)
-    return (
-        float(np.exp(ways - log_choose(calibration_rows + rows, first)).sum())
-        if len(among)
-        else 0.0
-    )
+    return float(np.exp(ways - log_choose(calibration_rows + rows, first)).sum())

@@ -13,7 +13,7 @@ from sureset._base.inputs import Array, Floats, Ints, check_choice
 from sureset.conformal.calibrate import Plan, build
 from sureset.conformal.tuning.tune import tune
 from sureset.data.schema.encoding import Encoding
-from sureset.pipeline.comparison.measurement import Observation, measured, profile_of
+from sureset.pipeline.comparison.measurement import Observation, measured, pooled_profile
 from sureset.pipeline.comparison.protocol import Protocol
 from sureset.pipeline.comparison.sets import Comparison
 from sureset.pipeline.comparison.study import Results, Study
@@ -126,7 +126,7 @@ class SetStudy(Study):
                 measured(*key, tests, recipe.objective) for key, tests in results.items()
             ),
             profiles={
-                name: profile_of(classes, {level: results[name, level] for level in self.alphas})
+                name: pooled_profile(results[name, level] for level in self.alphas)
                 for name in self.scores
             },
         )

@@ -2,20 +2,18 @@
 
 import operator
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
-from sureset._base.inputs import Bools, Floats, Ints
-from sureset._base.labels import Label
+from sureset._base.inputs import Floats, Ints
 from sureset._base.rates import ratios
 from sureset.conformal.calibration import Calibration
-from sureset.conformal.promise import Promise
 from sureset.conformal.tuning.trials import Outcome
-from sureset.evaluation.profile import LevelProfile
+from sureset.evaluation.profile import LevelProfile, profile_of
 from sureset.evaluation.sets import OutcomeCounts
 from sureset.evaluation.singletons import left_out_counts
 from sureset.evaluation.verdict import compliance
@@ -29,7 +27,6 @@ class Observation:
     observed: OutcomeCounts
     left_out: OutcomeCounts
     """The calibration rows' own outcomes, from which `singleton_error` estimates."""
-    has_own: Bools
     matched_size: float
     is_short: bool
     choice: str | None
@@ -42,7 +39,6 @@ class Observation:
         return cls(
             _without_pools(OutcomeCounts.of(sets, labels)),
             _without_pools(left_out_counts(cal, alpha)),
-            sets.promise.has_own,
             size_at_coverage(cal.p_values(**batch), labels, 1 - alpha),
             bool(sets.promise.shortage),
             choice,
@@ -120,25 +116,14 @@ def measured(score: str, alpha: float, tests: Sequence[Observation], objective: 
     )
 
 
-@dataclass(frozen=True)
-class _Shared:
-    """As much of a promise as the estimates read, for all the runs together."""
-
-    alpha: float
-    class_names: tuple[Label, ...]
-    class_rows: Ints
-    has_own: Bools
-
-
-def profile_of(
-    class_names: tuple[Label, ...], tested: Mapping[float, Sequence[Observation]]
-) -> LevelProfile:
+def pooled_profile(levels: Iterable[Sequence[Observation]]) -> LevelProfile:
     """Counts are pooled before any ratio is taken: one small fold may have no singletons at all."""
-    levels = []
-    for alpha, tests in tested.items():
+    pooled = []
+    for tests in levels:
         observed = reduce(operator.add, (test.observed for test in tests))
         left_out = reduce(operator.add, (test.left_out for test in tests))
-        has_own = np.all([test.has_own for test in tests], axis=0)
-        shared = _Shared(alpha, class_names, left_out.class_rows[:-1], has_own)
-        levels.append((observed, left_out, cast(Promise, shared)))
-    return LevelProfile.of_counts(levels)
+        has_own = np.all([test.observed.promise.has_own for test in tests], axis=0)
+        class_rows = np.asarray(left_out.class_rows[:-1])
+        promise = replace(left_out.promise, class_rows=class_rows, has_own=has_own)
+        pooled.append((observed, replace(left_out, promise=promise)))
+    return profile_of(pooled)
