@@ -2,17 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.errors import InputError, listing, require, warn
 from sureset._base.hashing import DrawPurpose, refuse_reuse, seed_or_fresh
-from sureset._base.inputs import Array, Bools, ByClass, Floats, Ints, check_choice, check_share
+from sureset._base.inputs import (
+    Array,
+    Bools,
+    ByClass,
+    ColumnLike,
+    Floats,
+    Ints,
+    check_choice,
+    check_share,
+)
 from sureset._base.labels import UNKNOWN_LABEL_ADVICE, Label
 from sureset._base.probabilities import as_probabilities, labelled_columns
-from sureset.conformal.calibration import Calibration, own_draws, row_blocks
+from sureset.conformal.calibration import Calibration, calibration_draws, row_blocks
 from sureset.conformal.pools import BY_CLASS_CHOICES, choose_pools, cluster_classes, learn_strata
 from sureset.conformal.weights import learn_weights
 from sureset.scores.base import Score, as_score, comparable
@@ -127,7 +135,7 @@ def calibrate(
     classes: ArrayLike | None = None,
     nonconformity: str | Score | Callable[[Array], Array] = "hinge",
     by_class: ByClass = False,
-    strata: ArrayLike | None = None,
+    strata: ColumnLike | None = None,
     smooth: bool = False,
     seed: int | None = None,
     features: ArrayLike | None = None,
@@ -184,8 +192,9 @@ def calibrate(
     matrix, labels, names = labelled_columns(proba, y, classes)
     rounded = as_probabilities(matrix, logits)
     require_class_order(rounded, labels, names)
-    given = {"strata": strata, "features": features, "weights": weights}
-    calibration = build(rounded, labels, names, score, plan, **given)
+    calibration = build(
+        rounded, labels, names, score, plan, strata=strata, features=features, weights=weights
+    )
     warn_if_too_good(rounded, labels)
     return announced(calibration, alpha)
 
@@ -196,7 +205,7 @@ def calibrate_scores(
     *,
     classes: ArrayLike | None = None,
     by_class: ByClass = False,
-    strata: ArrayLike | None = None,
+    strata: ColumnLike | None = None,
     smooth: bool = False,
     seed: int | None = None,
     alpha: float = 0.1,
@@ -246,9 +255,9 @@ def build(
     score: Score | None,
     plan: Plan,
     *,
-    strata: Any = None,
-    features: Any = None,
-    weights: Any = None,
+    strata: ColumnLike | None = None,
+    features: object = None,
+    weights: ColumnLike | None = None,
 ) -> Calibration:
     """A calibration from checked probabilities, or from scores if there is no `score`."""
     seed, smooth = seed_or_fresh(plan.seed), bool(plan.smooth)
@@ -262,13 +271,13 @@ def build(
         if score.reads_features:
             all_scores = score.compute(matrix, None, features)
 
-    def true_scores(rows: Any) -> Floats:
+    def true_scores(rows: slice | Ints) -> Floats:
         if all_scores is not None:
             return np.asarray(all_scores[rows][np.arange(len(labels[rows])), labels[rows]])
         assert score is not None
         return true_label_scores(score, matrix[rows], labels[rows], smooth, seed)
 
-    kept: Any = slice(None)
+    kept: slice | Ints = slice(None)
     clusters = plan.clusters
     if plan.by_class == "clustered" and clusters is None:
         require(len(labels) >= 3, "by_class='clustered' needs at least 3 rows.")
@@ -312,7 +321,7 @@ def true_label_scores(
     """The score of each row's true label, without holding every label's score at once."""
     scores = np.empty(len(labels))
     for rows in row_blocks(*proba.shape):
-        draws = own_draws(smooth, seed, rows, DrawPurpose.CALIBRATION_SCORE)
+        draws = calibration_draws(smooth, seed, rows, DrawPurpose.CALIBRATION_SCORE)
         block = score.compute(proba[rows], draws, None)
         scores[rows] = block[np.arange(len(block)), labels[rows]]
     return scores

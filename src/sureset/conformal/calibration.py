@@ -1,6 +1,6 @@
 """A calibration: labelled rows' scores, and the p-values and sets that follow from them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any, Self
@@ -10,20 +10,22 @@ from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, Table, plain
 from sureset._base.errors import require, warn
+from sureset._base.frames import Frame
 from sureset._base.hashing import DrawPurpose, seed_and_ids, uniforms
 from sureset._base.inputs import (
     Array,
     Bools,
+    ColumnLike,
     Floats,
     Ints,
+    TableLike,
     check_choice,
     check_count,
-    check_share,
     frozen,
     require_array,
     require_indices,
 )
-from sureset._base.labels import Label, check_classes, label_array, require_labels
+from sureset._base.labels import Label, check_classes, label_array
 from sureset._base.probabilities import (
     MOST_SAVED_WHOLE,
     TopProbabilities,
@@ -36,10 +38,17 @@ from sureset._base.rates import counted, ratios
 from sureset.conformal.pools import BY_CLASS_CHOICES, EVERYONE, Pools, read_strata
 from sureset.conformal.promise import GUARANTEES, Promise
 from sureset.conformal.ranks import Ranks, left_out_misses, p_value
-from sureset.conformal.regions import CoverageStatement, PredictorOutput, RowContext
+from sureset.conformal.regions import (
+    CoverageStatement,
+    PredictorOutput,
+    PromiseCache,
+    RowContext,
+    RowIndex,
+)
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.weights import (
     WeightedRanks,
+    check_level,
     effective_rows,
     read_weights,
     refuse_weights,
@@ -50,7 +59,6 @@ from sureset.scores.base import CompiledScore, OwnFunction, Score, comparable
 from sureset.scores.runner import sets_within
 
 _CELLS_PER_BLOCK = 1 << 20
-_LEVELS_REMEMBERED = 64
 
 
 def row_blocks(rows: int, classes: int) -> Iterator[slice]:
@@ -60,14 +68,14 @@ def row_blocks(rows: int, classes: int) -> Iterator[slice]:
 
 
 @dataclass(frozen=True)
-class Batch:
+class ScoredRows:
     """New rows, checked and scored. `draws` break ties, and are None for plain p-values."""
 
     preference: Array
     scores: Floats
     strata: Ints
     draws: Floats | None
-    index: Any
+    index: RowIndex
 
     def sets(self, mask: Bools, promise: Promise) -> PredictionSets:
         return PredictionSets(mask, promise, self.preference, self.strata, self.index)
@@ -93,6 +101,8 @@ class Calibration(Result):
         The strata that each have their own coverage, if any.
     by_class, smooth, logits, weights
         As given to `calibrate`.
+    effective_rows : float
+        How many equal rows would tell as much as these do, with their weights if they have any.
     method : {"split", "cv", "oob"}
         How the calibration rows were kept from the model.
 
@@ -134,7 +144,6 @@ class Calibration(Result):
         if self.floored is not None:
             require_array(self.floored, "floored", np.bool_, (strata,))
         if self.nonconformity is not None:
-            require(isinstance(self.nonconformity, Score), "nonconformity must be a score.")
             if isinstance(self.probabilities, TopProbabilities):
                 require(self.probabilities.shape == (rows, classes), "proba has the wrong shape.")
             else:
@@ -146,11 +155,7 @@ class Calibration(Result):
             require(not np.isnan(np.asarray(self.all_scores)).any(), "all_scores must not be NaN.")
         else:
             require(self.all_scores is None, "all_scores would follow from the probabilities.")
-        require_labels(self.class_names, "class_names")
-        require_labels(self.stratum_names, "stratum_names")
         check_choice(self.by_class, "by_class", BY_CLASS_CHOICES)
-        check_choice(self.smooth, "smooth", (False, True))
-        check_choice(self.logits, "logits", (False, True))
         require_weights(self.weights, rows)
         check_choice(self.method, "method", GUARANTEES)
         check_count(self.seed, "seed", least=0)
@@ -196,42 +201,39 @@ class Calibration(Result):
 
     @property
     def effective_rows(self) -> float:
-        """How many equal rows would tell as much as the weighted ones do."""
         return len(self.labels) if self.weights is None else effective_rows(self.weights)
-
-    @cached_property
-    def _promises(self) -> dict[tuple[float, float | None], Promise]:
-        return {}
 
     def promise(self, alpha: float = 0.1, assurance: float | None = None) -> Promise:
         """What sets at this level are promised to do."""
-        alpha = check_share(alpha, "alpha")
-        assurance = None if assurance is None else check_share(assurance, "assurance")
-        if assurance is not None:
-            refuse_weights(self.weights, "assurance=")
-        promise = self._promises.get((alpha, assurance))
-        if promise is None:
-            if len(self._promises) >= _LEVELS_REMEMBERED:
-                self._promises.clear()
-            promise = self._promises[alpha, assurance] = Promise(
-                alpha,
-                assurance,
-                self.class_names,
-                self.class_rows,
-                self.stratum_names,
-                self.by_class,
-                self.smooth,
-                self.method,
-                self.pools,
-                self.ranks,
-                self.nonconformity is not None,
-                partial(self._lone_errors, alpha, assurance),
-                self._weighted_ranks,
-            )
-        return promise
+        return self._promises[check_level(alpha, assurance, self.weights)]
+
+    @cached_property
+    def _promises(self) -> PromiseCache[Promise]:
+        return PromiseCache(self._new_promise)
+
+    def _new_promise(self, alpha: float, assurance: float | None) -> Promise:
+        return Promise(
+            alpha,
+            assurance,
+            self.class_names,
+            self.class_rows,
+            self.stratum_names,
+            self.by_class,
+            self.smooth,
+            self.method,
+            self.pools,
+            self.ranks,
+            self.nonconformity is not None,
+            partial(self._lone_errors, alpha, assurance),
+            self._weighted_ranks,
+        )
 
     def thresholds(
-        self, alpha: float = 0.1, *, strata: ArrayLike | None = None, assurance: float | None = None
+        self,
+        alpha: float = 0.1,
+        *,
+        strata: ColumnLike | None = None,
+        assurance: float | None = None,
     ) -> Floats:
         """The largest score that each label may have and still be in a set.
 
@@ -247,7 +249,7 @@ class Calibration(Result):
         ndarray of shape (classes,), or (strata, classes) for several strata
         """
         refuse_weights(self.weights, "One threshold for all rows")
-        promise = self.announced(alpha, assurance)
+        promise = self._announced_promise(alpha, assurance)
         codes = self._read_strata(strata, None)
         limits = promise.limits[[0] if codes is None else codes]
         return limits[0] if codes is None or np.isscalar(strata) else limits
@@ -256,10 +258,10 @@ class Calibration(Result):
         self,
         proba: ArrayLike,
         *,
-        strata: ArrayLike | None = None,
+        strata: ColumnLike | None = None,
         features: ArrayLike | None = None,
         seed: int | None = None,
-        row_ids: ArrayLike | None = None,
+        row_ids: ColumnLike | None = None,
         weights: ArrayLike | None = None,
     ) -> Floats:
         """Each label's p-value: (G + u (E + 1)) / (n + 1).
@@ -276,7 +278,7 @@ class Calibration(Result):
         -------
         ndarray of shape (rows, classes)
         """
-        return self._p_values(self.score(proba, strata, features, seed, row_ids), weights)
+        return self._p_values(proba, RowContext(strata, weights, row_ids, features, seed))
 
     def predict(
         self,
@@ -284,10 +286,10 @@ class Calibration(Result):
         alpha: float = 0.1,
         *,
         assurance: float | None = None,
-        strata: ArrayLike | None = None,
+        strata: ColumnLike | None = None,
         features: ArrayLike | None = None,
         seed: int | None = None,
-        row_ids: ArrayLike | None = None,
+        row_ids: ColumnLike | None = None,
         weights: ArrayLike | None = None,
     ) -> PredictionSets:
         """For each row, the set of labels whose p-value is above `alpha`.
@@ -316,13 +318,13 @@ class Calibration(Result):
 
     def _regions(
         self,
-        proba: PredictorOutput | ArrayLike,
+        proba: PredictorOutput | TableLike,
         alpha: float,
         context: RowContext,
         assurance: float | None = None,
     ) -> PredictionSets:
         strata, weights = context.strata, context.weights
-        promise, score = self.announced(alpha, assurance), self.nonconformity
+        promise, score = self._announced_promise(alpha, assurance), self.nonconformity
         is_weighted = weights is not None or self.weights is not None
         if isinstance(score, CompiledScore) and not self.smooth and not is_weighted:
             matrix = self.read(proba) if self.logits else class_columns(proba, self.class_names)
@@ -331,12 +333,24 @@ class Calibration(Result):
                 matrix, score.formula, score.parameters, promise.limits, codes
             )
             return PredictionSets(mask, promise, rounded, codes, row_index(proba, len(mask)))
-        batch = self.score(proba, strata, context.features, context.seed, context.ids)
+        scored = self._scored(proba, context)
         if is_weighted or (self.smooth and assurance is None):
-            mask = self._p_values(batch, weights, warn_at=promise.alpha) > promise.alpha
+            mask = self._ranked(scored, weights, warn_at=promise.alpha) > promise.alpha
         else:
-            mask = batch.scores <= promise.limits[batch.strata if self.stratum_names else 0]
-        return batch.sets(mask, promise)
+            mask = scored.scores <= promise.limits[scored.strata if self.stratum_names else 0]
+        return scored.sets(mask, promise)
+
+    def _regions_at(
+        self, proba: PredictorOutput | TableLike, alphas: Iterable[float], context: RowContext
+    ) -> Iterator[PredictionSets]:
+        """The sets at each of several levels, from one ranking, and without warnings."""
+        scored = self._scored(proba, context)
+        p_values = self._ranked(scored, context.weights)
+        for promise in map(self.promise, alphas):
+            yield scored.sets(p_values > promise.alpha, promise)
+
+    def _p_values(self, proba: PredictorOutput | TableLike, context: RowContext) -> Floats:
+        return self._ranked(self._scored(proba, context), context.weights)
 
     def _coverage(self, alpha: float) -> CoverageStatement:
         return self.promise(alpha).statement
@@ -353,72 +367,72 @@ class Calibration(Result):
     def _reads_features(self) -> bool:
         return self.nonconformity is not None and self.nonconformity.reads_features
 
+    # OLD
     def predict_levels(
         self,
         proba: ArrayLike,
         alphas: Iterable[float],
         *,
-        strata: ArrayLike | None = None,
+        strata: ColumnLike | None = None,
         features: ArrayLike | None = None,
         seed: int | None = None,
-        row_ids: ArrayLike | None = None,
+        row_ids: ColumnLike | None = None,
         weights: ArrayLike | None = None,
     ) -> Iterator[PredictionSets]:
-        """The sets at each of several levels, from one ranking, and without warnings."""
-        batch = self.score(proba, strata, features, seed, row_ids)
-        p_values = self._p_values(batch, weights)
-        for promise in map(self.promise, alphas):
-            yield batch.sets(p_values > promise.alpha, promise)
+        return self._regions_at(proba, alphas, RowContext(strata, weights, row_ids, features, seed))
 
-    def announced(self, alpha: float, assurance: float | None) -> Promise:
+    # END
+    def _announced_promise(self, alpha: float, assurance: float | None) -> Promise:
         """The promise, with a warning if it puts a label in every set."""
         promise = self.promise(alpha, assurance)
         if promise.shortage:
             warn(promise.shortage)
         return promise
 
-    def read(self, proba: Any, name: str = "proba") -> Array:
+    def read(self, proba: object, name: str = "proba") -> Array:
         """New rows as checked float32 probabilities, in the order of the classes."""
         return as_probabilities(class_columns(proba, self.class_names, name), self.logits)
 
-    def score(self, proba: Any, strata: Any, features: Any, seed: Any, row_ids: Any) -> Batch:
+    def _scored(self, proba: PredictorOutput | TableLike, context: RowContext) -> ScoredRows:
         """Check and score new rows, through the same code as the calibration rows."""
         name = "proba" if self.nonconformity else "scores"
         matrix = class_columns(proba, self.class_names, name)
-        codes = self._read_strata(strata, len(matrix))
+        codes = self._read_strata(context.strata, len(matrix))
         codes = np.zeros(len(matrix), np.int64) if codes is None else codes
         index, tie_draws, score_draws = row_index(proba, len(matrix)), None, None
         if self.smooth:
-            seed, ids = seed_and_ids(len(matrix), seed, row_ids, self.seed)
+            seed, ids = seed_and_ids(len(matrix), context.seed, context.ids, self.seed)
             tie_draws, score_draws = (
                 uniforms(seed, ids, s) for s in (DrawPurpose.TIES, DrawPurpose.SCORE)
             )
         if self.nonconformity is None:
             scores = comparable(matrix, "A score")
-            return Batch(-scores, scores, codes, tie_draws, index)
+            return ScoredRows(-scores, scores, codes, tie_draws, index)
         rounded = as_probabilities(matrix, self.logits)
-        scores = self.nonconformity.compute(rounded, score_draws, features)
-        return Batch(rounded, scores, codes, tie_draws, index)
+        scores = self.nonconformity.compute(rounded, score_draws, context.features)
+        return ScoredRows(rounded, scores, codes, tie_draws, index)
 
-    def _read_strata(self, strata: Any, rows: int | None) -> Ints | None:
+    def _read_strata(self, strata: ColumnLike | None, rows: int | None) -> Ints | None:
         return read_strata(strata, self.stratum_names, rows, "every label")
 
-    def _p_values(self, batch: Batch, weights: Any, warn_at: float | None = None) -> Floats:
-        """`warn_at` is the level at which to warn of rows that outweigh the calibration."""
-        own, *floors = self.pools.rankings
-        weights = read_weights(weights, self.weights, len(batch.scores))
+    def _ranked(
+        self, scored: ScoredRows, weights: ColumnLike | None, warn_at: float | None = None
+    ) -> Floats:
+        """The p-values. `warn_at` is the level at which to warn of rows that weigh too much."""
+        pool_of, *floors = self.pools.rankings
+        weights = read_weights(weights, self.weights, len(scored.scores))
         if (weighted := self._weighted_ranks) is not None:
             if warn_at is not None:
                 effect = "labels that can't be ruled out" if self.by_class else "every label"
-                weighted.warn_if_outweighed(warn_at, own, batch.strata, weights, effect)
+                weighted.warn_if_outweighed(warn_at, pool_of, scored.strata, weights, effect)
             each = (
-                weighted.p_values(batch.scores, pool_of[batch.strata], weights, batch.draws)
-                for pool_of in self.pools.rankings
+                weighted.p_values(scored.scores, pools[scored.strata], weights, scored.draws)
+                for pools in self.pools.rankings
             )
             return reduce(np.maximum, each)
-        rank = partial(self.ranks.p_values_in_place, strata=batch.strata, draws=batch.draws)
-        others = [rank(batch.scores.copy(), floor) for floor in floors]
-        return reduce(np.maximum, others, rank(batch.scores, own))
+        rank = partial(self.ranks.p_values_in_place, strata=scored.strata, draws=scored.draws)
+        others = [rank(scored.scores.copy(), floor) for floor in floors]
+        return reduce(np.maximum, others, rank(scored.scores, pool_of))
 
     def left_out_sets(
         self, alpha: float, assurance: float | None = None
@@ -432,16 +446,16 @@ class Calibration(Result):
         is_smoothed = self.smooth and assurance is None
         beyond = left_out_misses(sizes, promise.pool_ranks)
         for rows in row_blocks(len(self.labels), len(self.class_names)):
-            labels, strata, own = self.labels[rows], self.strata[rows], self.scores[rows, None]
-            scores = self._own_scores(rows)
-            np.put_along_axis(scores, labels[:, None], own, axis=1)
-            draws = own_draws(is_smoothed, self.seed, rows, DrawPurpose.CALIBRATION_TIES)
+            labels, strata = self.labels[rows], self.strata[rows]
+            scores, true_scores = self._label_scores(rows), self.scores[rows, None]
+            np.put_along_axis(scores, labels[:, None], true_scores, axis=1)
+            draws = calibration_draws(is_smoothed, self.seed, rows, DrawPurpose.CALIBRATION_TIES)
             mask = np.zeros(scores.shape, np.bool_)
             for pools in (pool_of[strata] for pool_of in self.pools.rankings):
                 greater, equal = self.ranks.counts(scores, pools)
                 is_member = self.pools.holds(pools, labels, strata)
-                greater -= is_member & (own > scores)
-                equal -= is_member & (own == scores)
+                greater -= is_member & (true_scores > scores)
+                equal -= is_member & (true_scores == scores)
                 if draws is None:
                     needed = np.where(
                         is_member, beyond[pools], (sizes + 1 - promise.pool_ranks)[pools]
@@ -457,7 +471,7 @@ class Calibration(Result):
     def left_out_outcomes(self, alpha: float, assurance: float | None = None) -> tuple[Array, ...]:
         """Each calibration row's set size, lone label and miss, under the others' set for it."""
         blocks = [
-            (sets.sizes, sets.lone_columns, ~sets.holds(labels))
+            (sets.sizes, sets.lone_columns, ~sets._covered(labels))
             for sets, labels in self.left_out_sets(alpha, assurance)
         ]
         return tuple(map(np.concatenate, zip(*blocks, strict=True)))
@@ -469,15 +483,16 @@ class Calibration(Result):
         _, lone, is_wrong = self.left_out_outcomes(alpha, assurance)
         return np.asarray(ratios(counted(lone[is_wrong], classes), counted(lone, classes)))
 
-    def _own_scores(self, rows: slice) -> Floats:
+    def _label_scores(self, rows: slice) -> Floats:
+        """Every label's score, for some calibration rows."""
         if self.all_scores is not None:
             return self.all_scores[rows].copy()
         assert self.nonconformity is not None
         assert self.proba is not None
-        draws = own_draws(self.smooth, self.seed, rows, DrawPurpose.CALIBRATION_SCORE)
+        draws = calibration_draws(self.smooth, self.seed, rows, DrawPurpose.CALIBRATION_SCORE)
         return self.nonconformity.compute(self.proba[rows], draws, None)
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return {"class": self.classes, "rows": self.class_rows}
 
     def to_dict(self) -> dict[str, Any]:
@@ -497,22 +512,26 @@ class Calibration(Result):
 
     def blocks(self) -> list[Block]:
         by: dict[bool | str, str] = {"auto": "class with enough rows", "clustered": "cluster"}
-        parts = [f"each of {len(self.stratum_names):,} strata"] * bool(self.stratum_names)
-        parts += [f"each {by.get(self.by_class, 'class')}"] * bool(self.by_class)
-        apart = f", separately for {' and '.join(parts)}" * bool(parts)
+        parts = [f"each of {len(self.stratum_names):,} strata"] if self.stratum_names else []
+        if self.by_class:
+            parts.append(f"each {by.get(self.by_class, 'class')}")
+        apart = f", separately for {' and '.join(parts)}" if parts else ""
         score = f"the score {self.nonconformity!r}" if self.nonconformity else "your own scores"
-        ties = " Ties are broken at random." * self.smooth
+        sentences = [
+            f"Calibrated on {len(self.labels):,} rows{apart}. Labels are ranked by {score}."
+        ]
+        if self.smooth:
+            sentences.append("Ties are broken at random.")
+        if self.logits:
+            sentences.append("New rows come as logits.")
+        if self.weights is not None:
+            sentences.append(weighted_sentence(self.weights))
         rows = [
             (str(name), f"{n:,}") for name, n in zip(self.class_names, self.class_rows, strict=True)
         ]
-        return [
-            f"Calibrated on {len(self.labels):,} rows{apart}. Labels are ranked "
-            f"by {score}.{ties}{' New rows come as logits.' * self.logits}"
-            + ("" if self.weights is None else f" {weighted_sentence(self.weights)}"),
-            Table("", ("class", "rows"), rows),
-        ]
+        return [" ".join(sentences), Table("", ("class", "rows"), rows)]
 
 
-def own_draws(smooth: bool, seed: int, rows: slice, stream: DrawPurpose) -> Floats | None:
+def calibration_draws(smooth: bool, seed: int, rows: slice, stream: DrawPurpose) -> Floats | None:
     """The draws of calibration rows, which go by position."""
     return uniforms(seed, np.arange(rows.start, rows.stop), stream) if smooth else None

@@ -1,6 +1,6 @@
 """Cross-conformal calibration (Vovk, arXiv:1208.0806): every row trains and calibrates."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,16 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result
-from sureset._base.errors import require
+from sureset._base.errors import InputError, require
+from sureset._base.frames import Frame
 from sureset._base.hashing import seed_and_ids
-from sureset._base.inputs import Array, Floats, Ints, require_indices
+from sureset._base.inputs import Array, ColumnLike, Floats, Ints, require_indices
 from sureset._base.labels import Label
-from sureset.conformal.calibration import Batch, Calibration
+from sureset.conformal.calibration import Calibration, ScoredRows
 from sureset.conformal.ranks import Ranks, p_value
 from sureset.conformal.regions import CoverageStatement, PredictorOutput, RowContext
 from sureset.conformal.sets import PredictionSets
+from sureset.scores.residuals import Forecast
 
 MOST_FOLDS = 100
+_ByFold = PredictorOutput | Sequence[ArrayLike]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,6 +37,8 @@ class CrossCalibration(Result):
         All the out-of-fold rows as one calibration, from which errors are estimated.
     folds : ndarray of int
         Each row's fold.
+    classes : ndarray
+        The class of each column.
 
     Examples
     --------
@@ -51,7 +56,6 @@ class CrossCalibration(Result):
     _reads_features = False
 
     def __post_init__(self) -> None:
-        require(isinstance(self.pooled, Calibration), "pooled must be a calibration.")
         require_indices(self.folds, "folds", self.pooled.labels.shape, range(MOST_FOLDS))
 
     @property
@@ -74,9 +78,9 @@ class CrossCalibration(Result):
         self,
         probas: Sequence[ArrayLike],
         *,
-        strata: ArrayLike | None = None,
+        strata: ColumnLike | None = None,
         seed: int | None = None,
-        row_ids: ArrayLike | None = None,
+        row_ids: ColumnLike | None = None,
     ) -> Floats:
         """Each label's p-value, from the counts of all the folds added up.
 
@@ -91,7 +95,7 @@ class CrossCalibration(Result):
         -------
         ndarray of shape (rows, classes)
         """
-        return self._rank(probas, strata, seed, row_ids)[0]
+        return self._p_values(probas, RowContext(strata, ids=row_ids, seed=seed))
 
     def predict(
         self,
@@ -99,9 +103,9 @@ class CrossCalibration(Result):
         alpha: float = 0.1,
         *,
         assurance: None = None,
-        strata: ArrayLike | None = None,
+        strata: ColumnLike | None = None,
         seed: int | None = None,
-        row_ids: ArrayLike | None = None,
+        row_ids: ColumnLike | None = None,
     ) -> PredictionSets:
         """The labels whose p-value is above `alpha`, ordered by the folds' mean probability.
 
@@ -121,12 +125,19 @@ class CrossCalibration(Result):
         require(assurance is None, "assurance needs method='split'; cross-conformal has none.")
         return self._regions(probas, alpha, RowContext(strata, ids=row_ids, seed=seed))
 
-    def _regions(
-        self, probas: PredictorOutput | Sequence[ArrayLike], alpha: float, context: RowContext
-    ) -> PredictionSets:
-        promise = self.pooled.announced(alpha, None)
-        p_values, batch = self._rank(probas, context.strata, context.seed, context.ids)
-        return batch.sets(p_values > promise.alpha, promise)
+    def _regions(self, probas: _ByFold, alpha: float, context: RowContext) -> PredictionSets:
+        self.pooled._announced_promise(alpha, None)
+        return next(self._regions_at(probas, [alpha], context))
+
+    def _regions_at(
+        self, probas: _ByFold, alphas: Iterable[float], context: RowContext
+    ) -> Iterator[PredictionSets]:
+        p_values, scored = self._ranked(probas, context)
+        for promise in map(self.pooled.promise, alphas):
+            yield scored.sets(p_values > promise.alpha, promise)
+
+    def _p_values(self, probas: _ByFold, context: RowContext) -> Floats:
+        return self._ranked(probas, context)[0]
 
     def _coverage(self, alpha: float) -> CoverageStatement:
         return self.pooled._coverage(alpha)
@@ -139,39 +150,43 @@ class CrossCalibration(Result):
     def _outcome_names(self) -> tuple[Label, ...]:
         return self.pooled.class_names
 
+    # OLD
     def predict_levels(
         self,
         probas: Sequence[ArrayLike],
         alphas: Iterable[float],
         *,
-        strata: ArrayLike | None = None,
+        strata: ColumnLike | None = None,
         seed: int | None = None,
-        row_ids: ArrayLike | None = None,
+        row_ids: ColumnLike | None = None,
     ) -> Iterator[PredictionSets]:
-        p_values, batch = self._rank(probas, strata, seed, row_ids)
-        for promise in map(self.pooled.promise, alphas):
-            yield batch.sets(p_values > promise.alpha, promise)
+        return self._regions_at(probas, alphas, RowContext(strata, ids=row_ids, seed=seed))
 
-    def _rank(self, probas: Any, strata: Any, seed: Any, row_ids: Any) -> tuple[Floats, Batch]:
+    # END
+    def _ranked(self, probas: _ByFold, context: RowContext) -> tuple[Floats, ScoredRows]:
+        """The p-values, and the rows with the folds' mean probabilities."""
+        assert not isinstance(probas, Forecast)
         whole, folds = self.pooled, self.fold_count
         require(
             len(probas) == folds and len({np.shape(proba) for proba in probas}) == 1,
             f"Give a list of {folds} arrays of the same rows' probabilities, one for each fold.",
         )
         if whole.smooth:  # every fold must see the same draws
-            seed, row_ids = seed_and_ids(len(np.atleast_2d(probas[0])), seed, row_ids, whole.seed)
+            count = len(np.atleast_2d(probas[0]))
+            seed, ids = seed_and_ids(count, context.seed, context.ids, whole.seed)
+            context = replace(context, seed=seed, ids=ids)
         counts = total = np.zeros((), np.int64)
         for proba, ranks in zip(probas, self._fold_ranks, strict=True):
-            batch = whole.score(proba, strata, None, seed, row_ids)
-            pools = np.array([pool_of[batch.strata] for pool_of in whole.pools.rankings])
-            counts = counts + np.stack([ranks.counts(batch.scores, own) for own in pools], axis=1)
-            total = total + batch.preference
+            scored = whole._scored(proba, context)
+            pools = np.array([pool_of[scored.strata] for pool_of in whole.pools.rankings])
+            counts = counts + np.stack([ranks.counts(scored.scores, at) for at in pools], axis=1)
+            total = total + scored.preference
         rows, (greater, equal) = whole.ranks.sizes[pools], counts
-        draw = 1.0 if batch.draws is None else np.where(rows > 0, batch.draws[:, None], 1.0)
-        mean = replace(batch, preference=(total / folds).astype(np.float32))
+        draw = 1.0 if scored.draws is None else np.where(rows > 0, scored.draws[:, None], 1.0)
+        mean = replace(scored, preference=(total / folds).astype(np.float32))
         return p_value(greater, equal, rows, draw).max(axis=0), mean
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return self.pooled._columns()
 
     def to_dict(self) -> dict[str, Any]:
@@ -181,12 +196,12 @@ class CrossCalibration(Result):
         return [f"Cross-conformal, over {self.fold_count} folds.", *self.pooled.blocks()]
 
 
-def pooled(calibration: Any) -> Calibration:
+def pooled(calibration: object) -> Calibration:
     """The rows of either kind of calibration, as a plain one."""
     found = calibration.pooled if isinstance(calibration, CrossCalibration) else calibration
-    require(
-        isinstance(found, Calibration),
-        "Pass what sureset.calibrate returned, or an estimator's calibration_, "
-        f"not a {type(calibration).__name__}.",
-    )
+    if not isinstance(found, Calibration):
+        raise InputError(
+            "Pass what sureset.calibrate returned, or an estimator's calibration_, "
+            f"not a {type(calibration).__name__}."
+        )
     return found

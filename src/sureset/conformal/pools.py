@@ -7,12 +7,11 @@ same number, or with `EVERYONE`, all the stratum's rows.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from sureset._base.errors import listing, require, warn
-from sureset._base.inputs import Bools, Floats, Ints, require_same_length
+from sureset._base.inputs import Bools, ColumnLike, Floats, Ints, require_same_length
 from sureset._base.labels import Label, encode, factorize
 from sureset.conformal.ranks import Ranks, rows_needed
 
@@ -40,8 +39,8 @@ class Pools:
         """The pool of each stratum and class."""
         strata, classes = self.sharing.shape
         stratum = np.arange(strata)[:, None]
-        own = strata + 1 + stratum * classes + self.sharing
-        seen = np.where(self.sharing == EVERYONE, stratum, own)
+        shared = strata + 1 + stratum * classes + self.sharing
+        seen = np.where(self.sharing == EVERYONE, stratum, shared)
         return np.vstack([seen, np.full(classes, strata)])
 
     @cached_property
@@ -59,23 +58,25 @@ class Pools:
 
     def rank(self, scores: Floats, labels: Ints, strata: Ints) -> Ranks:
         """Put each row's score in every pool that the row belongs to."""
-        in_own = self.sharing[strata, labels] != EVERYONE
+        in_class_pool = self.sharing[strata, labels] != EVERYONE
         overall = np.arange(len(self.sharing))[:, None]
         in_everyone = (self.rankings[-1][:-1] == overall).any(axis=1)[strata]
         return Ranks.of(
-            np.concatenate([scores[in_own], scores[in_everyone]]),
-            np.concatenate([self.pool_of[strata[in_own], labels[in_own]], strata[in_everyone]]),
+            np.concatenate([scores[in_class_pool], scores[in_everyone]]),
+            np.concatenate(
+                [self.pool_of[strata[in_class_pool], labels[in_class_pool]], strata[in_everyone]]
+            ),
             int(self.pool_of.max()) + 1,
         )
 
     def holds(self, pools: Ints, labels: Ints, strata: Ints) -> Bools:
         """Whether each calibration row is itself in each of its candidate labels' `pools`."""
-        own = self.pool_of[strata, labels]
-        return np.asarray((pools == strata[:, None]) | (pools == own[:, None]))
+        class_pools = self.pool_of[strata, labels]
+        return np.asarray((pools == strata[:, None]) | (pools == class_pools[:, None]))
 
 
 def choose_pools(
-    by_class: Any, labels: Ints, strata: Ints, shape: tuple[int, int], alpha: float
+    by_class: bool | str | Ints, labels: Ints, strata: Ints, shape: tuple[int, int], alpha: float
 ) -> Pools:
     """The pools for `by_class` False, True or "auto", or for each class's given cluster."""
     require(
@@ -122,7 +123,7 @@ def cluster_classes(
     return clusters
 
 
-def learn_strata(strata: Any, rows: int) -> tuple[Ints, tuple[Label, ...]]:
+def learn_strata(strata: ColumnLike | None, rows: int) -> tuple[Ints, tuple[Label, ...]]:
     """Each calibration row's stratum, and their names. Without strata there is one, unnamed."""
     if strata is None:
         return np.zeros(rows, np.int64), ()
@@ -131,7 +132,9 @@ def learn_strata(strata: Any, rows: int) -> tuple[Ints, tuple[Label, ...]]:
     return codes, names
 
 
-def read_strata(strata: Any, names: Sequence[Label], rows: int | None, effect: str) -> Ints | None:
+def read_strata(
+    strata: ColumnLike | None, names: Sequence[Label], rows: int | None, effect: str
+) -> Ints | None:
     """Each new row's stratum, or None if there are no strata.
 
     One that calibration never saw gets the code `len(names)`, and a warning with the `effect`.

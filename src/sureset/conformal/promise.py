@@ -15,17 +15,19 @@ from sureset.conformal.ranks import Ranks, rows_needed, threshold_rank
 from sureset.conformal.regions import CoverageStatement
 from sureset.conformal.weights import WEIGHTED_GUARANTEE, WeightedRanks
 
+_TWICE_THE_MISSES = (
+    "only about twice the miss rate is proven, though the stated coverage usually holds in "
+    "practice."
+)
 GUARANTEES = {
     "split": "Split calibration: the guarantee is exact for rows like the calibration rows.",
-    "cv": (
-        "Cross-conformal calibration: only about twice the miss rate is proven, though the "
-        "stated coverage usually holds in practice."
-    ),
+    "cv": f"Cross-conformal calibration: {_TWICE_THE_MISSES}",
     "oob": (
         "Out-of-bag calibration: there is no finite-sample guarantee, though the stated "
         "coverage usually holds in practice."
     ),
 }
+INTERVAL_GUARANTEES = GUARANTEES | {"cv": f"CV+ calibration: {_TWICE_THE_MISSES}"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +111,10 @@ class Promise:
         if self.by_class != "auto" or self.has_own.all():
             return ""
         names = self.classes[~self.has_own].tolist()
+        where = " in some stratum" if self.stratum_names else ""
         return (
             f"{subject(names, 'The class {} has', 'The classes {} have')} too few calibration "
-            f"rows{' in some stratum' * bool(self.stratum_names)}. Such a class uses the overall "
+            f"rows{where}. Such a class uses the overall "
             "threshold, and has no coverage promise of its own."
         )
 
@@ -125,11 +128,14 @@ class Promise:
             "clustered": "for each cluster of similar classes",
         }.get(self.by_class, "for each class")
         if self.exceptions:
-            scope = "over all rows and " * (self.pools.floored is not None)
-            scope += "for each class with enough rows"
+            scope = "for each class with enough rows"
+            if self.pools.floored is not None:
+                scope = f"over all rows and {scope}"
+        if self.stratum_names:
+            scope += ", in each stratum"
         coverage = (
             f"Coverage: a set holds the true label with probability at least "
-            f"{level(1 - self.alpha)}, {scope}{', in each stratum' * bool(self.stratum_names)}. "
+            f"{level(1 - self.alpha)}, {scope}. "
             + (WEIGHTED_GUARANTEE if self.weighted else GUARANTEES[self.method])
         )
         return CoverageStatement.of(coverage, self.exceptions, self.shortage)

@@ -5,7 +5,7 @@ This is the one place where the p-value and k are defined."""
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numba.extending import register_jitable
@@ -14,9 +14,11 @@ from sureset._base.inputs import Array, Floats, Ints
 from sureset._base.parallel import inlined, kernel, over_rows
 from sureset._base.tiles import spread, tile_rows
 
+_Numbers = float | Array
+
 
 @register_jitable  # type: ignore[untyped-decorator]
-def p_value(greater: Any, equal: Any, rows: Any, draw: Any) -> Any:
+def p_value(greater: _Numbers, equal: _Numbers, rows: _Numbers, draw: _Numbers) -> _Numbers:
     """(G + u (E + 1)) / (n + 1), from the counts of scores above and equal. Plain is u = 1.
 
     >>> p_value(1, 1, 3, 1.0), p_value(1, 1, 3, 0.5)
@@ -25,7 +27,7 @@ def p_value(greater: Any, equal: Any, rows: Any, draw: Any) -> Any:
     return (greater + draw * (equal + 1)) / (rows + 1)
 
 
-def threshold_rank(rows: Any, alpha: float, assurance: float | None = None) -> Ints:
+def threshold_rank(rows: int | Ints, alpha: float, assurance: float | None = None) -> Ints:
     """The k for which a label is in the set just when it scores at most the k-th smallest score.
 
     That is ceil((n + 1)(1 - alpha)), but settled by the comparison p > alpha itself, because
@@ -166,7 +168,7 @@ class Ranks:
 
 
 @inlined
-def _odds_bits(score: float, ends: Floats, pool: Any) -> Any:
+def _odds_bits(score: float, ends: Floats, pool: int | np.uint64) -> np.int64:
     """Rises with the score, as the log odds of its place between its pool's ends do.
 
     Scores crowd at either end of their range, over many orders of magnitude, and this spreads them.
@@ -207,8 +209,8 @@ def _build_index(ordered: Floats, starts: Ints, index: tuple[Array, ...]) -> Non
         offset = bucket - (least >> shift)
         pools[pool, 0], pools[pool, 1], pools[pool, 2] = shift, offset, stop - starts[pool]
         for at in range(begin, value + 1):
-            own = _odds_bits(values[at], ends, pool) >> shift if at < value else (most >> shift) + 1
-            while bucket <= own + offset:
+            top = _odds_bits(values[at], ends, pool) >> shift if at < value else (most >> shift) + 1
+            while bucket <= top + offset:
                 first[bucket] = at
                 bucket += 1
         value += 1

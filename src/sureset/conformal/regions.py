@@ -3,16 +3,28 @@
 A calibration turns a model's output into regions: sets or intervals, one for each row.
 """
 
-from dataclasses import dataclass
-from typing import Protocol, Self, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self, TypeAlias, TypeVar
 
-from numpy.typing import ArrayLike
+import numpy as np
 
+from sureset._base.display import Result, Table
 from sureset._base.frames import Frame
-from sureset._base.inputs import Array, Bools, Floats, TableLike
-from sureset._base.labels import Label
+from sureset._base.inputs import Array, Bools, ColumnLike, Floats, Ints
+from sureset._base.labels import Label, check_classes
+from sureset._base.probabilities import row_index
 from sureset.scores.residuals import Forecast
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+ROWS_SHOWN = 10
+_LEVELS_REMEMBERED = 64
+_Promise = TypeVar("_Promise")
+
+RowIndex: TypeAlias = "pd.Index | None"
+RowSelection: TypeAlias = slice | Bools | Ints | list[int]
 PredictorOutput: TypeAlias = Array | list[Array] | Forecast
 """What a model says of some rows: probabilities, those of each fold's model, or a forecast."""
 
@@ -25,11 +37,11 @@ class RowContext:
     that it was made without are refused, since whoever gives them expects a promise about them.
     """
 
-    strata: ArrayLike | None = None
-    weights: ArrayLike | None = None
-    ids: ArrayLike | None = None
+    strata: ColumnLike | None = None
+    weights: ColumnLike | None = None
+    ids: ColumnLike | None = None
     """A lasting id for each row, which makes random draws repeatable."""
-    features: TableLike | None = None
+    features: object = None
     seed: int | None = None
 
 
@@ -91,6 +103,77 @@ class Conformal(Protocol):
         """New rows' sets or intervals, with a warning if too few rows calibrate them."""
 
     def _coverage(self, alpha: float, /) -> CoverageStatement: ...
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RowResult(Result):
+    """A result with a line for each row. Subclasses have the field `index`."""
+
+    _by_row: ClassVar[tuple[str, ...]] = ()
+    """The fields that have a line for each row."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, self._by_row[0]))
+
+    def _take(self, rows: RowSelection) -> Self:
+        parts = {name: getattr(self, name) for name in (*self._by_row, "index")}
+        taken = {name: part[rows] for name, part in parts.items() if part is not None}
+        return replace(self, **taken)
+
+    def _indexed_like(self, values: object) -> Self:
+        """With the pandas index of this input, if it has one."""
+        changes = {"index": row_index(values, len(self))}
+        return self if changes["index"] is None else replace(self, **changes)
+
+    def _first_rows(
+        self, title: str, header: Sequence[str], cells: Callable[[int], Iterable[str]]
+    ) -> Table:
+        if len(self) > ROWS_SHOWN:
+            title += f" (first {ROWS_SHOWN} shown)"
+        return Table(title, ("row", *header), self._numbered(cells))
+
+    def _numbered(self, cells: Callable[[int], Iterable[str]]) -> list[tuple[str, ...]]:
+        return [(str(row), *cells(row)) for row in range(min(len(self), ROWS_SHOWN))]
+
+
+class _Stratified(Protocol):
+    @property
+    def strata(self) -> Ints: ...
+
+    @property
+    def stratum_names(self) -> tuple[Label, ...]: ...
+
+
+class CalibrationByOutcome(Result):
+    """One calibration for each of several targets or labels, all made from the same rows."""
+
+    calibrations: tuple[_Stratified, ...]
+    _weights = None
+    _reads_features = False
+
+    @property
+    def stratum_names(self) -> tuple[Label, ...]:
+        return self.calibrations[0].stratum_names
+
+    def _has_same_rows_for(self, names: tuple[Label, ...]) -> bool:
+        return len(self.calibrations) == len(check_classes(names)) and all(
+            calibration.stratum_names == self.stratum_names
+            and np.array_equal(calibration.strata, self.calibrations[0].strata)
+            for calibration in self.calibrations
+        )
+
+
+class PromiseCache(dict[tuple[float, float | None], _Promise]):
+    """A calibration's promises by alpha and assurance, each made when it is first asked for."""
+
+    def __init__(self, make: Callable[[float, float | None], _Promise]) -> None:
+        self._make = make
+
+    def __missing__(self, level: tuple[float, float | None]) -> _Promise:
+        if len(self) >= _LEVELS_REMEMBERED:
+            self.clear()
+        promise = self[level] = self._make(*level)
+        return promise
 
 
 def as_forecast(output: PredictorOutput) -> Forecast:

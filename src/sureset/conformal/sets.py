@@ -1,26 +1,59 @@
 """Prediction sets."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Result, Table, level, number
+from sureset._base.display import Block, level, number
 from sureset._base.frames import Choices, Frame, Lists
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.parallel import kernel
 from sureset.conformal.promise import Promise
+from sureset.conformal.regions import RowIndex, RowResult, RowSelection
 
-_ROWS_SHOWN, _SHORTLISTED = 10, 3
+_SHORTLISTED = 3
+
+
+class SetResult(RowResult):
+    """A set for each row, of classes or of labels. A set lists its most probable first."""
+
+    mask: Bools
+    preference: Array
+
+    @property
+    def _names(self) -> tuple[Label, ...]:
+        raise NotImplementedError
+
+    @property
+    def sizes(self) -> Ints:
+        return np.asarray(self.mask.sum(axis=1))
+
+    def _lists(self) -> Lists:
+        columns, starts = members(self.mask, self.preference, self.sizes)
+        return Lists(Choices(columns, self._names), starts)
+
+    def __iter__(self) -> Iterator[tuple[Label, ...]]:
+        return iter(self._lists())
+
+    @overload
+    def __getitem__(self, rows: int) -> tuple[Label, ...]: ...
+    @overload
+    def __getitem__(self, rows: RowSelection) -> Self: ...
+    def __getitem__(self, rows: int | RowSelection) -> tuple[Label, ...] | Self:
+        if not isinstance(rows, int | np.integer):
+            return self._take(rows)
+        columns = np.flatnonzero(self.mask[rows])
+        order = np.argsort(-self.preference[rows, columns], kind="stable")
+        return tuple(self._names[column] for column in columns[order])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PredictionSets(Result):
+class PredictionSets(SetResult):
     """One set of labels for each row.
 
     `sets[i]` is a tuple of labels, most probable first. A slice, a mask or a list of rows gives
@@ -57,9 +90,15 @@ class PredictionSets(Result):
     preference: Array
     """What orders a row's labels: its probabilities, or else its negated scores."""
     strata: Ints | None = None
-    index: Any = None
+    index: RowIndex = None
     row_errors: Callable[[], Floats] | None = None
     """Gives `errors` in place of the calibration's own estimate, such as under a new class mix."""
+
+    _by_row = ("mask", "preference", "strata")
+
+    @property
+    def _names(self) -> tuple[Label, ...]:
+        return self.promise.class_names
 
     @property
     def classes(self) -> Array:
@@ -102,15 +141,9 @@ class PredictionSets(Result):
         """An estimate of how often each row's lone label is wrong. NaN for other rows."""
         return self.row_errors() if self.row_errors else self.promise.errors[self.lone_columns]
 
-    def holds(self, labels: Ints) -> Bools:
+    def _covered(self, labels: Ints) -> Bools:
         """Whether each set holds the label in that column. No set holds -1."""
         return np.asarray(self.mask[np.arange(len(labels)), labels] & (labels >= 0))
-
-    def _covered(self, labels: Ints) -> Bools:
-        return self.holds(labels)
-
-    def members(self) -> tuple[Ints, Ints]:
-        return members(self.mask, self.preference, self.sizes)
 
     def shortlists(self, review: ArrayLike | None = None) -> list[tuple[Label, ...] | None]:
         """What a person should consider for each row: its set, and its three likeliest labels.
@@ -131,11 +164,7 @@ class PredictionSets(Result):
         return [labels or None for labels in self._shortlist(needed)]
 
     def _shortlist(self, needed: Bools) -> Lists:
-        columns, starts = self.shortlisted(needed)
-        return Lists(Choices(columns, self.promise.class_names), starts, ~needed)
-
-    def shortlisted(self, needed: Bools) -> tuple[Ints, Ints]:
-        """As `members`, for the shortlists of some rows. The other rows get nothing."""
+        """The shortlists of some rows. The other rows get a blank."""
         mask, preference = self.mask[needed], self.preference[needed]
         rows, left = np.arange(len(mask)), preference.copy()
         for _ in range(min(_SHORTLISTED, mask.shape[1])):
@@ -145,35 +174,30 @@ class PredictionSets(Result):
             left[rows, best] = -np.inf
         sizes = np.zeros(len(self), np.int64)
         sizes[needed] = mask.sum(axis=1)
-        return members(mask, preference, sizes[needed])[0], np.append(0, np.cumsum(sizes))
+        items = Choices(members(mask, preference, sizes[needed])[0], self._names)
+        return Lists(items, np.append(0, np.cumsum(sizes)), ~needed)
 
-    def __len__(self) -> int:
-        return len(self.mask)
+    def _take(self, rows: RowSelection) -> Self:
+        taken = super()._take(rows)
+        return replace(taken, row_errors=lambda: self.errors[rows]) if self.row_errors else taken
 
-    def __iter__(self) -> Iterator[tuple[Label, ...]]:
-        return as_tuples(self.classes, *self.members())
+    # OLD
+    def holds(self, labels: Ints) -> Bools:
+        return self._covered(labels)
 
-    @overload
-    def __getitem__(self, rows: int) -> tuple[Label, ...]: ...
-    @overload
-    def __getitem__(self, rows: slice | Bools | Ints | list[int]) -> "PredictionSets": ...
-    def __getitem__(self, rows: Any) -> Any:
-        if isinstance(rows, int | np.integer):
-            columns = np.flatnonzero(self.mask[rows])
-            order = np.argsort(-self.preference[rows, columns], kind="stable")
-            return tuple(self.classes[columns[order]].tolist())
-        strata = None if self.strata is None else self.strata[rows]
-        index = None if self.index is None else self.index[rows]
-        errors = None if self.row_errors is None else lambda: self.errors[rows]
-        mask, preference = self.mask[rows], self.preference[rows]
-        return PredictionSets(mask, self.promise, preference, strata, index, errors)
+    def members(self) -> tuple[Ints, Ints]:
+        return members(self.mask, self.preference, self.sizes)
 
+    def shortlisted(self, needed: Bools) -> tuple[Ints, Ints]:
+        lists = self._shortlist(needed)
+        return lists.items.codes, lists.starts
+
+    # END
     def _columns(self, review: Bools | None = None) -> Frame:
         """`review` is as for `shortlists`."""
-        columns, starts = self.members()
         return {
-            "top": Choices(self.top_columns, self.promise.class_names),
-            "set": Lists(Choices(columns, self.promise.class_names), starts),
+            "top": Choices(self.top_columns, self._names),
+            "set": self._lists(),
             "size": self.sizes,
             "error": self.errors,
             "confidence": self.confidence.astype(float).round(6),
@@ -190,17 +214,14 @@ class PredictionSets(Result):
         }
 
     def blocks(self) -> list[Block]:
-        head = self[:_ROWS_SHOWN]
-        rows = [
-            (str(row), str(top), "{" + ", ".join(map(str, labels)) + "}", str(len(labels)))
-            for row, (top, labels) in enumerate(zip(head.top, head, strict=True))
-        ]
+        def cells(row: int) -> tuple[str, ...]:
+            top, labels = self._names[self.preference[row].argmax()], self[row]
+            return str(top), "{" + ", ".join(map(str, labels)) + "}", str(len(labels))
+
         title = f"{len(self):,} prediction sets at {level(1 - self.alpha)} coverage"
         if len(self):
             title += f", of mean size {number(float(self.sizes.mean()))}"
-        if len(self) > len(head):
-            title += f" (first {len(head)} shown)"
-        return [Table(title, ("row", "top", "set", "size"), rows)]
+        return [self._first_rows(title, ("top", "set", "size"), cells)]
 
 
 def members(mask: Bools, preference: Array, sizes: Ints) -> tuple[Ints, Ints]:
@@ -210,11 +231,6 @@ def members(mask: Bools, preference: Array, sizes: Ints) -> tuple[Ints, Ints]:
     order = np.lexsort((-preference[rows[shared], columns[shared]], rows[shared]))
     columns[shared] = columns[shared[order]]
     return columns, np.append(0, np.cumsum(sizes))
-
-
-def as_tuples(classes: Array, columns: Ints, starts: Ints) -> Iterator[tuple[Label, ...]]:
-    labels = classes[columns].tolist()
-    return (tuple(labels[start:stop]) for start, stop in pairwise(starts.tolist()))
 
 
 @kernel

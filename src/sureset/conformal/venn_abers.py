@@ -1,6 +1,5 @@
 """Calibrated probabilities by Venn-Abers (Vovk, Petej and Fedorova, arXiv:1511.00213)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,26 +7,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Result, Table, percent, plain
+from sureset._base.display import Block, Result, percent, plain
 from sureset._base.errors import InputError, require
+from sureset._base.frames import Frame
 from sureset._base.inputs import (
     Array,
     Floats,
     Ints,
-    check_choice,
     check_count,
     require_array,
     require_indices,
     require_within,
 )
-from sureset._base.labels import Label, check_classes, label_array, require_labels
+from sureset._base.labels import Label, check_classes, label_array
 from sureset._base.parallel import inlined, kernel, over_rows
-from sureset._base.probabilities import as_probabilities, class_columns, row_index
+from sureset._base.probabilities import as_probabilities, class_columns
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
+from sureset.conformal.regions import RowIndex, RowResult
 from sureset.conformal.weights import refuse_weights
 
-_ROWS_SHOWN = 10
 _NEARLY_SURE = 0.999
 _DOUBT = 0.1  # spread evenly over the classes, so that none gets a probability of 0
 _STEPS_PER_SEARCH = 20
@@ -35,7 +34,7 @@ _ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class CalibratedProbabilities(Result):
+class CalibratedProbabilities(RowResult):
     """Each class's calibrated probability for each row, with its bounds.
 
     Attributes
@@ -60,16 +59,15 @@ class CalibratedProbabilities(Result):
     proba: Floats
     low: Floats
     high: Floats
-    index: Any = None
+    index: RowIndex = None
+
+    _by_row = ("proba", "low", "high")
 
     @cached_property
     def classes(self) -> Array:
         return label_array(self.class_names)
 
-    def __len__(self) -> int:
-        return len(self.proba)
-
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         parts = {"prob": self.proba, "low": self.low, "high": self.high}
         return {
             f"{part}_{name}": values[:, at]
@@ -82,18 +80,13 @@ class CalibratedProbabilities(Result):
         return dict(plain({"classes": self.class_names, **parts}))
 
     def blocks(self) -> list[Block]:
-        rows = [
-            (
-                str(row),
-                str(self.class_names[top]),
-                *(percent(part[row, top]) for part in (self.proba, self.low, self.high)),
-            )
-            for row, top in enumerate(self.proba[:_ROWS_SHOWN].argmax(axis=1))
-        ]
+        def cells(row: int) -> tuple[str, ...]:
+            top = self.proba[row].argmax()
+            shares = (percent(part[row, top]) for part in (self.proba, self.low, self.high))
+            return str(self.class_names[top]), *shares
+
         title = f"Calibrated probabilities for {len(self):,} rows"
-        if len(self) > len(rows):
-            title += f" (first {len(rows)} shown)"
-        return [Table(title, ("row", "top", "probability", "low", "high"), rows)]
+        return [self._first_rows(title, ("top", "probability", "low", "high"), cells)]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -128,10 +121,8 @@ class ProbabilityCalibration(Result):
     bounds: Floats
 
     def __post_init__(self) -> None:
-        require_labels(self.class_names, "class_names")
         classes, steps = len(check_classes(self.class_names)), len(self.cuts)
         check_count(self.rows, "rows")
-        check_choice(self.logits, "logits", (False, True))
         require_array(self.cuts, "cuts", np.float64, (steps,))
         require_array(self.bounds, "bounds", np.float64, (steps, 2))
         require_within(self.bounds, "bounds", 0, 1)
@@ -158,9 +149,9 @@ class ProbabilityCalibration(Result):
         array([[0.33, 0.67]])
         """
         rounded = as_probabilities(class_columns(proba, self.class_names), self.logits)
-        return self.calibrated(rounded, row_index(proba, len(rounded)))
+        return self.calibrated(rounded)._indexed_like(proba)
 
-    def calibrated(self, rounded: Array, index: Any = None) -> CalibratedProbabilities:
+    def calibrated(self, rounded: Array) -> CalibratedProbabilities:
         """As `predict`, for probabilities that have been read and checked."""
         proba, low, high = np.empty((3, *rounded.shape))
 
@@ -171,7 +162,7 @@ class ProbabilityCalibration(Result):
             _merge(rounded[rows], low[rows], high[rows], proba[rows])
 
         over_rows(work, len(rounded), _STEPS_PER_SEARCH * rounded.shape[1])
-        return CalibratedProbabilities(self.class_names, proba, low, high, index)
+        return CalibratedProbabilities(self.class_names, proba, low, high)
 
     def to_dict(self) -> dict[str, Any]:
         return {"classes": list(self.class_names), "rows": self.rows, "logits": self.logits}
@@ -325,17 +316,17 @@ def _look_up(
     starts: Ints, cuts: Floats, bounds: Floats, scores: Floats, low: Floats, high: Floats
 ) -> None:
     """Many rows take each step of the search together, so that the processor overlaps them."""
-    own, found = np.empty(_ROWS_AT_ONCE), np.empty(_ROWS_AT_ONCE, np.uint64)
+    column, found = np.empty(_ROWS_AT_ONCE), np.empty(_ROWS_AT_ONCE, np.uint64)
     for first in range(0, len(scores), _ROWS_AT_ONCE):
         count = min(_ROWS_AT_ONCE, len(scores) - first)
         for label in range(scores.shape[1]):
             for row in range(count):
-                own[row], found[row] = scores[first + row, label], starts[label]
+                column[row], found[row] = scores[first + row, label], starts[label]
             left = starts[label + 1] - starts[label]
             while left > 1:
                 half = np.uint64(left >> 1)
                 for row in range(count):
-                    found[row] += half * np.uint64(cuts[found[row] + half] <= own[row])
+                    found[row] += half * np.uint64(cuts[found[row] + half] <= column[row])
                 left -= left >> 1
             for row in range(count):
                 low[first + row, label] = bounds[found[row], 0]

@@ -8,12 +8,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from sureset._base.errors import require, warn
-from sureset._base.inputs import Floats, Ints, frozen, require_array, require_same_length
+from sureset._base.inputs import (
+    ColumnLike,
+    Floats,
+    Ints,
+    check_share,
+    frozen,
+    require_array,
+    require_same_length,
+)
 from sureset._base.parallel import kernel, over_rows
 from sureset._base.probabilities import BadRow
 from sureset.conformal.ranks import Ranks, p_value
@@ -27,7 +35,7 @@ WEIGHTED_GUARANTEE = (
 )
 
 
-def learn_weights(weights: Any, rows: int) -> Floats | None:
+def learn_weights(weights: ColumnLike | None, rows: int) -> Floats | None:
     """A checked copy of the calibration rows' weights, if there are any."""
     if weights is None:
         return None
@@ -37,14 +45,14 @@ def learn_weights(weights: Any, rows: int) -> Floats | None:
     return values
 
 
-def require_weights(weights: Any, rows: int) -> None:
+def require_weights(weights: Floats | None, rows: int) -> None:
     """Check stored weights."""
     if weights is not None:
         require_array(weights, "weights", np.float64, (rows,))
         learn_weights(frozen(weights), rows)
 
 
-def read_weights(weights: Any, known: Floats | None, rows: int) -> Floats:
+def read_weights(weights: ColumnLike | None, known: Floats | None, rows: int) -> Floats:
     """New rows' weights, which a weighted calibration needs. One number stands for all rows."""
     if known is None:
         require(weights is None, "weights= was given, but the calibration was made without them.")
@@ -59,7 +67,7 @@ def read_weights(weights: Any, known: Floats | None, rows: int) -> Floats:
     return values
 
 
-def _non_negative(weights: Any) -> Floats:
+def _non_negative(weights: object) -> Floats:
     values = finite(weights, "weights")
     if len(values) and values.min() < 0:
         cause = "the weight is negative. Give likelihood ratios, and not their logarithms."
@@ -75,6 +83,17 @@ def refuse_weights(weights: Floats | None, what: str) -> None:
         "like the new ones, and weights say that they are not. Weights keep only the coverage of "
         "sets and intervals. Label some of the new rows, and calibrate on those.",
     )
+
+
+def check_level(
+    alpha: float, assurance: float | None, weights: Floats | None
+) -> tuple[float, float | None]:
+    """Alpha and assurance, for a calibration with these weights."""
+    alpha = check_share(alpha, "alpha")
+    if assurance is not None:
+        assurance = check_share(assurance, "assurance")
+        refuse_weights(weights, "assurance=")
+    return alpha, assurance
 
 
 def effective_rows(weights: Floats) -> float:
@@ -117,12 +136,12 @@ class WeightedRanks:
 
     @cached_property
     def effective_sizes(self) -> Ints:
-        return np.rint([effective_rows(own) for own in self._pool_weights]).astype(np.int64)
+        return np.rint(list(map(effective_rows, self._pool_weights))).astype(np.int64)
 
     @cached_property
     def _top_weight(self) -> Floats:
         """For each pool in turn, the weight of its 0, 1, ... n highest scores."""
-        sums = [part for own in self._pool_weights for part in ([0.0], own[::-1].cumsum())]
+        sums = [part for pool in self._pool_weights for part in ([0.0], pool[::-1].cumsum())]
         return np.concatenate(sums)
 
     def _units(self, weights: Floats) -> Floats:

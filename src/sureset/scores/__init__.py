@@ -4,12 +4,12 @@ Pass one as `nonconformity=`. Calling one on probabilities gives the score of ev
 formulas, p_y is the label's probability and p1 >= p2 >= ... are those of its row, sorted.
 """
 
+from sureset.scores.base import Tempered
 from sureset.scores.distances import EmbeddingDistance, KnnDistance
 from sureset.scores.losses import HCS, Brier, Entropy, Hinge, LogLoss, expected_calibration_error
 from sureset.scores.margins import SOCOP, Gap, Margin, Ratio, TopMargin
 from sureset.scores.ordered import APS, RAPS, SAPS, Rank
 from sureset.scores.residuals import Residual
-from sureset.scores.temperature import Tempered
 
 __all__ = [
     "APS",

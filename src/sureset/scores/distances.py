@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,9 @@ from sureset._base.labels import Label, factorize, positions
 from sureset._base.parallel import thread_count
 from sureset.scores.base import Score
 
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
+
 
 @dataclass(frozen=True, eq=False)
 class _Distance(Score):
@@ -40,12 +43,20 @@ class _Distance(Score):
         labels = range(-1, len(self.class_names))
         require_indices(self.point_labels, "point_labels", (len(self.points),), labels)
 
+    @classmethod
+    def _of_rows(cls, features: ArrayLike, y: ArrayLike) -> Self:
+        points, feature_names = _read_features(features)
+        labels, class_names = factorize(y, "y")
+        require_same_length(len(points), "features", y=labels)
+        require(len(points) > 0, "A distance score needs at least one reference row.")
+        return cls(points, labels, class_names, feature_names, tuned_on=row_hashes(points))
+
     @property
     def reads_features(self) -> bool:
         return True
 
     def calibrated_on(
-        self, proba: Array, labels: Ints, classes: Sequence[Label], features: Any
+        self, proba: Array, labels: Ints, classes: Sequence[Label], features: object
     ) -> Self:
         columns = positions(self.class_names, classes)
         require(
@@ -56,10 +67,10 @@ class _Distance(Score):
         point_labels = np.append(columns, -1)[self.point_labels]
         return replace(self, point_labels=point_labels, class_names=tuple(classes))
 
-    def fingerprints(self, proba: Array, features: Any) -> Array:
+    def fingerprints(self, proba: Array, features: object) -> Array:
         return row_hashes(self._read(features))
 
-    def _read(self, features: Any) -> Floats:
+    def _read(self, features: object) -> Floats:
         require(features is not None, f"{self!r} reads features: pass features= as well.")
         matrix, _ = _read_features(features, self.feature_names)
         require(
@@ -70,13 +81,13 @@ class _Distance(Score):
         return matrix
 
     @cached_property
-    def _trees(self) -> list[Any]:
+    def _trees(self) -> list["KDTree"]:
         from scipy.spatial import KDTree
 
         labels = range(len(self.class_names))
         return [KDTree(self.points[self.point_labels == label]) for label in labels]
 
-    def _mean_distances(self, proba: Array, features: Any, nearest: int) -> Floats:
+    def _mean_distances(self, proba: Array, features: object, nearest: int) -> Floats:
         matrix = self._read(features)
         require_same_length(len(proba), "proba", features=matrix)
         require(proba.shape[1] == len(self.class_names), "The classes differ from the reference's.")
@@ -88,16 +99,16 @@ class _Distance(Score):
         return scores
 
 
-def _read_features(features: Any, names: Sequence[str] = ()) -> tuple[Floats, tuple[str, ...]]:
+def _read_features(features: object, names: Sequence[str] = ()) -> tuple[Floats, tuple[str, ...]]:
     import narwhals.stable.v2 as nw
 
     table = nw.from_native(features, eager_only=True, pass_through=True)
-    own_names: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
     if isinstance(table, nw.DataFrame):
-        own_names = tuple(map(str, table.columns))
-        missing = [name for name in names if name not in own_names]
+        columns = tuple(map(str, table.columns))
+        missing = [name for name in names if name not in columns]
         require(not missing, f"features has no column {listing(missing)}.")
-        features = table[:, [own_names.index(name) for name in names or own_names]].to_numpy()
+        features = table[:, [columns.index(name) for name in names or columns]].to_numpy()
     matrix = np.atleast_2d(as_floats(features, "features"))
     require(matrix.ndim == 2, f"features must be rows by columns, not of shape {matrix.shape}.")
     unusable = ~(np.abs(matrix) <= np.finfo(np.float32).max)
@@ -107,21 +118,7 @@ def _read_features(features: Any, names: Sequence[str] = ()) -> tuple[Floats, tu
             "from 0). Distances need finite numbers: fill in such values first."
         )
     # Rounded as probabilities are, so that a cast can't break ties.
-    return matrix.astype(np.float32).astype(np.float64), own_names
-
-
-def _reference(features: Any, y: Any) -> dict[str, Any]:
-    points, feature_names = _read_features(features)
-    labels, class_names = factorize(y, "y")
-    require_same_length(len(points), "features", y=labels)
-    require(len(points) > 0, "A distance score needs at least one reference row.")
-    return {
-        "points": points,
-        "point_labels": labels,
-        "class_names": class_names,
-        "feature_names": feature_names,
-        "tuned_on": row_hashes(points),
-    }
+    return matrix.astype(np.float32).astype(np.float64), columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,9 +165,9 @@ class KnnDistance(_Distance):
         KnnDistance
             The score, to pass as `nonconformity=`.
         """
-        return cls(**_reference(features, y), k=k)
+        return replace(cls._of_rows(features, y), k=k)
 
-    def compute(self, proba: Array, draws: Floats | None, features: Any) -> Floats:
+    def compute(self, proba: Array, draws: Floats | None, features: object) -> Floats:
         return self._mean_distances(proba, features, self.k)
 
 
@@ -214,12 +211,12 @@ class EmbeddingDistance(_Distance):
         EmbeddingDistance
             The score, to pass as `nonconformity=`.
         """
-        reference = _reference(features, y)
-        points, labels = reference["points"], reference["point_labels"]
-        present = np.arange(len(reference["class_names"]))
+        reference = cls._of_rows(features, y)
+        points, labels = reference.points, reference.point_labels
+        present = np.arange(len(reference.class_names))
         groups = (points if single_mean else points[labels == label] for label in present)
         means = np.array([group.mean(axis=0) for group in groups])
-        return cls(**{**reference, "points": means, "point_labels": present})
+        return replace(reference, points=means, point_labels=present)
 
-    def compute(self, proba: Array, draws: Floats | None, features: Any) -> Floats:
+    def compute(self, proba: Array, draws: Floats | None, features: object) -> Floats:
         return self._mean_distances(proba, features, 1)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -26,7 +26,7 @@ _SQUARABLE = np.float32(1e-18)  # the square of less is subnormal, which some pr
 
 
 @inlined
-def _log_loss(probability: Any) -> Any:
+def _log_loss(probability: float) -> float:
     """-log p to 12 digits. Unlike the C library's, it vectorises and is the same everywhere."""
     bits = np.float64(max(np.float64(probability), ZERO_STAND_IN)).view(np.int64)
     exponent = (bits - _ROOT_HALF_BITS) >> 52
@@ -40,7 +40,7 @@ def _log_loss(probability: Any) -> Any:
 
 
 @inlined
-def _rough_log_loss(probability: Any) -> Any:
+def _rough_log_loss(probability: np.float32) -> np.float32:
     """The same in float32, to within 2e-6 (1 + its size). Too low for a subnormal number."""
     bits = np.float32(max(probability, _SMALLEST_NORMAL)).view(np.int32)
     exponent = np.int32(np.int32(bits - _ROOT_HALF_BITS_32) >> 23)
@@ -66,18 +66,19 @@ def _spread_squared_norms(proba: Array, out: Floats) -> None:
 
 
 @inlined
-def _brier(squared_norm: Any, probability: Any) -> Any:
+def _brier(squared_norm: float, probability: float) -> float:
     return squared_norm - 2.0 * probability + 1.0
 
 
 @inlined
-def _hcs(weights: Floats, squared_norm: Any, probability: Any) -> Any:
+def _hcs(weights: Floats, squared_norm: float, probability: float) -> float:
     brier = _brier(squared_norm, probability)
-    return weights[0] * brier + weights[1] * _log_loss(probability) + weights[2]
+    score: float = weights[0] * brier + weights[1] * _log_loss(probability) + weights[2]
+    return score
 
 
 @inlined
-def _least_within(limit: float) -> Any:
+def _least_within(limit: float) -> np.float32:
     """The least float32 whose hinge score is at most the limit, by halving the range of bits."""
     guess = np.int64(np.float32(min(max(1.0 - limit, 0.0), 2.0)).view(np.int32))
     outside, inside, trial = np.int64(-1), np.int64(_TWO_BITS), guess
@@ -252,7 +253,7 @@ class HCS(CompiledScore):
         return self.w_brier / total, self.w_log / total, self.w_ece / total * self.ece
 
     def calibrated_on(
-        self, proba: Array, labels: Ints, classes: Sequence[Label], features: Any
+        self, proba: Array, labels: Ints, classes: Sequence[Label], features: object
     ) -> Self:
         return replace(self, ece=expected_calibration_error(proba, labels))
 

@@ -6,7 +6,6 @@ so tied labels score alike. Their random term u is 0 unless the calibration is s
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,10 +18,11 @@ from sureset.scores.runner import Formula
 _MOST_FOR_ALL_PAIRS = 48
 _BUCKETS = 256
 _LABEL_BITS = 0xFFFFFFFF
+_Weights = tuple[float, float, float, float, float]
 
 
 @inlined
-def _score(weights: Any, mass: Any, ahead: Any, p: Any, top: Any, u: Any) -> Any:
+def _score(weights: _Weights, mass: float, ahead: float, p: float, top: float, u: float) -> float:
     per_mass, per_rank, free_ranks, rank_draw, per_top = weights
     return (
         per_mass * (mass + u * p)
@@ -32,7 +32,7 @@ def _score(weights: Any, mass: Any, ahead: Any, p: Any, top: Any, u: Any) -> Any
 
 
 @inlined
-def _by_all_pairs(proba: Array, weights: Any, tops: Array, draws: Floats, out: Floats) -> None:
+def _by_all_pairs(proba: Array, weights: _Weights, tops: Array, draws: Floats, out: Floats) -> None:
     """Few classes: compare every pair of columns, a whole tile of rows at a time."""
     rows, classes = proba.shape
     columns, mass, ahead = np.empty((classes, rows)), np.empty(rows), np.empty(rows)
@@ -69,7 +69,9 @@ def _sort_run(keys: Array, start: int, stop: int) -> None:
 
 
 @inlined
-def _by_buckets(p: Array, weights: Any, top: Any, u: float, window: Floats, out: Floats) -> None:
+def _by_buckets(
+    p: Array, weights: _Weights, top: float, u: float, window: Floats, out: Floats
+) -> None:
     """Many classes: bucket one row by size, and sort only the buckets that meet the window."""
     bits, top_bits = p.view(np.int32), np.float32(top).view(np.int32)
     least_bits = top_bits

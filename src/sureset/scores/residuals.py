@@ -1,7 +1,8 @@
 """Scores for regression: how far the true value lies outside a row's band, in the row's units."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -23,7 +24,9 @@ class Forecast:
     upper: Floats | None = None
 
     @classmethod
-    def read(cls, predictions: Any, spread: Any, lower: Any, upper: Any, *, folds: int = 1) -> Self:
+    def read(
+        cls, predictions: object, spread: object, lower: object, upper: object, *, folds: int = 1
+    ) -> Self:
         """Check the user's numbers. Without predictions, they are halfway between the quantiles."""
         require((lower is None) == (upper is None), "Give both lower= and upper=, or neither.")
         given = {"predictions": predictions, "spread": spread, "lower": lower, "upper": upper}
@@ -34,20 +37,20 @@ class Forecast:
             raise InputError(f"Give one number for each row: {sizes}.")
         if predictions is None:
             parts["predictions"] = (parts["lower"] + parts["upper"]) / 2
-        return cls(*map(parts.get, given))  # type: ignore[arg-type]
+        return cls(parts.pop("predictions"), **parts)
 
     @classmethod
-    def joined(cls, forecasts: Any, join: Any) -> Self:
+    def joined(cls, forecasts: Sequence[Self], join: Callable[[list[Floats]], Floats]) -> Self:
         """Several forecasts as one, by `np.concatenate` or `np.stack`."""
-        parts = zip(*(forecast.parts().values() for forecast in forecasts), strict=True)
-        return cls(*(None if arrays[0] is None else join(arrays) for arrays in parts))  # type: ignore[arg-type]
+        names = forecasts[0].given
+        return cls(**{name: join([getattr(part, name) for part in forecasts]) for name in names})
 
     @property
     def mean(self) -> Floats:
         """The prediction, or the mean of the folds' predictions."""
         return self.prediction.mean(axis=0) if self.prediction.ndim > 1 else self.prediction
 
-    def parts(self) -> dict[str, Any]:
+    def parts(self) -> dict[str, Floats | None]:
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
     @property
@@ -55,19 +58,19 @@ class Forecast:
         """The names of the parts that the model gave."""
         return tuple(name for name, values in self.parts().items() if values is not None)
 
-    def take(self, rows: Any) -> Self:
-        parts = self.parts().values()
-        return type(self)(*(None if part is None else part[..., rows] for part in parts))  # type: ignore[arg-type]
+    def take(self, rows: slice | Array) -> Self:
+        return type(self)(**{name: getattr(self, name)[..., rows] for name in self.given})
 
 
-def finite(values: Any, name: str, folds: int = 1) -> Floats:
+def finite(values: object, name: str, folds: int = 1) -> Floats:
     """One finite float64 for each row, or for each fold and row."""
     array = np.atleast_1d(as_floats(values, name))
     array = array[:, 0] if folds == 1 and array.shape[1:] == (1,) else array
+    by_fold = f" and each of {folds} folds" if folds > 1 else ""
     require(
         array.ndim == 1 if folds == 1 else array.ndim == 2 and len(array) == folds,
-        f"{name} must hold one number for each row{f' and each of {folds} folds' * (folds > 1)}, "
-        f"but its shape is {array.shape}. Quantiles go in lower= and upper=.",
+        f"{name} must hold one number for each row{by_fold}, but its shape is {array.shape}. "
+        "Quantiles go in lower= and upper=.",
     )
     array = np.ascontiguousarray(array, np.float64)
     if not _all_finite(array.ravel()):
@@ -78,7 +81,7 @@ def finite(values: Any, name: str, folds: int = 1) -> Floats:
 
 @kernel
 def _all_finite(values: Floats) -> bool:
-    is_sound: Any = True
+    is_sound = True
     for at in range(len(values)):
         is_sound &= abs(values[at]) <= _LARGEST
     return bool(is_sound)
@@ -91,6 +94,10 @@ class Band:
     left: Floats
     right: Floats
     scale: Floats
+
+    def ends(self, thresholds: Sequence[Floats]) -> tuple[Floats, Floats]:
+        """The intervals for a threshold at each end, or for one that both ends share."""
+        return self.left - thresholds[0] * self.scale, self.right + thresholds[-1] * self.scale
 
     def scores(self, y: Floats) -> tuple[Floats, Floats]:
         """The thresholds at which the lower and the upper end reach each true value."""
@@ -149,11 +156,13 @@ class Residual:
         check_choice(self.signed, "signed", (False, True))
         require(self.spread_weight or self.constant, "spread_weight or constant must be positive.")
 
-    def described(self) -> str:
+    def _described(self) -> str:
         parts = ["signed residuals" if self.signed else "absolute residuals"]
         if self.quantile_weight:
             parts.append(f"from the quantiles at weight {self.quantile_weight:g}")
-        return ", ".join(parts + ["scaled by each row's spread"] * bool(self.spread_weight))
+        if self.spread_weight:
+            parts.append("scaled by each row's spread")
+        return ", ".join(parts)
 
     def band(self, forecast: Forecast) -> Band:
         point, weight = forecast.prediction, self.quantile_weight
@@ -182,12 +191,12 @@ RESIDUALS = {
 }
 
 
-def as_residual(nonconformity: Any) -> Residual:
+def as_residual(nonconformity: object) -> Residual:
     if isinstance(nonconformity, Residual):
         return nonconformity
     name = "normalised" if nonconformity == "normalized" else nonconformity
     check_choice(name, "nonconformity", RESIDUALS)
-    return RESIDUALS[name]
+    return RESIDUALS[str(name)]
 
 
 def interval_scores(low: Floats, high: Floats, y: Floats, alpha: float) -> Floats:

@@ -16,6 +16,7 @@ from sureset._base.tiles import tile_rows
 
 _NO_DRAWS = np.empty(0)
 _NO_STRATA = np.empty(0, np.int64)
+_Type = object  # what Numba knows of an argument while it compiles
 _TILE = numba.types.Array(numba.float32, 2, "C", readonly=True)
 _SIGNATURE = numba.void(_TILE, *[numba.float64[::1]] * 3, numba.float64[:, ::1])
 
@@ -52,9 +53,11 @@ class Formula:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _call(
-    _typing: Any, address: Any, proba: Any, parameters: Any, draws: Any, window: Any, out: Any
-) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    _: object, address: _Type, proba: _Type, given: _Type, draws: _Type, window: _Type, out: _Type
+) -> object:
+    def generate(
+        context: Any, builder: ir.IRBuilder, _signature: object, values: list[ir.Value]
+    ) -> ir.Value:
         result = context.get_value_type(numba.void)
         shape = ir.FunctionType(result, [value.type for value in values[1:]])
         return builder.call(builder.inttoptr(values[0], shape.as_pointer()), values[1:])

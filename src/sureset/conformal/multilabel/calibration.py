@@ -1,26 +1,29 @@
 """A multi-label calibration."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Result, Table, level, plain
+from sureset._base.display import Block, Table, frame_column, level, plain
 from sureset._base.errors import require, subject, warn
+from sureset._base.frames import Frame
 from sureset._base.inputs import (
     Array,
     Bools,
     ByClass,
+    ColumnLike,
     Floats,
     Ints,
+    TableLike,
     check_choice,
     check_share,
     require_same_length,
 )
-from sureset._base.labels import Label, check_classes, require_labels
+from sureset._base.labels import Label
 from sureset._base.multilabel import label_names, label_probabilities, true_labels
 from sureset._base.probabilities import row_index
 from sureset.conformal.calibrate import Plan, build, require_label_order
@@ -35,12 +38,17 @@ from sureset.conformal.multilabel.results import (
 )
 from sureset.conformal.pools import read_strata
 from sureset.conformal.ranks import Ranks, rows_needed
-from sureset.conformal.regions import CoverageStatement, PredictorOutput, RowContext
+from sureset.conformal.regions import (
+    CalibrationByOutcome,
+    CoverageStatement,
+    PredictorOutput,
+    RowContext,
+)
 from sureset.scores.base import Score, as_score
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class MultilabelCalibration(Result):
+class MultilabelCalibration(CalibrationByOutcome):
     """What `calibrate_multilabel` returns. The level is chosen at prediction time.
 
     Attributes
@@ -51,6 +59,8 @@ class MultilabelCalibration(Result):
         Each label's own calibration, of "no" against "yes".
     stratum_names : tuple
         The strata that each have their own promises, if any.
+    rows : int
+        The number of calibration rows.
     counts_empty_rows : bool
         Whether rows with no label helped to set the sets' threshold, as in version-1 files.
 
@@ -67,29 +77,15 @@ class MultilabelCalibration(Result):
     calibrations: tuple[Calibration, ...]
     counts_empty_rows: bool = False
 
-    _weights = None
-    _reads_features = False
-
     def __post_init__(self) -> None:
-        require_labels(self.label_names, "label_names")
         require(
-            isinstance(self.calibrations, tuple)
-            and len(self.calibrations) == len(check_classes(self.label_names))
+            self._has_same_rows_for(self.label_names)
             and all(
-                isinstance(own, Calibration)
-                and (own.class_names, own.stratum_names, own.smooth)
-                == ((NO, YES), self.stratum_names, False)
-                and own.proba is not None
-                and np.array_equal(own.strata, self.calibrations[0].strata)
-                for own in self.calibrations
+                label.class_names == (NO, YES) and not label.smooth and label.proba is not None
+                for label in self.calibrations
             ),
             "Each label needs a plain two-class calibration on the same rows.",
         )
-        check_choice(self.counts_empty_rows, "counts_empty_rows", (False, True))
-
-    @property
-    def stratum_names(self) -> tuple[Label, ...]:
-        return self.calibrations[0].stratum_names
 
     @property
     def by_label(self) -> dict[Label, Calibration]:
@@ -100,20 +96,22 @@ class MultilabelCalibration(Result):
         return len(self.calibrations[0].labels)
 
     @cached_property
-    def _own_rows(self) -> tuple[Array, Bools, Ints]:
+    def _set_rows(self) -> tuple[Array, Bools, Ints]:
         """The rows that calibrate sets. One with no label can miss none, so it shows nothing."""
-        proba = np.column_stack([np.asarray(own.proba)[:, 1] for own in self.calibrations])
-        truth = np.column_stack([own.labels == 1 for own in self.calibrations])
+        proba = np.column_stack([np.asarray(label.proba)[:, 1] for label in self.calibrations])
+        truth = np.column_stack([label.labels == 1 for label in self.calibrations])
         kept = truth.any(axis=1) | self.counts_empty_rows
         return proba[kept], truth[kept], self.calibrations[0].strata[kept]
 
-    def exceptions(self, alpha: float) -> str:
+    def _exceptions(self, alpha: float) -> str:
         """Which labels are too rare, or too common, for a promise on both answers; or nothing."""
         short = [
             name
-            for name, own in self.by_label.items()
-            if (promise := own.promise(alpha)).exceptions or promise.shortage
+            for name, label in self.by_label.items()
+            if (promise := label.promise(alpha)).exceptions or promise.shortage
         ]
+        if not short:
+            return ""
         return (
             f"{subject(short, 'The label {} has', 'The labels {} have')} fewer than "
             f"{rows_needed(alpha):,} calibration rows with one of the two answers. "
@@ -122,30 +120,33 @@ class MultilabelCalibration(Result):
                 if self.calibrations[0].by_class == "auto"
                 else "That answer is never ruled out."
             )
-        ) * bool(short)
+        )
 
     @property
     def _outcome_names(self) -> tuple[Label, ...]:
         return self.label_names
 
+    # OLD
     def sentences(self, alpha: float) -> list[str]:
         return self._coverage(alpha).sentences
 
+    # END
     def _coverage(self, alpha: float) -> CoverageStatement:
         """About each label's answer. The sets' own promise is the text of `promise`."""
         by_class = self.calibrations[0].by_class
         scope = (
             "both for rows that have it and for rows that don't" if by_class else "over all rows"
         )
-        scope += ", in each stratum" * bool(self.stratum_names)
+        if self.stratum_names:
+            scope += ", in each stratum"
         coverage = (
             "Coverage: for each label, the true answer is ruled out with probability at most "
             f"{level(alpha)}, {scope}. Where both answers or neither is ruled out, it is 'review'."
         )
-        return CoverageStatement.of(coverage, self.exceptions(alpha))
+        return CoverageStatement.of(coverage, self._exceptions(alpha))
 
     def predict(
-        self, proba: ArrayLike, alpha: float = 0.1, *, strata: ArrayLike | None = None
+        self, proba: ArrayLike, alpha: float = 0.1, *, strata: ColumnLike | None = None
     ) -> LabelAnswers:
         """For each label, yes or no where its two-class set has one answer, and else review.
 
@@ -162,24 +163,29 @@ class MultilabelCalibration(Result):
         -------
         LabelAnswers
         """
-        matrix = label_probabilities(proba, self.label_names)
-        pairs = self.each(self.calibrations, matrix)
-        sets = tuple(own.predict(both, alpha, strata=strata) for own, both in pairs)
-        return replace(LabelAnswers.of(self.label_names, sets), index=row_index(proba, len(matrix)))
+        return self._answers(proba, alpha, RowContext(strata))._indexed_like(proba)
 
+    def _answers(
+        self, proba: PredictorOutput | TableLike, alpha: float, context: RowContext
+    ) -> LabelAnswers:
+        matrix = label_probabilities(proba, self.label_names)
+        pairs = zip(self.calibrations, two_class_probabilities(matrix), strict=True)
+        sets = tuple(label._regions(both, alpha, context) for label, both in pairs)
+        return LabelAnswers.of(self.label_names, sets)
+
+    # OLD
     @staticmethod
     def each(parts: Any, matrix: Array) -> Any:
-        """Each label's part, with that label's probabilities of no and yes."""
-        pairs = zip(parts, np.ascontiguousarray(matrix.T), strict=True)
-        return ((part, np.column_stack([1 - yes, yes])) for part, yes in pairs)
+        return zip(parts, two_class_probabilities(matrix), strict=True)
 
+    # END
     def predict_set(
         self,
         proba: ArrayLike,
         alpha: float = 0.1,
         *,
         control: str = "missed_share",
-        strata: ArrayLike | None = None,
+        strata: ColumnLike | None = None,
     ) -> LabelSets:
         """The labels whose probability reaches one threshold.
 
@@ -206,7 +212,7 @@ class MultilabelCalibration(Result):
 
     def _regions(
         self,
-        proba: PredictorOutput | ArrayLike,
+        proba: PredictorOutput | TableLike,
         alpha: float,
         context: RowContext,
         control: str = "missed_share",
@@ -266,27 +272,29 @@ class MultilabelCalibration(Result):
 
     @cached_property
     def _least_probable(self) -> Ranks:
-        proba, truth, strata = self._own_rows
+        proba, truth, strata = self._set_rows
         scores = -np.where(truth, proba, np.inf).min(axis=1).astype(np.float64)
         return Ranks.of(scores, strata, max(len(self.stratum_names), 1) + 1)
 
     @cached_property
     def _losses(self) -> list[tuple[Array, Floats]]:
         """By stratum, the true labels' probabilities in order, and the loss up to each."""
-        proba, truth, strata = self._own_rows
+        proba, truth, strata = self._set_rows
         rows, columns = np.nonzero(truth)
         order = np.lexsort((proba[rows, columns], strata[rows]))
         rows, columns = rows[order], columns[order]
         ends = np.searchsorted(strata[rows], np.arange(1, len(self._least_probable.sizes)))
-        parts = (np.split(own, ends) for own in (proba[rows, columns], 1 / truth.sum(axis=1)[rows]))
+        parts = (
+            np.split(part, ends) for part in (proba[rows, columns], 1 / truth.sum(axis=1)[rows])
+        )
         return [(ordered, np.cumsum(losses)) for ordered, losses in zip(*parts, strict=True)]
 
     @property
     def _positives(self) -> Ints:
-        return np.array([own.class_rows[1] for own in self.calibrations])
+        return np.array([label.class_rows[1] for label in self.calibrations])
 
-    def _columns(self) -> Mapping[str, Any]:
-        return {"label": self.label_names, "rows": self._positives}
+    def _columns(self) -> Frame:
+        return {"label": frame_column(self.label_names), "rows": self._positives}
 
     def to_dict(self) -> dict[str, Any]:
         first = self.calibrations[0]
@@ -306,6 +314,11 @@ class MultilabelCalibration(Result):
         return [opening, Table("", ("label", "rows with it"), rows)]
 
 
+def two_class_probabilities(matrix: Array) -> Iterator[Array]:
+    """For each label in turn, the rows' probabilities of no and of yes."""
+    return (np.column_stack([1 - yes, yes]) for yes in np.ascontiguousarray(matrix.T))
+
+
 def calibrate_multilabel(
     proba: ArrayLike,
     y: ArrayLike | Iterable[Collection[Label]],
@@ -313,7 +326,7 @@ def calibrate_multilabel(
     labels: ArrayLike | None = None,
     nonconformity: str | Score | Callable[[Array], Array] = "gap",
     by_class: ByClass = "auto",
-    strata: ArrayLike | None = None,
+    strata: ColumnLike | None = None,
     alpha: float = 0.1,
 ) -> MultilabelCalibration:
     """Calibrate on each label's probability, for rows that the model was not trained on.
@@ -359,9 +372,9 @@ def calibrate_multilabel(
         names,
         tuple(
             build(both, answers.astype(np.int64), (NO, YES), score, plan, strata=strata)
-            for answers, both in MultilabelCalibration.each(truth.T, matrix)
+            for answers, both in zip(truth.T, two_class_probabilities(matrix), strict=True)
         ),
     )
-    if by_class == "auto" and (exceptions := calibration.exceptions(alpha)):
+    if by_class == "auto" and (exceptions := calibration._exceptions(alpha)):
         warn(exceptions)
     return calibration

@@ -1,18 +1,19 @@
 """What a multi-label calibration gives for new rows: an answer to each label, or a set."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, overload
+from typing import Any
 
 import numpy as np
 
-from sureset._base.display import Block, Result, Table, level, number, percent
-from sureset._base.frames import Choices, Frame, Lists
+from sureset._base.display import Block, Table, level, number, percent
+from sureset._base.frames import Choices, Frame
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label, label_array
 from sureset._base.rates import Sample, ratios
 from sureset.conformal.ranks import rows_needed
-from sureset.conformal.sets import PredictionSets, as_tuples, members
+from sureset.conformal.regions import RowIndex, RowResult
+from sureset.conformal.sets import PredictionSets, SetResult
 
 NO, YES, REVIEW = ANSWERS = ("no", "yes", "review")
 CONTROLS = {
@@ -22,7 +23,7 @@ CONTROLS = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LabelAnswers(Result):
+class LabelAnswers(RowResult):
     """Yes, no or review for every row and label. `to_frame()` has the input's index.
 
     Attributes
@@ -47,7 +48,7 @@ class LabelAnswers(Result):
     """Places in ("no", "yes", "review")."""
     parts: tuple[Any, ...]
     """Each label's own two-class sets or decisions."""
-    index: Any = None
+    index: RowIndex = None
 
     @property
     def labels(self) -> Array:
@@ -103,8 +104,8 @@ class LabelAnswers(Result):
     def blocks(self) -> list[Block]:
         shares = (mask.sum(axis=0) / max(len(self), 1) for mask in (self.yes, self.no, self.review))
         rows = [
-            (str(name), *map(percent, own))
-            for name, *own in zip(self.label_names, *shares, strict=True)
+            (str(name), *map(percent, cells))
+            for name, *cells in zip(self.label_names, *shares, strict=True)
         ]
         return [Table(f"Answers for {len(self):,} rows", ("label", YES, NO, REVIEW), rows)]
 
@@ -123,11 +124,13 @@ class LabelSetPromise:
     @property
     def shortage(self) -> str:
         fewest, needed = self.stratum_rows[:-1].min(), rows_needed(self.alpha)
+        if fewest >= needed:
+            return ""
+        where = " of some stratum" if self.stratum_names else ""
         return (
-            f"Every label is in every set{' of some stratum' * bool(self.stratum_names)}: "
-            f"{fewest:,} calibration rows have a label, and {needed:,} are needed at alpha "
-            f"{self.alpha:g}."
-        ) * bool(fewest < needed)
+            f"Every label is in every set{where}: {fewest:,} calibration rows have a label, and "
+            f"{needed:,} are needed at alpha {self.alpha:g}."
+        )
 
     def __str__(self) -> str:
         promised = CONTROLS[self.control].format(miss=level(self.alpha), hold=level(1 - self.alpha))
@@ -136,12 +139,12 @@ class LabelSetPromise:
                 f"Over all rows, {promised}. Rows with no label count as missing none; calibrate "
                 "again for a promise about the rows that have labels."
             )
-        where = ", in each stratum" * bool(self.stratum_names)
+        where = ", in each stratum" if self.stratum_names else ""
         return f"For rows that have labels, {promised}{where}."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LabelSets(Result):
+class LabelSets(SetResult):
     """One set of labels for each row. `sets[i]` is a tuple, most probable first.
 
     Attributes
@@ -166,10 +169,24 @@ class LabelSets(Result):
 
     label_names: tuple[Label, ...]
     mask: Bools
-    proba: Array
+    preference: Array
+    """The labels' probabilities."""
     promise: LabelSetPromise
     strata: Ints
-    index: Any = None
+    index: RowIndex = None
+
+    _by_row = ("mask", "preference", "strata")
+
+    @property
+    def _names(self) -> tuple[Label, ...]:
+        return self.label_names
+
+    # OLD
+    @property
+    def proba(self) -> Array:
+        return self.preference
+
+    # END
 
     @property
     def alpha(self) -> float:
@@ -183,33 +200,6 @@ class LabelSets(Result):
     def labels(self) -> Array:
         return label_array(self.label_names)
 
-    @property
-    def sizes(self) -> Ints:
-        return np.asarray(self.mask.sum(axis=1))
-
-    def __len__(self) -> int:
-        return len(self.mask)
-
-    def __iter__(self) -> Iterator[tuple[Label, ...]]:
-        return as_tuples(self.labels, *members(self.mask, self.proba, self.sizes))
-
-    @overload
-    def __getitem__(self, rows: int) -> tuple[Label, ...]: ...
-    @overload
-    def __getitem__(self, rows: slice | Bools | Ints | list[int]) -> Self: ...
-    def __getitem__(self, rows: Any) -> Any:
-        if isinstance(rows, int | np.integer):
-            order = np.argsort(-self.proba[rows], kind="stable")
-            return tuple(self.label_names[at] for at in order[self.mask[rows, order]])
-        index = None if self.index is None else self.index[rows]
-        return replace(
-            self,
-            mask=self.mask[rows],
-            proba=self.proba[rows],
-            strata=self.strata[rows],
-            index=index,
-        )
-
     def _held_shares(self, truth: Bools) -> Floats:
         """The share of each row's true labels that its set holds. NaN if it has none."""
         return np.asarray(ratios((truth & self.mask).sum(axis=1), truth.sum(axis=1)))
@@ -219,9 +209,7 @@ class LabelSets(Result):
         return np.floor(shares) if self.control == "all_labels" else shares
 
     def _columns(self) -> Frame:
-        sizes = self.sizes
-        columns, starts = members(self.mask, self.proba, sizes)
-        return {"set": Lists(Choices(columns, self.label_names), starts), "size": sizes}
+        return {"set": self._lists(), "size": self.sizes}
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -1,7 +1,6 @@
 """Making a regression calibration from rows with known values, for one target or several."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,10 +67,10 @@ def calibrate_regression(
     (82.0, 118.0)
     """
 
-    def calibrated(forecast: Forecast, values: Any, own_bounds: Any) -> RegressionCalibration:
+    def calibrated(forecast: Forecast, values: ArrayLike, limits: object) -> RegressionCalibration:
         score = implied_score(forecast, nonconformity)
         return build_regression(
-            forecast, values, score, strata=strata, bounds=own_bounds, weights=weights
+            forecast, values, score, strata=strata, bounds=limits, weights=weights
         )
 
     names = target_names(y)
@@ -86,14 +85,14 @@ def calibrate_regression(
     return JointCalibration(names, tuple(each))
 
 
-def target_names(y: Any) -> tuple[Label, ...]:
+def target_names(y: object) -> tuple[Label, ...]:
     """A table's columns, or the numbers of an array's; or nothing if there is just one target."""
     table = as_table(y)
     names = range(np.atleast_2d(as_floats(y, "y").T).shape[0]) if table is None else table.columns
     return check_classes(names) if len(names) > 1 else ()
 
 
-def bounds_by_target(bounds: Any, names: Sequence[Label]) -> list[Any]:
+def bounds_by_target(bounds: object, names: Sequence[Label]) -> list[object]:
     if not isinstance(bounds, Mapping):
         return [bounds] * len(names)
     unknown = [name for name in bounds if name not in names]

@@ -1,6 +1,6 @@
 """A regression calibration: held-out forecasts and true values, and what follows from them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -8,29 +8,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Result, level, plain, quantity
+from sureset._base.display import Block, Result, frame_column, level, plain, quantity
 from sureset._base.errors import listing, require, warn
+from sureset._base.frames import Frame
 from sureset._base.hashing import refuse_reuse, row_hashes
 from sureset._base.inputs import (
+    Array,
+    ColumnLike,
     Floats,
     Ints,
     check_choice,
-    check_share,
     frozen,
     require_array,
     require_indices,
 )
-from sureset._base.labels import Label, require_labels
-from sureset._base.probabilities import row_index
+from sureset._base.labels import Label
 from sureset.conformal.cross import MOST_FOLDS
 from sureset.conformal.pools import learn_strata, read_strata
-from sureset.conformal.promise import GUARANTEES
+from sureset.conformal.promise import INTERVAL_GUARANTEES
 from sureset.conformal.ranks import Ranks, rows_needed, threshold_rank
-from sureset.conformal.regions import CoverageStatement, PredictorOutput, RowContext, as_forecast
+from sureset.conformal.regions import (
+    CoverageStatement,
+    PredictorOutput,
+    PromiseCache,
+    RowContext,
+    as_forecast,
+)
 from sureset.conformal.regression.distributions import PredictiveDistributions, Residuals
 from sureset.conformal.regression.intervals import (
     UNBOUNDED,
-    Bounds,
     IntervalPromise,
     PredictionIntervals,
     clipped,
@@ -41,6 +47,7 @@ from sureset.conformal.regression.ranks import FoldRanks
 from sureset.conformal.weights import (
     WEIGHTED_GUARANTEE,
     WeightedRanks,
+    check_level,
     effective_rows,
     learn_weights,
     read_weights,
@@ -65,6 +72,8 @@ class RegressionCalibration(Result):
         The score.
     y : ndarray of shape (rows,)
         The calibration rows' true values.
+    method, weights
+        How the calibration rows were kept from the model, and their weights if they have any.
     stratum_names : tuple
         The strata that each have their own coverage, if any.
     bounds : tuple of float
@@ -94,19 +103,14 @@ class RegressionCalibration(Result):
     _reads_features = False
 
     def __post_init__(self) -> None:
-        require(
-            isinstance(self.nonconformity, Residual) and isinstance(self.forecast, Forecast),
-            "A regression calibration needs a score and forecasts.",
-        )
         require(len(self.y), "There are no rows. Give rows that the model never saw.")
         for name, values in {"y": self.y, **self.forecast.parts()}.items():
-            if values is not None or name in ("y", "prediction"):
+            if values is not None:
                 require_array(values, name, np.float64, (len(self.y),))
                 finite(frozen(values), name)
-        require_labels(self.stratum_names, "stratum_names")
         require_indices(self.strata, "strata", self.y.shape, range(len(self.stratum_names) or 1))
         require_indices(self.folds, "folds", self.y.shape, range(MOST_FOLDS))
-        check_choice(self.method, "method", GUARANTEES)
+        check_choice(self.method, "method", INTERVAL_GUARANTEES)
         require(read_bounds(self.bounds) == self.bounds, "bounds must be two numbers.")
         require_within_bounds(self.y, self.bounds)
         require_weights(self.weights, len(self.y))
@@ -165,50 +169,55 @@ class RegressionCalibration(Result):
         return np.append(np.bincount(self.strata, minlength=len(self.stratum_names)), 0)
 
     def _end_level(self, alpha: float, assurance: float | None) -> tuple[float, float | None]:
-        alpha = check_share(alpha, "alpha")
-        if assurance is not None:
-            assurance = check_share(assurance, "assurance")
-            refuse_weights(self.weights, "assurance=")
-            require(self.fold_count == 1, "assurance needs method='split'; CV+ has none.")
         if not self.nonconformity.signed:
             return alpha, assurance
         return alpha / 2, assurance and (1 + assurance) / 2
 
     def promise(self, alpha: float = 0.1, assurance: float | None = None) -> IntervalPromise:
         """What intervals at this level are promised to do."""
-        self._end_level(alpha, assurance)  # checks them, before they are hashed
-        if (alpha, assurance) not in self._promises:
-            if len(self._promises) >= 64:
-                self._promises.clear()
-            self._promises[alpha, assurance] = self._new_promise(alpha, assurance)
-        return self._promises[alpha, assurance]
+        return self._promises[check_level(alpha, assurance, self.weights)]
 
     @cached_property
-    def _promises(self) -> dict[tuple[float, float | None], IntervalPromise]:
-        return {}
+    def _promises(self) -> PromiseCache[IntervalPromise]:
+        return PromiseCache(self._new_promise)
 
     def _new_promise(self, alpha: float, assurance: float | None) -> IntervalPromise:
-        weighted = self._weighted_ranks
+        require(
+            assurance is None or self.fold_count == 1,
+            "assurance needs method='split'; CV+ has none.",
+        )
+        weighted, end_level = self._weighted_ranks, self._end_level(alpha, assurance)
         rows = weighted[0].effective_sizes if weighted else self.stratum_rows
-        rank = threshold_rank(rows, *self._end_level(alpha, assurance))
-        return IntervalPromise(
-            float(alpha),
+        promise = IntervalPromise(
+            alpha,
             assurance,
             self.stratum_names,
             rows,
-            rank,
+            threshold_rank(rows, *end_level),
             self.nonconformity.signed,
-            partial(self._own_widths, alpha),
+            partial(self._left_out_widths, alpha),
         )
+        short = np.flatnonzero((promise.end_ranks > rows)[:-1])
+        if weighted or not len(short):  # with weights, it depends on the row
+            return promise
+        where = ""
+        if self.stratum_names:
+            where = f" in the stratum {listing(self.stratum_names[at] for at in short)}"
+        shortage = (
+            f"The intervals are infinite{where}: there are {rows[short].min():,} rows, and "
+            f"{rows_needed(*end_level):,} rows are needed at alpha {alpha:g}. Add calibration "
+            "rows, or raise alpha."
+        )
+        return replace(promise, shortage=shortage)
 
-    def _own_widths(self, alpha: float) -> Floats:
+    def _left_out_widths(self, alpha: float) -> Floats:
         varies = self.nonconformity.spread_weight or self.nonconformity.quantile_weight
         if varies and self.weights is not None:  # only to group new rows by their widths
-            return replace(self, weights=None)._own_widths(alpha)
+            return replace(self, weights=None)._left_out_widths(alpha)
         return self.left_out_intervals(alpha).width if varies else np.empty(0)
 
     @property
-    def own_ranks(self) -> Ints:
+    def _reaching_ranks(self) -> Ints:
         """The least rank at which both ends reach each calibration row's value."""
         counts = (
             ranks.counts(scores, self.strata)
@@ -217,35 +226,17 @@ class RegressionCalibration(Result):
         as_strange = np.min([greater + equal for greater, equal in counts], axis=0)
         return np.asarray(self.stratum_rows[self.strata] + 1 - as_strange)
 
-    def shortage(self, alpha: float, assurance: float | None = None) -> str:
-        """Where the intervals are infinite for want of calibration rows, or nothing."""
-        rows = self.stratum_rows[:-1]
-        short = np.flatnonzero(self.promise(alpha, assurance).end_ranks[:-1] > rows)
-        if self.weights is not None or not len(short):  # with weights, it depends on the row
-            return ""
-        names = [self.stratum_names[at] for at in short] if self.stratum_names else []
-        return (
-            f"The intervals are infinite{f' in the stratum {listing(names)}' * bool(names)}: there "
-            f"are {rows[short].min():,} rows, and "
-            f"{rows_needed(*self._end_level(alpha, assurance)):,} rows are needed at alpha "
-            f"{alpha:g}. Add calibration rows, or raise alpha."
-        )
-
     @property
     def _weights(self) -> Floats | None:
         return self.weights
 
-    def sentences(self, alpha: float) -> list[str]:
-        return self._coverage(alpha).sentences
-
     def _coverage(self, alpha: float) -> CoverageStatement:
-        guarantee = GUARANTEES[self.method] if self.weights is None else WEIGHTED_GUARANTEE
         coverage = (
             f"Coverage: an interval holds the true value with probability at least "
             f"{level(1 - alpha)}, {'in each stratum' if self.stratum_names else 'over all rows'}. "
-            + guarantee.replace("Cross-conformal", "CV+")
+            + (INTERVAL_GUARANTEES[self.method] if self.weights is None else WEIGHTED_GUARANTEE)
         )
-        return CoverageStatement.of(coverage, self.shortage(alpha))
+        return CoverageStatement.of(coverage, self.promise(alpha).shortage)
 
     def predict(
         self,
@@ -256,7 +247,7 @@ class RegressionCalibration(Result):
         spread: ArrayLike | None = None,
         lower: ArrayLike | None = None,
         upper: ArrayLike | None = None,
-        strata: ArrayLike | None = None,
+        strata: ColumnLike | None = None,
         weights: ArrayLike | None = None,
     ) -> PredictionIntervals:
         """Intervals that hold the true value with probability at least 1 - alpha.
@@ -278,9 +269,7 @@ class RegressionCalibration(Result):
         """
         forecast = Forecast.read(predictions, spread, lower, upper, folds=self.fold_count)
         found = self._regions(forecast, alpha, RowContext(strata, weights), assurance)
-        return replace(
-            found, index=row_index(lower if predictions is None else predictions, len(found))
-        )
+        return found._indexed_like(lower if predictions is None else predictions)
 
     def _regions(
         self,
@@ -289,38 +278,63 @@ class RegressionCalibration(Result):
         context: RowContext,
         assurance: float | None = None,
     ) -> PredictionIntervals:
-        if shortage := self.shortage(alpha, assurance):
-            warn(shortage)
+        promise, forecast = self.promise(alpha, assurance), as_forecast(output)
+        if promise.shortage:
+            warn(promise.shortage)
+        strata = self._read_strata(context.strata, forecast)
+        return self._intervals(promise, forecast, strata, context.weights)
+
+    def _regions_at(
+        self, output: PredictorOutput, alphas: Iterable[float], context: RowContext
+    ) -> Iterator[PredictionIntervals]:
+        """The intervals at each of several levels, with no warning of too few rows."""
         forecast = as_forecast(output)
-        strata = self.read_strata(context.strata, forecast)
-        return self.intervals(forecast, strata, alpha, assurance, context.weights)
+        strata = self._read_strata(context.strata, forecast)
+        for promise in map(self.promise, alphas):
+            yield self._intervals(promise, forecast, strata, context.weights)
+
+    # OLD
+    def sentences(self, alpha: float) -> list[str]:
+        return self._coverage(alpha).sentences
 
     def intervals(
         self,
         forecast: Forecast,
         strata: Ints,
         alpha: float,
-        assurance: float | None = None,
-        weights: Any = None,
+        assurance: None = None,
+        weights: ColumnLike | None = None,
     ) -> PredictionIntervals:
-        promise = self.promise(alpha, assurance)
+        return self._intervals(self.promise(alpha), forecast, strata, weights)
+
+    def distributions(self, forecast: Forecast, strata: Ints) -> PredictiveDistributions:
+        refuse_weights(self.weights, "A predictive distribution")
+        unit = _unit(self.nonconformity.band(forecast))
+        return PredictiveDistributions(forecast.prediction.copy(), unit, strata, self._residuals)
+
+    def read_strata(self, strata: ColumnLike | None, forecast: Forecast) -> Ints:
+        return self._read_strata(strata, forecast)
+
+    # END
+    def _intervals(
+        self,
+        promise: IntervalPromise,
+        forecast: Forecast,
+        strata: Ints,
+        weights: ColumnLike | None = None,
+    ) -> PredictionIntervals:
         weights = read_weights(weights, self.weights, len(strata))
+        band = self.nonconformity.band(forecast)
         if not (ends := self._weighted_ranks):
-            return self.intervals_for(promise, forecast, strata)
-        end_alpha, band = self._end_level(alpha, None)[0], self.nonconformity.band(forecast)
+            below, above = self._end_ranks
+            low = below.bounds(band.left, band.scale, strata, promise.end_ranks, -1)
+            high = above.bounds(band.right, band.scale, strata, promise.end_ranks)
+            return self._finished(low, high, forecast, promise, strata)
+        end_alpha = self._end_level(promise.alpha, None)[0]
         pool_of = np.arange(len(self.stratum_rows))[:, None]
         ends[0].warn_if_outweighed(end_alpha, pool_of, strata, weights, "an infinite interval")
         limits = [ranks.limits(end_alpha, strata, weights) for ranks in ends]
-        low, high = band.left - limits[0] * band.scale, band.right + limits[-1] * band.scale
-        return self._finished(low, high, forecast, promise, strata)
-
-    def intervals_for(
-        self, promise: IntervalPromise, forecast: Forecast, strata: Ints
-    ) -> PredictionIntervals:
-        band, (below, above) = self.nonconformity.band(forecast), self._end_ranks
-        low = below.bounds(band.left, band.scale, strata, promise.end_ranks, -1)
-        high = above.bounds(band.right, band.scale, strata, promise.end_ranks)
-        return self._finished(low, high, forecast, promise, strata)
+        return self._finished(*band.ends(limits), forecast, promise, strata)
 
     def left_out_intervals(self, alpha: float) -> PredictionIntervals:
         """The interval that each calibration row gets from all the others, with folds pooled."""
@@ -334,15 +348,12 @@ class RegressionCalibration(Result):
             ranks = self._ranked(scores, np.zeros_like(self.folds)).ranks
             kth, next_up = ranks.at(rank)[self.strata], ranks.at(rank + 1)[self.strata]
             limits.append(np.where(scores <= kth, next_up, kth))
-        band = self.band
-        low, high = band.left - limits[0] * band.scale, band.right + limits[1] * band.scale
-        return self._finished(low, high, self.forecast, promise, self.strata)
+        return self._finished(*self.band.ends(limits), self.forecast, promise, self.strata)
 
     def _finished(
         self, low: Floats, high: Floats, forecast: Forecast, promise: IntervalPromise, strata: Ints
     ) -> PredictionIntervals:
-        point = forecast.prediction
-        point = point.mean(axis=0) if point.ndim > 1 else point.copy()
+        point = forecast.mean.copy()
         if self._rounding:
             low, high = low - self._rounding * np.abs(point), high + self._rounding * np.abs(point)
         # A plain residual is never negative, so its ends can't cross.
@@ -371,7 +382,7 @@ class RegressionCalibration(Result):
         spread: ArrayLike | None = None,
         lower: ArrayLike | None = None,
         upper: ArrayLike | None = None,
-        strata: ArrayLike | None = None,
+        strata: ColumnLike | None = None,
     ) -> PredictiveDistributions:
         """A distribution for each row's value, for quantiles and the chance of exceeding a value.
 
@@ -385,23 +396,25 @@ class RegressionCalibration(Result):
         PredictiveDistributions
         """
         forecast = Forecast.read(predictions, spread, lower, upper, folds=self.fold_count)
-        found = self.distributions(forecast, self.read_strata(strata, forecast))
-        return replace(
-            found, index=row_index(lower if predictions is None else predictions, len(found))
-        )
+        found = self._distributions(forecast, RowContext(strata))
+        return found._indexed_like(lower if predictions is None else predictions)
 
-    def distributions(self, forecast: Forecast, strata: Ints) -> PredictiveDistributions:
+    def _distributions(self, forecast: Forecast, context: RowContext) -> PredictiveDistributions:
+        strata = self._read_strata(context.strata, forecast)
         refuse_weights(self.weights, "A predictive distribution")
         unit = _unit(self.nonconformity.band(forecast))
         return PredictiveDistributions(forecast.prediction.copy(), unit, strata, self._residuals)
 
-    def read_strata(self, strata: Any, forecast: Forecast) -> Ints:
+    def _read_strata(self, strata: ColumnLike | None, forecast: Forecast) -> Ints:
         rows = forecast.prediction.shape[-1]
         codes = read_strata(strata, self.stratum_names, rows, "an infinite interval")
         return np.broadcast_to(np.int64(0), rows) if codes is None else codes
 
-    def _columns(self) -> Mapping[str, Any]:
-        return {"stratum": self.stratum_names or [None], "rows": self.stratum_rows[:-1]}
+    def _columns(self) -> Frame:
+        return {
+            "stratum": frame_column(self.stratum_names or [None]),
+            "rows": self.stratum_rows[:-1],
+        }
 
     def to_dict(self) -> dict[str, Any]:
         described = {
@@ -416,16 +429,21 @@ class RegressionCalibration(Result):
         return dict(plain(described))
 
     def blocks(self) -> list[Block]:
-        strata = f", in {len(self.stratum_names):,} strata" * bool(self.stratum_names)
-        folds = f", over {self.fold_count} folds" * (self.fold_count > 1)
-        low, high = self.bounds
-        bounds = f" No interval goes below {quantity(low)}." * (low > -np.inf)
-        bounds += f" No interval goes above {quantity(high)}." * (high < np.inf)
-        return [
-            f"Calibrated on {len(self.y):,} rows{strata}{folds}. Intervals are made from "
-            f"{self.nonconformity.described()}.{bounds}"
-            + ("" if self.weights is None else f" {weighted_sentence(self.weights)}")
+        counts = [f"{len(self.y):,} rows"]
+        if self.stratum_names:
+            counts.append(f"in {len(self.stratum_names):,} strata")
+        if self.fold_count > 1:
+            counts.append(f"over {self.fold_count} folds")
+        sentences = [
+            f"Calibrated on {', '.join(counts)}.",
+            f"Intervals are made from {self.nonconformity._described()}.",
         ]
+        for side, bound in zip(("below", "above"), self.bounds, strict=True):
+            if np.isfinite(bound):
+                sentences.append(f"No interval goes {side} {quantity(bound)}.")
+        if self.weights is not None:
+            sentences.append(weighted_sentence(self.weights))
+        return [" ".join(sentences)]
 
 
 def _unit(band: Band) -> Floats:
@@ -433,7 +451,7 @@ def _unit(band: Band) -> Floats:
     return band.scale + np.abs(band.right - band.left) / 2
 
 
-def implied_score(forecast: Forecast, nonconformity: Any) -> Residual:
+def implied_score(forecast: Forecast, nonconformity: object) -> Residual:
     if nonconformity is not None:
         return as_residual(nonconformity)
     if forecast.lower is None:
@@ -443,14 +461,14 @@ def implied_score(forecast: Forecast, nonconformity: Any) -> Residual:
 
 def build_regression(
     forecast: Forecast,
-    y: Any,
+    y: ColumnLike,
     score: Residual,
     *,
-    strata: Any = None,
+    strata: ColumnLike | None = None,
     folds: Ints | None = None,
     method: str = "split",
-    bounds: Bounds | None = None,
-    weights: Any = None,
+    bounds: object = None,
+    weights: ColumnLike | None = None,
 ) -> RegressionCalibration:
     values, rows = finite(y, "y").copy(), len(forecast.prediction)
     require(
@@ -461,10 +479,9 @@ def build_regression(
         refuse_reuse(score.tuned_on, fingerprints(forecast, values), "to tune the score")
     codes, names = learn_strata(strata, rows)
     folds = np.zeros(rows, np.int64) if folds is None else folds
-    own = forecast.take(np.arange(rows))  # a copy, which the user's later edits can't reach
     return RegressionCalibration(
         replace(score, tuned_on=None),
-        own,
+        forecast.take(np.arange(rows)),  # a copy, which the user's later edits can't reach
         values,
         codes,
         names,
@@ -475,5 +492,5 @@ def build_regression(
     )
 
 
-def fingerprints(forecast: Forecast, y: Floats) -> Any:
+def fingerprints(forecast: Forecast, y: Floats) -> Array:
     return row_hashes(np.column_stack([forecast.prediction, y]))

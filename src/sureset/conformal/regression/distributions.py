@@ -1,6 +1,5 @@
 """Conformal predictive distributions (Vovk, Shen, Manokhin and Xie, COPA 2017)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,11 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Result, Table, level, plain, quantity
+from sureset._base.display import Block, Table, level, plain, quantity
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import Array, Floats, Ints, check_share
 from sureset.conformal.ranks import p_value, threshold_rank
-from sureset.conformal.regression.intervals import ROWS_SHOWN, clipped
+from sureset.conformal.regions import RowIndex, RowResult
+from sureset.conformal.regression.intervals import clipped
 from sureset.conformal.regression.ranks import FoldRanks
 from sureset.scores.residuals import finite
 
@@ -53,10 +54,10 @@ class Residuals:
         point mass, and hide errors that depend on the prediction. The shares stay as they are
         only where the calibration rows bear them out.
         """
-        own = self.share_above((value - self.centre) / self.unit, self.strata)
+        known = self.share_above((value - self.centre) / self.unit, self.strata)
         for stratum in np.intersect1d(strata, self.strata):
             rows, new = self.strata == stratum, strata == stratum
-            stated, place, count = np.unique(own[rows], return_inverse=True, return_counts=True)
+            stated, place, count = np.unique(known[rows], return_inverse=True, return_counts=True)
             above = np.bincount(place, self.y[rows] > value)
             drift = np.abs(np.cumsum(above - stated * count)).max()
             noise = np.sqrt(count @ (stated * (1 - stated)))
@@ -74,7 +75,7 @@ def _rising_shares(hits: Array, rows: Array) -> Floats:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PredictiveDistributions(Result):
+class PredictiveDistributions(RowResult):
     """For each row, the calibration residuals laid around its prediction, in its own unit.
 
     Attributes
@@ -95,7 +96,7 @@ class PredictiveDistributions(Result):
     _unit: Floats
     _strata: Ints
     residuals: Residuals
-    index: Any = None
+    index: RowIndex = None
 
     def __len__(self) -> int:
         return len(self._strata)
@@ -146,14 +147,14 @@ class PredictiveDistributions(Result):
         low, high = residuals.bounds
         return np.select([values < low, values >= high], [1.0, 0.0], shares)
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return {f"quantile_{share:g}": self.quantile(share) for share in _SHOWN}
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain(self._columns()))
 
     def blocks(self) -> list[Block]:
-        head = np.array(list(self._columns().values())).T[:ROWS_SHOWN]
-        rows = [(str(row), *map(quantity, values)) for row, values in enumerate(head)]
+        quantiles = np.column_stack([self.quantile(share) for share in _SHOWN])
+        rows = self._numbered(lambda row: map(quantity, quantiles[row]))
         title = f"Quantiles of {len(self):,} predictive distributions"
         return [Table(title, ("row", *map(level, _SHOWN)), rows)]

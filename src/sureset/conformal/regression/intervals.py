@@ -1,8 +1,8 @@
 """Prediction intervals, what they promise, and the bounds that their values keep to."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 from typing import Any, Self, overload
@@ -10,30 +10,32 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Result, Table, level, plain, quantity
-from sureset._base.errors import require
+from sureset._base.display import Block, level, plain, quantity
+from sureset._base.errors import InputError, require
 from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, Floats, Ints, as_floats
 from sureset._base.labels import Label
+from sureset.conformal.regions import RowIndex, RowResult, RowSelection
 
 Bounds = tuple[float | None, float | None]
 """The least and the greatest value that the target can have. None is no bound."""
 UNBOUNDED = (-math.inf, math.inf)
-ROWS_SHOWN = 10
 
 
-def read_bounds(bounds: Any) -> tuple[float, float]:
+def read_bounds(bounds: object) -> tuple[float, float]:
     """
     >>> read_bounds((0, None))
     (0.0, inf)
     """
     ends = (None, None) if bounds is None else bounds
-    require(
+    if not (
         isinstance(ends, tuple | list)
         and len(ends) == 2
-        and all(isinstance(end, Real | None) for end in ends),
-        f"bounds must be a pair of numbers or None, such as (0, None), not {bounds!r}.",
-    )
+        and all(isinstance(end, Real | None) for end in ends)
+    ):
+        raise InputError(
+            f"bounds must be a pair of numbers or None, such as (0, None), not {bounds!r}."
+        )
     low, high = (
         far if end is None else float(end) for end, far in zip(ends, UNBOUNDED, strict=True)
     )
@@ -71,6 +73,8 @@ class IntervalPromise:
     signed: bool
     own_widths: Callable[[], Floats]
     """The widths on the calibration rows, or none if the score gives every row the same."""
+    shortage: str = ""
+    """Where the intervals are infinite for want of calibration rows, or nothing."""
 
     @cached_property
     def calibration_widths(self) -> Floats:
@@ -83,7 +87,7 @@ class IntervalPromise:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PredictionIntervals(Result):
+class PredictionIntervals(RowResult):
     """One interval for each row, ends included.
 
     `intervals[i]` is a row's `(low, high)`, or `()` if it is empty. A slice, a mask or a list of
@@ -118,7 +122,9 @@ class PredictionIntervals(Result):
     prediction: Floats
     promise: IntervalPromise
     strata: Ints
-    index: Any = None
+    index: RowIndex = None
+
+    _by_row = ("low", "high", "prediction", "strata")
 
     @property
     def alpha(self) -> float:
@@ -151,20 +157,14 @@ class PredictionIntervals(Result):
         values = as_floats(y, "y")
         return np.asarray((self.low <= values) & (values <= self.high))
 
-    def __len__(self) -> int:
-        return len(self.low)
-
     @overload
     def __getitem__(self, rows: int) -> tuple[float, ...]: ...
     @overload
-    def __getitem__(self, rows: slice | Bools | Ints | list[int]) -> Self: ...
-    def __getitem__(self, rows: Any) -> Any:
-        if isinstance(rows, int | np.integer):
-            return () if self.empty[rows] else (float(self.low[rows]), float(self.high[rows]))
-        own = {
-            name: getattr(self, name) for name in ("low", "high", "prediction", "strata", "index")
-        }
-        return replace(self, **{k: values[rows] for k, values in own.items() if values is not None})
+    def __getitem__(self, rows: RowSelection) -> Self: ...
+    def __getitem__(self, rows: int | RowSelection) -> tuple[float, ...] | Self:
+        if not isinstance(rows, int | np.integer):
+            return self._take(rows)
+        return () if self.empty[rows] else (float(self.low[rows]), float(self.high[rows]))
 
     def _covered(self, y: Floats) -> Bools:
         return self.contains(y)
@@ -178,11 +178,8 @@ class PredictionIntervals(Result):
         return dict(plain({"alpha": self.alpha, **self._columns()}))
 
     def blocks(self) -> list[Block]:
-        rows = [
-            (str(row), *(map(quantity, self[row]) if self[row] else ("empty", "")))
-            for row in range(min(len(self), ROWS_SHOWN))
-        ]
+        def cells(row: int) -> Iterable[str]:
+            return map(quantity, self[row]) if self[row] else ("empty", "")
+
         title = f"{len(self):,} prediction intervals at {level(1 - self.alpha)} coverage"
-        if len(self) > len(rows):
-            title += f" (first {len(rows)} shown)"
-        return [Table(title, ("row", "low", "high"), rows)]
+        return [self._first_rows(title, ("low", "high"), cells)]

@@ -5,7 +5,7 @@ put the targets on one scale without spending rows on it. A new row can raise ea
 one, so the threshold is one rank higher than usual.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, overload
@@ -13,19 +13,29 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Result, Table, level, plain, quantity
+from sureset._base.display import Block, Table, frame_column, level, plain, quantity
 from sureset._base.errors import listing, require, warn
-from sureset._base.inputs import Bools, Floats, Ints, as_floats, check_share
-from sureset._base.labels import Label, check_classes, require_labels
-from sureset._base.probabilities import as_table, class_columns, row_index
+from sureset._base.frames import Frame
+from sureset._base.inputs import Bools, ColumnLike, Floats, as_floats, check_share
+from sureset._base.labels import Label
+from sureset._base.probabilities import as_table, class_columns
 from sureset.conformal.ranks import Ranks
-from sureset.conformal.regions import CoverageStatement, PredictorOutput, RowContext, as_forecast
+from sureset.conformal.regions import (
+    CalibrationByOutcome,
+    CoverageStatement,
+    PredictorOutput,
+    RowContext,
+    RowIndex,
+    RowResult,
+    RowSelection,
+    as_forecast,
+)
 from sureset.conformal.regression.calibration import RegressionCalibration
-from sureset.conformal.regression.intervals import ROWS_SHOWN, IntervalPromise, PredictionIntervals
+from sureset.conformal.regression.intervals import IntervalPromise, PredictionIntervals
 from sureset.scores.residuals import Forecast
 
 
-def target_columns(values: Any, names: Sequence[Label], name: str) -> Floats:
+def target_columns(values: object, names: Sequence[Label], name: str) -> Floats:
     """Rows by targets. A table's columns are matched by name."""
     if (table := as_table(values)) is not None:
         is_named = set(map(str, names)) <= set(map(str, table.columns))
@@ -52,17 +62,17 @@ def target_lines(forecast: Forecast) -> list[Forecast]:
     ]
 
 
-def target_forecasts(names: Sequence[Label], **given: Any) -> list[Forecast]:
+def target_forecasts(names: Sequence[Label], **given: object) -> list[Forecast]:
     """Each target's forecast, from `predictions`, `spread`, `lower` and `upper`."""
     parts = [
         [None] * len(names) if values is None else target_columns(values, names, name).T
         for name, values in given.items()
     ]
-    return [Forecast.read(*own) for own in zip(*parts, strict=True)]
+    return [Forecast.read(*line) for line in zip(*parts, strict=True)]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class JointIntervals(Result):
+class JointIntervals(RowResult):
     """For each row, an interval for every target. The promise is that all of them hold.
 
     `intervals["price"]` is one target's `PredictionIntervals`, and a slice or a mask gives some
@@ -87,10 +97,10 @@ class JointIntervals(Result):
     """
 
     by_target: dict[Label, PredictionIntervals]
-    index: Any = None
+    index: RowIndex = None
 
     def _stacked(self, name: str) -> Floats:
-        return np.column_stack([getattr(own, name) for own in self.by_target.values()])
+        return np.column_stack([getattr(target, name) for target in self.by_target.values()])
 
     @property
     def low(self) -> Floats:
@@ -138,12 +148,12 @@ class JointIntervals(Result):
     @overload
     def __getitem__(self, key: Label) -> PredictionIntervals: ...
     @overload
-    def __getitem__(self, key: slice | Bools | Ints) -> Self: ...
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: RowSelection) -> Self: ...
+    def __getitem__(self, key: Label | RowSelection) -> PredictionIntervals | Self:
         if isinstance(key, Label):
             return replace(self.by_target[key], index=self.index)
-        index = None if self.index is None else self.index[key]
-        return type(self)({name: own[key] for name, own in self.by_target.items()}, index)
+        by_target = {name: intervals[key] for name, intervals in self.by_target.items()}
+        return replace(self._take(key), by_target=by_target)
 
     def _covered(self, y: Floats) -> Bools:
         return self.contains(y)
@@ -151,30 +161,24 @@ class JointIntervals(Result):
     def _columns(self) -> dict[str, Any]:
         return {
             f"{column}_{name}": values
-            for name, own in self.by_target.items()
-            for column, values in own._columns().items()
+            for name, intervals in self.by_target.items()
+            for column, values in intervals._columns().items()
         }
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain({"alpha": self.alpha, **self._columns()}))
 
     def blocks(self) -> list[Block]:
-        rows = [
-            (
-                str(row),
-                *(
-                    " to ".join(map(quantity, own[row])) or "empty"
-                    for own in self.by_target.values()
-                ),
-            )
-            for row in range(min(len(self), ROWS_SHOWN))
-        ]
+        def cells(row: int) -> Iterator[str]:
+            for intervals in self.by_target.values():
+                yield " to ".join(map(quantity, intervals[row])) or "empty"
+
         title = f"Intervals for {len(self):,} rows, at {level(1 - self.alpha)} joint coverage"
-        return [Table(title, ("row", *map(str, self.by_target)), rows)]
+        return [Table(title, ("row", *map(str, self.by_target)), self._numbered(cells))]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class JointCalibration(Result):
+class JointCalibration(CalibrationByOutcome):
     """What `calibrate_regression` returns for several targets.
 
     Attributes
@@ -183,6 +187,8 @@ class JointCalibration(Result):
         The targets, in column order.
     by_target : dict of RegressionCalibration
         Each target on its own, for its distributions, estimates and certified rules.
+    stratum_names : tuple
+        The strata that each have their own coverage, if any.
 
     Examples
     --------
@@ -196,25 +202,14 @@ class JointCalibration(Result):
     target_names: tuple[Label, ...]
     calibrations: tuple[RegressionCalibration, ...]
 
-    _weights = None
-    _reads_features = False
-
     def __post_init__(self) -> None:
-        require_labels(self.target_names, "target_names")
         require(
-            isinstance(self.calibrations, tuple)
-            and len(self.calibrations) == len(check_classes(self.target_names))
-            and all(
-                isinstance(own, RegressionCalibration)
-                and own.fold_count == 1
-                and own.stratum_names == self.stratum_names
-                and np.array_equal(own.strata, self.calibrations[0].strata)
-                for own in self.calibrations
-            ),
+            self._has_same_rows_for(self.target_names)
+            and all(target.fold_count == 1 for target in self.calibrations),
             "Each target needs a calibration on the same rows, by one model.",
         )
         require(
-            all(own.weights is None for own in self.calibrations),
+            all(target.weights is None for target in self.calibrations),
             "Weights are for one target. Calibrate each on its own, at alpha over their number.",
         )
 
@@ -223,42 +218,30 @@ class JointCalibration(Result):
         return dict(zip(self.target_names, self.calibrations, strict=True))
 
     @property
-    def stratum_names(self) -> tuple[Label, ...]:
-        return self.calibrations[0].stratum_names
-
-    @cached_property
-    def _largest_ranks(self) -> Ranks:
-        first, ranks = self.calibrations[0], [own.own_ranks for own in self.calibrations]
-        return Ranks.of(np.max(ranks, axis=0), first.strata, len(first.stratum_rows))
-
-    def _end_ranks(self, alpha: float) -> Ints:
-        ranks = self._largest_ranks
-        found = np.minimum(ranks.thresholds(check_share(alpha, "alpha")), ranks.sizes) + 1
-        return found.astype(np.int64)
-
-    def promises(self, alpha: float) -> list[IntervalPromise]:
-        rank = self._end_ranks(alpha)
-        return [replace(own.promise(alpha), end_ranks=rank) for own in self.calibrations]
-
-    def shortage(self, alpha: float) -> str:
-        """Where the intervals are infinite for want of calibration rows, or nothing."""
-        rows = self._largest_ranks.sizes[:-1]
-        short = rows[self._end_ranks(alpha)[:-1] > rows]
-        if not len(short):
-            return ""
-        ends = sum(1 + own.nonconformity.signed for own in self.calibrations)
-        return (
-            f"The intervals are infinite{' in some stratum' * bool(self.stratum_names)}: there are "
-            f"{short.min():,} rows, and these targets need up to {(ends + 1) / alpha:,.0f} "
-            f"at alpha {alpha:g}. Add calibration rows, or raise alpha."
-        )
-
-    @property
     def _outcome_names(self) -> tuple[Label, ...]:
         return self.target_names
 
-    def sentences(self, alpha: float) -> list[str]:
-        return self._coverage(alpha).sentences
+    @cached_property
+    def _largest_ranks(self) -> Ranks:
+        first = self.calibrations[0]
+        largest = np.max([target._reaching_ranks for target in self.calibrations], axis=0)
+        return Ranks.of(largest, first.strata, len(first.stratum_rows))
+
+    def promises(self, alpha: float) -> list[IntervalPromise]:
+        """What each target's intervals are promised to do. They share their ranks."""
+        ranks, alpha = self._largest_ranks, check_share(alpha, "alpha")
+        rank = (np.minimum(ranks.thresholds(alpha), ranks.sizes) + 1).astype(np.int64)
+        short, shortage = ranks.sizes[:-1][(rank > ranks.sizes)[:-1]], ""
+        if len(short):
+            where = " in some stratum" if self.stratum_names else ""
+            ends = sum(1 + target.nonconformity.signed for target in self.calibrations)
+            shortage = (
+                f"The intervals are infinite{where}: there are {short.min():,} rows, and these "
+                f"targets need up to {(ends + 1) / alpha:,.0f} at alpha {alpha:g}. Add calibration "
+                "rows, or raise alpha."
+            )
+        promises = (target.promise(alpha) for target in self.calibrations)
+        return [replace(promise, end_ranks=rank, shortage=shortage) for promise in promises]
 
     def _coverage(self, alpha: float) -> CoverageStatement:
         coverage = (
@@ -266,7 +249,7 @@ class JointCalibration(Result):
             f"with probability at least {level(1 - alpha)}, "
             f"{'in each stratum' if self.stratum_names else 'over all rows'}."
         )
-        return CoverageStatement.of(coverage, self.shortage(alpha))
+        return CoverageStatement.of(coverage, self.promises(alpha)[0].shortage)
 
     def predict(
         self,
@@ -276,7 +259,7 @@ class JointCalibration(Result):
         spread: ArrayLike | None = None,
         lower: ArrayLike | None = None,
         upper: ArrayLike | None = None,
-        strata: ArrayLike | None = None,
+        strata: ColumnLike | None = None,
     ) -> JointIntervals:
         """Intervals that hold all of a row's values with probability at least 1 - alpha.
 
@@ -299,34 +282,46 @@ class JointCalibration(Result):
             self.target_names, predictions=predictions, spread=spread, lower=lower, upper=upper
         )
         found = self._regions(Forecast.joined(forecasts, np.stack), alpha, RowContext(strata))
-        return replace(
-            found, index=row_index(lower if predictions is None else predictions, len(found))
-        )
+        return found._indexed_like(lower if predictions is None else predictions)
 
     def _regions(
         self, output: PredictorOutput, alpha: float, context: RowContext
     ) -> JointIntervals:
-        if shortage := self.shortage(alpha):
-            warn(shortage)
-        return self.intervals(target_lines(as_forecast(output)), context.strata, alpha)
+        promises = self.promises(alpha)
+        if promises[0].shortage:
+            warn(promises[0].shortage)
+        return self._intervals(promises, output, context)
 
-    def intervals(self, forecasts: Sequence[Forecast], strata: Any, alpha: float) -> JointIntervals:
-        codes = self.calibrations[0].read_strata(strata, forecasts[0])
-        each = zip(
-            self.target_names, self.calibrations, self.promises(alpha), forecasts, strict=True
-        )
+    def _regions_at(
+        self, output: PredictorOutput, alphas: Iterable[float], context: RowContext
+    ) -> Iterator[JointIntervals]:
+        return (self._intervals(self.promises(alpha), output, context) for alpha in alphas)
+
+    def _intervals(
+        self, promises: list[IntervalPromise], output: PredictorOutput, context: RowContext
+    ) -> JointIntervals:
+        forecasts = target_lines(as_forecast(output))
+        strata = self.calibrations[0]._read_strata(context.strata, forecasts[0])
+        each = zip(self.by_target.items(), promises, forecasts, strict=True)
         return JointIntervals(
             {
-                name: own.intervals_for(promise, forecast, codes)
-                for name, own, promise, forecast in each
+                name: target._intervals(promise, forecast, strata)
+                for (name, target), promise, forecast in each
             }
         )
 
-    def _columns(self) -> Mapping[str, Any]:
-        return {
-            "target": self.target_names,
-            "score": [repr(own.nonconformity) for own in self.calibrations],
-        }
+    # OLD
+    def sentences(self, alpha: float) -> list[str]:
+        return self._coverage(alpha).sentences
+
+    def intervals(self, forecasts: Sequence[Forecast], strata: Any, alpha: float) -> JointIntervals:
+        output = Forecast.joined(forecasts, np.stack)
+        return self._intervals(self.promises(alpha), output, RowContext(strata))
+
+    # END
+    def _columns(self) -> Frame:
+        scores = [repr(target.nonconformity) for target in self.calibrations]
+        return {"target": frame_column(self.target_names), "score": frame_column(scores)}
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain({"rows": len(self.calibrations[0].y), "by_target": self.by_target}))

@@ -3,15 +3,15 @@
 Rows are sorted into cells by what the model says of them, so a batch is a small table of counts.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from sureset._base.display import Block, Result, Table, columns_of, percent
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import Array, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.parallel import kernel
@@ -125,7 +125,7 @@ class BatchCounts(Counts):
     """Rows by top class, band of confidence and runner-up."""
 
     @classmethod
-    def of(cls, batch: Any, calibration: Calibration | CrossCalibration) -> Self:
+    def of(cls, batch: object, calibration: Calibration | CrossCalibration) -> Self:
         """`batch` is prediction sets, or what the calibration's `predict` takes."""
         whole = pooled(calibration)
         if isinstance(batch, PredictionSets):
@@ -147,7 +147,7 @@ class BatchCounts(Counts):
         return int(self.cells.sum())
 
 
-def _preference(values: Any, calibration: Calibration) -> Array:
+def _preference(values: object, calibration: Calibration) -> Array:
     if calibration.nonconformity:
         return calibration.read(values, "batch")
     return -comparable(class_columns(values, calibration.class_names, "batch"), "A score")
@@ -212,7 +212,7 @@ class ClassMix(Result):
     calibration: dict[Label, float]
     batch: dict[Label, Rate]
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return columns_of(
             [
                 {"class": name, "calibration": self.calibration[name], "batch": share}

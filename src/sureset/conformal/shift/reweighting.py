@@ -8,12 +8,11 @@ mixture every time, so they carry its noise and its correlation with the rates.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from sureset._base.errors import require
-from sureset._base.inputs import Bools, Floats, Ints
+from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.parallel import kernel
 from sureset._base.rates import FALSE_ALARM_RATE, Rate, upper_bound
 from sureset.conformal.calibration import Calibration
@@ -34,6 +33,7 @@ _TOO_FEW_TO_LEAVE_OUT = 4
 _UNSEEN_ROWS = 2.5
 _TOP_CREDIT = 0.5
 _FEWEST_TO_JUDGE, _SLIGHT_MISFIT, _FEW_MISPLACED = 25, 0.1, 0.03
+_Pairs = tuple[Ints, Ints, Floats, Ints]
 
 
 @dataclass(frozen=True)
@@ -84,26 +84,26 @@ def reweight(
         counts.cells.size == len(cells.merged),
         "The batch was counted for a calibration with other classes.",
     )
-    labels, own = calibration.labels[among], cells.of_calibration[among]
-    kinds = _Kinds(labels, own, counts, questions)
+    labels, known = calibration.labels[among], cells.of_calibration[among]
+    merged = _MergedRows(labels, known, counts, questions)
     before = np.bincount(labels, minlength=len(names)) / len(labels)
-    looks_moved = cells_differ(cells.count(own), counts.cells)
-    prior = _PRIOR_ROWS_PER_CLASS * len(names) * kinds.class_rows / kinds.class_rows.sum()
-    fitted = kinds.fit(kinds.pairs, kinds.rows, kinds.batch, prior, prior / prior.sum())
+    looks_moved = cells_differ(cells.count(known), counts.cells)
+    prior = _PRIOR_ROWS_PER_CLASS * len(names) * merged.class_rows / merged.class_rows.sum()
+    fitted = merged.fit(merged.pairs, merged.rows, merged.batch, prior, prior / prior.sum())
 
     generator = np.random.default_rng(0)
     mixes, misfits, bounds = _Moments(), _Moments(), [_Moments() for _ in questions]
-    for _ in range(np.clip(_WORK_FOR_DRAWS // len(kinds.rows), _FEWEST_DRAWS, _MOST_DRAWS)):
-        rows, batch, extra = map(generator.standard_gamma, (kinds.rows, kinds.batch, prior))
-        drawn = kinds.fit(kinds.drawn_pairs, rows, batch, extra, fitted)
-        misfits.add(kinds.misfit(rows, batch, drawn))
+    for _ in range(np.clip(_WORK_FOR_DRAWS // len(merged.rows), _FEWEST_DRAWS, _MOST_DRAWS)):
+        rows, batch, extra = map(generator.standard_gamma, (merged.rows, merged.batch, prior))
+        drawn = merged.fit(merged.drawn_pairs, rows, batch, extra, fitted)
+        misfits.add(merged.misfit(rows, batch, drawn))
         # No resampling puts a class in a cell where it was never seen, so allow for a few.
-        drawn *= np.exp(generator.normal(0, _UNSEEN_ROWS / (kinds.class_rows + 1)))
+        drawn *= np.exp(generator.normal(0, _UNSEEN_ROWS / (merged.class_rows + 1)))
         drawn /= drawn.sum()
         mixes.add(drawn)
         for at, moments in enumerate(bounds):
             # One more row on either side, as in Clopper-Pearson, which this is at equal weights.
-            tally, one_more = kinds.tally(at, rows, drawn)
+            tally, one_more = merged.tally(at, rows, drawn)
             one_more *= generator.standard_exponential(len(tally))[:, None]
             moments.add(
                 (tally[:, 1:] + one_more * (0, 1)) / (tally.sum(axis=1)[:, None] + one_more)
@@ -118,15 +118,16 @@ def reweight(
     high = np.maximum(high, upper_bound(seen, counts.rows, 0.025))
     batch_mix = _rates(mix, low, high, np.full(len(names), counts.rows))
     shares = dict(zip(names, before.tolist(), strict=True))
-    is_plain = cells_differ(cells.count(own), counts.cells, RARELY)
-    if is_plain and kinds.misplaced(fitted, misfits.beyond(_SLIGHT_MISFIT)) > _FEW_MISPLACED:
+    is_plain = cells_differ(cells.count(known), counts.cells, RARELY)
+    if is_plain and merged.misplaced(fitted, misfits.beyond(_SLIGHT_MISFIT)) > _FEW_MISPLACED:
         unknown = Rate.of(0, 0)
         return ClassMix(counts.rows, True, False, shares, dict.fromkeys(names, unknown)), [
-            Answer([unknown] * one.count, *np.full((2, one.count), np.nan)) for one in questions
+            Answer([unknown] * asked.count, *np.full((2, asked.count), np.nan))
+            for asked in questions
         ]
     batch_shares = dict(zip(names, batch_mix, strict=True))
     class_mix = ClassMix(counts.rows, has_moved, True, shares, batch_shares)
-    answers = [kinds.answer(at, mix, moments) for at, moments in enumerate(bounds)]
+    answers = [merged.answer(at, mix, moments) for at, moments in enumerate(bounds)]
     return class_mix, answers if has_moved else list(map(_widened, questions, answers))
 
 
@@ -172,7 +173,7 @@ class _Moments:
         return np.where(np.isnan(found), mean, found)
 
 
-class _Kinds:
+class _MergedRows:
     """The calibration rows, merged wherever they agree in class, cell and every answer."""
 
     def __init__(
@@ -207,13 +208,15 @@ class _Kinds:
         self.drawn_pairs = pair_cells, pair_labels, left_out * 2 / (sizes + 1), tops
         self.cells = cells[first]
         self.bands = band_of(used)
-        own, seen = self._parts(np.bincount(cells)), self._parts(self.batch)
-        larger = np.maximum(seen, own * counts.rows / len(cells))
-        self.judged = np.flatnonzero(np.minimum(larger, own) >= _FEWEST_TO_JUDGE)
+        known, seen = self._parts(np.bincount(cells)), self._parts(self.batch)
+        larger = np.maximum(seen, known * counts.rows / len(cells))
+        self.judged = np.flatnonzero(np.minimum(larger, known) >= _FEWEST_TO_JUDGE)
         self.steps = int(np.clip(_WORK_FOR_STEPS // len(pairs), _FEWEST_STEPS, _MOST_STEPS))
         self.tolerance = 3e-4 / np.sqrt(min(counts.rows, len(labels)))
 
-    def fit(self, pairs: Any, rows: Floats, batch: Floats, prior: Floats, start: Floats) -> Floats:
+    def fit(
+        self, pairs: _Pairs, rows: Floats, batch: Floats, prior: Floats, start: Floats
+    ) -> Floats:
         pair_rows = np.asarray(np.bincount(self.pair_of, rows), np.float64)
         mix, by_cell = start.copy(), np.empty((2, len(batch)))
         class_rows = np.maximum(np.bincount(pairs[1], pair_rows, len(mix)), 1e-3)
@@ -222,7 +225,7 @@ class _Kinds:
         _fit_mix(mix, pairs, given, room, self.steps, self.tolerance)
         return mix
 
-    def _parts(self, by_cell: Any) -> Floats:
+    def _parts(self, by_cell: Array) -> Floats:
         """Each cell's rows, then each band's over all classes, which may be too small alone."""
         return np.append(by_cell, np.bincount(self.bands, by_cell))
 
@@ -261,7 +264,7 @@ class _Kinds:
         return Answer(_rates(values, low, high, rows), shares, factors)
 
 
-def _rates(values: Floats, low: Floats, high: Floats, rows: Any) -> list[Rate]:
+def _rates(values: Floats, low: Floats, high: Floats, rows: Array) -> list[Rate]:
     parts = (values, np.minimum(low, values), np.maximum(high, values), rows.astype(np.int64))
     return list(map(Rate, *(part.tolist() for part in parts)))
 
@@ -269,8 +272,8 @@ def _rates(values: Floats, low: Floats, high: Floats, rows: Any) -> list[Rate]:
 @kernel
 def _fit_mix(
     mix: Floats,
-    pairs: tuple[Ints, Ints, Floats, Ints],
-    given: tuple[Any, ...],
+    pairs: _Pairs,
+    given: tuple[Floats, Floats, Floats, Floats, float, float],
     room: tuple[Floats, ...],
     steps: int,
     tolerance: float,

@@ -56,8 +56,8 @@ class Trials:
     def run(self, score: Score) -> Outcome:
         pools, labels, strata = self._pooling
         scores = score.compute(self.proba, None, None)
-        own = scores[np.arange(len(scores)), self.labels]
-        ranks = pools.rank(own[self.calibrating.ravel()], labels, strata)
+        true_scores = scores[np.arange(len(scores)), self.labels]
+        ranks = pools.rank(true_scores[self.calibrating.ravel()], labels, strata)
         limits = pools.limits(ranks.thresholds(self.alpha))[:-1]
         counts = np.zeros((4, len(limits)))
         _count_sets(scores, self.labels, limits, self.judged, counts)

@@ -1,6 +1,5 @@
 """Choosing a score for classes or for regression from a model's output, and saying why."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Literal
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, Table, columns_of, level, number, percent
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.hashing import row_hashes
 from sureset._base.inputs import (
     ByClass,
@@ -69,6 +69,8 @@ class Tuned(Result):
         The mean size, and the shares of one-label and empty sets, of each score. Hinge is first.
     searches : tuple of Search
         Under search="bayes", what each of the five splits found.
+    weight_spread : dict of float
+        The standard deviation of each HCS weight over those splits.
 
     Examples
     --------
@@ -89,19 +91,19 @@ class Tuned(Result):
 
     @property
     def weight_spread(self) -> dict[str, float]:
-        """The standard deviation of each HCS weight over the splits of search="bayes"."""
         found = np.array([search.weights for search in self.searches])
-        return {name: float(one.std(ddof=1)) for name, one in zip(WEIGHTS, found.T, strict=False)}
+        pairs = zip(WEIGHTS, found.T, strict=False)
+        return {name: float(weights.std(ddof=1)) for name, weights in pairs}
 
     def blocks(self) -> list[Block]:
         rows = [
             (
-                one.score + " (chosen)" * one.chosen,
-                number(one.mean_size, 3),
-                percent(one.singleton_rate),
-                percent(one.empty_rate),
+                f"{tried.score} (chosen)" if tried.chosen else tried.score,
+                number(tried.mean_size, 3),
+                percent(tried.singleton_rate),
+                percent(tried.empty_rate),
             )
-            for one in self.tried
+            for tried in self.tried
         ]
         title = f"Sets for {level(1 - self.alpha)} coverage on the {self.rows:,} tuning rows"
         return [
@@ -120,8 +122,8 @@ class Tuned(Result):
         header = ("split", *WEIGHTS, "evaluations")
         return [Table("Weights found", header, rows)] if self.searches else []
 
-    def _columns(self) -> Mapping[str, Any]:
-        return columns_of([vars(one) for one in self.tried])
+    def _columns(self) -> Frame:
+        return columns_of(list(map(vars, self.tried)))
 
     def to_dict(self) -> dict[str, Any]:
         fields = Result.to_dict(replace(self, nonconformity=Hinge()))  # spares listing the hashes
@@ -195,7 +197,7 @@ def tune(
         searches = search_splits(
             rounded, labels, alpha=alpha, by_class=by_class, objective=objective, seed=seed
         )
-        scores = [hcs_with(np.mean([one.weights for one in searches], axis=0).round(4))]
+        scores = [hcs_with(np.mean([found.weights for found in searches], axis=0).round(4))]
         reason = "these are the mean weights of the searches below"
     outcomes = {score: trials.run(score) for score in dict.fromkeys([Hinge(), *scores])}
     best = winner([outcomes[score] for score in scores], trials, objective)
@@ -282,6 +284,5 @@ def _cost(score: Residual, forecast: Forecast, y: Floats, alpha: float) -> float
     at = int(threshold_rank(len(y), alpha / 2 if score.signed else alpha)) - 1
     ends = (below, above) if score.signed else (np.maximum(below, above),)
     limits = [np.partition(scores, at)[at] for scores in ends]
-    low, high = band.left - limits[0] * band.scale, band.right + limits[-1] * band.scale
-    cost = float(interval_scores(low, high, y, alpha).mean())
+    cost = float(interval_scores(*band.ends(limits), y, alpha).mean())
     return cost * _SIGNED_HANDICAP if score.signed else cost
