@@ -95,7 +95,7 @@ def test_each_labels_certificate_holds():
     population, _ = tagged(random, 5000)
     for _ in range(200):
         policy = sureset.certify(calibrate_multilabel(*tagged(random, 500)), {1: 0.1})
-        accepted = policy.decide(population).yes[:, 0]
+        accepted = policy.decide(population, partial=True).yes[:, 0]
         kept.append(not accepted.any() or 1 - population[accepted, 1].mean() <= 0.1)
     assert_at_least(kept, 0.9)
 

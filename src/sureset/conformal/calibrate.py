@@ -255,9 +255,9 @@ def build(
     score: Score | None,
     plan: Plan,
     *,
-    strata: ColumnLike | None = None,
+    strata: object = None,
     features: object = None,
-    weights: ColumnLike | None = None,
+    weights: object = None,
 ) -> Calibration:
     """A calibration from checked probabilities, or from scores if there is no `score`."""
     seed, smooth = seed_or_fresh(plan.seed), bool(plan.smooth)

@@ -123,7 +123,7 @@ def cluster_classes(
     return clusters
 
 
-def learn_strata(strata: ColumnLike | None, rows: int) -> tuple[Ints, tuple[Label, ...]]:
+def learn_strata(strata: object, rows: int) -> tuple[Ints, tuple[Label, ...]]:
     """Each calibration row's stratum, and their names. Without strata there is one, unnamed."""
     if strata is None:
         return np.zeros(rows, np.int64), ()

@@ -35,7 +35,7 @@ WEIGHTED_GUARANTEE = (
 )
 
 
-def learn_weights(weights: ColumnLike | None, rows: int) -> Floats | None:
+def learn_weights(weights: object, rows: int) -> Floats | None:
     """A checked copy of the calibration rows' weights, if there are any."""
     if weights is None:
         return None
