@@ -1,22 +1,26 @@
 """From a labelled table to a model file: `fit`, and `calibrate` for another model's output."""
 
+import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from sureset._base.errors import listing, require
+from sureset._base.errors import SuresetWarning, listing, require
 from sureset.data.layout import Input
 from sureset.jobs.job import checked_in
 from sureset.jobs.labelled import LabelledTable, Roles
-from sureset.jobs.model_columns import output_columns
+from sureset.jobs.model_columns import checked_output, output_columns
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request, task_for
 from sureset.jobs.wording import table_read, unlabelled
 from sureset.models.base import Progress, no_progress
 from sureset.models.own import ReadyMadeLearner, built_in_name, learner_for
+from sureset.pipeline.columns import AnswerOptions
 from sureset.pipeline.fitting import fit as fitting
 from sureset.pipeline.fitting.calibrators.base import Calibrator, calibrator_for
+from sureset.pipeline.fitting.labelled import LabelledRows
 from sureset.pipeline.predictor import Predictor
 from sureset.pipeline.recipe import Recipe
 from sureset.store.files import write_file
@@ -39,6 +43,7 @@ def fit(
     X, about_table = table.features(known, reads_prose=learner.reads_prose)
     rows = table.labelled_rows(calibrator, learner, X, known)
     predictor = fitting.fit(calibrator, rows, on_progress)
+    _require_free_ids(table.ids, predictor, rows)
     assert predictor.guard is not None
     trained = predictor.guard.training.rows
     opening = (
@@ -56,12 +61,15 @@ def calibrate(
 ) -> Summary:
     """Calibrate another model's output, and save."""
     table, calibrator = _opened(data, roles, recipe)
-    columns = output_columns(table, calibrator.recipe.task)
+    task = calibrator.recipe.task
+    columns = output_columns(table, task)
     known, schema = columns.known, table.number_schema(columns.names)
     numbers = data.parse(schema, table.chunk).values[known.rows]
-    numbers = checked_in(table.chunk, columns.check, numbers, np.flatnonzero(known.rows))
+    check = partial(checked_output, task, columns.model, known.classes or (), table.logits)
+    numbers = checked_in(table.chunk, check, numbers, np.flatnonzero(known.rows))
     rows = table.labelled_rows(calibrator, ReadyMadeLearner(columns.model), numbers, known)
     predictor = fitting.fit(calibrator, rows)
+    _require_free_ids(table.ids, predictor, rows)
     opening = (
         f"Read {len(rows):,} labelled rows from {table.name}, with the model's output in "
         f"{listing(columns.names)}."
@@ -82,6 +90,21 @@ def _opened(data: Input, roles: Roles, recipe: Recipe) -> tuple[LabelledTable, C
         "one column and use --task multilabel.",
     )
     return table, calibrator_for(replace(recipe, task="joint"))
+
+
+def _require_free_ids(ids: tuple[str, ...], predictor: Predictor, table: LabelledRows) -> None:
+    """Answer one row, to see which columns `predict` will write beside the ids."""
+    if not ids:
+        return
+    first = np.arange(1)
+    with warnings.catch_warnings(action="ignore", category=SuresetWarning):
+        batch = predictor.read(table.features(first), table.context(first))
+        written = predictor.answer(batch, AnswerOptions()).columns()
+    for name in ids:
+        require(
+            name not in written,
+            f"The id column {name!r} has the name of a column that predict writes. Rename it.",
+        )
 
 
 def saved(predictor: Predictor, output: Path | str, opening: Summary, figures: bool) -> Summary:

@@ -28,11 +28,6 @@ from sureset.pipeline.fitting.timeline import Timeline
 MOST_CLASSES = 10_000
 _MANY_VALUES, _FEW_ROWS_EACH = 50, 10
 
-ANSWER_COLUMNS = frozenset(
-    {"top", "set", "size", "error", "decision", "reason", "confidence", "shortlist"}
-    | {"prediction", "low", "high", "empty", "decisive"}
-)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
@@ -78,11 +73,6 @@ class LabelledTable:
         self.logits = roles.logits
         self.time = roles.time and source.find(roles.time, "--time")
         self.ids = find_columns(source, roles.ids, "--id")
-        for name in self.ids:
-            require(
-                name not in ANSWER_COLUMNS,
-                f"The id column {name!r} has the name of a column that predict writes. Rename it.",
-            )
         named = find_columns(source, roles.features, "--features")
         self.trusted = {*named, *find_columns(source, roles.keep, "--keep")}
         self.categories = find_columns(source, roles.categories, "--categories")

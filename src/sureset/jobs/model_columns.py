@@ -1,14 +1,13 @@
 """Finding which columns of a table hold another model's output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
 from sureset._base.errors import InputError, listing, require, suggestion
 from sureset._base.inputs import Array
-from sureset._base.labels import UNKNOWN_LABEL_ADVICE, find_labels, folded
+from sureset._base.labels import UNKNOWN_LABEL_ADVICE, Label, find_labels, folded
 from sureset._base.multilabel import label_probabilities
 from sureset._base.probabilities import as_probabilities
 from sureset.conformal.regression.joint import target_lines
@@ -30,8 +29,6 @@ class OutputColumns:
 
     names: tuple[str, ...]
     known: KnownOutcomes
-    check: Callable[[Array], Array]
-    """Gives the checked numbers. May raise `BadRow`."""
     model: ReadyMade = field(default_factory=ReadyMade)
 
 
@@ -51,21 +48,18 @@ def _for_classes(table: LabelledTable) -> OutputColumns:
     present = sorted(labels.unique().to_pylist())
     columns = of_classes(table, present)
     known = KnownOutcomes(labels, rows, tuple(dict.fromkeys([*columns.values(), *present])))
-    return OutputColumns(tuple(columns), known, partial(_by_class, logits=table.logits))
+    return OutputColumns(tuple(columns), known)
 
 
 def _for_labels(table: LabelledTable) -> OutputColumns:
     lists = LabelLists(table.chunk, table.target)
     columns = of_labels(table, lists.labels(table.candidates))
-    names = tuple(columns.values())
-    check = partial(label_probabilities, labels=names)
-    return OutputColumns(tuple(columns), label_matrix(lists, names), check)
+    return OutputColumns(tuple(columns), label_matrix(lists, tuple(columns.values())))
 
 
 def _for_target(table: LabelledTable) -> OutputColumns:
     known, columns = table.outcomes("regression"), of_forecast(table)
-    model = ReadyMade(tuple(columns.values()))
-    return OutputColumns(tuple(columns), known, partial(_as_forecast, model), model)
+    return OutputColumns(tuple(columns), known, ReadyMade(tuple(columns.values())))
 
 
 def _for_targets(table: LabelledTable) -> OutputColumns:
@@ -78,34 +72,36 @@ def _for_targets(table: LabelledTable) -> OutputColumns:
         "'spread', 'lower' and 'upper' columns in the same way.",
     )
     names = tuple(present[folded(name)] for part in parts for name in wanted[part])
-    model = ReadyMadeTargets(parts)
-    return OutputColumns(names, known, partial(_as_forecast, model), model)
+    return OutputColumns(names, known, ReadyMadeTargets(parts))
 
 
 def _for_answers(table: LabelledTable) -> OutputColumns:
-    names = table.inputs
-    found = [name for name in names if folded(name) == "confidence"] or names
+    found = [name for name in table.inputs if folded(name) == "confidence"] or table.inputs
     require(
         len(found) == 1,
         f"Name the column that says how sure each answer was, with --confidence. "
-        f"{table.source.name} has {listing(names)}.",
+        f"{table.source.name} has {listing(table.inputs)}.",
     )
     marks = read_labels(table.chunk, table.target)
     known = KnownOutcomes(marks.drop_null(), is_filled(marks))
-    return OutputColumns(tuple(found), known, lambda sure: finite(sure, "the confidence")[:, None])
+    return OutputColumns(tuple(found), known)
 
 
-def _by_class(numbers: Array, logits: bool) -> Array:
-    """Checked probabilities or logits. A single column is the first of two classes."""
-    if numbers.shape[1] == 1:
-        numbers = np.hstack([numbers, np.zeros_like(numbers) if logits else 1 - numbers])
-    proba = as_probabilities(numbers, logits)
-    return numbers if logits else proba
-
-
-def _as_forecast(model: ReadyMade, numbers: Array) -> Array:
+def checked_output(
+    task: str, model: ReadyMade, labels: Sequence[Label], logits: bool, numbers: Array
+) -> Array:
+    """Another model's numbers, checked. May raise `BadRow`."""
+    if task == "answers":
+        return finite(numbers, "the confidence")[:, None]
+    if task == "multilabel":
+        return label_probabilities(numbers, labels)
+    if task == "classification":
+        if numbers.shape[1] == 1:  # the first of two classes
+            numbers = np.hstack([numbers, np.zeros_like(numbers) if logits else 1 - numbers])
+        proba = as_probabilities(numbers, logits)
+        return numbers if logits else proba
     forecast = as_forecast(model.predict(numbers))
-    for line in target_lines(forecast) if isinstance(model, ReadyMadeTargets) else [forecast]:
+    for line in target_lines(forecast) if task == "joint" else [forecast]:
         Forecast.read(*line.parts().values())
     return numbers
 

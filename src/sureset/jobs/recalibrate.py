@@ -1,19 +1,22 @@
 """From a model file and fresh labelled rows to a new model file, with no training."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from sureset._base.display import Table, number
+from sureset._base.display import Table, number, percent
 from sureset._base.errors import require
+from sureset._base.labels import Label
+from sureset.certification.decisions import Decisions
+from sureset.certification.outcomes import DecisionSummary
+from sureset.certification.policy import Policy
 from sureset.data.layout import Input
 from sureset.jobs.fit import saved
 from sureset.jobs.job import Job
 from sureset.jobs.rows import distinct_ids, read_filled
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request
-from sureset.models.base import Output
+from sureset.pipeline.columns import AnswerOptions
 from sureset.pipeline.fitting import recalibration
 from sureset.pipeline.fitting.calibrators.base import calibrator_for
 from sureset.pipeline.predictor import Predictor
@@ -41,7 +44,7 @@ def recalibrate(model: Path | str, data: Input, request: Request, output: Path |
         ids=distinct_ids(chunk, job.layout.ids, np.ones_like(has_label)),
         allow_drift=request.allow_drift,
     )
-    new, table, fair = fresh.predictor, fresh.table, fresh.fair
+    table, fair = fresh.table, fresh.fair
     opening = f"Read {len(table):,} labelled rows from {Path(source.name).name}."
     if len(fair) < len(table):
         opening += (
@@ -49,38 +52,48 @@ def recalibrate(model: Path | str, data: Input, request: Request, output: Path |
             "that make a fair sample of the batch were used. A larger audit would give more."
         )
     summary = Summary(facts={"rows": len(fair), "labelled_rows": len(table)}, notes=[opening])
-    if old.policy and not hasattr(old.policy, "by_label"):
-        X, outcomes = (
-            table.features(fair),
-            calibrator_for(old.recipe).outcomes(table.target.take(fair)),
-        )
-        summary += _changes(
-            old, new, X, old.ask(X), None if table.strata is None else table.strata[fair], outcomes
-        )
-    return saved(new, output, summary, request.figures)
+    if isinstance(old.policy, Policy):
+        summary += _changes(old, fresh)
+    return saved(fresh.predictor, output, summary, request.figures)
 
 
-def _changes(
-    old: Predictor, new: Predictor, X: Any, output: Output, strata: Any, outcomes: Any
-) -> Summary:
-    before, after = (
-        one.policy.evaluate(one.decide(output, one.inspected(X), strata), outcomes)
-        for one in (old, new)
-    )
+def _changes(old: Predictor, fresh: recalibration.Recalibration) -> Summary:
+    """How the two rules differ on the rows that calibrated the new one."""
+    table, rows = fresh.table, fresh.fair
+    y = calibrator_for(old.recipe).outcomes(table.target.take(rows))
 
-    def threshold(predictor: Predictor, label: Any) -> str:
-        rule = predictor.policy.by_predicted[label]
-        return "never" if rule.reason else number(rule.threshold, 4)
+    def judged(predictor: Predictor) -> tuple[Policy, DecisionSummary]:
+        batch = predictor.read(table.features(rows), table.context(rows))
+        made = predictor.answer(batch, AnswerOptions(), lazily=True).decisions
+        assert isinstance(predictor.policy, Policy)
+        assert isinstance(made, Decisions)
+        return predictor.policy, predictor.policy.evaluate(made, y)
 
+    (old_rule, before), (new_rule, after) = judged(old), judged(fresh.predictor)
     lines = [
         (
             str(label),
-            *(threshold(one, label) for one in (old, new)),
-            *(f"{one.by_predicted[label].accepted:,}" for one in (before, after)),
+            *(_threshold(rule, label) for rule in (old_rule, new_rule)),
+            *(f"{summary.by_predicted[label].accepted:,}" for summary in (before, after)),
         )
         for label in after.by_predicted
     ]
     header = ("answer", "old threshold", "new threshold", "old rule accepts", "new rule accepts")
-    sentence = recalibration.difference(before, after)
-    shown = [Table("How the rule has changed", header, lines)]
-    return Summary(shown, {"old_rule": before, "new_rule": after}, headline=[sentence])
+    details = [Table("How the rule has changed", header, lines)]
+    facts = {"old_rule": before, "new_rule": after}
+    return Summary(details, facts, headline=[_difference(before, after)])
+
+
+def _threshold(policy: Policy, label: Label) -> str:
+    rule = policy.by_predicted[label]
+    return "never" if rule.reason else number(rule.threshold, 4)
+
+
+def _difference(old: DecisionSummary, new: DecisionSummary) -> str:
+    was = f"{percent(old.automated.value)} of them"
+    if old.error and old.error.rows:
+        was += f", and {percent(old.error.value)} of those are wrong ({old.verdict})"
+    now = f"{percent(new.automated.value)}"
+    if new.error and new.error.rows:
+        now += f", of which {percent(new.error.value)} are wrong"
+    return f"On these rows, the old rule accepts {was}. The new rule accepts {now}."

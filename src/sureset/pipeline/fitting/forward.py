@@ -16,11 +16,16 @@ from sureset._base.display import level, percent
 from sureset._base.errors import SuresetWarning, listing
 from sureset._base.inputs import Floats, Ints
 from sureset._base.rates import FALSE_ALARM_RATE
+from sureset.certification.decisions import Decisions
+from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.outcomes import DecisionSummary, decision_summary
 from sureset.certification.policy import Policy
+from sureset.conformal.multilabel.results import LabelAnswers
 from sureset.data.schema.column import DATE
 from sureset.guard.shares import Share, chance_of_rise
+from sureset.pipeline.answering import Answers
 from sureset.pipeline.backtest import Backtest, Period
+from sureset.pipeline.columns import AnswerOptions
 from sureset.pipeline.fitting.calibrators.base import Calibrator
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.fitting.splitting import Splitter
@@ -30,10 +35,14 @@ from sureset.pipeline.predictor import Predictor
 Refit = Callable[[Ints], tuple[Predictor, int]]
 """Fits the same recipe on some of the table's rows, and says how many of them calibrated."""
 
+_RuleSummary = tuple[str, Policy, DecisionSummary]
+"""Whose rule it is, as in " for 'News'", the rule, and what it does to the later rows."""
+
 _LATEST_SHARES = (0.5, 0.25)
 _PERIODS, _BACKTESTED_SHARE, _PERIODS_OF_USE = 6, 0.6, 3
 _FEWEST_ROWS, _FEWEST_EARLIER = 100, 40
 _TIGHTER = (0.5, 0.25)
+_OPTIONS = AnswerOptions()
 
 
 @dataclass(frozen=True)
@@ -90,15 +99,30 @@ class _Trial:
     ) -> None:
         self.is_repeat = is_repeat
         """Whether other trials judge the same rows, so that this one is no period of its own."""
-        self.task, self.fitted = task, fitted
-        (predictor, calibration_rows), features = fitted, table.features(rows)
-        self.later = HeldOut(table, rows, predictor.ask(features))
-        self.inspection = predictor.inspected(features)
-        self.covered = task.covered(predictor.calibration, self.later)
+        self.alpha, self.fitted = task.recipe.alpha, fitted
+        predictor, calibration_rows = fitted
+        self.batch = predictor.read(table.features(rows), table.context(rows))
+        self._y = task.outcomes(table.target.take(rows))
+        self._summaries: dict[float, list[_RuleSummary]] = {1: []}
+        if predictor.policy:
+            answers = predictor.answer(self.batch, _OPTIONS, lazily=True)
+            output, self._summaries[1] = answers.output, self._judged(predictor, answers)
+        else:
+            output = predictor.ask(self.batch.X)
+        self.later = HeldOut(table, rows, output)
         self.promises = task.coverage_promises(predictor.calibration, calibration_rows, self.later)
 
+        # A row's place in the table fixes its random draws, since it need not have an id.
+        context = replace(self.batch.context, ids=rows)
+        if context.features is not None:
+            context = replace(context, features=table.as_given(rows))
+        regions = predictor.regions(output, task.recipe.alpha, context, _OPTIONS)
+        self.covered = np.ones(len(rows), np.bool_)
+        if regions is not None:
+            self.covered = task.covered(regions, self.later.y)
+
     def coverage_checks(self) -> list[_Check]:
-        alpha, missed = self.task.recipe.alpha, ~self.covered
+        alpha, missed = self.alpha, ~self.covered
         return [
             _Check(
                 _Promise("coverage", whose, alpha),
@@ -109,16 +133,23 @@ class _Trial:
             for whose, (rows, calibration_rows) in self.promises.items()
         ]
 
-    def summaries(self, strictness: float = 1) -> list[tuple[str, Policy, DecisionSummary]]:
-        """Each rule: whose it is, and what it does to the later rows."""
-        predictor, later = self.fitted[0].tightened(strictness), self.later
-        if (policy := predictor.policy) is None:
-            return []
-        decisions = predictor.decide(later.output, self.inspection, later.strata)
-        judged = policy.evaluate(decisions, self.task.outcomes(later.target))
-        if isinstance(policy, Policy):
-            return [("", policy, judged)]
-        return [(f" for {name!r}", rule, judged[name]) for name, rule in policy.by_label.items()]
+    def summaries(self, strictness: float = 1) -> list[_RuleSummary]:
+        if strictness not in self._summaries:
+            tighter = self.fitted[0].tightened(strictness)
+            answers = tighter.answer(self.batch, _OPTIONS, lazily=True)
+            self._summaries[strictness] = self._judged(tighter, answers)
+        return self._summaries[strictness]
+
+    def _judged(self, predictor: Predictor, answers: Answers) -> list[_RuleSummary]:
+        policy, made, y = predictor.policy, answers.decisions, self._y
+        if isinstance(policy, Policy) and isinstance(made, Decisions):
+            return [("", policy, policy.evaluate(made, y))]
+        if isinstance(policy, MultilabelPolicy) and isinstance(made, LabelAnswers):
+            judged = policy.evaluate(made, y)
+            return [
+                (f" for {name!r}", rule, judged[name]) for name, rule in policy.by_label.items()
+            ]
+        return []
 
     def rule_checks(self, strictness: float = 1) -> list[_Check]:
         return [

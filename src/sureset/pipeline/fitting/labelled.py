@@ -1,7 +1,7 @@
 """Labelled rows, with everything that travels with them through a fit."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Floats, Ints, require_same_length
 from sureset._base.labels import factorize
+from sureset.conformal.regions import RowContext
 from sureset.conformal.weights import learn_weights
 from sureset.models.base import (
     Learner,
@@ -51,7 +52,7 @@ class LabelledRows:
         groups: ArrayLike | None = None,
         ids: ArrayLike | None = None,
         strata: ArrayLike | None = None,
-        time: Any = None,
+        time: Timeline | None = None,
         weights: ArrayLike | None = None,
     ) -> Self:
         prepared = learner.prepared(X)
@@ -80,6 +81,11 @@ class LabelledRows:
     def features(self, rows: Ints) -> ModelInput:
         """Some rows, as the model takes them."""
         return self.learner.take(self.X, rows)
+
+    def context(self, rows: Ints) -> RowContext:
+        """What a predictor needs of some rows, beside their features."""
+        strata = None if self.strata is None else self.strata[rows]
+        return RowContext(strata, None if self.weights is None else self.weights[rows])
 
     def as_given(self, rows: Ints) -> ModelInput:
         """Some rows, in the very form in which the user gave them."""

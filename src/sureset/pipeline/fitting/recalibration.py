@@ -1,19 +1,24 @@
 """A new calibration and rule from fresh labelled rows, with no training."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from sureset._base.display import percent
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Ints, TableLike, require_same_length
-from sureset._base.labels import Label
+from sureset.certification.decisions import Decisions
+from sureset.certification.multilabel import MultilabelPolicy
+from sureset.certification.policy import Policy
+from sureset.certification.standing import parts_of
+from sureset.certification.tasks.answers import AnswerCalibration
+from sureset.conformal.multilabel.results import LabelAnswers
+from sureset.conformal.regions import RowContext
 from sureset.guard.shares import Share, chance_of_rise
-from sureset.models.base import Learner
+from sureset.models.base import Learner, ModelInput
 from sureset.models.own import FrozenLearner, OwnLearner, OwnModel, ReadyMadeLearner, learner_for
+from sureset.pipeline.columns import AnswerOptions
 from sureset.pipeline.fitting.calibrators.base import Calibrator, calibrator_for
 from sureset.pipeline.fitting.duplicates import duplicate_groups
 from sureset.pipeline.fitting.fit import Fitting, Stage
@@ -28,7 +33,7 @@ _NEARLY_ALL = 0.9
 
 @dataclass(frozen=True)
 class Recalibration:
-    """The new predictor, the labelled rows, and which of those it was calibrated on."""
+    """The new predictor, the labelled rows, and which of those make a fair sample."""
 
     predictor: Predictor
     table: LabelledRows
@@ -37,7 +42,7 @@ class Recalibration:
 
 def recalibrate(
     old: Predictor,
-    X: TableLike,
+    X: ModelInput,
     y: TableLike,
     has_label: Bools,
     *,
@@ -47,60 +52,82 @@ def recalibrate(
     allow_drift: bool = False,
 ) -> Recalibration:
     """Calibrate and certify again. `y` is for the rows that have a label, and the rest for all."""
-    learner, task, rows = learner_of(old), calibrator_for(old.recipe), np.flatnonzero(has_label)
-    X = learner.prepared(old.parsed(X))
-    decisions = old.policy and old.decide(old.ask(X), old.inspected(X), strata)
+    learner, rows = _reader_of(old), np.flatnonzero(has_label)
+    X, decisions = learner.prepared(old.parsed(X)), None
+    if old.policy:
+        decisions = old.answer(
+            old.read(X, RowContext(strata)), AnswerOptions(), lazily=True
+        ).decisions
     require_same_length(len(decisions or has_label), "X", y=has_label)
-    fair = np.flatnonzero(fair_rows(old, decisions, has_label, allow_drift)[rows])
+    require(has_label.any(), "No row has a label. Give labelled rows.")
+    is_fair = _fair_rows(old, decisions, has_label, allow_drift) if decisions else has_label
+
+    task, calibration = calibrator_for(old.recipe), old.calibration
+    names = None if isinstance(calibration, AnswerCalibration) else calibration._outcome_names
     table = LabelledRows.of(
         learner,
         learner.take(X, rows),
-        task.target(y, outcome_names(old.calibration)),
+        task.target(y, names),
         groups=_taken(groups, rows),
         strata=_taken(strata, rows),
         ids=_taken(ids, rows),
     )
-    is_fair = np.isin(np.arange(len(rows)), fair)
-    return Recalibration(recalibrated(old, task, table, is_fair), table, fair)
+    require(
+        len(old.models) == 1,
+        "A cross-conformal model has no one model to calibrate again. Fit it again instead.",
+    )
+    require(
+        names is None or table.target.classes == names,
+        "These rows have a label that the model can't predict. Fit it again, to learn that label.",
+    )
+    _require_like_the_fit(old, table)
+    _refuse_training_rows(old, table)
+    fair = np.flatnonzero(is_fair[rows])
+    return Recalibration(_calibrated(old, task.again(calibration), table, fair), table, fair)
 
 
-def _taken(values: ArrayLike | None, rows: Ints) -> ArrayLike | None:
-    if values is None:
-        return None
-    return (values if isinstance(values, pa.Array) else np.asarray(values)).take(rows)
-
-
-def learner_of(predictor: Predictor) -> Learner:
+def _reader_of(predictor: Predictor) -> Learner:
     """What reads rows for the predictor's model. It trains nothing here."""
     if predictor.reads_output:
         return ReadyMadeLearner(predictor.models[0])
     return learner_for(predictor.recipe.model, "") if predictor.recipe.model else OwnLearner(None)
 
 
-def outcome_names(calibration: Any) -> tuple[Label, ...] | None:
-    """The classes, labels or targets of a calibration that has any."""
-    found = (getattr(calibration, f"{kind}_names", None) for kind in ("class", "label", "target"))
-    return next(filter(None, found), None)
+def _taken(values: ArrayLike | None, rows: Ints) -> ArrayLike | None:
+    if values is None:
+        return None
+    return values.take(rows) if isinstance(values, pa.Array) else np.asarray(values)[rows]
 
 
-def fair_rows(predictor: Predictor, decisions: Any, has_label: Bools, allow_drift: bool) -> Bools:
+def _fair_rows(
+    predictor: Predictor, decisions: Decisions | LabelAnswers, has_label: Bools, allow_drift: bool
+) -> Bools:
     """Which of a batch's labelled rows make a random sample of the whole batch.
 
     Reviewed rows get labels, and accepted ones only in an audit. Calibrating on all of them would
     take the hard rows for typical, so the better labelled kind is thinned to match the other.
     """
-    require(has_label.any(), "No row has a label. Give labelled rows.")
-    if decisions is None:
-        return has_label
-    passed = _passed(decisions, has_label)
     if has_label.all():
-        require(allow_drift or not _lacks_accepted(predictor, decisions), _ONLY_REVIEWED)
+        rule = predictor.policy
+        if isinstance(rule, MultilabelPolicy):  # any one label's rule will show it
+            rule = rule.policies[0]
+        require(
+            allow_drift or not (rule and _lacks_accepted(rule, parts_of(decisions)[0])),
+            "The old rule accepts far fewer of these rows than it did in calibration, as if they "
+            "were only the reviewed and audited ones, which would bias the new rule. Give the "
+            "whole batch, with the label left blank where it is unknown. If this is the whole "
+            "batch, give --allow-drift (in Python, allow_drift=True).",
+        )
         return has_label
-    layers = (passed, ~passed)
-    rarer, commoner = sorted(layers, key=lambda rows: _labelled(has_label, rows).value)
-    if chance_of_rise(_labelled(has_label, rarer), _labelled(has_label, commoner)) > _BEYOND_CHANCE:
+
+    def labelled(rows: Bools) -> Share:
+        return Share(int(has_label[rows].sum()), int(rows.sum()))
+
+    passed = _passed(decisions, has_label)
+    rarer, commoner = sorted((passed, ~passed), key=lambda rows: labelled(rows).value)
+    if chance_of_rise(labelled(rarer), labelled(commoner)) > _BEYOND_CHANCE:
         return has_label
-    share = _labelled(has_label, rarer).value
+    share = labelled(rarer).value
     require(
         share,
         f"None of the {rarer.sum():,} rows that the old rule "
@@ -111,66 +138,39 @@ def fair_rows(predictor: Predictor, decisions: Any, has_label: Bools, allow_drif
     kept = random.permutation(np.flatnonzero(commoner & has_label))[: round(share * commoner.sum())]
     fair = rarer & has_label
     fair[kept] = True
-    return np.asarray(fair)
+    return fair
 
 
-_ONLY_REVIEWED = (
-    "The old rule accepts far fewer of these rows than it did in calibration, as if they were only "
-    "the reviewed and audited ones, which would bias the new rule. Give the whole batch, with the "
-    "label left blank where it is unknown. If this is the whole batch, give --allow-drift (in "
-    "Python, allow_drift=True)."
-)
-
-
-def _labelled(has_label: Bools, rows: Bools) -> Share:
-    return Share(int(has_label[rows].sum()), int(rows.sum()))
-
-
-def _passed(decisions: Any, has_label: Bools) -> Bools:
+def _passed(decisions: Decisions | LabelAnswers, has_label: Bools) -> Bools:
     """The rows that the old rule accepts, but for answers that were evidently all reviewed."""
-    passed, answers = decisions.passed.copy(), getattr(decisions, "top_columns", None)
-    if answers is not None:
-        rows, labelled = (np.bincount(answers, rows) for rows in (passed, passed & has_label))
-        is_reviewed = (labelled > _NEARLY_ALL * rows) & (rows >= 10)
-        passed &= is_reviewed.all() | ~is_reviewed[answers]
-    return np.asarray(passed)
+    passed = decisions.passed
+    if not isinstance(decisions, Decisions):
+        return passed
+    answers = decisions.top_columns
+    rows, labelled = (np.bincount(answers, rows) for rows in (passed, passed & has_label))
+    is_reviewed = (labelled > _NEARLY_ALL * rows) & (rows >= 10)
+    return np.asarray(passed & (is_reviewed.all() | ~is_reviewed[answers]))
 
 
-def _lacks_accepted(predictor: Predictor, decisions: Any) -> bool:
-    rule, own = predictor.policy, decisions
-    if hasattr(rule, "by_label"):  # any one label's rule will show it
-        rule, own = rule.policies[0], decisions.parts[0]
+def _lacks_accepted(rule: Policy, decisions: Decisions) -> bool:
     before = Share(round(rule.automated.value * rule.automated.rows), rule.automated.rows)
     # A row that is too late or too odd for the rule goes to review in a whole batch too.
-    now = Share(
-        int(own.passed.sum()), len(own) if own.eligible is None else int(own.eligible.sum())
-    )
+    eligible = len(decisions) if decisions.eligible is None else int(decisions.eligible.sum())
+    now = Share(int(decisions.passed.sum()), eligible)
     odds_fell = before.hits * now.rest.hits > _PLAINLY_FEWER * now.hits * before.rest.hits
     is_far = before.value - now.value > before.value / _PLAINLY_FEWER
     return odds_fell and is_far and chance_of_rise(now, before) < _BEYOND_CHANCE
 
 
-def recalibrated(
-    predictor: Predictor, task: Calibrator, table: LabelledRows, is_fair: Bools
-) -> Predictor:
-    """The same model, guard and score, calibrated and certified on the table's fair rows."""
+def _require_like_the_fit(predictor: Predictor, table: LabelledRows) -> None:
+    calibration = predictor.calibration
     require(
-        len(predictor.models) == 1,
-        "A cross-conformal model has no one model to calibrate again. Fit it again instead.",
-    )
-    rows, old = np.flatnonzero(is_fair), predictor.recipe
-    names = outcome_names(predictor.calibration)
-    require(
-        names is None or table.target.classes == names,
-        "These rows have a label that the model can't predict. Fit it again, to learn that label.",
-    )
-    require(
-        getattr(predictor.calibration, "weights", None) is None,
+        isinstance(calibration, AnswerCalibration) or calibration._weights is None,
         "This model is weighted for other rows than it was calibrated on. Labelled rows of the new "
         "kind need no weights: fit or calibrate on them afresh.",
     )
     require(
-        table.strata is not None or not predictor.calibration.stratum_names,
+        table.strata is not None or not calibration.stratum_names,
         "This model is calibrated by stratum: pass strata= with each row's own.",
     )
     require(
@@ -178,41 +178,32 @@ def recalibrated(
         "This model was fitted on rows that come in groups, and fresh rows need theirs too. Name "
         "their column with --groups (in Python, pass groups=).",
     )
-    _refuse_training_rows(predictor, table)
-    task = task.again(predictor.calibration)
-    splitter = Splitter(duplicate_groups(table), old.random_state)
+
+
+def _refuse_training_rows(predictor: Predictor, table: LabelledRows) -> None:
+    predictor.refuse_training_rows(table.X)
+    model = getattr(predictor.models[0], "model", predictor.models[0])
+    if predictor.seen is None and isinstance(model, OwnModel):  # only the model itself can tell
+        FrozenLearner(model.estimator).check_unseen(table.X, table.target, model)
+
+
+def _calibrated(old: Predictor, task: Calibrator, table: LabelledRows, rows: Ints) -> Predictor:
+    """The same model, guard and score, calibrated and certified on these rows."""
+    splitter = Splitter(duplicate_groups(table), old.recipe.random_state)
     fitting = Fitting(task, table, splitter)
-    held_out = fitting.asked(predictor.models[0], splitter.units(rows).independent_rows())
-    fresh = fitting.calibrated(Stage(predictor.models, rows[:0], held_out, None), predictor.guard)
+    held_out = fitting.asked(old.models[0], splitter.units(rows).independent_rows())
+    fresh = fitting.calibrated(Stage(old.models, rows[:0], held_out, None), old.guard)
     backtests = tuple(
-        replace(test, latest=float(np.nanmax(predictor.dates(test, table.X), initial=test.latest)))
+        replace(test, latest=float(np.nanmax(old.dates(test, table.X), initial=test.latest)))
         if test.expires
         else test
-        for test in predictor.backtests
+        for test in old.backtests
     )
     return replace(
-        predictor,
-        recipe=replace(old, method="split"),
+        old,
+        recipe=replace(old.recipe, method="split"),
         calibration=fresh.calibration,
         policy=fresh.policy,
         copies=splitter.duplicates.copies,
         backtests=backtests,
     ).after_backtests()
-
-
-def _refuse_training_rows(predictor: Predictor, table: LabelledRows) -> None:
-    predictor.refuse_training_rows(table.X)
-    own = getattr(predictor.models[0], "model", predictor.models[0])
-    if predictor.seen is None and isinstance(own, OwnModel):  # only the model itself can tell
-        FrozenLearner(own.estimator).check_unseen(table.X, table.target, own)
-
-
-def difference(old: Any, new: Any) -> str:
-    """How two rules differ on the same labelled rows, from their decision summaries."""
-    was = f"{percent(old.automated.value)} of them"
-    if old.error and old.error.rows:
-        was += f", and {percent(old.error.value)} of those are wrong ({old.verdict})"
-    now = f"{percent(new.automated.value)}"
-    if new.error and new.error.rows:
-        now += f", of which {percent(new.error.value)} are wrong"
-    return f"On these rows, the old rule accepts {was}. The new rule accepts {now}."

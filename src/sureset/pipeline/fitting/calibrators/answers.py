@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from sureset._base.inputs import Bools, TableLike
+from sureset._base.inputs import TableLike
 from sureset._base.labels import Label
 from sureset.certification.tasks.answers import AnswerCalibration, read_correct
-from sureset.conformal.regions import Conformal
 from sureset.models.base import Target
 from sureset.pipeline.fitting.calibrators.base import Calibrator
 from sureset.pipeline.fitting.labelled import HeldOut
@@ -27,7 +24,3 @@ class AnswerCalibrator(Calibrator):
 
     def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> AnswerCalibration:
         return AnswerCalibration.of(held_out.proba, held_out.y, held_out.strata)
-
-    def covered(self, calibration: Conformal, later: HeldOut) -> Bools:
-        """With no sets, none misses."""
-        return np.ones(len(later), np.bool_)

@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from sureset._base.inputs import Array, Bools, TableLike, check_choice
 from sureset._base.labels import Label
-from sureset.conformal.regions import Conformal, RowContext
+from sureset.conformal.regions import Regions
 from sureset.models.base import Learner, Model, ModelInput, Output, Target, Trained, Training
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
+from sureset.pipeline.predictor import AnyCalibration
 from sureset.pipeline.recipe import Recipe
 
 CoveragePromises = dict[str, tuple[Bools, int]]
@@ -73,21 +74,19 @@ class Calibrator(ABC):
         return model, tuning
 
     @abstractmethod
-    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> Any:
+    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> AnyCalibration:
         """Calibrate, with a score that is tuned on `tuning` if the settings leave it open."""
 
-    def covered(self, calibration: Conformal, later: HeldOut) -> Bools:
+    def covered(self, regions: Regions, y: Array) -> Bools:
         """Whether each row's set or interval holds its outcome."""
-        features = later.table.as_given(later.rows) if calibration._reads_features else None
-        context = RowContext(later.strata, ids=later.rows, features=features)
-        return calibration._regions(later.output, self.recipe.alpha, context)._covered(later.y)
+        return regions._covered(y)
 
     def coverage_promises(
-        self, calibration: Conformal, calibration_rows: int, later: HeldOut
+        self, calibration: AnyCalibration, calibration_rows: int, later: HeldOut
     ) -> CoveragePromises:
         return {"": (np.ones(len(later), np.bool_), calibration_rows)}
 
-    def again(self, calibration: Conformal) -> Self:
+    def again(self, calibration: AnyCalibration) -> Self:
         """The calibrator for fresh rows, which keeps the score that was tuned."""
         score = getattr(calibration, "nonconformity", self.recipe.nonconformity)
         return type(self)(replace(self.recipe, method="split", nonconformity=score))

@@ -20,11 +20,11 @@ from sureset.conformal.calibrate import (
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.pools import cluster_classes
-from sureset.conformal.regions import Conformal
 from sureset.conformal.tuning.sweep import choose_score
 from sureset.models.base import Output, Target, as_matrix
 from sureset.pipeline.fitting.calibrators.base import Calibrator, CoveragePromises
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
+from sureset.pipeline.predictor import AnyCalibration
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.base import BY_NAME, Score, as_score
 
@@ -95,7 +95,7 @@ class ClassCalibrator(Calibrator):
         return calibration if folds is None else CrossCalibration(calibration, folds)
 
     def coverage_promises(
-        self, calibration: Conformal, calibration_rows: int, later: HeldOut
+        self, calibration: AnyCalibration, calibration_rows: int, later: HeldOut
     ) -> CoveragePromises:
         assert isinstance(calibration, Calibration)
         names, rows = calibration.class_names, calibration.class_rows

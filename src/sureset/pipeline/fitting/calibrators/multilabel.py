@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from sureset._base.errors import require
-from sureset._base.inputs import Bools, TableLike
+from sureset._base.inputs import Array, Bools, TableLike
 from sureset._base.labels import Label
 from sureset._base.multilabel import labels_in, true_labels
 from sureset.conformal.multilabel.calibration import MultilabelCalibration, calibrate_multilabel
-from sureset.conformal.regions import Conformal
+from sureset.conformal.multilabel.results import LabelSets
+from sureset.conformal.regions import Regions
 from sureset.conformal.weights import refuse_weights
 from sureset.models.base import Target
 from sureset.pipeline.fitting.calibrators.base import Calibrator, CoveragePromises
 from sureset.pipeline.fitting.labelled import HeldOut
+from sureset.pipeline.predictor import AnyCalibration
 from sureset.pipeline.recipe import Recipe
 
 
@@ -41,15 +43,14 @@ class LabelCalibrator(Calibrator):
             alpha=recipe.alpha,
         )
 
-    def covered(self, calibration: Conformal, later: HeldOut) -> Bools:
+    def covered(self, regions: Regions, y: Array) -> Bools:
         """One true label of each row, drawn at random, is missed as often as the sets promise."""
-        assert isinstance(calibration, MultilabelCalibration)
-        sets = calibration.predict_set(later.proba, self.recipe.alpha, strata=later.strata)
-        drawn = (np.random.default_rng(0).random(later.y.shape) * later.y).argmax(axis=1)
-        return np.asarray(sets.mask[np.arange(len(later)), drawn])
+        assert isinstance(regions, LabelSets)
+        drawn = (np.random.default_rng(0).random(y.shape) * y).argmax(axis=1)
+        return np.asarray(regions.mask[np.arange(len(y)), drawn])
 
     def coverage_promises(
-        self, calibration: Conformal, calibration_rows: int, later: HeldOut
+        self, calibration: AnyCalibration, calibration_rows: int, later: HeldOut
     ) -> CoveragePromises:
         has_labels = np.asarray(later.y.any(axis=1))
         return {"": (has_labels, round(calibration_rows * has_labels.mean()))}
