@@ -7,8 +7,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from sureset.jobs.labelled import ANSWER_COLUMNS
-
 FIT = "fit loans.csv --target outcome --id id --trees 5"
 
 
@@ -32,9 +30,9 @@ def test_a_model_and_an_empty_file_can_be_replaced(run, model):
 
 def test_an_id_named_like_an_answer_is_refused_at_fit(run, model, loans):
     run("predict model new.csv -o out.csv")
-    assert set(pd.read_csv("out.csv").columns) - {"id"} <= ANSWER_COLUMNS
-    loans("loans.csv", size=range(800))
-    assert "predict writes" in run(f"{FIT} --id size -o other", code=2).output
+    for name in pd.read_csv("out.csv").columns.drop("id"):
+        loans("loans.csv", **{name: range(800)})
+        assert "predict writes" in run(f"{FIT} --max-error 0.1 --id {name} -o other", code=2).output
 
 
 def test_an_id_with_an_apostrophe_from_our_output_is_the_same_id(run, model):
