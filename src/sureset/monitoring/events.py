@@ -69,7 +69,7 @@ class AnsweredRows:
 
 
 class Events(ABC):
-    """One task's side of the monitor. A subclass sets the attributes below, and calls `prepare`."""
+    """One task's side of the monitor. A subclass sets the attributes below in `prepare`."""
 
     inputs: tuple[str, ...] = ("strata",)
     """The keywords of `Monitor.update` that this task reads."""
@@ -93,8 +93,13 @@ class Events(ABC):
         self.stratum_names, self.rules = calibration.stratum_names, RuleWatch.of(policy)
         # Drift and coverage each have this chance of a false alarm, and the rules have twice it.
         self.risk = settings.false_alarm / (2 if policy is None else 4)
+        self.prepare()
 
-    def prepare(self, fields: Sequence[Field], coverage: Watch | None) -> None:
+    @abstractmethod
+    def prepare(self) -> None:
+        """Refuse a policy or settings that don't suit the task, and call `lay_out`."""
+
+    def lay_out(self, fields: Sequence[Field], coverage: Watch | None) -> None:
         """`fields` are the task's own part of a record, and include the row's `outcome`."""
         decided = ("decided", np.int32, (self.rules.count,))
         self.record = np.dtype([*_FIELDS, decided, *fields], align=True)
@@ -116,20 +121,22 @@ class Events(ABC):
         """For a smooth calibration, which needs the rows' ids before it can answer them."""
         raise NotImplementedError
 
-    @abstractmethod
     def answer(
         self, output: PredictorOutput, context: RowContext, eligible: ArrayLike | None
     ) -> AnsweredRows:
-        """Check and answer a batch."""
-
-    def decide(
-        self, rows: Array, output: object, context: RowContext, eligible: ArrayLike | None
-    ) -> None:
-        """Record what any rule does to each row on its own. Only the alarms judge a batch."""
+        """Check and answer a batch. Each row is decided on its own: only alarms judge a batch."""
+        answered = self.regions(output, context)
         if self.policy is not None:
-            made = self.policy._decide_rows(output, RowContext(context.strata), eligible)
+            # Sets hold the probabilities already read, and those of several folds averaged.
+            read = answered.result if isinstance(answered.result, PredictionSets) else output
+            made = self.policy._decide_rows(read, RowContext(context.strata), eligible)
             for at, decisions in enumerate([made] if isinstance(made, Decisions) else made.parts):
-                rows["decided"][:, at] = _accepted_as(decisions)
+                answered.rows["decided"][:, at] = _accepted_as(decisions)
+        return answered
+
+    def regions(self, output: PredictorOutput, context: RowContext) -> AnsweredRows:
+        """The calibration's regions, and records of them that have no decisions yet."""
+        raise NotImplementedError
 
     @abstractmethod
     def outcomes(self, y: ArrayLike) -> Outcomes:
@@ -203,17 +210,16 @@ class AnswerEvents(Events):
     calibration: AnswerCalibration
     policy: Policy
 
-    def __init__(
-        self, calibration: AnswerCalibration, policy: AnyPolicy | None, settings: MonitorSettings
-    ) -> None:
+    def prepare(self) -> None:
         require(
-            policy is not None and isinstance(policy.calibration, AnswerCalibration),
+            self.policy is not None and isinstance(self.policy.calibration, AnswerCalibration),
             "Pass the policy that sureset.certify_answers returned.",
         )
-        require(not settings.adapt, "Answers have no sets or intervals to adapt. Leave out adapt.")
-        super().__init__(calibration, policy, settings)
-        self.drift = DriftWatch(calibration.confidence)
-        self.prepare([("outcome", np.int8)], None)
+        require(
+            not self.settings.adapt, "Answers have no sets or intervals to adapt. Leave out adapt."
+        )
+        self.drift = DriftWatch(self.calibration.confidence)
+        self.lay_out([("outcome", np.int8)], None)
 
     def identity(self) -> Identity:
         known = self.calibration
@@ -266,14 +272,3 @@ def given_labels(y: ArrayLike) -> tuple["pa.Array", Bools]:
         column = column.cast(column.type.value_type)
     is_given = pc.invert(pc.is_null(column, nan_is_null=True))
     return column.filter(is_given), np.from_dlpack(is_given.cast(pa.uint8())).view(np.bool_)
-
-
-def packed(mask: Bools) -> Array:
-    """Padded to whole bytes first, since NumPy is slow to pack many short rows."""
-    padded = np.zeros((len(mask), -(-mask.shape[1] // 8), 8), np.bool_)
-    padded.reshape(len(mask), padded.shape[1] * 8)[:, : mask.shape[1]] = mask
-    return np.packbits(padded, bitorder="little").reshape(padded.shape[:2])
-
-
-def unpacked(bits: Array, labels: int) -> Bools:
-    return np.unpackbits(bits, axis=1, count=labels, bitorder="little").view(np.bool_)

@@ -8,35 +8,24 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Result
 from sureset._base.errors import InputError, require, warn
 from sureset._base.hashing import id_hashes
 from sureset._base.inputs import Array, Bools, check_count, require_same_length
 from sureset._base.probabilities import row_index
-from sureset.certification.decisions import Decisions
 from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
-from sureset.conformal.multilabel.results import LabelSets
-from sureset.conformal.regions import PredictorOutput, RowContext
+from sureset.conformal.regions import Conformal, PredictorOutput, RowContext
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.regression.joint import JointCalibration, JointIntervals
-from sureset.conformal.sets import PredictionSets
 from sureset.conformal.weights import refuse_weights
 from sureset.monitoring.assessment import Assessment
-from sureset.monitoring.classification import ClassEvents
-from sureset.monitoring.events import (
-    AnswerEvents,
-    AnyPolicy,
-    Events,
-    RowResults,
-    listed,
-)
+from sureset.monitoring.events import AnswerEvents, AnyPolicy, Events, RowResults, listed
+from sureset.monitoring.intervals import IntervalEvents, JointEvents
 from sureset.monitoring.memory import NO_ID, content_key, named_key, scrambled
-from sureset.monitoring.multilabel import LabelEvents
-from sureset.monitoring.regression import IntervalEvents, JointEvents
+from sureset.monitoring.sets import ClassEvents, LabelEvents
 from sureset.monitoring.state import MonitorSettings, MonitorState, StreamTotals, fingerprint
 from sureset.monitoring.status import Alarm, MonitorStatus
 from sureset.monitoring.stream import AmbiguousId, StreamRecorder
@@ -51,14 +40,6 @@ _EVENTS: dict[type, type[Events]] = {
 }
 _WINDOW, _SET_BITS, _MOST_SET_BITS = 250_000, 2**28, 2**33
 
-AnyCalibration = (
-    Calibration
-    | CrossCalibration
-    | RegressionCalibration
-    | JointCalibration
-    | MultilabelCalibration
-    | AnswerCalibration
-)
 Ids = ArrayLike | range
 
 
@@ -115,7 +96,7 @@ class Monitor:
 
     def __init__(
         self,
-        cal: Result,
+        cal: Conformal | AnswerCalibration | AnyPolicy,
         *,
         alpha: float = 0.1,
         policy: AnyPolicy | None = None,
@@ -132,7 +113,7 @@ class Monitor:
         require(
             isinstance(policy, AnyPolicy | None), "policy must be what sureset.certify returned."
         )
-        if not isinstance(cal, AnyCalibration) or type(cal) not in _EVENTS:
+        if type(cal) not in _EVENTS:
             raise InputError(
                 "Pass a calibration or a policy, such as an estimator's calibration_ or policy_, "
                 f"not a {type(cal).__name__}."
@@ -168,7 +149,7 @@ class Monitor:
         upper: ArrayLike | None = None,
         batch_key: int | str | None = None,
         batch_start: int = 0,
-    ) -> PredictionSets | PredictionIntervals | JointIntervals | LabelSets | Decisions:
+    ) -> RowResults:
         """Feed one row or a batch, and get the answer that each had before its label was seen.
 
         The order within a batch never raises an alarm. It matters only to an adapting monitor,
@@ -335,7 +316,12 @@ class Monitor:
             return self._stream.state(self._fingerprint)
 
     @classmethod
-    def resume(cls, state: MonitorState, cal: Result, policy: AnyPolicy | None = None) -> Self:
+    def resume(
+        cls,
+        state: MonitorState,
+        cal: Conformal | AnswerCalibration | AnyPolicy,
+        policy: AnyPolicy | None = None,
+    ) -> Self:
         """Carry on from a state.
 
         Parameters

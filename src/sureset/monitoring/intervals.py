@@ -1,4 +1,4 @@
-"""Regression in the monitor: intervals, fixed or on line, and their coverage in each stratum."""
+"""Intervals in the monitor, fixed or adapting, and their coverage in each stratum."""
 
 from typing import Any
 
@@ -17,16 +17,9 @@ from sureset.conformal.regression.intervals import UNBOUNDED, PredictionInterval
 from sureset.conformal.regression.joint import JointCalibration, target_columns, target_forecasts
 from sureset.monitoring.adaptation import TRACKER_FIELDS, IntervalTracker
 from sureset.monitoring.detectors import Watch
-from sureset.monitoring.events import (
-    AnsweredRows,
-    AnyPolicy,
-    Events,
-    ForecastParts,
-    Outcomes,
-    RowResults,
-)
+from sureset.monitoring.events import AnsweredRows, Events, ForecastParts, Outcomes, RowResults
 from sureset.monitoring.memory import Field
-from sureset.monitoring.state import Identity, MonitorSettings
+from sureset.monitoring.state import Identity
 from sureset.monitoring.watches import DriftWatch
 from sureset.scores.residuals import Band, Forecast, finite
 
@@ -43,24 +36,19 @@ class IntervalEvents(Events):
     policy: Policy | None
     adapter: IntervalTracker | None
 
-    def __init__(
-        self,
-        calibration: RegressionCalibration,
-        policy: AnyPolicy | None,
-        settings: MonitorSettings,
-    ) -> None:
+    def prepare(self) -> None:
+        calibration, policy, settings = self.calibration, self.policy, self.settings
         require(
             policy is None or isinstance(policy.calibration, RegressionCalibration),
             "policy must be what sureset.certify returned for this regression calibration.",
         )
-        super().__init__(calibration, policy, settings)
         band, self._promise = calibration.band, calibration.promise(settings.alpha)
         centres = _centres(band)
         slack = 0.0 if calibration.method == "split" else _PREDICTION_SLACK * float(centres.std())
         self.drift = DriftWatch(centres, slack=slack, findings=_FINDINGS)
         rows, ends = calibration.stratum_rows, 1 + calibration.nonconformity.signed
         coverage = _coverage(self, ends * (rows + 1 - self._promise.end_ranks), rows)
-        self.prepare([*_FIELDS, *TRACKER_FIELDS] if settings.adapt else _FIELDS, coverage)
+        self.lay_out([*_FIELDS, *TRACKER_FIELDS] if settings.adapt else _FIELDS, coverage)
         if settings.adapt:
             errors = np.abs(calibration.y - centres) / band.scale
             sizes = np.maximum(np.abs(calibration.y), 1) / band.scale
@@ -77,9 +65,7 @@ class IntervalEvents(Events):
     def read(self, output: object, parts: ForecastParts) -> Forecast:
         return Forecast.read(output, *parts, folds=self.calibration.fold_count)
 
-    def answer(
-        self, output: PredictorOutput, context: RowContext, eligible: ArrayLike | None
-    ) -> AnsweredRows:
+    def regions(self, output: PredictorOutput, context: RowContext) -> AnsweredRows:
         forecast = as_forecast(output)
         if self.adapter:
             intervals = self._open_intervals(forecast, context)
@@ -87,16 +73,13 @@ class IntervalEvents(Events):
             intervals = self.calibration._regions(forecast, self.settings.alpha, context)
         rows = self._records(self.calibration.nonconformity.band(forecast), intervals.strata)
         rows["low"], rows["high"] = intervals.low, intervals.high
-        self.decide(rows, forecast, context, eligible)
         centres = rows["centre"].copy()
         return AnsweredRows(intervals, rows, centres[:, None], centres)
 
     def _open_intervals(self, forecast: Forecast, context: RowContext) -> PredictionIntervals:
         """Intervals whose ends the tracker has yet to give."""
-        count = forecast.prediction.shape[-1]
-        strata = read_strata(
-            context.strata, self.stratum_names, count, "intervals that adapt together"
-        )
+        count, effect = forecast.prediction.shape[-1], "intervals that adapt together"
+        strata = read_strata(context.strata, self.stratum_names, count, effect)
         strata = np.zeros(count, np.int64) if strata is None else strata
         point = clipped(forecast.mean.copy(), self.calibration.bounds)
         return PredictionIntervals(np.zeros(count), np.zeros(count), point, self._promise, strata)
@@ -146,10 +129,8 @@ class JointEvents(Events):
     inputs, noun, may_recur = IntervalEvents.inputs, IntervalEvents.noun, True
     calibration: JointCalibration
 
-    def __init__(
-        self, calibration: JointCalibration, policy: AnyPolicy | None, settings: MonitorSettings
-    ) -> None:
-        super().__init__(calibration, policy, settings)
+    def prepare(self) -> None:
+        calibration, policy, settings = self.calibration, self.policy, self.settings
         require(policy is None, "Several targets have no rule. Leave out the policy.")
         require(
             not settings.adapt,
@@ -160,21 +141,18 @@ class JointEvents(Events):
         rows, shape = first.stratum_rows, (len(calibration.target_names),)
         gaps = np.floor(settings.alpha * (rows + 1))
         fields = [(name, np.float64, shape) for name in ("outcome", "low", "high")]
-        self.prepare(fields, _coverage(self, gaps, rows))
+        self.lay_out(fields, _coverage(self, gaps, rows))
 
     def identity(self) -> Identity:
         arrays = [part for target in self.calibration.calibrations for part in _arrays(target)]
         return (self.calibration.target_names, self.stratum_names), arrays
 
     def read(self, output: object, parts: ForecastParts) -> Forecast:
-        given = dict(
-            zip(("predictions", "spread", "lower", "upper"), (output, *parts), strict=True)
-        )
-        return Forecast.joined(target_forecasts(self.calibration.target_names, **given), np.stack)
+        names, (spread, lower, upper) = self.calibration.target_names, parts
+        each = target_forecasts(names, predictions=output, spread=spread, lower=lower, upper=upper)
+        return Forecast.joined(each, np.stack)
 
-    def answer(
-        self, output: PredictorOutput, context: RowContext, eligible: ArrayLike | None
-    ) -> AnsweredRows:
+    def regions(self, output: PredictorOutput, context: RowContext) -> AnsweredRows:
         intervals = self.calibration._regions(as_forecast(output), self.settings.alpha, context)
         rows, first = np.zeros(len(intervals), self.record), intervals.first
         rows["stratum"], rows["low"], rows["high"] = first.strata, intervals.low, intervals.high
