@@ -136,7 +136,7 @@ def test_labels_for_reviewed_and_audited_rows_give_honest_figures(rng):
             simulated(rng, 8000, monitoring.EVEN),
         )
         covered = monitor.update(proba, row_ids=range(8000)).mask[np.arange(8000), y]
-        accepted = policy.decide(proba).accepted
+        accepted = policy.decide(proba, partial=True).accepted
         parts = [np.flatnonzero(~accepted), np.flatnonzero(accepted & (rng.random(8000) < 0.03))]
         for ids in parts[:: 1 if run % 2 else -1]:
             assert np.isnan(monitor.status().coverage.value)
@@ -166,7 +166,7 @@ def test_missed_rows_are_watched_although_the_error_stays_low(rng, max_missed, a
     for hidden in (0, 0.5):
         assert not monitor.alarms
         proba, y = frauds(rng, 40_000, hidden)
-        is_labelled = ~policy.decide(proba).accepted | (rng.random(40_000) < audit)
+        is_labelled = ~policy.decide(proba, partial=True).accepted | (rng.random(40_000) < audit)
         monitor.update(proba, np.where(is_labelled, y, np.nan))
     assert [one.label for one in monitor.alarms if one.kind in ("missed", "error")] == [1]
     missed = monitor.status().missed["1"]
@@ -179,7 +179,7 @@ def test_a_rule_at_its_limit_on_missed_rows_keeps_to_the_risk_under_an_audit(rng
     cal = sureset.calibrate(*frauds(rng, 8000))
     policy, false = sureset.certify(cal, max_missed={1: 0.1}), 0
     proba = frauds(rng, 20_000)[0]
-    decided = policy.decide(proba)
+    decided = policy.decide(proba, partial=True)
     is_cleared = decided.accepted & (decided.top == 0)
     share = np.where(is_cleared, 0.1 / 0.9 * 0.8 * np.mean(~is_cleared) / np.mean(is_cleared), 0.8)
     for _ in range(40):
