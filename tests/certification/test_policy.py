@@ -80,7 +80,7 @@ def test_the_summary_counts_both_directions(policy):
         rule, given_it = policy.by_predicted[name], decisions.top == name
         assert rule.automated.value == decisions.accepted[given_it].mean()
         assert (rule.error.rows, wrong[given_it].sum()) == (certificate.counted, certificate.wrong)
-        assert rule.accepted_as_other.value == wrong[y == name].mean()
+        assert rule.missed.value == wrong[y == name].mean()
     assert words(policy).startswith(f"This rule automates about {decisions.accepted.mean():.1%}")
     assert "'fraud' is never accepted. Certifying 5% takes at least 67 rows" in words(policy)
 

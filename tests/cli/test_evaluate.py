@@ -71,7 +71,7 @@ def test_missed_rows_are_weighted_even_if_unlabelled_rows_are_left_out(run):
 
     def missed(arguments):
         found = run(f"evaluate model {arguments} --json")
-        return found["decisions"]["by_predicted"]["fraud"]["accepted_as_other"]
+        return found["decisions"]["by_predicted"]["fraud"]["missed"]
 
     truth, is_seen = missed("new.csv")["value"], audited(run, new, 0.05)
     new[is_seen].to_csv("only.csv", index=False)
@@ -96,7 +96,7 @@ def test_the_rows_for_review_alone_give_no_figure(run):
     new[audited(run, new, 1e-9)].to_csv("reviewed.csv", index=False)
     found = run("evaluate model reviewed.csv --json")
     assert (coverage(found)["value"], found["verdict"]) == (None, "too few labels")
-    assert found["decisions"]["by_predicted"]["fraud"]["accepted_as_other"]["value"] is None
+    assert found["decisions"]["by_predicted"]["fraud"]["missed"]["value"] is None
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -12,7 +12,7 @@ from tests.simulation import assert_at_most
 
 
 def share(rows, classes=2, **settings):
-    return first_share(Recipe(**settings), Target(np.zeros(rows), tuple(range(classes))), rows)
+    return first_share(Recipe.of(**settings), Target(np.zeros(rows), tuple(range(classes))), rows)
 
 
 def test_a_certificate_gets_more_rows_the_fewer_errors_it_has_room_for():
@@ -50,7 +50,7 @@ def test_rows_move_to_training_where_the_model_is_still_learning(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::sureset.errors.SuresetWarning")
+@pytest.mark.filterwarnings("ignore::sureset.SuresetWarning")
 def test_the_certificate_holds_with_the_blend_and_a_chosen_split():
     random, broken, automated, sizes = np.random.default_rng(1), [], [], set()
     for seed in range(120):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,7 +49,7 @@ class Curve(Result):
     rows: int
 
     @classmethod
-    def of(cls, confidence: Array, wrong: Bools, total_rows: int) -> Self:
+    def _of(cls, confidence: Array, wrong: Bools, total_rows: int) -> Self:
         """From the candidates among `total_rows` rows, with at most `MOST_POINTS` points."""
         cuts = Cuts.of(confidence, wrong)
         kept = cuts.spread(MOST_POINTS)
@@ -72,11 +72,11 @@ class Curve(Result):
     def error_high(self) -> Floats:
         return np.asarray(upper_bound(self.wrong, self.accepted, 0.025))
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Mapping[str, Array]:
         names = ("accepted", "wrong", "automated", "error", "error_low", "error_high")
         return {"threshold": self.thresholds} | {name: getattr(self, name) for name in names}
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return {"rows": self.rows} | {k: column.tolist() for k, column in self._columns().items()}
 
     def blocks(self) -> list[Block]:
@@ -121,8 +121,8 @@ class AutomationCurve(Result):
     def of(cls, proposer: Proposer, rows: Evidence) -> Self:
         def curve(kept: Ints) -> Curve:
             total, kept = len(kept), kept[rows.eligible[kept]]
-            own = Curve.of(rows.proposals.confidence[kept], rows.wrong[kept], total)
-            return replace(own, thresholds=proposer.shown(own.thresholds))
+            unscaled = Curve._of(rows.proposals.confidence[kept], rows.wrong[kept], total)
+            return replace(unscaled, thresholds=proposer.shown(unscaled.thresholds))
 
         groups = map(curve, rows_by(rows.proposals.answers, len(proposer.answers)))
         return cls(curve(np.arange(len(rows))), dict(zip(proposer.answers, groups, strict=True)))
@@ -130,15 +130,15 @@ class AutomationCurve(Result):
     @classmethod
     def of_labels(cls, cal: MultilabelCalibration) -> Self:
         """Each label's curve is over its answers of yes and no together."""
-        own = [Evidence.of(*Classes(one).own_rows()) for one in cal.calibrations]
+        by_label = [Evidence.of(*Classes(binary).own_rows()) for binary in cal.calibrations]
         shown = Classes(cal.calibrations[0]).shown
-        parts = [(shown(rows.proposals.confidence), rows.wrong) for rows in own]
-        curves = (Curve.of(*part, cal.rows) for part in parts)
+        parts = [(shown(rows.proposals.confidence), rows.wrong) for rows in by_label]
+        curves = (Curve._of(*part, cal.rows) for part in parts)
         confidence, wrong = map(np.concatenate, zip(*parts, strict=True))
-        overall = Curve.of(confidence, wrong, len(wrong))
+        overall = Curve._of(confidence, wrong, len(wrong))
         return cls(overall, dict(zip(cal.label_names, curves, strict=True)))
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Mapping[str, Array]:
         curves = {None: self.overall} | self.by_predicted
         parts = [curve._columns() for curve in curves.values()]
         labels = [name for name, curve in curves.items() for _ in curve.accepted]

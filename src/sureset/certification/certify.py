@@ -19,8 +19,7 @@ from sureset.certification.proposals import Evidence, Proposer, read_eligible
 from sureset.certification.risk import Case
 from sureset.certification.rule import certified_rules
 from sureset.certification.spec import USUAL_MAX_ERROR as USUAL_MAX_ERROR
-from sureset.certification.spec import ByLabel as ByLabel
-from sureset.certification.spec import MaxMissed, PerClass, RuleSpec
+from sureset.certification.spec import ByLabel, MaxMissed, PerClass, RuleSpec
 from sureset.certification.tasks.answers import AnswerCalibration, Answers
 from sureset.certification.tasks.classes import Classes
 from sureset.certification.tasks.values import Values
@@ -228,10 +227,12 @@ def certified(
     )
     spec = spec.certifying()
     if not isinstance(cal, MultilabelCalibration):
-        return _policies([_case(cal, spec, eligible, tuning)], eligible)[0]
+        return _policies([_inputs(cal, spec, eligible, tuning)], eligible)[0]
     tunings, specs = _tuning_by_label(cal, tuning), dict(_spec_by_label(spec, cal.label_names))
-    cases = [_case(cal.by_label[name], specs[name], eligible, tunings.get(name)) for name in specs]
-    return MultilabelPolicy(cal, tuple(specs), tuple(_policies(cases, eligible)))
+    all_inputs = [
+        _inputs(cal.by_label[name], specs[name], eligible, tunings.get(name)) for name in specs
+    ]
+    return MultilabelPolicy(cal, tuple(specs), tuple(_policies(all_inputs, eligible)))
 
 
 def _spec_by_label(spec: RuleSpec, names: tuple[Label, ...]) -> Iterator[tuple[Label, RuleSpec]]:
@@ -268,47 +269,47 @@ def _tuning_by_label(cal: MultilabelCalibration, tuning: Tuning | None) -> dict[
 
 def proposer_for(cal: object, spec: RuleSpec, caller: str = "certify") -> Proposer:
     """The task for a calibration that was held out from the one model that will predict."""
-    own = pooled(cal) if isinstance(cal, CrossCalibration) else cal
-    if not isinstance(own, OneAnswer) or type(own) not in TASKS:
+    single = pooled(cal) if isinstance(cal, CrossCalibration) else cal
+    if not isinstance(single, OneAnswer) or type(single) not in TASKS:
         raise InputError(
             f"{caller} needs what sureset.calibrate or one of its kin returns, not a "
             f"{type(cal).__name__}."
         )
     require(
-        own is cal and own.method == "split",
-        f"{caller} needs a calibration with method='split', not {own.method!r}: its tests hold "
+        single is cal and single.method == "split",
+        f"{caller} needs a calibration with method='split', not {single.method!r}: its tests hold "
         "only on rows that were held out from the one model that will predict.",
     )
-    refuse_weights(getattr(own, "weights", None), caller)
-    task, options = TASKS[type(own)], {name: getattr(spec, name) for name in Values.options}
+    refuse_weights(getattr(single, "weights", None), caller)
+    task, options = TASKS[type(single)], {name: getattr(spec, name) for name in Values.options}
     for name, value in options.items():
         require(value is None or name in task.options, f"{name} is for regression. Leave it out.")
-    return task.of(own, options)
+    return task.of(single, options)
 
 
-def _policies(cases: list[Case], eligible: ArrayLike | None) -> list[Policy]:
+def _policies(all_inputs: list[Case], eligible: ArrayLike | None) -> list[Policy]:
     return [
-        Policy.of(case, rule, None if eligible is None else case.evidence.eligible)
-        for case, rule in zip(cases, certified_rules(cases), strict=True)
+        Policy.of(inputs, rule, None if eligible is None else inputs.evidence.eligible)
+        for inputs, rule in zip(all_inputs, certified_rules(all_inputs), strict=True)
     ]
 
 
-def _case(cal: object, spec: RuleSpec, eligible: ArrayLike | None, tuning: Tuning | None) -> Case:
+def _inputs(cal: object, spec: RuleSpec, eligible: ArrayLike | None, tuning: Tuning | None) -> Case:
     proposer = proposer_for(cal, spec)
     proposals, truth = proposer.own_rows()
-    own = Evidence.of(proposals, truth, read_eligible(eligible, len(truth), "the calibration"))
+    rows = Evidence.of(proposals, truth, read_eligible(eligible, len(truth), "the calibration"))
     if tuning is None:
-        return Case(proposer, spec, own)
+        return Case(proposer, spec, rows)
     guiding = proposer.propose(tuning[0])
     outcomes = proposer.truth(tuning[1], guiding.centre)
     require_same_length(len(guiding), "the tuning output", y=outcomes)
     guide = Evidence.of(guiding, outcomes)
     require(
-        not _overlap(own, guide),
+        not _overlap(rows, guide),
         "tuning holds the calibration rows, or many of them, which would void the certificate. "
         "Give other rows, or leave it out.",
     )
-    return Case(proposer, spec, own, guide)
+    return Case(proposer, spec, rows, guide)
 
 
 def _overlap(first: Evidence, second: Evidence) -> bool:
@@ -320,10 +321,10 @@ def _overlap(first: Evidence, second: Evidence) -> bool:
     from scipy.special import bdtrc, chdtr
 
     def hashes(rows: Evidence) -> Array:
-        own = rows.proposals
-        words = own.confidence.astype(np.float64).view(np.uint16).reshape(-1, 4)
-        centre = [] if own.centre is None else [np.arcsinh(own.centre)]
-        return row_hashes(np.column_stack([words, own.answers, rows.truth, *centre]))
+        proposals = rows.proposals
+        words = proposals.confidence.astype(np.float64).view(np.uint16).reshape(-1, 4)
+        centre = [] if proposals.centre is None else [np.arcsinh(proposals.centre)]
+        return row_hashes(np.column_stack([words, proposals.answers, rows.truth, *centre]))
 
     _, kinds = np.unique(np.append(hashes(first), hashes(second)), return_inverse=True)
     both = np.bincount(kinds)

@@ -20,14 +20,16 @@ _FEWEST_GUIDING = 50
 class Costs:
     """The prices for one rule."""
 
-    case: Case
+    inputs: Case
     review: float
     miss: Floats
 
     @classmethod
-    def of(cls, case: Case) -> Self | None:
-        review = case.spec.review_cost
-        return None if review is None else cls(case, review, case.spec.miss_costs(case.answers))
+    def of(cls, inputs: Case) -> Self | None:
+        review = inputs.spec.review_cost
+        return (
+            None if review is None else cls(inputs, review, inputs.spec.miss_costs(inputs.answers))
+        )
 
     def savings(self, rows: Evidence, group: Ints, thresholds: Floats) -> Floats:
         """What each threshold saves on some rows, against reviewing them all."""
@@ -42,13 +44,13 @@ class Costs:
         A threshold that the guide chose is bounded like any fixed one. Without a guide it is one
         of a few that are set by counts, and the bound holds for all of those at once.
         """
-        guide, chance = self.case.guide, promise.chance or 0
+        guide, chance = self.inputs.guide, promise.chance or 0
         if guide is not None and len(guiding) >= _FEWEST_GUIDING and promise.stratum is None:
-            own = Cuts.of(guide.proposals.confidence[guiding], guide.wrong[guiding])
-            threshold = self._cheapest(guide, guiding, own, np.arange(len(own.rows)))
+            guide_cuts = Cuts.of(guide.proposals.confidence[guiding], guide.wrong[guiding])
+            threshold = self._cheapest(guide, guiding, guide_cuts, np.arange(len(guide_cuts.rows)))
         else:
             places = cuts.spread(_CANDIDATES)
-            threshold = self._cheapest(self.case.evidence, group, cuts, places)
+            threshold = self._cheapest(self.inputs.evidence, group, cuts, places)
             chance /= _CANDIDATES
         if not (reached := np.count_nonzero(cuts.confidence >= threshold)):
             return promise

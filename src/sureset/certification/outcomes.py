@@ -10,6 +10,7 @@ import numpy as np
 
 from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent, plain
 from sureset._base.errors import listing
+from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, Ints, require_same_length
 from sureset._base.labels import Label
 from sureset._base.rates import (
@@ -25,7 +26,7 @@ from sureset._base.rates import (
     ratio,
     unweighted,
 )
-from sureset.certification.decisions import Decider, Decisions, kind_of
+from sureset.certification.decisions import Decider, Decisions
 from sureset.certification.risk import limit_range
 from sureset.certification.tasks.answers import ACCEPT
 from sureset.evaluation.verdict import AS_PROMISED, BELOW_PROMISE, NO_PROMISE
@@ -58,9 +59,9 @@ class DecisionCounts(Counts):
     ) -> Self:
         """`labels` are columns, or -1 for no answer. With a `sample`, only its rows have one."""
         rule, to_review = decisions.policy.rule, Counter[str]()
-        by_reason = counted(decisions.reason_codes, len(decisions.reasons)).tolist()
-        for reason, rows in zip(decisions.reasons, by_reason, strict=True):
-            to_review[kind_of(reason)] += rows
+        by_reason = counted(decisions.reason_codes, len(decisions._reasons)).tolist()
+        for reason, rows in zip(decisions._reasons, by_reason, strict=True):
+            to_review[reason.kind] += rows
         cells, size = (
             decisions.strata * rule.answers + decisions.top_columns,
             rule.gates.ceilings.size,
@@ -73,18 +74,19 @@ class DecisionCounts(Counts):
         require_same_length(len(top), "the decisions", y=labels)
         wrong, promises = passed & (top != labels), len(rule.certificates)
 
-        def count(codes: Ints, length: int, among: Any = True) -> Any:
-            return counted(np.where(among, codes, -1), length, sample)
+        def count(codes: Ints, length: int, among: Bools | bool = True) -> Ints | SampleCount:
+            found: Ints | SampleCount = counted(np.where(among, codes, -1), length, sample)
+            return found
 
-        places = [own for _, own in rule.trials(top, strata, passed, labels)]
+        places = [place for _, place in rule.trials(top, strata, passed, labels)]
         return cls(
             *unlabelled,
             count(cells, size, passed),
             count(cells, size, wrong),
             count(labels, rule.answers),
             count(labels, rule.answers, wrong),
-            _summed([count(own, promises) for own in places]),
-            _summed([count(own, promises, wrong) for own in places]),
+            _summed([count(place, promises) for place in places]),
+            _summed([count(place, promises, wrong) for place in places]),
         )
 
     def withheld(self, cells: Bools, reason: str) -> Self:
@@ -98,12 +100,10 @@ class DecisionCounts(Counts):
         return int(self.predicted.sum())
 
 
-def _summed(counts: list[Any]) -> Any:
+def _summed(counts: list[Ints | SampleCount]) -> Ints | SampleCount:
     """The sum of several counts of the same rows."""
-    first, *others = counts
-    if isinstance(first, SampleCount):
-        return replace(first, cells=sum((own.cells for own in others), first.cells))
-    return sum(others, first)
+    total: Ints = np.sum([c.cells if isinstance(c, SampleCount) else c for c in counts], axis=0)
+    return replace(counts[0], cells=total) if isinstance(counts[0], SampleCount) else total
 
 
 @dataclass(frozen=True)
@@ -146,8 +146,8 @@ class ClassDecisions:
         NaN where the label has no promise of its own.
     error : Rate or None
         The wrong share of the rows accepted as this label.
-    accepted_as_other : Rate or None
-        Of the rows that truly are this class, the share accepted as another. Also `missed`.
+    missed : Rate or None
+        Of the rows that truly are this class, the share accepted as another.
     verdict : str or None
         On the promises about this class alone.
     """
@@ -156,12 +156,8 @@ class ClassDecisions:
     accepted: int
     max_error: float
     error: Rate | None = None
-    accepted_as_other: Rate | None = None
+    missed: Rate | None = None
     verdict: str | None = None
-
-    @property
-    def missed(self) -> Rate | None:
-        return self.accepted_as_other
 
 
 @dataclass(frozen=True)
@@ -218,11 +214,11 @@ class DecisionSummary(Result):
     promises: tuple[PromiseCheck, ...]
     verdict: str | None
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return columns_of([{"class": k, **plain(row)} for k, row in self.by_predicted.items()])
 
     def blocks(self) -> list[Block]:
-        blocks: list[Block] = [self._opening()]
+        blocks: list[Block] = [self._headline()]
         if len(self.by_predicted) > 1:
             blocks.append(self._by_label())
         if self.by_stratum:
@@ -235,24 +231,32 @@ class DecisionSummary(Result):
             blocks.append(Table("To review", ("reason", "rows", "of all rows"), reasons))
         return blocks
 
-    def _opening(self) -> str:
+    def _headline(self) -> str:
         text = (
             f"{self.accepted:,} of {self.rows:,} rows ({percent(self.automated.value)}) are "
             f"accepted, and {self.rows - self.accepted:,} go to review."
         )
         if self.error is None or not self.error.rows:
             return text
-        errors = [one for one in self.promises if one.risk == "error" and one.rate.rows]
+        errors = [check for check in self.promises if check.risk == "error" and check.rate.rows]
         text += f" Of those accepted, {self.error} are wrong{_against(errors)}."
-        caps = [c for c in self.promises if c.risk != "error" and c.labels == (self.most_missed,)]
+        caps = [
+            promise
+            for promise in self.promises
+            if promise.risk != "error" and promise.labels == (self.most_missed,)
+        ]
         if self.missed is not None and self.missed.value:
             text += (
                 f" Of the true {self.most_missed!r} rows, {self.missed} are missed (accepted as "
                 f"something else), the most of any class{_against(caps)}."
             )
-        if broken := [one for one in self.promises if one.verdict == BELOW_PROMISE]:
+        if broken := [check for check in self.promises if check.verdict == BELOW_PROMISE]:
             return f"{text} Verdict: {self.verdict}: {_breaches(broken)}."
-        over = [c for c in errors + caps if c.rate.value > c.limit and c.verdict == AS_PROMISED]
+        over = [
+            promise
+            for promise in errors + caps
+            if promise.rate.value > promise.limit and promise.verdict == AS_PROMISED
+        ]
         if not over:
             return f"{text} Verdict: {self.verdict}."
         return (
@@ -270,45 +274,46 @@ class DecisionSummary(Result):
             return [*cells, row.error.described(NONE_ACCEPTED), limit, missed, str(row.verdict)]
 
         header = ["label", "rows", "accepted"]
-        header += ["wrong (95% interval)", "limit", "missed", "verdict"] * (self.error is not None)
-        return Table(
-            "By the label given", header, [line(*one) for one in self.by_predicted.items()]
-        )
+        if self.error is not None:
+            header += ["wrong (95% interval)", "limit", "missed", "verdict"]
+        lines = [line(name, row) for name, row in self.by_predicted.items()]
+        return Table("By the label given", header, lines)
 
 
 def stratum_table(by_stratum: Mapping[Label, StratumDecisions]) -> Table:
     lines = [
-        [str(name), f"{own.automated.rows:,}", percent(own.automated.value)]
-        + ([own.error.described(NONE_ACCEPTED)] if own.error else [])
-        for name, own in by_stratum.items()
+        [str(name), f"{stratum.automated.rows:,}", percent(stratum.automated.value)]
+        + ([stratum.error.described(NONE_ACCEPTED)] if stratum.error else [])
+        for name, stratum in by_stratum.items()
     ]
     header = ("stratum", "rows", "automated", "wrong (95% interval)")
     return Table("Decisions by stratum", header[: len(lines[0])], lines)
 
 
 def _against(checks: Sequence[PromiseCheck]) -> str:
-    made = [one for one in checks if one.verdict != NO_PROMISE]
+    made = [check for check in checks if check.verdict != NO_PROMISE]
     if not made:
         return ""
-    return f", against a limit of {limit_range(made)}" + " on average" * (not made[0].is_certified)
+    how = "" if made[0].is_certified else " on average"
+    return f", against a limit of {limit_range(made)}{how}"
 
 
 def _breaches(checks: Sequence[PromiseCheck]) -> str:
     def breach(check: PromiseCheck) -> str:
-        where = f" in the stratum {check.stratum!r}" * (check.stratum is not None)
-        whose = f" for {listing(check.labels, _NAMED)}" * (check.labels != (ACCEPT,))
+        where = "" if check.stratum is None else f" in the stratum {check.stratum!r}"
+        whose = "" if check.labels == (ACCEPT,) else f" for {listing(check.labels, _NAMED)}"
         return (
             f"{check.risk} is {percent(check.rate.value)}{whose}{where}, over {level(check.limit)}"
         )
 
-    more = f", and {len(checks) - _NAMED:,} more" * (len(checks) > _NAMED)
+    more = f", and {len(checks) - _NAMED:,} more" if len(checks) > _NAMED else ""
     return "; ".join(map(breach, checks[:_NAMED])) + more
 
 
 def decision_summary(counts: DecisionCounts, policy: Decider) -> DecisionSummary:
     """What was accepted and, where the counts have labels, whether the promises were kept."""
     names, accepted = policy.proposer.answers, int(counts.accepted.sum())
-    checks, limits = _checks(counts, policy), own_limits(policy)
+    checks, limits = _checks(counts, policy), _error_limits(policy)
     verdicts: dict[Label, set[str]] = {name: set() for name in names}
     for check in checks:
         if len(check.labels) == 1 and (check.risk == "error" or check.verdict == BELOW_PROMISE):
@@ -317,7 +322,9 @@ def decision_summary(counts: DecisionCounts, policy: Decider) -> DecisionSummary
     def error(cells: slice) -> Rate | None:
         if counts.wrong is None:
             return None
-        return Rate.of(*(unweighted(own[cells].sum()) for own in (counts.wrong, counts.checked)))
+        return Rate.of(
+            *(unweighted(count[cells].sum()) for count in (counts.wrong, counts.checked))
+        )
 
     def by_predicted(at: int) -> ClassDecisions:
         cells = slice(at, None, len(names))
@@ -333,7 +340,9 @@ def decision_summary(counts: DecisionCounts, policy: Decider) -> DecisionSummary
         return StratumDecisions(automated, error(cells))
 
     classes = {name: by_predicted(at) for at, name in enumerate(names)}
-    missed = {k: own.missed for k, own in classes.items() if own.missed and own.missed.value >= 0}
+    missed = {
+        k: label.missed for k, label in classes.items() if label.missed and label.missed.value >= 0
+    }
     # By the low end, so that one row of a tiny class doesn't hide a large one.
     worst = max(missed, key=lambda name: missed[name].low) if missed and names[1:] else None
     strata = policy.proposer.calibration.stratum_names if policy.rule.is_by_stratum else ()
@@ -355,12 +364,12 @@ def decision_summary(counts: DecisionCounts, policy: Decider) -> DecisionSummary
     )
 
 
-def own_limits(policy: Decider) -> list[float]:
+def _error_limits(policy: Decider) -> list[float]:
     """Each label's limit on its error, or NaN where it has no promise of its own."""
     limits = [math.nan] * len(policy.classes)
-    for one in policy.rule.certificates:
-        if one.risk == "error" and len(one.answers) == 1 and one.limit < 1:
-            limits[one.answers[0]] = float(np.fmax(limits[one.answers[0]], one.limit))
+    for promise in policy.rule.certificates:
+        if promise.risk == "error" and len(promise.answers) == 1 and promise.limit < 1:
+            limits[promise.answers[0]] = float(np.fmax(limits[promise.answers[0]], promise.limit))
     return limits
 
 
@@ -378,24 +387,38 @@ def _checks(counts: DecisionCounts, policy: Decider) -> tuple[PromiseCheck, ...]
         return ()
     names, strata = policy.proposer.answers, policy.proposer.calibration.stratum_names
     certificates = policy.rule.certificates
-    tried = Counter(one.risk for at, one in enumerate(certificates) if counts.trials[at])
+    tried = Counter(promise.risk for at, promise in enumerate(certificates) if counts.trials[at])
     checks = []
-    for at, one in enumerate(certificates):
+    for at, promise in enumerate(certificates):
         losses, trials = counts.losses[at], counts.trials[at]
-        if one.risk == "error":
+        if promise.risk == "error":
             losses, trials = unweighted(losses), unweighted(trials)
-        rate, verdict = Rate.of(losses, trials), NONE_ACCEPTED if one.is_promised else NO_PROMISE
+        rate, verdict = (
+            Rate.of(losses, trials),
+            NONE_ACCEPTED if promise.is_promised else NO_PROMISE,
+        )
         if trials:
-            share = FALSE_ALARM_RATE / len(tried) / tried[one.risk] / (1 if one.chance else 2)
+            share = (
+                FALSE_ALARM_RATE / len(tried) / tried[promise.risk] / (1 if promise.chance else 2)
+            )
             lost, among = independent(losses, trials)
-            is_broken = lost and betainc(lost, among - lost + 1, one.plausible_limit(share)) < share
+            is_broken = (
+                lost and betainc(lost, among - lost + 1, promise.plausible_limit(share)) < share
+            )
             verdict = BELOW_PROMISE if is_broken else AS_PROMISED
             verdict = TOO_FEW_LABELS if math.isnan(rate.value) else verdict
-        labels = tuple(names[column] for column in one.answers)
-        stratum = None if one.stratum is None else strata[one.stratum]
+        labels = tuple(names[column] for column in promise.answers)
+        stratum = None if promise.stratum is None else strata[promise.stratum]
         checks.append(
             PromiseCheck(
-                one.risk, labels, stratum, one.limit, bool(one.chance), int(losses), rate, verdict
+                promise.risk,
+                labels,
+                stratum,
+                promise.limit,
+                bool(promise.chance),
+                int(losses),
+                rate,
+                verdict,
             )
         )
     return tuple(checks)

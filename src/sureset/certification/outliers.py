@@ -1,16 +1,15 @@
 """Outlier p-values, and selection with few false discoveries (Bates et al., arXiv:2104.08279)."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, level, plain
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, Floats, as_floats, check_share, frozen, require_array
 from sureset._base.probabilities import BadRow, row_index
 from sureset._base.rates import benjamini_hochberg
@@ -43,15 +42,15 @@ class Outliers(Result):
     p_values: Floats
     max_error: float
     calibration_rows: int
-    index: Any = None
+    index: object = None
 
     def __len__(self) -> int:
         return len(self.selected)
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return {"p_value": self.p_values, "selected": self.selected}
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return dict(plain({"max_error": self.max_error, **self._columns()}))
 
     def blocks(self) -> list[Block]:
@@ -144,7 +143,7 @@ class OutlierCalibration(Result):
         selected, index = benjamini_hochberg(p_values, max_error), row_index(scores, len(p_values))
         return Outliers(selected, p_values, max_error, len(self.scores), index)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return {"rows": len(self.scores)}
 
     def blocks(self) -> list[Block]:

@@ -32,15 +32,17 @@ def rehearse(cal: OneAnswer, sizes: Sequence[int], spec: RuleSpec) -> Floats:
     proposer = proposer_for(cal, spec)
     asked = replace(spec, max_missed=1, review_cost=None, miss_cost=None)
     guide = Evidence.of(*proposer.own_rows())
-    own, shares = guide.proposals, np.zeros(len(sizes))
-    order = np.lexsort((own.answers, own.strata))
+    proposals, shares = guide.proposals, np.zeros(len(sizes))
+    order = np.lexsort((proposals.answers, proposals.strata))
     for at, size in enumerate(sizes):
         # A plan goes by counts alone, and these rows have the counts to be expected.
         rows = order[((np.arange(size) + 0.5) * len(guide) / max(size, 1)).astype(np.int64)]
-        expected = Proposals(own.answers[rows], own.confidence[rows], own.strata[rows])
-        case = Case(proposer, asked, Evidence.of(expected, guide.truth[rows]), guide)
-        promises = Error().own(planned([case])[0])
-        for promise, cuts in zip(promises, guide_cuts(case, promises), strict=True):
+        expected = Proposals(
+            proposals.answers[rows], proposals.confidence[rows], proposals.strata[rows]
+        )
+        inputs = Case(proposer, asked, Evidence.of(expected, guide.truth[rows]), guide)
+        promises = Error().among(planned([inputs])[0])
+        for promise, cuts in zip(promises, guide_cuts(inputs, promises), strict=True):
             if promise.rows and cuts.size:
                 chance = (promise.chance or 0) * _SEARCH
                 places, passing = prospects(cuts, promise.rows, promise.limit, chance)

@@ -2,15 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from sureset._base.display import level
-from sureset._base.errors import InputError, listing, require, suggestion
+from sureset._base.errors import require
 from sureset._base.inputs import (
     Bools,
     Floats,
@@ -20,10 +20,10 @@ from sureset._base.inputs import (
     check_number,
     check_share,
 )
-from sureset._base.labels import Label, positions
+from sureset._base.labels import Label
 from sureset._base.rates import upper_bound
 from sureset.certification.proposals import Evidence, Proposer, rows_by
-from sureset.certification.spec import RuleSpec as RuleSpec
+from sureset.certification.spec import RuleSpec
 
 NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS = "no rows", "too few rows", "too many errors"
 UNDECIDED, TIES = "too few rows to tell", "ties"
@@ -98,7 +98,7 @@ class Certificate:
         return not (self.reason and self.threshold == -math.inf)
 
     @property
-    def strata(self) -> slice:
+    def _strata(self) -> slice:
         return slice(None) if self.stratum is None else slice(self.stratum, self.stratum + 1)
 
     def plausible_limit(self, false_alarm: float) -> float:
@@ -119,10 +119,6 @@ class Case:
     spec: RuleSpec
     evidence: Evidence
     guide: Evidence | None = None
-
-    @property
-    def terms(self) -> RuleSpec:  # temporary
-        return self.spec
 
     @property
     def answers(self) -> tuple[Label, ...]:
@@ -151,8 +147,10 @@ class Case:
         """The calibration rows under each promise, given a column for each row, or -1 for none."""
         shape = len(self.proposer.calibration.stratum_names) or 1, len(self.answers)
         rows = slice(None) if among is None else among
-        table, own = promise_table(promises, shape), columns[rows]
-        places = table[self.evidence.proposals.strata[rows], own] if shape[0] > 1 else table[0][own]
+        table, given = promise_table(promises, shape), columns[rows]
+        places = (
+            table[self.evidence.proposals.strata[rows], given] if shape[0] > 1 else table[0][given]
+        )
         groups = rows_by(places, len(promises))
         return groups if among is None else [among[group] for group in groups]
 
@@ -161,7 +159,7 @@ def promise_table(promises: Sequence[Certificate], shape: tuple[int, int]) -> In
     """Each stratum's and answer's place among promises of one risk. A last column is for -1."""
     table = np.full((shape[0], shape[1] + 1), -1)
     for at, promise in enumerate(promises):
-        table[promise.strata, list(promise.answers)] = at
+        table[promise._strata, list(promise.answers)] = at
     return table
 
 
@@ -187,7 +185,7 @@ class Wording:
     """Each promise's losses and trials among the calibration rows."""
 
     def names(self, promises: Sequence[Certificate]) -> list[Label]:
-        columns = dict.fromkeys(column for one in promises for column in one.answers)
+        columns = dict.fromkeys(column for promise in promises for column in promise.answers)
         return [self.proposer.answers[column] for column in columns]
 
     @property
@@ -205,11 +203,13 @@ class Risk(ABC):
         """The column that each row counts towards, or -1 where it can't be a loss."""
 
     @abstractmethod
-    def plan(self, case: Case) -> list[Certificate]:
+    def plan(self, inputs: Case) -> list[Certificate]:
         """The promises to make, with no threshold yet. It may look only at counts and the guide."""
 
     @abstractmethod
-    def certify(self, case: Case, planned: Sequence[Certificate], held: Bools) -> list[Certificate]:
+    def certify(
+        self, inputs: Case, planned: Sequence[Certificate], held: Bools
+    ) -> list[Certificate]:
         """Give this risk's promises among those `planned` their thresholds.
 
         `held` marks the calibration rows that earlier risks already send to review.
@@ -227,30 +227,19 @@ class Risk(ABC):
     def explanation(self, certificate: Certificate, wording: Wording) -> str:
         """Why this promise has no threshold, and what would help."""
 
-    def own(self, certificates: Sequence[Certificate]) -> list[Certificate]:
-        return [one for one in certificates if one.risk == self.name]
+    def among(self, certificates: Sequence[Certificate]) -> list[Certificate]:
+        """Those that bound this risk."""
+        return [promise for promise in certificates if promise.risk == self.name]
 
 
-def by_answer(
-    given: Any, name: str, answers: tuple[Label, ...], check: Callable[[Any, str], float]
-) -> Floats:
-    """An option that is one number or a dict by label, as a number for each; NaN if left out."""
-    if not isinstance(given, Mapping):
-        return np.full(len(answers), check(given, name))
-    require(given, f"{name} names no class. Give a number, or one for each class that it is for.")
-    values = np.full(len(answers), np.nan)
-    for (label, value), at in zip(given.items(), positions(list(given), answers), strict=True):
-        if at < 0:
-            raise InputError(
-                f"{name} names {label!r}, which is not a class ({listing(answers)})."
-                + suggestion(label, answers)
-            )
-        require(np.isnan(values[at]), f"{name} names the class {answers[at]!r} twice.")
-        values[at] = check(value, name)
-    return values
+class Limited(Protocol):
+    """A promise, or the check of one."""
+
+    @property
+    def limit(self) -> float: ...
 
 
-def limit_range(promises: Sequence[Any]) -> str:
+def limit_range(promises: Sequence[Limited]) -> str:
     """The limits of some promises, as one level or as the least and the most."""
-    limits = [one.limit for one in promises]
+    limits = [promise.limit for promise in promises]
     return " to ".join(dict.fromkeys(map(level, (min(limits), max(limits)))))

@@ -38,10 +38,10 @@ class Rule:
         check_count(self.strata, "strata", least=0)
         require(
             all(
-                one.risk in RISKS
-                and max(one.answers) < self.answers
-                and (one.stratum is None or one.stratum < self.strata)
-                for one in self.certificates
+                promise.risk in RISKS
+                and max(promise.answers) < self.answers
+                and (promise.stratum is None or promise.stratum < self.strata)
+                for promise in self.certificates
             )
             and all(at in range(self.answers) for at in self.withheld),
             "The certificates don't fit the rule.",
@@ -49,14 +49,14 @@ class Rule:
 
     @cached_property
     def is_by_stratum(self) -> bool:
-        return any(one.stratum is not None for one in self.certificates)
+        return any(promise.stratum is not None for promise in self.certificates)
 
     @cached_property
     def gates(self) -> Gates:
         shape = self.strata + 1, self.answers
         gates = Gates(np.full(shape, -math.inf), np.full(shape, math.inf))
-        for one in self.certificates:
-            RISKS[one.risk].close(gates, one)
+        for promise in self.certificates:
+            RISKS[promise.risk].close(gates, promise)
         gates.thresholds[:, list(self.withheld)] = math.inf
         if self.is_by_stratum:
             gates.thresholds[-1] = math.inf
@@ -100,14 +100,14 @@ class Rule:
     @cached_property
     def _tables(self) -> dict[str, Ints]:
         tables = {}
-        for name in dict.fromkeys(one.risk for one in self.certificates):
+        for name in dict.fromkeys(promise.risk for promise in self.certificates):
             places = [
                 at
-                for at, one in enumerate(self.certificates)
-                if one.risk == name and one.is_promised
+                for at, promise in enumerate(self.certificates)
+                if promise.risk == name and promise.is_promised
             ]
-            own = [self.certificates[at] for at in places]
-            table = promise_table(own, (self.strata + 1, self.answers))
+            promises = [self.certificates[at] for at in places]
+            table = promise_table(promises, (self.strata + 1, self.answers))
             tables[name] = np.array([*places, -1])[table]
         return tables
 
@@ -123,25 +123,31 @@ def _below(
     return stops
 
 
-def certified_rules(cases: Sequence[Case]) -> list[Rule]:
-    """A rule for each case. If they are simultaneous, all their promises hold at once."""
-    plans = planned(cases)
-    return [_certified(case, plan) for case, plan in zip(cases, plans, strict=True)]
+def certified_rules(all_inputs: Sequence[Case]) -> list[Rule]:
+    """A rule from each of these. If they are simultaneous, all their promises hold at once."""
+    plans = planned(all_inputs)
+    return [_certified(inputs, plan) for inputs, plan in zip(all_inputs, plans, strict=True)]
 
 
-def planned(cases: Sequence[Case]) -> list[list[Certificate]]:
-    """Each case's promises, with the chance that each may take."""
-    plans = [[one for risk in RISKS.values() for one in risk.plan(case)] for case in cases]
-    spec = cases[0].spec
+def planned(all_inputs: Sequence[Case]) -> list[list[Certificate]]:
+    """Each rule's promises, with the chance that each may take."""
+    plans = [
+        [promise for risk in RISKS.values() for promise in risk.plan(inputs)]
+        for inputs in all_inputs
+    ]
+    spec = all_inputs[0].spec
     if not spec.simultaneous:
         return plans
-    tested = [one for plan in plans for one in plan if one.chance is not None]
+    tested = [promise for plan in plans for promise in plan if promise.chance is not None]
     # Each risk has a fixed part, since each one's proof is given its own counts only.
-    names = {one.risk for one in tested}
+    names = {promise.risk for promise in tested}
     part = (1 - spec.assurance) / max(len(names), 1)
-    chances = {name: iter(_shared(RISKS[name].own(tested), part, spec)) for name in names}
+    chances = {name: iter(_shared(RISKS[name].among(tested), part, spec)) for name in names}
     return [
-        [replace(one, chance=one.chance and next(chances[one.risk])) for one in plan]
+        [
+            replace(promise, chance=promise.chance and next(chances[promise.risk]))
+            for promise in plan
+        ]
         for plan in plans
     ]
 
@@ -152,8 +158,8 @@ def _shared(promises: Sequence[Certificate], total: float, spec: RuleSpec) -> li
     A promise with too few rows to pass can't be broken, and takes no share. So the largest ones
     are let in for as long as the newest could pass, and the rest keep a chance that is too small.
     """
-    asked = np.array([one.chance for one in promises], np.float64)
-    order = np.argsort([-one.rows * one.limit for one in promises], kind="stable")
+    asked = np.array([promise.chance for promise in promises], np.float64)
+    order = np.argsort([-promise.rows * promise.limit for promise in promises], kind="stable")
     chances = total * asked[order] / asked[order].cumsum()
     could_pass = [
         promises[at].rows >= fewest_rows(promises[at].limit * spec.strictness, chance)
@@ -165,43 +171,43 @@ def _shared(promises: Sequence[Certificate], total: float, spec: RuleSpec) -> li
     return list(shares.tolist())
 
 
-def _certified(case: Case, plan: Sequence[Certificate]) -> Rule:
-    rows, answers, error = case.evidence, len(case.answers), RISKS["error"]
-    is_known = case.true_counts.any(axis=0) | (answers == 1)
-    if asked := [column for one in error.own(plan) for column in one.answers]:
+def _certified(inputs: Case, plan: Sequence[Certificate]) -> Rule:
+    rows, answers, error = inputs.evidence, len(inputs.answers), RISKS["error"]
+    is_known = inputs.true_counts.any(axis=0) | (answers == 1)
+    if asked := [column for promise in error.among(plan) for column in promise.answers]:
         is_known &= np.isin(range(answers), asked)
     withheld = dict.fromkeys(np.flatnonzero(~is_known).tolist(), NO_RULE)
-    empty = Rule(answers, len(case.proposer.calibration.stratum_names), (), withheld)
-    alpha, barred = case.spec.set_level, ~rows.eligible
-    if alpha and (outside := case.proposer.outside_set(rows.proposals, alpha)) is not None:
+    empty = Rule(answers, len(inputs.proposer.calibration.stratum_names), (), withheld)
+    alpha, barred = inputs.spec.set_level, ~rows.eligible
+    if alpha and (outside := inputs.proposer.outside_set(rows.proposals, alpha)) is not None:
         barred = barred | outside
     *others, _ = RISKS.values()
-    rule, held = _held_back(case, plan, others, empty, barred)
+    rule, held = _held_back(inputs, plan, others, empty, barred)
     # Lifting the cap leaves the sets their say only if their level was given.
-    barred = barred if case.spec.alpha else ~rows.eligible
+    barred = barred if inputs.spec.alpha else ~rows.eligible
     is_capped = (held != barred).any()
-    rule, held = _held_back(_guided(case, others), plan, [error], rule, held)
+    rule, held = _held_back(_guided(inputs, others), plan, [error], rule, held)
     if not (asked and is_capped):
         return rule
-    share = float(np.mean(~_held_back(case, plan, [error], empty, barred)[1]))
+    share = float(np.mean(~_held_back(inputs, plan, [error], empty, barred)[1]))
     return replace(rule, uncapped=share) if share > np.mean(~held) else rule
 
 
 def _held_back(
-    case: Case, plan: Sequence[Certificate], risks: Sequence[Risk], rule: Rule, held: Bools
+    inputs: Case, plan: Sequence[Certificate], risks: Sequence[Risk], rule: Rule, held: Bools
 ) -> tuple[Rule, Bools]:
     """The rule with these risks certified too, and the calibration rows that it holds back."""
     for risk in risks:
-        rule = replace(rule, certificates=(*rule.certificates, *risk.certify(case, plan, held)))
-        held = held | (rule.stops(case.evidence.proposals) >= 0)
+        rule = replace(rule, certificates=(*rule.certificates, *risk.certify(inputs, plan, held)))
+        held = held | (rule.stops(inputs.evidence.proposals) >= 0)
     return rule, held
 
 
-def _guided(case: Case, risks: Sequence[Risk]) -> Case:
+def _guided(inputs: Case, risks: Sequence[Risk]) -> Case:
     """With the guide's rows held back as these risks would do, going by those rows alone."""
-    if case.guide is None:
-        return case
-    own = Case(case.proposer, replace(case.spec, per_stratum=False), case.guide)
-    empty = Rule(len(case.answers), len(case.proposer.calibration.stratum_names), ())
-    held = _held_back(own, planned([own])[0], risks, empty, ~case.guide.eligible)[1]
-    return replace(case, guide=replace(case.guide, eligible=~held))
+    if inputs.guide is None:
+        return inputs
+    guiding = Case(inputs.proposer, replace(inputs.spec, per_stratum=False), inputs.guide)
+    empty = Rule(len(inputs.answers), len(inputs.proposer.calibration.stratum_names), ())
+    held = _held_back(guiding, planned([guiding])[0], risks, empty, ~inputs.guide.eligible)[1]
+    return replace(inputs, guide=replace(inputs.guide, eligible=~held))

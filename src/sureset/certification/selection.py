@@ -1,14 +1,13 @@
 """Conformal selection (Jin and Candes, arXiv:2210.01408): a promise about one batch."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import DASH, Block, Result, Table, level
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import Array, Bools, Floats, Ints, check_choice
 from sureset._base.probabilities import row_index
 from sureset._base.rates import benjamini_hochberg
@@ -44,37 +43,37 @@ class Selection(Result):
     """
 
     classes: Array
-    top_columns: Ints
+    _top_columns: Ints
     selected: Bools
-    max_errors: Floats
-    per_class: bool
-    index: Any = None
+    _max_errors: Floats
+    _per_class: bool
+    index: object = None
 
     @property
     def top(self) -> Array:
-        return self.classes[self.top_columns]
+        return self.classes[self._top_columns]
 
     def __len__(self) -> int:
         return len(self.selected)
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return {"top": self.top, "selected": self.selected}
 
-    def to_dict(self) -> dict[str, Any]:
-        return {name: column.tolist() for name, column in self._columns().items()}
+    def to_dict(self) -> dict[str, object]:
+        return {"top": self.top.tolist(), "selected": self.selected.tolist()}
 
     def blocks(self) -> list[Block]:
         given, chosen = (
             np.bincount(top, minlength=len(self.classes))
-            for top in (self.top_columns, self.top_columns[self.selected])
+            for top in (self._top_columns, self._top_columns[self.selected])
         )
-        limits = [level(e) if self.per_class and e > 0 else DASH for e in self.max_errors]
+        limits = [level(e) if self._per_class and e > 0 else DASH for e in self._max_errors]
         lines = [
             (str(name), f"{rows:,}", f"{selected:,}", limit)
             for name, rows, selected, limit in zip(self.classes, given, chosen, limits, strict=True)
         ]
-        promise = f"all selected rows is at most {level(self.max_errors[0])}"
-        if self.per_class:
+        promise = f"all selected rows is at most {level(self._max_errors[0])}"
+        if self._per_class:
             promise = "the rows selected as each label is at most its limit"
         return [
             f"{chosen.sum():,} of {len(self):,} rows are selected. The expected share of errors "

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -42,7 +42,6 @@ class RuleSpec:
     alpha: float | None = None
     strictness: float = 1.0
     """Each promise is tested at this share of its limit."""
-    limits: Any = field(default=None, metadata={"unsaved": True})  # temporary
 
     def __post_init__(self) -> None:
         for option in fields(self):

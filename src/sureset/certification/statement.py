@@ -41,8 +41,8 @@ class ClassRule:
         The wrong share of those.
     error_bound : float
         The exact binomial bound from those counts. It ignores the search for the threshold.
-    accepted_as_other : Rate
-        Of the rows that truly are this class, the share accepted as another. Also `missed`.
+    missed : Rate
+        Of the rows that truly are this class, the share accepted as another.
     max_missed : float
         The limit on that share, or NaN.
     reason : str or None
@@ -58,15 +58,11 @@ class ClassRule:
     automated: Rate
     error: Rate
     error_bound: float
-    accepted_as_other: Rate
+    missed: Rate
     max_missed: float
     reason: str | None
     certifiable_error: float | None
     more_rows: int | None
-
-    @property
-    def missed(self) -> Rate:
-        return self.accepted_as_other
 
 
 @dataclass(frozen=True)
@@ -109,27 +105,41 @@ class Statement:
         return {name: self._class_rule(at) for at, name in enumerate(self.policy.proposer.answers)}
 
     def blocks(self) -> list[Block]:
-        causes = {self.policy.rule.withheld.get(at) for at in range(len(self._thresholds))}
-        if None not in causes and len(causes := causes - {NO_RULE}) == 1:
-            # More rows or a looser limit would not lift this, so neither is advised.
-            return [f"The rule is withheld, so every row goes to review: {causes.pop()}."]
+        if self._withheld_because:
+            return [self._headline()]
         if not self.summary.accepted:
-            opening = (
-                f"Nothing can be certified with {level(self.spec.assurance)} assurance from these "
-                f"{self.summary.rows:,} calibration rows, so every row goes to review."
-            )
-            advice = "To automate some, allow more error, label more rows, or improve the model."
-            if uncapped := self.policy.rule.uncapped:
-                opening, advice = "Every row goes to review.", cap_remark(uncapped)
-            first, *others = self._reasons() or [""]
-            return [_joined(opening, first, advice, self._costs()), *others]
+            return [self._headline(), *self._reasons[1:]]
         strata = [stratum_table(self.summary.by_stratum)] if self.summary.by_stratum else []
-        return [self._opening(), *self._table(), *strata, *self._reasons(), self._promise()]
+        return [self._headline(), *self._table(), *strata, *self._reasons, self._promise()]
+
+    def _headline(self) -> str:
+        """What the rule automates and promises; or that it accepts nothing, and the main reason."""
+        if cause := self._withheld_because:
+            # More rows or a looser limit would not lift this, so neither is advised.
+            return f"The rule is withheld, so every row goes to review: {cause}."
+        if self.summary.accepted:
+            return self._opening()
+        opening = (
+            f"Nothing can be certified with {level(self.spec.assurance)} assurance from these "
+            f"{self.summary.rows:,} calibration rows, so every row goes to review."
+        )
+        advice = "To automate some, allow more error, label more rows, or improve the model."
+        if uncapped := self.policy.rule.uncapped:
+            opening, advice = "Every row goes to review.", cap_remark(uncapped)
+        return _joined(opening, *self._reasons[:1], advice, self._costs())
+
+    @cached_property
+    def _withheld_because(self) -> str | None:
+        """The one cause for which the whole rule is withheld, if there is one."""
+        causes = {self.policy.rule.withheld.get(at) for at in range(self.policy.rule.answers)}
+        return (
+            causes.pop() if None not in causes and len(causes := causes - {NO_RULE}) == 1 else None
+        )
 
     @cached_property
     def _wording(self) -> Wording:
         checks = zip(self.policy.rule.certificates, self.summary.promises, strict=True)
-        rates = {one: (check.losses, check.rate.rows) for one, check in checks}
+        rates = {promise: (check.losses, check.rate.rows) for promise, check in checks}
         return Wording(self.policy.proposer, self.spec, rates)
 
     @cached_property
@@ -148,39 +158,46 @@ class Statement:
         assert seen.error is not None
         assert seen.missed is not None
         errors, caps = self._certificates("error", at), self._certificates("missed", at)
-        own = errors[0] if len(errors) == 1 and len(errors[0].answers) == 1 else None
+        sole = errors[0] if len(errors) == 1 and len(errors[0].answers) == 1 else None
         bound = math.nan
-        if own and seen.accepted:
-            bound = float(upper_bound(self._wording.rates[own][0], seen.accepted, own.chance))
+        if sole and seen.accepted:
+            bound = float(upper_bound(self._wording.rates[sole][0], seen.accepted, sole.chance))
         return ClassRule(
             threshold=float(self.policy.proposer.shown(np.array(self._thresholds[at]))),
             max_error=seen.max_error,
             automated=Rate.of(seen.accepted, seen.rows),
             error=seen.error,
             error_bound=bound,
-            accepted_as_other=seen.missed,
-            max_missed=max((one.limit for one in caps), default=math.nan),
+            missed=seen.missed,
+            max_missed=max((promise.limit for promise in caps), default=math.nan),
             reason=self._reason(at, errors) if self._thresholds[at] == math.inf else None,
-            certifiable_error=own.certifiable_error if own else None,
-            more_rows=own.more_rows if own else None,
+            certifiable_error=sole.certifiable_error if sole else None,
+            more_rows=sole.more_rows if sole else None,
         )
 
     def _reason(self, at: int, errors: list[Certificate]) -> str:
         rule = self.policy.rule
         if (withheld := rule.withheld.get(at)) not in (None, NO_RULE):
             return f"It is withheld: {withheld}."
-        if withheld and not errors and RISKS["error"].own(rule.certificates):
+        if withheld and not errors and RISKS["error"].among(rule.certificates):
             return "It was left out of max_error."
         if withheld:
             return "No calibration row is of this class."
         cause = next(
-            (one for one in self._closed if one.risk != "error" and at not in one.answers), None
+            (
+                promise
+                for promise in self._closed
+                if promise.risk != "error" and at not in promise.answers
+            ),
+            None,
         )
-        return self._explained(cause or max(errors, key=lambda one: one.rows))
+        return self._explained(cause or max(errors, key=lambda promise: promise.rows))
 
     @cached_property
     def _closed(self) -> list[Certificate]:
-        return [one for one in self.policy.rule.certificates if one.threshold == math.inf]
+        return [
+            promise for promise in self.policy.rule.certificates if promise.threshold == math.inf
+        ]
 
     def _explained(self, certificate: Certificate) -> str:
         return RISKS[certificate.risk].explanation(certificate, self._wording)
@@ -188,31 +205,35 @@ class Statement:
     def _opening(self) -> str:
         certificates = self.policy.rule.certificates
         promises = [
-            risk.promised(own, self._wording)
+            risk.promised(made, self._wording)
             for risk in reversed(RISKS.values())
-            if (own := risk.own(certificates))
+            if (made := risk.among(certificates))
         ]
         error, missed = self.summary.error, self.summary.missed
-        if error and not RISKS["error"].own(certificates):
+        if error and not RISKS["error"].among(certificates):
             promises.append(f"Of the accepted rows, {percent(error.value)} were wrong.")
-        if missed and missed.value and not RISKS["missed"].own(certificates):
+        if missed and missed.value and not RISKS["missed"].among(certificates):
             promises.append(
                 f"Of the true {self.summary.most_missed!r} rows, {percent(missed.value)} were "
                 "missed (accepted as something else), and nothing caps that."
             )
-        never = [k for k, own in self.by_predicted.items() if own.reason and own.automated.rows]
-        given = [k for k, own in self.by_predicted.items() if not own.reason]
+        never = [
+            k for k, label in self.by_predicted.items() if label.reason and label.automated.rows
+        ]
+        given = [k for k, label in self.by_predicted.items() if not label.reason]
         is_one_sided = len(given) == 1 < len(self.by_predicted) and not never
         strata = self.summary.by_stratum
-        idle = [name for name, own in strata.items() if not own.automated.value]
+        idle = [name for name, stratum in strata.items() if not stratum.automated.value]
         return _joined(
             f"This rule automates about {percent(share)} of rows and sends the rest to review."
             if (share := self.summary.automated.value) < _NEARLY_ALL
             else "This rule automates nearly all rows.",
-            f"Its only decision is {listing(given)}." * is_one_sided,
+            f"Its only decision is {listing(given)}." if is_one_sided else "",
             *promises,
-            f"Rows that the model calls {listing(never, _NAMED)} all go to review." * bool(never),
-            f"In the stratum {listing(idle, _NAMED)}, every row goes to review." * bool(idle),
+            f"Rows that the model calls {listing(never, _NAMED)} all go to review."
+            if never
+            else "",
+            f"In the stratum {listing(idle, _NAMED)}, every row goes to review." if idle else "",
             *self._remarks(),
             self._costs(),
             self.policy.proposer.meaning,
@@ -232,7 +253,7 @@ class Statement:
         if isinstance(limit, float) and len(names) > 1:
             rows = np.bincount(self.rows.truth, minlength=len(names))
             if (others := 1 - rows.max() / rows.sum()) <= limit:
-                is_lifted = is_named or not RISKS["missed"].own(rule.certificates)
+                is_lifted = is_named or not RISKS["missed"].among(rule.certificates)
                 remarks.append(
                     f"Always answering {names[rows.argmax()]!r} would be wrong only "
                     f"{percent(others)} of the time, so max_error alone asks little here"
@@ -262,15 +283,15 @@ class Statement:
         lines = [
             (
                 str(name),
-                f"{own.automated.rows:,}",
+                f"{label.automated.rows:,}",
                 needed(threshold),
-                percent(own.automated.value),
-                percent(own.error.value),
-                "shared" if self._is_pooled(at) else limit(own.max_error),
-                percent(own.missed.value),
-                limit(own.max_missed),
+                percent(label.automated.value),
+                percent(label.error.value),
+                "shared" if self._is_pooled(at) else limit(label.max_error),
+                percent(label.missed.value),
+                limit(label.max_missed),
             )
-            for at, ((name, own), threshold) in enumerate(
+            for at, ((name, label), threshold) in enumerate(
                 zip(self.by_predicted.items(), self._thresholds, strict=True)
             )
         ]
@@ -287,14 +308,17 @@ class Statement:
         ]
 
     def _is_pooled(self, at: int) -> bool:
-        return any(len(one.answers) > 1 for one in self._certificates("error", at))
+        return any(len(promise.answers) > 1 for promise in self._certificates("error", at))
 
+    @cached_property
     def _reasons(self) -> list[str]:
         """One for each cause, with the labels that it keeps from being accepted; largest first."""
         labels: dict[str, list[Label]] = {}
-        for name, own in sorted(self.by_predicted.items(), key=lambda one: -one[1].automated.rows):
-            if own.reason:
-                labels.setdefault(own.reason, []).append(name)
+        for name, label in sorted(
+            self.by_predicted.items(), key=lambda item: -item[1].automated.rows
+        ):
+            if label.reason:
+                labels.setdefault(label.reason, []).append(name)
         lines = [
             f"{listing(names, _NAMED)} {'are' if names[1:] else 'is'} never accepted. {reason}"
             if len(names) < len(self.by_predicted)
@@ -303,10 +327,12 @@ class Statement:
         ]
         strata = self.policy.proposer.calibration.stratum_names
         lines += [
-            f"In the stratum {strata[one.stratum]!r}, there is no rule for "
-            f"{listing(self._wording.names([one]), _NAMED)}. {self._explained(one)}"
-            for one in self._closed
-            if one.stratum is not None and one.rows and self._explained(one) not in labels
+            f"In the stratum {strata[promise.stratum]!r}, there is no rule for "
+            f"{listing(self._wording.names([promise]), _NAMED)}. {self._explained(promise)}"
+            for promise in self._closed
+            if promise.stratum is not None
+            and promise.rows
+            and self._explained(promise) not in labels
         ]
         if (hidden := len(lines) - _REASONS_SHOWN) > 0:
             return [*lines[:_REASONS_SHOWN], f"The full results give {hidden:,} more such reasons."]

@@ -71,8 +71,8 @@ class Cuts:
 
         It keeps a little way from the next cut, so that the two still differ once rounded.
         """
-        own, below = float(self.confidence[at]), float(self.confidence[at : at + 2][-1])
-        return max(below + (own - below) / 256, math.nextafter(below, own))
+        reached, below = float(self.confidence[at]), float(self.confidence[at : at + 2][-1])
+        return max(below + (reached - below) / 256, math.nextafter(below, reached))
 
     def spread(self, points: int) -> Ints:
         """The places of up to `points` cuts, evenly spaced in rows and ending with the last."""

@@ -52,13 +52,13 @@ class Error(Risk):
     def trials(self, answers: Ints, accepted: Bools, truth: Ints) -> Ints:
         return np.where(accepted, answers, -1)
 
-    def plan(self, case: Case) -> list[Certificate]:
-        spec, rows = case.spec, case.evidence
+    def plan(self, inputs: Case) -> list[Certificate]:
+        spec, rows = inputs.spec, inputs.evidence
         asked = spec.max_error
         if asked is None and spec.review_cost is None:
             return []
-        limits = np.ones(len(case.answers)) if asked is None else spec.max_errors(case.answers)
-        counts = case.counts(np.where(rows.eligible, rows.proposals.answers, -1))
+        limits = np.ones(len(inputs.answers)) if asked is None else spec.max_errors(inputs.answers)
+        counts = inputs.counts(np.where(rows.eligible, rows.proposals.answers, -1))
         promises = [
             Certificate(
                 self.name,
@@ -68,72 +68,70 @@ class Error(Risk):
                 1 - spec.assurance,
                 int(given[group].sum()),
             )
-            for stratum, given in zip(case.strata, counts, strict=True)
-            for group in _groups(case, given, limits)
+            for stratum, given in zip(inputs.strata, counts, strict=True)
+            for group in _groups(inputs, given, limits)
         ]
-        if not (case.guide and spec.simultaneous and asked is not None and promises[1:]):
+        if not (inputs.guide and spec.simultaneous and asked is not None and promises[1:]):
             return promises
         return [
-            replace(one, chance=(one.chance or 0) * _need(one, guide, spec.strictness))
-            for one, guide in zip(promises, guide_cuts(case, promises), strict=True)
+            replace(promise, chance=(promise.chance or 0) * _need(promise, guide, spec.strictness))
+            for promise, guide in zip(promises, guide_cuts(inputs, promises), strict=True)
         ]
 
-    def certify(self, case: Case, planned: Sequence[Certificate], held: Bools) -> list[Certificate]:
-        promises, rows, costs = self.own(planned), case.evidence, Costs.of(case)
-        groups = case.members(promises, np.where(rows.eligible, rows.proposals.answers, -1))
+    def certify(
+        self, inputs: Case, planned: Sequence[Certificate], held: Bools
+    ) -> list[Certificate]:
+        promises, rows, costs = self.among(planned), inputs.evidence, Costs.of(inputs)
+        groups = inputs.members(promises, np.where(rows.eligible, rows.proposals.answers, -1))
         certificates = []
-        for promise, group, guiding in zip(promises, groups, _guiding(case, promises), strict=True):
+        for promise, group, guiding in zip(
+            promises, groups, _guiding(inputs, promises), strict=True
+        ):
             cuts = _cuts(rows, _counted(rows, group, held, is_pool=len(promise.answers) > 1))
             if not promise.rows:
                 certificates.append(replace(promise, reason=NO_ROWS))
             elif costs and promise.limit == 1:
                 certificates.append(costs.bounded(promise, cuts, group, guiding))
             else:
-                guide = (
-                    None
-                    if case.guide is None
-                    else _cuts(
-                        case.guide,
-                        _counted(case.guide, guiding, ~case.guide.eligible),
-                        len(guiding),
-                    )
-                )
+                guide = None
+                if (other := inputs.guide) is not None:
+                    guide = _cuts(other, _counted(other, guiding, ~other.eligible), len(guiding))
                 savings = costs.savings(rows, group, cuts.confidence) if costs else None
                 # Between two classes, whatever holds rows back does so by raising the threshold.
                 floor = -math.inf
-                if len(case.answers) == 2 and len(promise.answers) == 1:
+                if len(inputs.answers) == 2 and len(promise.answers) == 1:
                     floor = rows.proposals.confidence[group[held[group]]].max(initial=floor)
-                certificates.append(_tested(case, promise, cuts, guide, savings, floor))
+                certificates.append(_tested(inputs, promise, cuts, guide, savings, floor))
         return certificates
 
     def close(self, gates: Gates, certificate: Certificate) -> None:
-        at = certificate.strata, list(certificate.answers)
+        at = certificate._strata, list(certificate.answers)
         gates.thresholds[at] = np.maximum(gates.thresholds[at], certificate.threshold)
 
     def promised(self, certificates: Sequence[Certificate], wording: Wording) -> str:
-        made = [one for one in certificates if wording.rates[one][1]]
+        made = [promise for promise in certificates if wording.rates[promise][1]]
         if not made:
             return ""
-        wrong, accepted = np.sum([wording.rates[one] for one in made], axis=0).tolist()
-        own = wording.names([one for one in made if len(one.answers) == 1])
-        pooled = wording.names([one for one in made if len(one.answers) > 1])
+        wrong, accepted = np.sum([wording.rates[promise] for promise in made], axis=0).tolist()
+        alone = wording.names([promise for promise in made if len(promise.answers) == 1])
+        pooled = wording.names([promise for promise in made if len(promise.answers) > 1])
         classes, shared = len(wording.proposer.answers), ""
         scope = "all accepted rows" if pooled else "the accepted rows"
-        if classes > 1 and own:
+        if classes > 1 and alone:
             scope = "the rows accepted as each class"
-        if own and pooled:
+        if alone and pooled:
             scope = "the rows accepted under each promise"
-            have = "has its own promise" if len(own) == 1 else "each have their own promise"
-            shared = f" {listing(own, _NAMED)} {have}; {listing(pooled, _NAMED)} share one."
+            have = "has its own promise" if len(alone) == 1 else "each have their own promise"
+            shared = f" {listing(alone, _NAMED)} {have}; {listing(pooled, _NAMED)} share one."
         elif pooled:
             which = listing(pooled, _NAMED) if len(pooled) < classes else f"The {classes:,} classes"
             shared = f" {which} share that one promise, so a single class can be worse."
-        strata = " in each stratum" * (made[0].stratum is not None)
+        strata = "" if made[0].stratum is None else " in each stratum"
         most = f"{limit_range(made)} of {scope}"
-        if len({one.limit for one in made}) > 1 and len(made) == len(own) <= _NAMED:
-            pairs = zip(made, own, strict=True)
+        if len({promise.limit for promise in made}) > 1 and len(made) == len(alone) <= _NAMED:
+            pairs = zip(made, alone, strict=True)
             most = " and ".join(
-                f"{level(one.limit)} of those accepted as {k!r}" for one, k in pairs
+                f"{level(promise.limit)} of those accepted as {k!r}" for promise, k in pairs
             )
         return (
             f"{wording.assured}, at most {most} are wrong{strata}; in "
@@ -176,19 +174,19 @@ class Error(Risk):
         return f"{why} {could}" if reason == TIES else f"{why} {could} {more}"
 
 
-def within_reach(case: Case, planned: Sequence[Certificate]) -> Bools:
+def within_reach(inputs: Case, planned: Sequence[Certificate]) -> Bools:
     """The wrong rows that a certified threshold could accept, even with one more row to go by.
 
     This looks only at the wrong rows and the counts, so other risks may build on it.
     """
-    rows, promises = case.evidence, Error().own(planned)
+    rows, promises = inputs.evidence, Error().among(planned)
     if not promises:
         return rows.wrong & rows.eligible
     is_reached = np.zeros(len(rows), np.bool_)
-    mistakes = case.members(promises, rows.proposals.answers, rows.mistakes)
+    mistakes = inputs.members(promises, rows.proposals.answers, rows.mistakes)
     for promise, wrong in zip(promises, mistakes, strict=True):
         confidence = rows.proposals.confidence[wrong]
-        limit = promise.limit * case.spec.strictness
+        limit = promise.limit * inputs.spec.strictness
         most = most_losses(promise.rows + 1, limit, promise.chance or 0)
         if 0 <= most < len(wrong):
             wrong = wrong[confidence >= np.sort(confidence)[-most - 1]]
@@ -196,9 +194,9 @@ def within_reach(case: Case, planned: Sequence[Certificate]) -> Bools:
     return is_reached
 
 
-def _groups(case: Case, given: Ints, limits: Floats) -> Iterator[Ints]:
+def _groups(inputs: Case, given: Ints, limits: Floats) -> Iterator[Ints]:
     """The answers that share each promise."""
-    spec, guide = case.spec, case.guide
+    spec, guide = inputs.spec, inputs.guide
     is_own = np.full(len(limits), spec.per_class is not False)
     asked = spec.max_error
     is_free = spec.per_class == "auto" and not isinstance(asked, Mapping)
@@ -206,7 +204,7 @@ def _groups(case: Case, given: Ints, limits: Floats) -> Iterator[Ints]:
     if is_free and not (spec.review_cost is not None and len(limits) == 2):
         limit = USUAL_MAX_ERROR if asked is None else limits[0]
         expected: Floats | Ints = given
-        if guide and len(guide) >= _FEWEST_GUIDING and case.strata == [None]:
+        if guide and len(guide) >= _FEWEST_GUIDING and inputs.strata == [None]:
             shares = np.bincount(guide.proposals.answers, minlength=len(given)) / len(guide)
             expected = shares * given.sum()
         is_own = expected >= _AMPLE * fewest_rows(limit, 1 - spec.assurance)
@@ -230,16 +228,16 @@ def _far_over(guide: Evidence, is_pooled: Bools, limit: float) -> Bools:
     return np.asarray(least > _FAR_OVER * limit)
 
 
-def _guiding(case: Case, promises: Sequence[Certificate]) -> list[Ints]:
+def _guiding(inputs: Case, promises: Sequence[Certificate]) -> list[Ints]:
     """The guide's rows for each promise. It has no strata, so it serves each of them whole."""
-    answers = case.guide.proposals.answers if case.guide else np.empty(0, np.int64)
-    given = rows_by(answers, len(case.answers))
-    return [np.concatenate([given[column] for column in one.answers]) for one in promises]
+    answers = inputs.guide.proposals.answers if inputs.guide else np.empty(0, np.int64)
+    given = rows_by(answers, len(inputs.answers))
+    return [np.concatenate([given[column] for column in promise.answers]) for promise in promises]
 
 
-def guide_cuts(case: Case, promises: Sequence[Certificate]) -> list[Cuts]:
-    assert case.guide is not None
-    return [_cuts(case.guide, group) for group in _guiding(case, promises)]
+def guide_cuts(inputs: Case, promises: Sequence[Certificate]) -> list[Cuts]:
+    assert inputs.guide is not None
+    return [_cuts(inputs.guide, group) for group in _guiding(inputs, promises)]
 
 
 def _cuts(rows: Evidence, group: Ints, size: int = 0) -> Cuts:
@@ -275,7 +273,7 @@ def _counted(rows: Evidence, group: Ints, held: Bools, *, is_pool: bool = False)
 
 
 def _tested(
-    case: Case,
+    inputs: Case,
     promise: Certificate,
     cuts: Cuts,
     guide: Cuts | None,
@@ -283,7 +281,7 @@ def _tested(
     floor: float,
 ) -> Certificate:
     """With the lowest certified threshold, or the one that saves the most."""
-    limit, chance = promise.limit * case.spec.strictness, promise.chance or 0
+    limit, chance = promise.limit * inputs.spec.strictness, promise.chance or 0
     passed = np.flatnonzero(certified_cuts(cuts, promise.rows, limit, chance, guide, floor))
     if len(passed):
         at = passed[-1] if savings is None else passed[savings[passed].argmax()]
@@ -292,7 +290,9 @@ def _tested(
         counted, lost = int(cuts.rows[at]), int(cuts.wrong[at])
         return replace(promise, threshold=cuts.threshold(at), counted=counted, wrong=lost)
     looser = (share / 100 for share in _ROUND_ERRORS if share / 100 > limit)
-    certifiable = (one for one in looser if certified_cuts(cuts, promise.rows, one, chance).any())
+    certifiable = (
+        error for error in looser if certified_cuts(cuts, promise.rows, error, chance).any()
+    )
     # A handful of answers at the very top says nothing of the error there.
     places = cuts.spread(_LOOKS)
     telling = places[cuts.rows[places] >= min(cuts.size / 2, max(cuts.size / 20, 20))]
@@ -308,7 +308,7 @@ def _tested(
         promise,
         reason=reason,
         certifiable_error=next(certifiable, None),
-        more_rows=_more_rows(rows, wrong, limit, chance, len(case.evidence)),
+        more_rows=_more_rows(rows, wrong, limit, chance, len(inputs.evidence)),
     )
 
 

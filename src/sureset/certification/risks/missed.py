@@ -7,7 +7,6 @@ this class is too probable, which leaves alone the answers that it is never mist
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from sureset.certification.risk import (
     limit_range,
 )
 from sureset.certification.risks.error import within_reach
-from sureset.certification.spec import USUAL_ALPHA, RuleSpec
+from sureset.certification.spec import USUAL_ALPHA
 from sureset.certification.thresholds import Cuts, fewest_rows, most_losses
 from sureset.conformal.ranks import rows_needed, threshold_rank
 
@@ -40,25 +39,25 @@ class Missed(Risk):
     def trials(self, answers: Ints, accepted: Bools, truth: Ints) -> Ints:
         return truth
 
-    def plan(self, case: Case) -> list[Certificate]:
-        if len(case.answers) < 2:
+    def plan(self, inputs: Case) -> list[Certificate]:
+        if len(inputs.answers) < 2:
             require(
-                not case.spec.certifies_missed,
+                not inputs.spec.certifies_missed,
                 "max_missed is about classes, or the sides of a cutoff, and this rule has neither. "
                 "Use max_error.",
             )
             return []
-        certified = case.spec.by_answer("max_missed", case.answers)
-        counts, planned = case.true_counts, []
-        for column, (limit, cap) in enumerate(zip(certified.tolist(), _caps(case), strict=True)):
-            chance: float | None = 1 - case.spec.assurance
-            scopes = list(zip(case.strata, counts[:, column].tolist(), strict=True))
+        certified = inputs.spec.by_answer("max_missed", inputs.answers)
+        counts, planned = inputs.true_counts, []
+        for column, (limit, cap) in enumerate(zip(certified.tolist(), _caps(inputs), strict=True)):
+            chance: float | None = 1 - inputs.spec.assurance
+            scopes = list(zip(inputs.strata, counts[:, column].tolist(), strict=True))
             if math.isnan(limit) and cap < 1:
                 limit, chance, rows = cap, None, int(counts[:, column].sum())
                 if counts[:, column].min() < rows_needed(cap):
                     scopes = [(None, rows)]
                 # Of two classes, the rare one is what the rule is for: hold it as well as we can.
-                if len(case.answers) == 2 and rows:
+                if len(inputs.answers) == 2 and rows:
                     limit = max(cap, math.ceil(1000 / (rows + 1)) / 1000)
             if limit < 1:
                 planned += [
@@ -67,23 +66,24 @@ class Missed(Risk):
                 ]
         return planned
 
-    def certify(self, case: Case, planned: Sequence[Certificate], held: Bools) -> list[Certificate]:
-        promises, rows = self.own(planned), case.evidence
+    def certify(
+        self, inputs: Case, planned: Sequence[Certificate], held: Bools
+    ) -> list[Certificate]:
+        promises, rows = self.among(planned), inputs.evidence
         if not promises:
             return []
         # A certified limit needs an order of the rows that the calibration has no part in.
-        reach, groups = (
-            within_reach(case, planned),
-            case.members(promises, rows.truth, rows.mistakes),
-        )
+        reach = within_reach(inputs, planned)
+        groups = inputs.members(promises, rows.truth, rows.mistakes)
         return [
-            _held(case, one, group if one.chance else group[reach[group]])
-            for one, group in zip(promises, groups, strict=True)
+            _held(inputs, promise, group if promise.chance else group[reach[group]])
+            for promise, group in zip(promises, groups, strict=True)
         ]
 
     def close(self, gates: Gates, certificate: Certificate) -> None:
         column, threshold = certificate.answers[0], certificate.threshold
-        thresholds, ceilings = (own[certificate.strata] for own in vars(gates).values())
+        strata = certificate._strata
+        thresholds, ceilings = gates.thresholds[strata], gates.ceilings[strata]
         if thresholds.shape[1] == 2 or threshold == math.inf:
             others = np.arange(thresholds.shape[1]) != column
             thresholds[:, others] = np.maximum(thresholds[:, others], threshold)
@@ -91,8 +91,10 @@ class Missed(Risk):
             ceilings[:, column] = np.minimum(ceilings[:, column], -threshold)
 
     def promised(self, certificates: Sequence[Certificate], wording: Wording) -> str:
-        certified = [one for one in certificates if one.chance is not None]
-        capped = [one for one in certificates if one.chance is None and one.is_promised]
+        certified = [promise for promise in certificates if promise.chance is not None]
+        capped = [
+            promise for promise in certificates if promise.chance is None and promise.is_promised
+        ]
         sentences = []
         for promises, how in ((certified, wording.assured), (capped, "On average")):
             if not promises:
@@ -105,7 +107,10 @@ class Missed(Risk):
                     whose = f"the true rows of each of {listing(names, _NAMED)}"
                 elif certified and promises is capped:
                     whose = "each other class's true rows"
-            shares = [wording.rates[one][0] / max(wording.rates[one][1], 1) for one in promises]
+            shares = [
+                wording.rates[promise][0] / max(wording.rates[promise][1], 1)
+                for promise in promises
+            ]
             worst = wording.names([promises[int(np.argmax(shares))]])[0]
             seen = f"{percent(max(shares))} were"
             if len(names) > 1 and max(shares):
@@ -114,7 +119,7 @@ class Missed(Risk):
                 f"{how}, at most {limit_range(promises)} of {whose} are missed (accepted as "
                 f"something else); in calibration, {seen}."
             )
-        if free := wording.names([one for one in certificates if not one.is_promised]):
+        if free := wording.names([promise for promise in certificates if not promise.is_promised]):
             who = subject(free, "The class {} has", "The classes {} have")
             sentences.append(f"{who} too few calibration rows for a cap on missed rows.")
         return " ".join(sentences)
@@ -136,23 +141,19 @@ class Missed(Risk):
         )
 
 
-def is_certified_limit(max_missed: Any) -> bool:  # temporary
-    return RuleSpec(max_missed=max_missed).certifies_missed
-
-
-def _caps(case: Case) -> list[float]:
+def _caps(inputs: Case) -> list[float]:
     """What "auto" means for each class. Without `max_error` there is no cap."""
-    spec = case.spec
+    spec = inputs.spec
     if spec.max_error is None:
-        return [1.0] * len(case.answers)
-    errors = spec.max_errors(case.answers)
+        return [1.0] * len(inputs.answers)
+    errors = spec.max_errors(inputs.answers)
     errors = np.where(np.isnan(errors), np.nanmax(errors), errors)
     return list(np.maximum(spec.alpha or USUAL_ALPHA, 2 * errors).tolist())
 
 
-def _held(case: Case, promise: Certificate, at_stake: Ints) -> Certificate:
+def _held(inputs: Case, promise: Certificate, at_stake: Ints) -> Certificate:
     """With the lowest threshold that lets no more of the rows `at_stake` through than it may."""
-    limit, rows = promise.limit * case.spec.strictness, promise.rows
+    limit, rows = promise.limit * inputs.spec.strictness, promise.rows
     if promise.chance is not None:
         allowed = most_losses(rows, limit, promise.chance)
     elif rows >= rows_needed(promise.limit):
@@ -164,9 +165,9 @@ def _held(case: Case, promise: Certificate, at_stake: Ints) -> Certificate:
     promise = replace(promise, threshold=-math.inf, counted=rows, wrong=allowed)
     if len(at_stake) <= allowed:
         return promise
-    proposals, column = case.evidence.proposals, promise.answers[0]
+    proposals, column = inputs.evidence.proposals, promise.answers[0]
     clearance: Floats = proposals.confidence
-    if len(case.answers) > 2:
+    if len(inputs.answers) > 2:
         clearance = -proposals.output[:, column].astype(np.float64)
     is_missed, others = np.zeros(len(proposals), np.bool_), proposals.answers != column
     is_missed[at_stake] = True
