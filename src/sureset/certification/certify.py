@@ -18,7 +18,6 @@ from sureset.certification.policy import Policy
 from sureset.certification.proposals import Evidence, Proposer, read_eligible
 from sureset.certification.risk import Case
 from sureset.certification.rule import certified_rules
-from sureset.certification.spec import USUAL_MAX_ERROR as USUAL_MAX_ERROR
 from sureset.certification.spec import ByLabel, MaxMissed, PerClass, RuleSpec
 from sureset.certification.tasks.answers import AnswerCalibration, Answers
 from sureset.certification.tasks.classes import Classes
