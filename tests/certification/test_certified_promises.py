@@ -16,7 +16,9 @@ def simulate(kind, draws, guide=None, **options):
         random = np.random.default_rng([KINDS.index(kind), seed])
         cal = known.calibration(random)
         tuning = guide and population(guide).draw(random, 2 * known.calibration_rows)
-        decisions = certify(cal, MAX_ERROR, tuning=tuning, **options).decide(known.stated)
+        decisions = certify(cal, MAX_ERROR, tuning=tuning, **options).decide(
+            known.stated, partial=True
+        )
         outcomes.append(known.outcome(decisions.top_columns, decisions.accepted))
     return np.swapaxes(outcomes, 0, 1)
 
@@ -70,7 +72,7 @@ def test_the_defaults_keep_every_promise_beside_sets_by_class(kind, is_guided, r
         tuning = known.draw(random, 2 * known.calibration_rows) if is_guided else None
         policy = certify(cal, MAX_ERROR, tuning=tuning)
         broken += known.broken(policy)
-        automated += policy.decide(known.stated[:500]).accepted.mean() / 300
+        automated += policy.decide(known.stated[:500], partial=True).accepted.mean() / 300
     record_property("broken", broken / 300)
     assert is_plausible(broken, 300, RISK)
     assert automated > (0 if kind == "just too wrong" else 0.2)
@@ -171,7 +173,7 @@ def test_select_keeps_its_mean_error(kind, per_class, draws, record_property):
 def test_the_verdict_raises_few_false_alarms_at_the_limit_and_catches_twice_the_error():
     random = np.random.default_rng(0)
     policy = certify(population("binary").calibration(random), MAX_ERROR, max_missed=1)
-    decisions = policy.decide(np.tile(np.eye(2), (1000, 1)))
+    decisions = policy.decide(np.tile(np.eye(2), (1000, 1)), partial=True)
 
     def alarms(error, draws):
         labels = (decisions.top ^ (random.random(2000) < error) for _ in range(draws))

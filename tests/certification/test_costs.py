@@ -19,7 +19,9 @@ def test_the_rule_is_nearly_the_cheapest_and_its_bounds_hold(is_guided, record_p
         tuning = known.draw(random, 3000) if is_guided else None
         policy = certify(calibrate(*known.draw(random, 3000)), tuning=tuning, **COSTS)
         broken += known.broken(policy)
-        ratios.append(np.divide(*true_cost(known, policy.decide(known.stated).accepted)))
+        ratios.append(
+            np.divide(*true_cost(known, policy.decide(known.stated, partial=True).accepted))
+        )
     record_property("broken", broken / 200)
     assert is_plausible(broken, 200, 0.1)
     assert np.mean(ratios) < 1.06
@@ -34,7 +36,7 @@ def test_with_max_error_it_is_the_cheapest_of_the_certified_rules():
     free = certify(cal, 0.05, max_missed=1)
     thrifty, strict = (certify(cal, limit, max_missed=1, **COSTS) for limit in (0.05, 0.001))
     assert strict.automated.value < thrifty.automated.value < free.automated.value
-    assert np.divide(*true_cost(known, thrifty.decide(known.stated).accepted)) < 1.06
+    assert np.divide(*true_cost(known, thrifty.decide(known.stated, partial=True).accepted)) < 1.06
     assert strict.max_errors[0] == 0.001
 
 

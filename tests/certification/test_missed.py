@@ -21,7 +21,9 @@ def rare():
 def missed_shares(known, column, draws, **options):
     random = np.random.default_rng(0)
     policies = (certify(known.calibration(random), 0.05, **options) for _ in range(draws))
-    return np.array([known.missed(policy.decide(known.stated))[column] for policy in policies])
+    return np.array(
+        [known.missed(policy.decide(known.stated, partial=True))[column] for policy in policies]
+    )
 
 
 def test_the_usual_cap_holds_on_average_where_max_error_alone_would_not(record_property):
@@ -90,14 +92,17 @@ def test_a_sound_cap_is_seldom_called_broken_however_large_the_batch():
     proba, y = known.draw(random, 50_000)
     for _ in range(150):
         policy = certify(known.calibration(random))
-        alarms += policy.evaluate(policy.decide(proba), y).verdict == "below promise"
+        alarms += policy.evaluate(policy.decide(proba, partial=True), y).verdict == "below promise"
     assert is_plausible(alarms, 150, 0.01)
 
 
 @pytest.mark.parametrize("options", [{}, {"max_missed": 1, "alpha": 0.1}, {"max_missed": 0.5}])
 def test_no_decision_is_outside_a_set_that_has_labels(rare, options):
     known, cal = rare
-    sets, decisions = cal.predict(known.stated), certify(cal, 0.05, **options).decide(known.stated)
+    sets, decisions = (
+        cal.predict(known.stated),
+        certify(cal, 0.05, **options).decide(known.stated, partial=True),
+    )
     is_outside = (sets.sizes > 0) & ~sets.mask[np.arange(len(sets)), sets.top_columns]
     assert is_outside.sum() > 500
     assert decisions.accepted.any()

@@ -83,7 +83,7 @@ def test_the_certificate_holds_in_each_stratum():
         for _ in range(draws):
             proba, y, strata, _ = stratified(random, 5000)
             policy = certify(calibrate(proba, y, strata=strata), per_stratum=per_stratum)
-            made = policy.decide(new, strata=where)
+            made = policy.decide(new, strata=where, partial=True)
             cells = 2 * (where == "hard") + made.top
             excess = np.bincount(cells, (error - 0.05) * made.accepted)
             broken[per_stratum] += (excess > 0).any()

@@ -1,5 +1,5 @@
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from scipy.stats import binom
 from sureset import InputError, certify_answers
 from sureset.certification.risk import Certificate
 from sureset.certification.thresholds import WINDOWS, boundary
+from sureset.store.nodes import Builder, Saved
 
 
 def policy(confidence, wrong, guide=None, **options):
@@ -135,5 +136,6 @@ def test_no_rows_and_bad_rows():
     "damage", [{"threshold": math.nan}, {"threshold": "0"}, {"wrong": 99}, {"reason": "no rows"}]
 )
 def test_a_damaged_certificate_is_refused(damage):
+    fields = vars(certified(np.arange(50), np.zeros(50))) | damage
     with pytest.raises(InputError):
-        replace(certified(np.arange(50), np.zeros(50)), **damage)
+        Builder().built(Saved("certificate", fields))

@@ -1,19 +1,16 @@
 """The settings of a fit, checked once, and kept with the model."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import InitVar, dataclass, field, fields, replace
 from typing import Any, Self
 
 from sureset._base.errors import require
-from sureset._base.inputs import Array, ByClass, Objective, check_choice, check_count, check_share
-from sureset._base.labels import Label
+from sureset._base.inputs import ByClass, Objective, check_choice, check_count, check_share
 from sureset.certification.spec import RuleSpec
 from sureset.conformal.cross import MOST_FOLDS
 from sureset.conformal.pools import BY_CLASS_CHOICES
 from sureset.conformal.promise import GUARANTEES
-from sureset.conformal.regression.intervals import Bounds, read_bounds
-from sureset.scores.base import Score
-from sureset.scores.residuals import Residual
+from sureset.conformal.regression.intervals import read_bounds
 
 MOST_TREES = 100_000
 _OF_THE_RULE = tuple(
@@ -38,19 +35,27 @@ class Recipe:
     folds: int = 5
     trees: int = 300
     random_state: int = 0
-    keep: Sequence[str | int] = ()
+    keep: Any = ()
     text: Sequence[str | int] = ()
 
-    nonconformity: str | Score | Residual | Callable[[Array], Array] = "auto"
+    nonconformity: Any = "auto"
     objective: Objective = "size"
     by_class: ByClass = "auto"
     smooth: bool = False
     logits: bool = False
-    bounds: Bounds | Mapping[Label, Bounds] | None = None
+    bounds: Any = None
 
     rule: RuleSpec = field(default_factory=RuleSpec)
+    tolerance: InitVar[Any] = None  # temporary
+    cutoff: InitVar[Any] = None  # temporary
 
-    def __post_init__(self) -> None:
+    @property
+    def decisive(self) -> Any:  # temporary
+        return self.rule.decisive
+
+    def __post_init__(self, tolerance: Any, cutoff: Any) -> None:
+        if (tolerance, cutoff) != (None, None):  # temporary
+            self._set("rule", replace(self.rule, tolerance=tolerance, cutoff=cutoff))
         self._set("alpha", check_share(self.alpha, "alpha"))
         self._set("rule", replace(self.rule, alpha=self.alpha))
         if not self.sizes_split:
