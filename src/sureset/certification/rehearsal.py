@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from sureset._base.inputs import Floats
-from sureset.certification.certify import OneAnswer, proposer_for
+from sureset.certification.certify import proposer_for
 from sureset.certification.proposals import Evidence, Proposals
 from sureset.certification.risk import Case
 from sureset.certification.risks.error import Error, guide_cuts
@@ -17,7 +17,7 @@ from sureset.certification.thresholds import prospects
 _SEARCH = 0.6  # roughly what the search for a threshold leaves of a promise's chance
 
 
-def rehearse(cal: OneAnswer, sizes: Sequence[int], spec: RuleSpec) -> Floats:
+def rehearse(cal: object, sizes: Sequence[int], spec: RuleSpec) -> Floats:
     """The share of rows that `max_error` is expected to automate, with each number of rows.
 
     `cal` is a split calibration of out-of-fold output, which only stands in for the rows to come.
