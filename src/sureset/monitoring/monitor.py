@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -11,7 +10,6 @@ from numpy.typing import ArrayLike
 from sureset._base.errors import InputError, require, warn
 from sureset._base.hashing import id_hashes
 from sureset._base.inputs import Array, Bools, check_count, require_same_length
-from sureset._base.probabilities import row_index
 from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
@@ -195,10 +193,9 @@ class Monitor:
             batch_key=batch_key,
             batch_start=batch_start,
         )
-        if not isinstance(result, PredictionIntervals | JointIntervals):
-            return result
-        index = row_index(lower if output is None else output, len(result))  # a forecast has none
-        return result if index is None else replace(result, index=index)
+        if isinstance(result, PredictionIntervals | JointIntervals):  # a forecast has no index
+            return result._indexed_like(lower if output is None else output)
+        return result
 
     def _update(
         self,

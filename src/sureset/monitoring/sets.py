@@ -103,14 +103,8 @@ class ClassEvents(SetEvents):
         rows["set"], rows["size"] = _packed(sets.mask), sets.sizes
         top = cells // CELLS_PER_CLASS
         confidence = sets.preference[np.arange(len(top)), top].astype(np.float64)
-        p_values = self._p_values(output, context) if self.adapter else None
+        p_values = self.calibration._p_values(output, context) if self.adapter else None
         return AnsweredRows(sets, rows, sets.preference, confidence, top, p_values)
-
-    def _p_values(self, output: PredictorOutput, context: RowContext) -> Floats:
-        options = {"strata": context.strata, "seed": context.seed, "row_ids": context.ids}
-        if context.features is not None and isinstance(self.calibration, Calibration):
-            options["features"] = context.features  # type: ignore[assignment]
-        return self.calibration.p_values(output, **options)  # type: ignore[arg-type]
 
     def outcomes(self, y: ArrayLike) -> Outcomes:
         if np.isscalar(y) and y in self._columns:  # Arrow would take longer than the whole update
