@@ -54,7 +54,7 @@ def learn_categories(counts: Iterable[tuple[str, int]], match: str) -> tuple[str
     return tuple(text for text, _ in sorted(seen.items(), key=_commonest_first)[:MOST_CATEGORIES])
 
 
-class Codes:
+class CategoryCodes:
     """Finds the code of a category from its text, or from the number that a program made of it."""
 
     def __init__(self, name: str, categories: Sequence[str], match: str) -> None:

@@ -13,7 +13,7 @@ from sureset._base.columns import Kind, Texts
 from sureset._base.errors import InputError, listing, require
 from sureset._base.inputs import Floats
 from sureset.data.schema import dates, numbers
-from sureset.data.schema.categories import LOOSE, MATCHES, NEUTRAL, Codes, learn_categories
+from sureset.data.schema.categories import LOOSE, MATCHES, NEUTRAL, CategoryCodes, learn_categories
 from sureset.data.schema.cells import (
     as_text,
     blanked,
@@ -182,8 +182,8 @@ class Column:
         )
 
     @cached_property
-    def _codes(self) -> Codes:
-        return Codes(self.name, self.categories, self.match)
+    def _codes(self) -> CategoryCodes:
+        return CategoryCodes(self.name, self.categories, self.match)
 
 
 class ColumnReader:
