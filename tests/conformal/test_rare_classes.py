@@ -25,7 +25,7 @@ def test_rare_classes_do_not_pull_overall_coverage_down(rows, rare, by_class):
         options = {"classes": range(3 + rare), "by_class": by_class}
         cal = sureset.calibrate_scores(*long_tail(random, rows, rare), **options)
         scores, labels = long_tail(random, 500, rare)
-        covered = cal.predict(scores).holds(labels)
+        covered = cal.predict(scores)._covered(labels)
         overall.append(covered.mean())
         first.append(covered[labels == 0].mean())
     assert_mean_at_least(overall, 0.9)
@@ -68,7 +68,7 @@ def test_singleton_error_is_unbiased_at_awkward_class_sizes(each):
         cal = sureset.calibrate(*rows(each), by_class="auto")
         sets = cal.predict(new[0])
         estimates.append(sureset.singleton_error(cal).overall)
-        truths.append(1 - sets.holds(new[1])[sets.sizes == 1].mean())
+        truths.append(1 - sets._covered(new[1])[sets.sizes == 1].mean())
     assert np.mean([rate.value for rate in estimates]) == pytest.approx(np.mean(truths), rel=0.2)
     assert_at_least([r.low <= t <= r.high for r, t in zip(estimates, truths, strict=True)], 0.95)
 

@@ -37,7 +37,7 @@ from sureset._base.probabilities import (
 from sureset._base.rates import counted, ratios
 from sureset.conformal.pools import BY_CLASS_CHOICES, EVERYONE, Pools, read_strata
 from sureset.conformal.promise import GUARANTEES, Promise
-from sureset.conformal.ranks import Ranks, left_out_misses, p_value
+from sureset.conformal.ranks import Ranks
 from sureset.conformal.regions import (
     CoverageStatement,
     PredictorOutput,
@@ -437,34 +437,15 @@ class Calibration(Result):
     def left_out_sets(
         self, alpha: float, assurance: float | None = None
     ) -> Iterator[tuple[PredictionSets, Ints]]:
-        """The set that each calibration row gets from all the others, with its true label.
-
-        Leaving a row out only takes one from the counts of its own pools. Comes in blocks.
-        """
+        """The set that each calibration row gets from all the others, with its label, in blocks."""
         refuse_weights(self.weights, "An estimate of errors")
-        promise, sizes = self.promise(alpha, assurance), self.ranks.sizes
-        is_smoothed = self.smooth and assurance is None
-        beyond = left_out_misses(sizes, promise.pool_ranks)
+        promise, is_smoothed = self.promise(alpha, assurance), self.smooth and assurance is None
         for rows in row_blocks(len(self.labels), len(self.class_names)):
             labels, strata = self.labels[rows], self.strata[rows]
-            scores, true_scores = self._label_scores(rows), self.scores[rows, None]
-            np.put_along_axis(scores, labels[:, None], true_scores, axis=1)
+            scores = self._label_scores(rows)
+            np.put_along_axis(scores, labels[:, None], self.scores[rows, None], axis=1)
             draws = calibration_draws(is_smoothed, self.seed, rows, DrawPurpose.CALIBRATION_TIES)
-            mask = np.zeros(scores.shape, np.bool_)
-            for pools in (pool_of[strata] for pool_of in self.pools.rankings):
-                greater, equal = self.ranks.counts(scores, pools)
-                is_member = self.pools.holds(pools, labels, strata)
-                greater -= is_member & (true_scores > scores)
-                equal -= is_member & (true_scores == scores)
-                if draws is None:
-                    needed = np.where(
-                        is_member, beyond[pools], (sizes + 1 - promise.pool_ranks)[pools]
-                    )
-                    mask |= greater + equal >= needed
-                else:
-                    others = sizes[pools] - is_member
-                    draw = np.where(others > 0, draws[:, None], 1.0)
-                    mask |= p_value(greater, equal, others, draw) > promise.alpha
+            mask = promise.left_out_mask(scores, labels, strata, draws)
             preference = -scores if self.proba is None else self.proba[rows]
             yield PredictionSets(mask, promise, preference, strata), labels
 

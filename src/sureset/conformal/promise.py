@@ -11,7 +11,7 @@ from sureset._base.errors import listing, subject
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label, label_array
 from sureset.conformal.pools import EVERYONE, Pools
-from sureset.conformal.ranks import Ranks, rows_needed, threshold_rank
+from sureset.conformal.ranks import Ranks, left_out_misses, p_value, rows_needed, threshold_rank
 from sureset.conformal.regions import CoverageStatement
 from sureset.conformal.weights import WEIGHTED_GUARANTEE, WeightedRanks
 
@@ -70,6 +70,29 @@ class Promise:
         """The largest score that each label may have, by stratum."""
         return self.pools.limits(self.ranks.thresholds(self.alpha, self.assurance))
 
+    def left_out_mask(
+        self, scores: Floats, labels: Ints, strata: Ints, draws: Floats | None
+    ) -> Bools:
+        """The sets of calibration rows, each ranked among the others.
+
+        Leaving a row out only takes one from the counts of its own pools.
+        """
+        sizes, true_scores = self.ranks.sizes, np.take_along_axis(scores, labels[:, None], axis=1)
+        beyond, mask = left_out_misses(sizes, self.pool_ranks), np.zeros(scores.shape, np.bool_)
+        for pools in (pool_of[strata] for pool_of in self.pools.rankings):
+            greater, equal = self.ranks.counts(scores, pools)
+            is_member = self.pools.holds(pools, labels, strata)
+            greater -= is_member & (true_scores > scores)
+            equal -= is_member & (true_scores == scores)
+            if draws is None:
+                needed = np.where(is_member, beyond[pools], (sizes + 1 - self.pool_ranks)[pools])
+                mask |= greater + equal >= needed
+            else:
+                others = sizes[pools] - is_member
+                draw = np.where(others > 0, draws[:, None], 1.0)
+                mask |= p_value(greater, equal, others, draw) > self.alpha
+        return mask
+
     @cached_property
     def errors(self) -> Floats:
         """The estimated error of each lone label, and then NaN for rows that have none."""
@@ -118,9 +141,11 @@ class Promise:
             "threshold, and has no coverage promise of its own."
         )
 
+    # OLD
     def sentences(self) -> list[str]:
         return self.statement.sentences
 
+    # END
     @property
     def statement(self) -> CoverageStatement:
         scope = {

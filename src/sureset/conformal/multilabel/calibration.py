@@ -170,7 +170,7 @@ class MultilabelCalibration(CalibrationByOutcome):
     ) -> LabelAnswers:
         matrix = label_probabilities(proba, self.label_names)
         pairs = zip(self.calibrations, two_class_probabilities(matrix), strict=True)
-        sets = tuple(label._regions(both, alpha, context) for label, both in pairs)
+        sets = (label._regions(both, alpha, context) for label, both in pairs)
         return LabelAnswers.of(self.label_names, sets)
 
     # OLD

@@ -1,12 +1,13 @@
 """What a multi-label calibration gives for new rows: an answer to each label, or a set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from sureset._base.display import Block, Table, level, number, percent
+from sureset._base.errors import require
 from sureset._base.frames import Choices, Frame
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label, label_array
@@ -20,6 +21,26 @@ CONTROLS = {
     "missed_share": "a set misses at most {miss} of its row's true labels on average",
     "all_labels": "a set holds all of its row's true labels with probability at least {hold}",
 }
+_Part = TypeVar("_Part")
+_Counts = TypeVar("_Counts")
+
+
+class LabelDecisions(Protocol):
+    """What a certified rule decided about one label."""
+
+    @property
+    def accepted(self) -> Bools: ...
+
+    @property
+    def passed(self) -> Bools: ...
+
+    @property
+    def top_columns(self) -> Ints: ...
+
+    def sent_to_review(self, codes: Ints, reasons: Sequence[str], /) -> Self: ...
+
+
+LabelPart = PredictionSets | LabelDecisions
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,6 +71,8 @@ class LabelAnswers(RowResult):
     """Each label's own two-class sets or decisions."""
     index: RowIndex = None
 
+    _by_row = ("codes",)
+
     @property
     def labels(self) -> Array:
         return label_array(self.label_names)
@@ -69,29 +92,44 @@ class LabelAnswers(RowResult):
     @property
     def passed(self) -> Bools:
         """The rows of which a rule decides every label, including those then drawn for audit."""
-        return np.asarray(np.all([part.passed for part in self.parts], axis=0))
+        return np.asarray(np.all([part.passed for part in self._decisions], axis=0))
 
     @classmethod
-    def of(cls, names: tuple[Label, ...], parts: tuple[Any, ...]) -> "LabelAnswers":
-        def column(part: Any) -> Ints:
-            if isinstance(part, PredictionSets):
-                return part.lone_columns % 3
-            return np.where(part.accepted, part.top_columns, 2)
+    def of(cls, names: tuple[Label, ...], parts: Iterable[LabelPart]) -> Self:
+        parts = tuple(parts)
+        codes = [
+            part.lone_columns % 3
+            if isinstance(part, PredictionSets)
+            else np.where(part.accepted, part.top_columns, 2)
+            for part in parts
+        ]
+        return cls(names, np.array(codes, np.int8).T, parts)
 
-        return cls(names, np.array([column(part) for part in parts], np.int8).T, parts)
+    def _parts_of(self, kind: type[_Part]) -> tuple[_Part, ...]:
+        """The parts, for a caller who knows which kind they are."""
+        parts = tuple(part for part in self.parts if isinstance(part, kind))
+        assert len(parts) == len(self.parts)
+        return parts
 
-    def sent_to_review(self, codes: Ints, reasons: Sequence[str]) -> "LabelAnswers":
-        """Send every label of some rows to review. See `Decisions.sent_to_review`."""
-        parts = tuple(part.sent_to_review(codes, reasons) for part in self.parts)
+    @property
+    def _decisions(self) -> list[LabelDecisions]:
+        parts = [part for part in self.parts if not isinstance(part, PredictionSets)]
+        require(parts, "These answers come from no certified rule. Pass what decide returned.")
+        return parts
+
+    def _with_parts(self, parts: Iterable[LabelPart]) -> Self:
         return replace(self.of(self.label_names, parts), index=self.index)
 
-    def counted(self, count: Callable[..., Any], truth: Bools, *sample: Sample | None) -> list[Any]:
+    def sent_to_review(self, codes: Ints, reasons: Sequence[str]) -> Self:
+        """Send every label of some rows to review. See `Decisions.sent_to_review`."""
+        return self._with_parts(part.sent_to_review(codes, reasons) for part in self._decisions)
+
+    def counted(
+        self, count: Callable[..., _Counts], truth: Bools, *sample: Sample | None
+    ) -> list[_Counts]:
         """What `count` makes of each label's sets or decisions and its true answers."""
         pairs = zip(self.parts, truth.T, strict=True)
         return [count(part, y.astype(np.int64), *sample) for part, y in pairs]
-
-    def __len__(self) -> int:
-        return len(self.codes)
 
     def _columns(self) -> dict[Any, Choices]:
         """Named by the labels themselves, which need not be text."""
