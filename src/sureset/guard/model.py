@@ -11,7 +11,7 @@ from sureset._base.inputs import Bools, Floats, Ints, TableLike, require_array, 
 from sureset._base.parallel import over_rows
 from sureset.data.schema.categories import UNSEEN
 from sureset.data.schema.column import CATEGORY
-from sureset.data.schema.schema import Schema
+from sureset.data.schema.schema import LARGEST_VALUE, Schema
 from sureset.guard.rules import FEWEST_ROWS, ColumnComparison, ColumnCounts, DriftReport
 from sureset.guard.tally import (
     ANY,
@@ -179,7 +179,8 @@ def _inspect(
 
     def count(start: int, stop: int) -> Ints:
         above = np.zeros(cuts.shape, np.int64)
-        count_rows(values[start:stop], cuts, is_fault, limits, above, codes[start:stop])
+        rows, faults = values[start:stop], codes[start:stop]
+        count_rows(rows, cuts, is_fault, limits, LARGEST_VALUE, UNSEEN, above, faults)
         return above
 
     first, *others = over_rows(count, len(values), len(cuts))

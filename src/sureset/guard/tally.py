@@ -131,6 +131,8 @@ def count_rows(
     cuts: NDArray[np.float32],
     is_fault: Bools,
     limits: Floats,
+    largest: float,
+    unseen: float,
     above: Ints,
     reason_codes: NDArray[np.int32],
 ) -> None:
@@ -144,12 +146,12 @@ def count_rows(
             for row in range(len(block)):
                 value = block[row, column]
                 # Infinity counts as a very large number, since a user's own model may accept it.
-                if abs(value) > LARGEST_VALUE:
-                    value = LARGEST_VALUE if value > 0 else -LARGEST_VALUE
+                if abs(value) > largest:
+                    value = largest if value > 0 else -largest
                 cells[row] = value
                 if blank_is_fault and value != value:
                     reason_codes[first + row] = _FAULTS_EACH * column
-                elif unseen_is_fault and value == UNSEEN:
+                elif unseen_is_fault and value == unseen:
                     reason_codes[first + row] = _FAULTS_EACH * column + 1
                 elif value < low or value > high:
                     reason_codes[first + row] = _FAULTS_EACH * column + 2
