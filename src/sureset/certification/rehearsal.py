@@ -9,7 +9,7 @@ from sureset._base.inputs import Floats
 from sureset.certification.certify import proposer_for
 from sureset.certification.proposals import Evidence, Proposals
 from sureset.certification.risk import Case
-from sureset.certification.risks.error import Error, guide_cuts
+from sureset.certification.risks.error import ErrorRisk, guide_cuts
 from sureset.certification.rule import planned
 from sureset.certification.spec import RuleSpec
 from sureset.certification.thresholds import prospects
@@ -41,7 +41,7 @@ def rehearse(cal: object, sizes: Sequence[int], spec: RuleSpec) -> Floats:
             proposals.answers[rows], proposals.confidence[rows], proposals.strata[rows]
         )
         inputs = Case(proposer, asked, Evidence.of(expected, guide.truth[rows]), guide)
-        promises = Error().among(planned([inputs])[0])
+        promises = ErrorRisk().among(planned([inputs])[0])
         for promise, cuts in zip(promises, guide_cuts(inputs, promises), strict=True):
             if promise.rows and cuts.size:
                 chance = (promise.chance or 0) * _SEARCH

@@ -70,6 +70,29 @@ class BatchColumnOptions(OptionGroup):
         return Request(**self.settings(), **others)
 
 
+@dataclass(frozen=True)
+class PredictOptions(OptionGroup):
+    """What is written for each row."""
+
+    alpha: Alpha = None
+    p_values: Annotated[bool, option(None, "Add each label's.", "--p-values")] = False
+    probabilities: Annotated[
+        bool, option(None, "Add each class's calibrated probability.", "--probabilities")
+    ] = False
+    audit: Annotated[
+        float | None, option("SHARE", "Send this share of accepted rows to review as well.")
+    ] = None
+    allow_drift: AllowDrift = False
+    quantiles: Annotated[
+        list[float] | None, option("SHARE", "Regression: add this quantile.", "--quantile")
+    ] = None
+    exceeding: Annotated[
+        list[float] | None, option("VALUE", "Regression: add the probability of exceeding this.")
+    ] = None
+    control: Control = None
+    seed: Seed = None
+
+
 def predict(
     *,
     model: Model,
@@ -77,23 +100,7 @@ def predict(
     output: Annotated[
         Path, option("FILE", "CSV, TSV, xlsx or Parquet; - prints CSV.", "--output", "-o")
     ],
-    alpha: Alpha = None,
-    p_values: Annotated[bool, option(None, "Add each label's.", "--p-values")] = False,
-    probabilities: Annotated[
-        bool, option(None, "Add each class's calibrated probability.", "--probabilities")
-    ] = False,
-    audit: Annotated[
-        float | None, option("SHARE", "Send this share of accepted rows to review as well.")
-    ] = None,
-    allow_drift: AllowDrift = False,
-    quantiles: Annotated[
-        list[float] | None, option("SHARE", "Regression: add this quantile.", "--quantile")
-    ] = None,
-    exceeding: Annotated[
-        list[float] | None, option("VALUE", "Regression: add the probability of exceeding this.")
-    ] = None,
-    control: Control = None,
-    seed: Seed = None,
+    asked: PredictOptions,
     scheduler: Scheduler = None,
     details: Details = False,
     as_json: Json = False,
@@ -106,17 +113,7 @@ def predict(
 
         is_printed = str(output) == "-"
         require(not (is_printed and as_json), "--json needs standard output. Give -o a file name.")
-        request = columns.request(
-            alpha=alpha,
-            p_values=p_values,
-            probabilities=probabilities,
-            audit=audit,
-            allow_drift=allow_drift,
-            quantiles=tuple(quantiles or ()),
-            exceeding=tuple(exceeding or ()),
-            control=control,
-            seed=seed,
-        )
+        request = columns.request(**asked.settings())
         summary = job.predict(
             model, reading.table(data), output, request, run=run, on_progress=console.progress
         )

@@ -20,13 +20,15 @@ FORMAT_VERSION = 3
 MOST_MANIFEST_BYTES = 200_000_000
 _MANIFEST = "manifest.json"
 _ZIP_START = b"PK\x03\x04"
+Manifest = dict[str, Any]
+"""As JSON holds it, unchecked."""
 
 
 class WrongFile(InputError):
     """The file is sound, but it isn't what was asked for. Any other failure is damage."""
 
 
-def write_archive(path: Path | str, parts: dict[str, Any], arrays: Sequence[Array]) -> None:
+def write_archive(path: Path | str, parts: Manifest, arrays: Sequence[Array]) -> None:
     manifest = {"format": "sureset", "version": FORMAT_VERSION, "written_by": __version__, **parts}
     text = json.dumps(manifest, allow_nan=False).encode()
     require(len(text) <= MOST_MANIFEST_BYTES, "The model has too many names to save.")
@@ -39,7 +41,7 @@ def write_archive(path: Path | str, parts: dict[str, Any], arrays: Sequence[Arra
 
 
 @contextmanager
-def open_archive(path: Path | str) -> Iterator[tuple[dict[str, Any], Callable[[int], Array]]]:
+def open_archive(path: Path | str) -> Iterator[tuple[Manifest, Callable[[int], Array]]]:
     """The manifest, and a way to read each array. Whatever fails in the block is damage."""
     try:
         with Path(path).open("rb") as stream:
@@ -66,7 +68,7 @@ def _foreign(path: Path | str) -> WrongFile:
     )
 
 
-def _manifest(archive: zipfile.ZipFile, path: Path | str) -> dict[str, Any]:
+def _manifest(archive: zipfile.ZipFile, path: Path | str) -> Manifest:
     if _MANIFEST not in archive.namelist():
         raise _foreign(path)
     require(archive.getinfo(_MANIFEST).file_size <= MOST_MANIFEST_BYTES, "its manifest is too long")

@@ -4,11 +4,11 @@ A record's name is fixed by the format version, while its class may be renamed o
 are those of the dataclass, and tests/store/records.txt lists them so that none changes unnoticed.
 """
 
+import builtins
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from typing import Any
 
 _PLACES = {
     # Fitted models
@@ -100,9 +100,10 @@ class Record:
     place: str
 
     @property
-    def type(self) -> Any:
+    def type(self) -> builtins.type:
         module, _, name = self.place.rpartition(".")
-        return getattr(import_module(f"sureset.{module}"), name)
+        kind: builtins.type = getattr(import_module(f"sureset.{module}"), name)
+        return kind
 
     @cached_property
     def fields(self) -> tuple[str, ...]:

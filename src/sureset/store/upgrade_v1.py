@@ -7,10 +7,10 @@ takes its default. A rule accepts the same rows as before.
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from sureset._base.errors import InputError
 from sureset._base.inputs import Array
 from sureset.data.schema.categories import EXACT, NEUTRAL
 from sureset.store.nodes import Saved
@@ -238,7 +238,7 @@ _STEPS: dict[str, Callable[[Saved], None]] = {
 """By the record's name in version 1."""
 
 
-def to_version_2(content: Any, layout: Any) -> None:
+def to_version_2(content: object, layout: object) -> None:
     """Change a file's content in place. Version 1 kept the layout of its table apart from it."""
     for record in records_in((content, layout)):
         old = record.name
@@ -246,6 +246,8 @@ def to_version_2(content: Any, layout: Any) -> None:
         if old in _STEPS:
             _STEPS[old](record)
     if layout is not None:
+        if not (isinstance(content, Saved) and isinstance(layout, Saved)):
+            raise InputError("its layout is for no model")
         _share_spellings(content, layout)
         if content.fields.get("guard"):
             layout.fields["schema"] = None

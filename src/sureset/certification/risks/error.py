@@ -44,7 +44,7 @@ _MANY_TIED, _LOOKS = 0.2, 200
 _NAMED = 4
 
 
-class Error(Risk):
+class ErrorRisk(Risk):
     """With costs and no `max_error`, the limit is the bound on the cheapest threshold's error."""
 
     name = "error"
@@ -179,7 +179,7 @@ def within_reach(inputs: Case, planned: Sequence[Certificate]) -> Bools:
 
     This looks only at the wrong rows and the counts, so other risks may build on it.
     """
-    rows, promises = inputs.evidence, Error().among(planned)
+    rows, promises = inputs.evidence, ErrorRisk().among(planned)
     if not promises:
         return rows.wrong & rows.eligible
     is_reached = np.zeros(len(rows), np.bool_)

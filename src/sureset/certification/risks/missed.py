@@ -31,7 +31,7 @@ from sureset.conformal.ranks import rows_needed, threshold_rank
 _NAMED = 4
 
 
-class Missed(Risk):
+class MissedRisk(Risk):
     """A number is certified. "auto" is held on average, by the rank that conformal sets use."""
 
     name = "missed"
