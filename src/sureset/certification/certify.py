@@ -24,7 +24,7 @@ from sureset.certification.tasks.classes import Classes
 from sureset.certification.tasks.values import Values
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
-from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.multilabel.calibration import MultilabelCalibration, two_class_probabilities
 from sureset.conformal.multilabel.results import NO, YES
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.weights import refuse_weights
@@ -262,8 +262,8 @@ def _tuning_by_label(cal: MultilabelCalibration, tuning: Tuning | None) -> dict[
         return {}
     names = cal.label_names
     truth = np.array([NO, YES])[true_labels(tuning[1], names).T * 1]
-    pairs = cal.each(truth, label_probabilities(tuning[0], names))
-    return {name: (both, y) for name, (y, both) in zip(names, pairs, strict=True)}
+    outputs = two_class_probabilities(label_probabilities(tuning[0], names))
+    return {name: (both, y) for name, both, y in zip(names, outputs, truth, strict=True)}
 
 
 def proposer_for(cal: object, spec: RuleSpec, caller: str = "certify") -> Proposer:
