@@ -1,11 +1,14 @@
 """Evaluation and the posterior estimates, on batches small enough to count by eye."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import sureset
-from sureset.evaluation.sets import OutcomeCounts, evaluation_from
+from sureset.evaluation.evaluate import count_outcomes
+from sureset.evaluation.sets import OutcomeCounts
 from sureset.evaluation.verdict import _at_most
 from tests.simulation import classified
 
@@ -64,7 +67,32 @@ def test_counts_add_across_chunks():
     sets = sureset.calibrate(proba[:200], labels[:200], by_class=True).predict(proba)
     parts = OutcomeCounts.of(sets[:77], labels[:77]) + OutcomeCounts.of(sets[77:], labels[77:])
     whole = sureset.evaluate(sets, labels)
-    assert evaluation_from(parts, sets.promise).to_dict() == whole.to_dict() | {"reliability": None}
+    assert parts.evaluation().to_dict() == whole.to_dict() | {"reliability": None}
+
+
+def regions_and_outcomes(kind, rows):
+    random = np.random.default_rng(2)
+    if kind == "sets":
+        proba, y = classified(random, rows)
+        return sureset.calibrate(proba, y).predict(proba[:500]), y[:500]
+    if kind == "label sets":
+        proba = random.random((rows, 3))
+        y = random.random((rows, 3)) < proba
+        return sureset.calibrate_multilabel(proba, y).predict_set(proba[:500]), y[:500]
+    spread = random.uniform(1, 3, (rows, 2) if kind == "joint" else rows)
+    y = spread * random.normal(size=spread.shape)
+    cal = sureset.calibrate_regression(0 * y, y, spread=spread)
+    return cal.predict(0 * y[:500], spread=spread[:500]), y[:500]
+
+
+@pytest.mark.parametrize("kind", ["sets", "label sets", "intervals", "joint"])
+def test_any_regions_counts_travel_without_the_calibration_and_give_the_evaluation(kind):
+    regions, y = regions_and_outcomes(kind, 20_000)
+    is_first = np.arange(len(y)) < 77
+    sent = [pickle.dumps(count_outcomes(regions[at], y[at], None)) for at in (is_first, ~is_first)]
+    assert max(map(len, sent)) < 10_000
+    first, second = map(pickle.loads, sent)
+    assert (first + second).evaluation().to_dict() == sureset.evaluate(regions, y).to_dict()
 
 
 @pytest.mark.parametrize(("covered", "rows", "rank", "own"), [(80, 100, 91, 100), (3, 9, 18, 19)])

@@ -7,7 +7,7 @@ from scipy import special
 
 import sureset
 from sureset._base.rates import Sample
-from sureset.evaluation.reliability import Reliability, ReliabilityCounts
+from sureset.evaluation.reliability import ReliabilityCounts
 from sureset.scores import expected_calibration_error
 from tests.simulation import classified
 
@@ -37,13 +37,13 @@ def test_evaluate_gives_the_ece_before_and_after_calibration(overconfident):
 def test_chunks_add_up_to_the_same_bits(overconfident):
     proba, labels = overconfident
     first, *others = (ReliabilityCounts.of(proba[at::7], labels[at::7]) for at in range(7))
-    whole = Reliability.of(ReliabilityCounts.of(proba, labels))
-    assert Reliability.of(sum(others, first)).to_dict() == whole.to_dict()
+    whole = ReliabilityCounts.of(proba, labels).evaluation()
+    assert sum(others, first).evaluation().to_dict() == whole.to_dict()
 
 
 def test_perfect_probabilities_score_what_chance_is_said_to_give():
     random = np.random.default_rng(1)
-    found = [Reliability.of(ReliabilityCounts.of(*classified(random, 400))) for _ in range(200)]
+    found = [ReliabilityCounts.of(*classified(random, 400)).evaluation() for _ in range(200)]
     ece, by_chance = np.mean([(one.ece, one.ece_by_chance) for one in found], axis=0)
     assert ece == pytest.approx(by_chance, rel=0.07)
 
@@ -54,7 +54,7 @@ def test_audited_rows_stand_for_the_accepted_ones(overconfident):
     is_labelled = ~accepted | (np.arange(len(labels)) % 5 == 0)
     counts = ReliabilityCounts.of(proba, labels[is_labelled], Sample.of(is_labelled, accepted))
     whole = expected_calibration_error(proba, labels)
-    assert Reliability.of(counts).ece == pytest.approx(whole, abs=0.005)
+    assert counts.evaluation().ece == pytest.approx(whole, abs=0.005)
     assert expected_calibration_error(proba[is_labelled], labels[is_labelled]) > whole + 0.015
 
 
@@ -62,4 +62,4 @@ def test_ready_made_scores_have_none_and_no_rows_give_no_figure(overconfident):
     proba, labels = overconfident
     sets = sureset.calibrate_scores(-proba, labels).predict(-proba)
     assert sureset.evaluate(sets, labels).reliability is None
-    assert np.isnan(Reliability.of(ReliabilityCounts.of(proba[:0], labels[:0])).ece)
+    assert np.isnan(ReliabilityCounts.of(proba[:0], labels[:0]).evaluation().ece)

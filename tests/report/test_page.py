@@ -165,7 +165,7 @@ def test_commands_say_which_rows_the_figures_come_from(draw_rows, tmp_path):
 
 def test_drawing_needs_no_pyplot():
     code = (
-        "import sys; from sureset.report import drawing, page; "
-        "drawing.drawn(lambda ax: ax, 'f'); sys.exit('matplotlib.pyplot' in sys.modules)"
+        "import sys; from sureset.report import page; "
+        "page.drawn(lambda ax: ax, 'f'); sys.exit('matplotlib.pyplot' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -18,7 +18,6 @@ from sureset._base.rates import (
     counted_hits,
     labelled,
     ratio,
-    ratios,
 )
 from sureset.conformal.multilabel.results import NO, YES, LabelAnswers, LabelSets
 from sureset.conformal.ranks import threshold_rank
@@ -117,16 +116,8 @@ class LabelAnswerCounts(EvaluationCounts):
         return by_label_table(self.label_names, evaluations, title, header, cells)
 
 
-def held_shares(sets: LabelSets, truth: Bools, sample: Sample | None = None) -> Floats:
-    """The share of each labelled row's true labels that its set holds. NaN if it has none."""
-    found = (truth & labelled(sets.mask, sample)).sum(axis=1)
-    return np.asarray(ratios(found, truth.sum(axis=1)))
-
-
 def promised_shares(sets: LabelSets, truth: Bools, sample: Sample | None = None) -> Floats:
-    """As `held_shares`, but all or nothing if the promise is about all of a row's labels."""
-    shares = held_shares(sets, truth, sample)
-    return np.floor(shares) if sets.control == "all_labels" else shares
+    return np.asarray(labelled(sets, sample)._covered(truth))
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,8 +134,8 @@ class LabelSetCounts(CoverageCounts):
 
     @classmethod
     def of(cls, sets: LabelSets, truth: Bools, sample: Sample | None = None) -> Self:
-        shares, sizes = held_shares(sets, truth, sample), sets.promise.stratum_rows
-        strata = np.where(truth.any(axis=1), labelled(sets.strata, sample), -1)
+        known, sizes = labelled(sets, sample), sets.promise.stratum_rows
+        shares, strata = known._held_shares(truth), np.where(truth.any(axis=1), known.strata, -1)
         whole, rows = counted_hits(strata, shares == 1, len(sizes), sample)
         held = counted(strata, len(sizes), sample, addable(np.nan_to_num(shares)))
         return cls(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from sureset._base.display import Block, Result, Table, level, number, percent, quantity
 from sureset._base.errors import require
 from sureset._base.frames import Frame
-from sureset._base.inputs import Floats, check_share, require_same_length
+from sureset._base.inputs import ColumnLike, Floats, TableLike, check_share, require_same_length
 from sureset._base.labels import Label
 from sureset._base.rates import ratios, seen
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
+from sureset.conformal.regions import RowContext
 from sureset.evaluation.intervals import IntervalCounts
 from sureset.evaluation.outcomes import read_outcomes
 from sureset.evaluation.sets import OutcomeCounts
@@ -133,21 +134,17 @@ def _at_level(counts: OutcomeCounts, left_out: OutcomeCounts) -> dict[str, Array
     }
 
 
-class _ByRow(TypedDict, total=False):
-    strata: ArrayLike | None
-    features: ArrayLike | None
-    seed: int | None
-    row_ids: ArrayLike | None
-    weights: ArrayLike | None
-
-
 def across_levels(
     cal: Calibration | CrossCalibration,
     proba: ArrayLike | None = None,
     y: ArrayLike | None = None,
     *,
     alphas: Sequence[float] = LEVELS,
-    **options: Unpack[_ByRow],
+    strata: ColumnLike | None = None,
+    features: TableLike | None = None,
+    seed: int | None = None,
+    row_ids: ColumnLike | None = None,
+    weights: ColumnLike | None = None,
 ) -> LevelProfile:
     """Coverage, size and singleton error at each of several levels, for `sureset.plot`.
 
@@ -159,8 +156,8 @@ def across_levels(
         Labelled rows to measure on. Without them, each calibration row is judged by the others.
     alphas : sequence of float, optional
         The levels. By default nine, from 0.01 to 0.25.
-    **options
-        `strata`, `features`, `seed`, `row_ids` and `weights`, as for `Calibration.predict`.
+    strata, features, seed, row_ids, weights : optional
+        As for `Calibration.predict`.
 
     Returns
     -------
@@ -180,8 +177,9 @@ def across_levels(
     if proba is None or y is None:
         return level_profile(calibration, dict.fromkeys(levels))
     labels, observed = read_outcomes(y, calibration.class_names), {}
+    context = RowContext(strata, weights, row_ids, features, seed)
     either: Any = cal  # a cross-conformal one takes a list, with each fold's probabilities
-    for sets in either.predict_levels(proba, levels, **options):
+    for sets in either._regions_at(proba, levels, context):
         require_same_length(len(sets), "proba", y=labels)
         observed[sets.alpha] = OutcomeCounts.of(sets, labels)
     return level_profile(calibration, observed)

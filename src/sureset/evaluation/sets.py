@@ -127,7 +127,7 @@ class OutcomeCounts(EvaluationCounts):
     def of(cls, sets: PredictionSets, labels: Ints, sample: Sample | None = None) -> Self:
         """`labels` are the labelled rows' columns, with -1 for a label that no set can hold."""
         every, sets, promise = SetCounts.of(sets), labelled(sets, sample), sets.promise
-        classes, sizes, covered = sets.mask.shape[1], sets.sizes, sets.holds(labels)
+        classes, sizes, covered = sets.mask.shape[1], sets.sizes, sets._covered(labels)
         true, pool_of = np.where(labels < 0, classes, labels), promise.pools.pool_of
         strata = np.zeros_like(labels) if sets.strata is None else sets.strata
         # A foreign label is a miss for coverage overall, but belongs to no class's pool.

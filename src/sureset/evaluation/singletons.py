@@ -13,7 +13,16 @@ from typing import overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent
+from sureset._base.display import (
+    DASH,
+    Block,
+    Result,
+    Table,
+    columns_of,
+    frame_column,
+    level,
+    percent,
+)
 from sureset._base.errors import require
 from sureset._base.frames import Frame
 from sureset._base.labels import Label
@@ -248,11 +257,11 @@ class PosteriorError(Result):
     by_predicted: dict[Label, float]
 
     def _columns(self) -> Frame:
-        by_label = self.by_predicted
+        labels = self.by_predicted
         return {
-            "estimate": np.array(["exact", "smoothed", *["by_predicted"] * len(by_label)], object),
-            "label": np.array([None, None, *by_label], object),
-            "value": np.array([self.exact, self.smoothed, *by_label.values()]),
+            "estimate": frame_column(["exact", "smoothed", *["by_predicted"] * len(labels)]),
+            "label": frame_column([math.nan, math.nan, *labels]),
+            "value": frame_column([self.exact, self.smoothed, *labels.values()]),
         }
 
     def blocks(self) -> list[Block]:

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from numpy.typing import ArrayLike
 
 from sureset._base.display import level, printable
 from sureset._base.errors import require
@@ -43,7 +45,9 @@ class Chart:
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(FuncFormatter(lambda share, _: level(round(share, 8) + 0)))
 
-    def line(self, x: Any, y: Any, label: str | None, series: int = 0, **style: Any) -> None:
+    def line(
+        self, x: ArrayLike, y: ArrayLike, label: str | None, series: int = 0, **style: Any
+    ) -> None:
         """A line in the colour and marker of the `series`-th, with gaps where `y` isn't finite."""
         is_finite = np.isfinite(y)
         if not is_finite.any():
@@ -57,11 +61,13 @@ class Chart:
         }
         self.key(self.ax.plot(x, np.where(is_finite, y, np.nan), **look | style)[0], label)
 
-    def band(self, x: Any, low: Any, high: Any, label: str, colour: str = GREY) -> None:
+    def band(
+        self, x: ArrayLike, low: ArrayLike, high: ArrayLike, label: str, colour: str = GREY
+    ) -> None:
         if np.isfinite(low).any():
             self.key(self.ax.fill_between(x, low, high, color=colour, alpha=0.2, lw=0), label)
 
-    def guide(self, x: Any, y: Any, label: str) -> None:
+    def guide(self, x: ArrayLike, y: ArrayLike, label: str) -> None:
         """What the lines are to be compared with."""
         self.key(self.ax.plot(x, y, color=INK, linestyle="--", linewidth=1, zorder=1.5)[0], label)
 
@@ -70,7 +76,7 @@ class Chart:
             artist.set_label(label)
             self._keyed.append(artist)
 
-    def count_on(self, axis: Any) -> None:
+    def count_on(self, axis: Axis) -> None:
         """Show plain numbers on this axis, and not percentages."""
         axis.set_major_formatter(FuncFormatter(lambda value, _: _compact(value)))
 
@@ -134,5 +140,5 @@ def column_means(values: Floats) -> Floats:
 
 
 def highest(*series: Sequence[float] | Floats | Ints) -> float:
-    values = np.concatenate([np.ravel(one) for one in series])
+    values = np.concatenate([np.ravel(line) for line in series])
     return float(values[np.isfinite(values)].max(initial=0))

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sureset._base.display import level
-from sureset._base.errors import listing, require, suggestion
+from sureset._base.errors import InputError, listing, require, suggestion
 from sureset._base.inputs import Floats, check_share
 from sureset._base.labels import Label
 from sureset.evaluation.profile import IntervalProfile, LevelProfile
@@ -17,8 +17,8 @@ if TYPE_CHECKING:  # a figure needs none of the code that runs a comparison
     from sureset.pipeline.comparison.intervals import IntervalComparison
     from sureset.pipeline.comparison.sets import Comparison
 
-Profiles = Union[LevelProfile, Mapping[Any, LevelProfile], "Comparison"]
-IntervalProfiles = Union[IntervalProfile, Mapping[Any, IntervalProfile], "IntervalComparison"]
+Profiles = Union[LevelProfile, Mapping[str, LevelProfile], "Comparison"]
+IntervalProfiles = Union[IntervalProfile, Mapping[str, IntervalProfile], "IntervalComparison"]
 
 _NO_SINGLETONS = "No one-label sets"
 _FROM = "the result of sureset.across_levels"
@@ -221,7 +221,7 @@ def label_error(
     return _finish_errors(chart, profile, observed, alpha)
 
 
-def profiles_in(result: Any, field: str) -> Mapping[Any, Any]:
+def profiles_in(result: object, field: str) -> Mapping[object, Any]:
     """The profiles to draw, by their names in the legend."""
     found = getattr(result, "profiles", result)
     profiles = found if isinstance(found, Mapping) else {"all rows": found}
@@ -235,7 +235,7 @@ def profiles_in(result: Any, field: str) -> Mapping[Any, Any]:
 
 
 def against_level(
-    result: Any, field: str, title: str, by_class: bool, ax: Axes | None, worst: int = 1
+    result: object, field: str, title: str, by_class: bool, ax: Axes | None, worst: int = 1
 ) -> Chart:
     """A line for each profile or class. `worst` is the sign of the bad direction."""
     profiles = {None: _single(result)} if by_class else profiles_in(result, field)
@@ -256,13 +256,12 @@ def finish(chart: Chart, alpha: float | None, if_blank: str = "No rows to show")
     return chart.finish(if_blank)
 
 
-def _single(result: Any) -> LevelProfile:
-    require(
-        isinstance(result, LevelProfile),
-        f"Figures by class need one profile, not a {type(result).__name__}. Pass {_FROM}, or "
-        "one of a comparison's profiles.",
-    )
-    assert isinstance(result, LevelProfile)
+def _single(result: object) -> LevelProfile:
+    if not isinstance(result, LevelProfile):
+        raise InputError(
+            f"Figures by class need one profile, not a {type(result).__name__}. Pass {_FROM}, or "
+            "one of a comparison's profiles."
+        )
     return result
 
 

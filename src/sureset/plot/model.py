@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from sureset._base.display import level, percent
 from sureset._base.errors import require
+from sureset._base.labels import Label
 from sureset.certification.automation import AutomationCurve, Curve
 from sureset.certification.policy import Policy
 from sureset.evaluation.reliability import Reliability
@@ -18,7 +19,7 @@ _POINT: dict[str, Any] = {"linestyle": "", "markersize": 8, "markeredgecolor": I
 
 
 def automation(
-    result: Policy | AutomationCurve | Curve | Mapping[Any, Curve],
+    result: Policy | AutomationCurve | Curve | Mapping[Label, Curve],
     *,
     by_predicted: bool = False,
     ax: Axes | None = None,
@@ -48,7 +49,7 @@ def automation(
     'Automated answers wrong'
     """
     policy = result if isinstance(result, Policy) else None
-    curves: Any = policy.curve if policy else result
+    curves = result.curve if isinstance(result, Policy) else result
     if isinstance(curves, AutomationCurve):
         curves = curves.by_predicted if by_predicted else curves.overall
     require(
@@ -76,7 +77,7 @@ def _one(chart: Chart, curve: Curve, policy: Policy | None) -> list[Curve]:
     return [curve]
 
 
-def _many(chart: Chart, curves: Mapping[Any, Curve], policy: Policy | None) -> list[Curve]:
+def _many(chart: Chart, curves: Mapping[Label, Curve], policy: Policy | None) -> list[Curve]:
     names = list(curves)
     last = [curve.error[-1] if len(curve.accepted) else np.nan for curve in curves.values()]
     shown = [names[at] for at in named(np.array(last))]

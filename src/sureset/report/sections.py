@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,12 +17,14 @@ from sureset.models.reliance import Reliance
 from sureset.monitoring.history import History
 from sureset.pipeline.backtest import Backtest
 from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named, shortened
+from sureset.plot.levels import IntervalProfiles, Profiles
+
+Draw = Callable[..., Axes]
 
 _CALIBRATION = "From the calibration rows"
 _LEFT_OUT = f"{_CALIBRATION}, each judged by the others"
 _EVALUATED = "From the evaluated rows"
 _RUNS = "From the test rows of all runs together"
-_UNTESTED = " These rows set the thresholds, so only new rows can test the promise."
 _WORST_OF_MANY = " The labels shown are the worst of many, and owe some of that to chance."
 _STOPS_SHORT = (
     " A certified rule stops short of its limit, to allow for chance and to keep within any cap on "
@@ -36,7 +37,7 @@ _KEPT = "On or above the dashed line, the promise is kept. Dips can be chance."
 class Panel:
     title: str
     caption: str
-    plot: Callable[..., Axes]
+    plot: Draw
 
 
 @dataclass(frozen=True)
@@ -48,28 +49,32 @@ class Section:
     panels: Sequence[Panel]
 
 
-@dataclass(frozen=True)
-class Subject:
-    """A result to draw. Of a comparison, `single` is the best score's profile, named by `whose`."""
-
-    result: Any
-    single: Any
-    whose: str
-    source: str
-    alpha: float | None
-
-
 def sections(summary: Summary) -> Iterator[Section]:
     # Only the description of a model holds its calibration.
     source = _LEFT_OUT if "calibration" in summary.facts else _EVALUATED
-    for result in sorted(summary.figures, key=lambda one: not _is_refutation(one)):
-        subject = Subject(result, result, "", source, summary.facts.get("alpha"))
-        if isinstance(result, dict):
-            subject = Subject(result, next(iter(result.values())), "", source, subject.alpha)
-        if hasattr(result, "profiles"):
-            best = result.advice.score
-            subject = Subject(result, result.profiles[best], f" ({best})", _RUNS, result.alpha)
-        yield from _BY_TYPE[type(subject.single)](subject)
+    alpha = summary.facts.get("alpha")
+    for result in sorted(summary.figures, key=lambda figure: not _is_refutation(figure)):
+        match result:
+            case Backtest():
+                yield _backtest(result)
+            case History():
+                yield _stream(result)
+            case Reliance():
+                yield _reliance(result)
+            case Reliability() | dict():
+                yield _reliability(result, source)
+            case Policy() | AutomationCurve():
+                yield _automation(result)
+            case LevelProfile():
+                yield from _sets(result, result, "", source, alpha)
+            case IntervalProfile():
+                yield from _intervals(result, source, alpha)
+            case _:  # a comparison, whose code a report has no need to import
+                best = result.advice.score
+                if isinstance(profile := result.profiles[best], LevelProfile):
+                    yield from _sets(result, profile, f" ({best})", _RUNS, result.alpha)
+                else:
+                    yield from _intervals(result, _RUNS, result.alpha)
 
 
 def _is_refutation(result: object) -> bool:
@@ -77,34 +82,32 @@ def _is_refutation(result: object) -> bool:
     return isinstance(result, Backtest) and not result.holds
 
 
-def _sets(subject: Subject) -> Iterator[Section]:
-    profile, source, alpha = subject.single, subject.source, subject.alpha
+def _untested(source: str) -> str:
+    caveat = " These rows set the thresholds, so only new rows can test the promise."
+    return caveat if source == _LEFT_OUT else ""
 
-    def pair(
-        draw: Callable[..., Axes], title: str, caption: str, by_class: str, worst: str
-    ) -> list[Panel]:
-        split, option, overall = "by true class", "by_class", subject.result
-        whose = ""
-        if draw is plot.singleton_error:
-            # The estimates are one score's.
-            split, option, overall = "by the label given", "by_predicted", profile
-            whose = subject.whose
-        if len(profile.class_names) > MOST_NAMED:
-            by_class += f" The {NAMED_AMONG_MANY} {worst} are named."
-        return [
-            Panel(title + whose, caption, partial(draw, overall, alpha=alpha)),
-            Panel(
-                f"{title}, {split}{subject.whose}",
-                by_class,
-                partial(draw, profile, alpha=alpha, **{option: True}),
-            ),
-        ]
+
+def _sets(
+    result: Profiles, profile: LevelProfile, whose: str, source: str, alpha: float | None
+) -> Iterator[Section]:
+    """Of a comparison, `profile` is the best score's, and `whose` names it."""
+    are_many = len(profile.class_names) > MOST_NAMED
+
+    def panel(title: str, caption: str, draw: Draw, drawn: Profiles, **split: bool) -> Panel:
+        return Panel(title, caption, partial(draw, drawn, alpha=alpha, **split))
+
+    def naming(caption: str, worst: str) -> str:
+        return f"{caption} The {NAMED_AMONG_MANY} {worst} are named." if are_many else caption
+
+    def pair(draw: Draw, title: str, caption: str, by_class: str, worst: str) -> list[Panel]:
+        split = f"{title}, by true class{whose}", naming(by_class, worst)
+        return [panel(title, caption, draw, result), panel(*split, draw, profile, by_class=True)]
 
     yield Section(
         "Do the sets hold the true label?",
         source,
         "Each row gets a set of possible labels. The level is how often a set is promised to hold "
-        "the true one, and coverage is how often it does." + _UNTESTED * (source == _LEFT_OUT),
+        "the true one, and coverage is how often it does." + _untested(source),
         pair(
             plot.coverage,
             "Coverage",
@@ -132,25 +135,30 @@ def _sets(subject: Subject) -> Iterator[Section]:
             "lowest",
         ),
     )
-    by_score = []
-    if subject.whose:
-        draw = partial(plot.singleton_error, subject.result, alpha=alpha)
-        by_score = [Panel("One-label error, by score", "Lower is better.", draw)]
+    draw = plot.singleton_error
+    by_score = panel("One-label error, by score", "Lower is better.", draw, result)
+    overall = "Above the black dashes, the error is worse than the level suggests."
+    by_label = naming(
+        "One label can be far less reliable than the overall estimates say.", "highest"
+    )
     yield Section(
         "How often is a one-label answer wrong?",
         source,
         "The level promises nothing about one-label sets: a 90% level doesn't make them 90% right. "
         "The grey estimates need no true labels. They are not guarantees, and are loose with many "
-        "classes." + _WORST_OF_MANY * (len(profile.class_names) > MOST_NAMED),
-        by_score
-        + pair(
-            plot.singleton_error,
-            "One-label error",
-            "Above the black dashes, the error is worse than the level suggests.",
-            "One label can be far less reliable than the overall estimates say.",
-            "highest",
-        )
-        + _labels(profile, subject.whose, alpha),
+        "classes." + (_WORST_OF_MANY if are_many else ""),
+        [
+            *([by_score] if whose else []),
+            panel(f"One-label error{whose}", overall, draw, profile),
+            panel(
+                f"One-label error, by the label given{whose}",
+                by_label,
+                draw,
+                profile,
+                by_predicted=True,
+            ),
+            *_labels(profile, whose, alpha),
+        ],
     )
 
 
@@ -167,27 +175,27 @@ def _labels(profile: LevelProfile, whose: str, alpha: float | None) -> list[Pane
     ]
 
 
-def _intervals(subject: Subject) -> Iterator[Section]:
-    def panel(draw: Callable[..., Axes], title: str, caption: str) -> Panel:
-        return Panel(title, caption, partial(draw, subject.result, alpha=subject.alpha))
+def _intervals(result: IntervalProfiles, source: str, alpha: float | None) -> Iterator[Section]:
+    def panel(draw: Draw, title: str, caption: str) -> Panel:
+        return Panel(title, caption, partial(draw, result, alpha=alpha))
 
     yield Section(
         "Do the intervals hold the true value?",
-        subject.source,
+        source,
         "Each row gets an interval. The level is how often it is promised to hold the true value, "
-        "and coverage is how often it does." + _UNTESTED * (subject.source == _LEFT_OUT),
+        "and coverage is how often it does." + _untested(source),
         [
             panel(plot.coverage, "Coverage", _KEPT),
             Panel(
                 "Coverage, by the width of the interval",
                 "A flat line means that narrow intervals are as reliable as wide ones.",
-                partial(plot.coverage_by_width, subject.result),
+                partial(plot.coverage_by_width, result),
             ),
         ],
     )
     yield Section(
         "How wide are the intervals?",
-        subject.source,
+        source,
         "A higher level needs wider intervals. Both figures are in the target's own units, with a "
         "gap where there are too few calibration rows for a finite interval.",
         [
@@ -201,33 +209,31 @@ def _intervals(subject: Subject) -> Iterator[Section]:
     )
 
 
-def _automation(subject: Subject) -> Iterator[Section]:
-    result = subject.result
+def _automation(result: Policy | AutomationCurve) -> Section:
     is_certified = isinstance(result, Policy) and result.error.rows > 0
     curve = result.curve if isinstance(result, Policy) else result
     by_label = "Each line is one label's answers."
-    if is_certified:
+    if isinstance(result, Policy) and is_certified:
         by_label += " A large mark is its certified rule."
-        if any(one.risk == "error" and len(one.answers) > 1 for one in result.certificates):
+        if any(cert.risk == "error" and len(cert.answers) > 1 for cert in result.certificates):
             by_label += " Where labels share the limit, some may lie above it."
     if len(curve.by_predicted) > MOST_NAMED:
         by_label += f" The {NAMED_AMONG_MANY} least reliable are named."
     overall = "Further right, more is automated; higher up, more of that is wrong."
     panels = [Panel("Automation against error", overall, partial(plot.automation, result))]
-    if sum(len(own.accepted) > 0 for own in curve.by_predicted.values()) > 1:
+    if sum(len(line.accepted) > 0 for line in curve.by_predicted.values()) > 1:
         draw = partial(plot.automation, result, by_predicted=True)
         panels.append(Panel("Automation against error, by label", by_label, draw))
-    yield Section(
+    return Section(
         "How much can be automated?",
         _CALIBRATION,
         "The most confident answers are automated first. The curves are estimates, and certify "
-        "nothing." + _STOPS_SHORT * is_certified,
+        "nothing." + (_STOPS_SHORT if is_certified else ""),
         panels,
     )
 
 
-def _stream(subject: Subject) -> Iterator[Section]:
-    history: History = subject.result
+def _stream(history: History) -> Section:
     has_sets, has_rule = history.alpha is not None, bool(history.automated.any())
     panels = (
         (has_sets, "coverage", "Coverage", _KEPT),
@@ -240,7 +246,7 @@ def _stream(subject: Subject) -> Iterator[Section]:
             "Lower is better, while coverage holds.",
         ),
     )
-    yield Section(
+    return Section(
         "How has the stream gone?",
         "From the monitored rows",
         "Each point is a stretch of rows, in the order in which they were fed. A late label counts "
@@ -253,8 +259,8 @@ def _stream(subject: Subject) -> Iterator[Section]:
     )
 
 
-def _backtest(subject: Subject) -> Iterator[Section]:
-    periods = subject.result.periods
+def _backtest(result: Backtest) -> Section:
+    periods = result.periods
     has_rule = any(period.answers for period in periods)
     has_missed = any(period.missed is not None for period in periods)
     panels = (
@@ -268,47 +274,35 @@ def _backtest(subject: Subject) -> Iterator[Section]:
         (has_missed, "missed", "Missed rows", "True rows of a class, accepted as something else."),
         (True, "coverage", "Coverage", _KEPT),
     )
-    yield Section(
+    return Section(
         "Did the promises hold on later rows?",
         "From a backtest",
         "Each period was judged by a model that was fitted only on the rows before it.",
         [
-            Panel(title, caption, partial(plot.backtest, subject.result, quantity))
+            Panel(title, caption, partial(plot.backtest, result, quantity))
             for applies, quantity, title, caption in panels
             if applies
         ],
     )
 
 
-def _reliance(subject: Subject) -> Iterator[Section]:
+def _reliance(result: Reliance) -> Section:
     caption = "If one column has nearly all of it, check that it is known before the answer is."
-    yield Section(
+    return Section(
         "Which columns does the model rely on?",
         "From training rows that were held out from the model",
         "Each column was shuffled in turn, and its bar is its share in the harm that this did. "
         "Reliance is not cause, and columns that say the same thing divide their share.",
-        [Panel("Reliance on each column", caption, partial(plot.reliance, subject.result))],
+        [Panel("Reliance on each column", caption, partial(plot.reliance, result))],
     )
 
 
-def _reliability(subject: Subject) -> Iterator[Section]:
+def _reliability(result: Reliability | dict[str, Reliability], source: str) -> Section:
     caption = "Below the dashed line, the probabilities are too sure. Bars are 95% intervals."
-    yield Section(
+    return Section(
         "Do the probabilities mean what they say?",
-        subject.source,
+        source,
         "Of the rows whose top label is given 80%, about 80% should be right. ECE is the mean gap "
         "between the two. The calibrated probabilities are those of predict --probabilities.",
-        [Panel("Reliability", caption, partial(plot.reliability, subject.result))],
+        [Panel("Reliability", caption, partial(plot.reliability, result))],
     )
-
-
-_BY_TYPE: dict[type, Callable[[Subject], Iterator[Section]]] = {
-    Backtest: _backtest,
-    History: _stream,
-    Reliance: _reliance,
-    Reliability: _reliability,
-    LevelProfile: _sets,
-    IntervalProfile: _intervals,
-    Policy: _automation,
-    AutomationCurve: _automation,
-}

@@ -1,8 +1,7 @@
 """Trying scores against each other at many levels, over repeated splits or folds."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from numpy.typing import ArrayLike
 
@@ -22,22 +21,25 @@ from sureset.models.base import Progress, no_progress
 from sureset.models.own import built_in_name, learner_for
 from sureset.pipeline.comparison.contenders import SetStudy
 from sureset.pipeline.comparison.intervals import IntervalComparison, IntervalStudy
-from sureset.pipeline.comparison.protocol import Protocol, each_run, read_levels
+from sureset.pipeline.comparison.protocol import Protocol, read_levels
 from sureset.pipeline.comparison.sets import Comparison
 from sureset.pipeline.comparison.study import Study
+from sureset.pipeline.fitting.calibrators.base import calibrator_for
 from sureset.pipeline.fitting.duplicates import duplicate_groups
-from sureset.pipeline.fitting.labelled import LabelledRows
-from sureset.pipeline.fitting.screening import screened
+from sureset.pipeline.fitting.screening import screened_rows
 from sureset.pipeline.fitting.splitting import DuplicateGroups
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.base import Score
 from sureset.scores.residuals import Residual
 
-_STUDIES: dict[str, type[Study]] = {"classification": SetStudy, "regression": IntervalStudy}
+_STUDIES: dict[str, type[Study[Any, Any]]] = {
+    "classification": SetStudy,
+    "regression": IntervalStudy,
+}
 AnyScore = str | Score | Residual | Callable[[Array], Array]
 
 
-class _Options(TypedDict, total=False):
+class _ComparisonOptions(TypedDict, total=False):
     estimator: Classifier | Regressor | BuiltIn | None
     scores: Sequence[AnyScore] | Mapping[str, AnyScore] | None
     alphas: ArrayLike | None
@@ -63,11 +65,15 @@ def compare(
     y: ArrayLike,
     *,
     task: Literal["classification"] = ...,
-    **options: Unpack[_Options],
+    **options: Unpack[_ComparisonOptions],
 ) -> Comparison: ...
 @overload
 def compare(
-    X: TableLike, y: ArrayLike, *, task: Literal["regression"], **options: Unpack[_Options]
+    X: TableLike,
+    y: ArrayLike,
+    *,
+    task: Literal["regression"],
+    **options: Unpack[_ComparisonOptions],
 ) -> IntervalComparison: ...
 def compare(
     X: TableLike,
@@ -160,7 +166,7 @@ def compare(
     protocol = Protocol.read(split=split, seeds=seeds, cv=cv, calibration_size=calibration_size)
     levels, alpha = read_levels(alphas, alpha, LEVELS)
     check_choice(task, "task", _STUDIES)
-    recipe = Recipe(
+    recipe = Recipe.of(
         task=task,
         model=built_in_name("forest" if estimator is None else estimator),
         alpha=alpha,
@@ -171,21 +177,15 @@ def compare(
         keep=keep,
     )
     kind = _STUDIES[task]
-    named, calibrator = kind.read_scores(scores, recipe), kind.calibrator(recipe)
+    named, calibrator = kind.read_scores(scores, recipe), calibrator_for(recipe)
     learner = learner_for(recipe.model or estimator, calibrator.needs)
     require(
         not learner.is_trained,
         "compare trains a model in each run, and this one is frozen. Pass it without the "
         "FrozenEstimator, or give its probabilities to sureset.tune.",
     )
-    target = calibrator.target(y)
-    features = screened(learner, X, target, recipe, [])
-    table = LabelledRows.of(learner, features, target, groups=groups, strata=strata)
-    table = replace(table, given=X)
-    kinship = duplicate_groups(table) if find_copies else DuplicateGroups(table.groups)
-    study = kind(recipe, table, kinship, named, levels)
-    plan = protocol.runs(study.balanced, study.kinship)
-    runs = each_run(study.run, plan, len(protocol), len(table), on_progress)
-    results = {key: [run[key] for run in runs] for key in runs[0]}
-    comparison: Comparison | IntervalComparison = study.comparison(results, protocol)
+    table = screened_rows(learner, X, calibrator.target(y), recipe, groups=groups, strata=strata)
+    duplicates = duplicate_groups(table) if find_copies else DuplicateGroups(table.groups)
+    comparison = kind(recipe, table, duplicates, named, levels).compare(protocol, on_progress)
+    assert isinstance(comparison, Comparison | IntervalComparison)
     return comparison

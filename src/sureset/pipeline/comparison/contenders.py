@@ -1,9 +1,8 @@
 """The scores that `compare` can try, and how each is made ready from a run's training rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,13 @@ from sureset._base.columns import as_columns
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Floats, Ints, check_choice
 from sureset.conformal.calibrate import Plan, build
+from sureset.conformal.regions import RowContext
 from sureset.conformal.tuning.tune import tune
 from sureset.data.schema.encoding import Encoding
 from sureset.pipeline.comparison.measurement import Observation, measured, pooled_profile
 from sureset.pipeline.comparison.protocol import Protocol
 from sureset.pipeline.comparison.sets import Comparison
-from sureset.pipeline.comparison.study import Results, Study
+from sureset.pipeline.comparison.study import ScoreAndLevel, Study, listed_scores
 from sureset.pipeline.fitting.calibrators.base import Calibrator
 from sureset.pipeline.fitting.calibrators.classification import (
     ClassCalibrator,
@@ -31,46 +31,36 @@ from sureset.scores.base import BY_NAME, Score, as_score
 
 USUAL = ("auto", "hinge", "margin", "hcs", "aps")
 TUNED = ("auto", "hcs_sweep", "hcs_bayes")
-DISTANCES: dict[str, Any] = {
+DISTANCES: dict[str, Callable[[Floats, Ints], Score]] = {
     "knn_distance": KnnDistance.fit,
     "embedding_distance": EmbeddingDistance.fit,
     "single_mean_distance": partial(EmbeddingDistance.fit, single_mean=True),
 }
 
 
-def read_scores(scores: Any) -> dict[str, Score | str]:
-    """Each score by its name. One that depends on the training rows stays a name for now.
-
-    >>> read_scores("hinge, auto")
-    {'hinge': Hinge(), 'auto': 'auto'}
-    """
-    if isinstance(scores, str):
-        scores = [name.strip() for name in scores.split(",")]
+def _named(scores: Mapping[object, object] | list[object]) -> dict[str, Score | str]:
     if isinstance(scores, Mapping):
-        named = {str(name): _read_score(score) for name, score in scores.items()}
-    else:
-        named = {}
-        for given in scores if np.iterable(scores) else [scores]:
-            score = _read_score(given)
-            name = given if isinstance(given, str) else repr(score)
-            require(name not in named, f"Two scores are called {name}. Drop one, or give a dict.")
-            named[name] = score
-    require(named, "scores must hold at least one score.")
+        return {str(name): _read_score(score) for name, score in scores.items()}
+    named: dict[str, Score | str] = {}
+    for given in scores:
+        score = _read_score(given)
+        name = given if isinstance(given, str) else repr(score)
+        require(name not in named, f"Two scores are called {name}. Drop one, or give a dict.")
+        named[name] = score
     return named
 
 
-def _read_score(score: Any) -> Score | str:
+def _read_score(score: object) -> Score | str:
+    """A score that depends on the training rows stays a name for now."""
     if isinstance(score, str):
         check_choice(score, "A score", [*TUNED, *BY_NAME, *DISTANCES])
     return score if isinstance(score, str) and score not in BY_NAME else as_score(score)
 
 
-class SetStudy(Study):
-    calibrator = ClassCalibrator
-
+class SetStudy(Study[Score | str, Observation]):
     @staticmethod
-    def read_scores(scores: Any, recipe: Recipe) -> dict[str, Any]:
-        named = read_scores(USUAL if scores is None else scores)
+    def read_scores(scores: object, recipe: Recipe) -> dict[str, Score | str]:
+        named = _named(listed_scores(USUAL if scores is None else scores))
         for score in named.values():
             is_distance = score in DISTANCES if isinstance(score, str) else score.reads_features
             require_clusterable(recipe, is_distance=is_distance)
@@ -85,34 +75,38 @@ class SetStudy(Study):
         return self.recipe.by_class == "clustered" or (searches and super().wants_tuning(task))
 
     def tests(
-        self, score: Score | str, task: ClassCalibrator, stage: Stage, test: HeldOut
+        self, score: Score | str, task: Calibrator, stage: Stage, test: HeldOut
     ) -> Iterator[Observation]:
-        recipe, known, given = task.recipe, stage.held_out, score
-        own = None if isinstance(given, str) else given
-        inputs = known.output, test.output
-        if isinstance(given, str) and given in DISTANCES:
-            inputs = distances(given, self.table, stage.training, known.rows, test.rows)
-        reads_features = own and own.reads_features
-        calibrating, testing = (
-            {
-                "strata": part.strata,
-                "features": self.table.features(part.rows) if reads_features else None,
-            }
+        assert isinstance(task, ClassCalibrator)
+        recipe, known, classes = task.recipe, stage.held_out, classes_of(self.table)
+        ready = None if isinstance(score, str) else score
+        calibrating, testing = known.proba, test.proba
+        if isinstance(score, str) and score in DISTANCES:
+            calibrating, testing = distances(
+                score, self.table, stage.training, known.rows, test.rows
+            )
+        features, test_features = (
+            self.table.features(part.rows) if ready and ready.reads_features else None
             for part in (known, test)
         )
+        context = RowContext(test.strata, ids=test.rows, features=test_features)
         for alpha in self.alphas:
             # The Bayesian search is slow, so its weights for the main level serve every level.
-            if given in TUNED and not (given == "hcs_bayes" and own):
-                own = _tuned(str(given), task, stage, alpha)
-            clusters = task.clusters(own, known, stage.tuning, alpha)
+            if score in TUNED and not (score == "hcs_bayes" and ready):
+                ready = _tuned(str(score), task, stage, alpha)
+            clusters = task.clusters(ready, known, stage.tuning, alpha)
             plan = Plan(
                 recipe.by_class, recipe.smooth, alpha, recipe.random_state, clusters=clusters
             )
-            cal = build(inputs[0], known.y, classes_of(self.table), own, plan, **calibrating)
-            batch = {"proba": inputs[1], "row_ids": test.rows, **testing}
-            yield Observation.of(cal, alpha, batch, test.y, repr(own) if given in TUNED else None)
+            cal = build(
+                calibrating, known.y, classes, ready, plan, strata=known.strata, features=features
+            )
+            choice = repr(ready) if score in TUNED else None
+            yield Observation.of(cal, alpha, testing, context, test.y, choice)
 
-    def comparison(self, results: Results, protocol: Protocol) -> Comparison:
+    def comparison(
+        self, results: Mapping[ScoreAndLevel, list[Observation]], protocol: Protocol
+    ) -> Comparison:
         recipe, classes = self.recipe, classes_of(self.table)
         return Comparison(
             rows=len(self.table),
@@ -140,9 +134,9 @@ def _tuned(name: str, task: ClassCalibrator, stage: Stage, alpha: float) -> Scor
     if name != "hcs_bayes":
         return task.tuned(stage.held_out, tuning, alpha, "auto" if name == "auto" else "hcs")
     found = tune(
-        tuning.output,
+        tuning.proba,
         tuning.y,
-        classes=range(tuning.output.shape[1]),
+        classes=range(tuning.proba.shape[1]),
         alpha=recipe.alpha,
         by_class=recipe.by_class,
         objective=recipe.objective,
@@ -158,9 +152,11 @@ def distances(name: str, table: LabelledRows, *rows: Ints) -> tuple[Floats, Floa
     encoding = Encoding.learn(parts[0])
     training, calibration, test = _standardised(*map(encoding.encode, parts))
     labels, classes = table.target.values[rows[0]], range(len(classes_of(table)))
-    score = DISTANCES[name](training, labels).calibrated_on(None, labels, classes, None)
+    score = DISTANCES[name](training, labels).calibrated_on(
+        np.empty((0, len(classes))), labels, classes, None
+    )
 
-    def to_each_class(points: Floats) -> Any:
+    def to_each_class(points: Floats) -> Floats:
         return score.compute(np.empty((len(points), len(classes))), None, points)
 
     return to_each_class(calibration), to_each_class(test)

@@ -10,13 +10,22 @@ import numpy as np
 
 from sureset._base.display import Block, Result, Table, columns_of, level, percent, plain, quantity
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import Floats, Ints
+from sureset.conformal.regions import RowContext
 from sureset.conformal.regression.calibration import build_regression
 from sureset.evaluation.intervals import IntervalCounts, even_width_edges
-from sureset.evaluation.profile import IntervalProfile
+from sureset.evaluation.profile import IntervalProfile, interval_profile
 from sureset.pipeline.comparison.protocol import Protocol, Spread
-from sureset.pipeline.comparison.sets import Advice
-from sureset.pipeline.comparison.study import Results, Study
+from sureset.pipeline.comparison.study import (
+    Advice,
+    ScoreAndLevel,
+    Study,
+    best_score,
+    level_table,
+    listed_scores,
+)
+from sureset.pipeline.fitting.calibrators.base import Calibrator
 from sureset.pipeline.fitting.calibrators.regression import IntervalCalibrator
 from sureset.pipeline.fitting.fit import Stage
 from sureset.pipeline.fitting.labelled import HeldOut
@@ -58,19 +67,17 @@ class IntervalComparison(Result):
     protocol: Protocol
     alpha: float
     profiles: dict[str, IntervalProfile]
-    _runs: dict[tuple[str, float], Floats]
+    _runs: dict[ScoreAndLevel, Floats]
     """Runs by measures, for each score and level."""
 
     @cached_property
     def advice(self) -> Advice:
         """The first score, unless another's interval score is better by more than the noise."""
         costs = {name: self._runs[name, self.alpha][:, 2] for name in self.profiles}
-        first, margin = next(iter(costs.values())), self.protocol.margin
-        with np.errstate(invalid="ignore"):  # infinite intervals can't be told apart
-            better = [k for k, own in costs.items() if (first - own).mean() > margin(first - own)]
-        chosen = min(better, key=lambda name: costs[name].mean(), default=next(iter(costs)))
+        chosen = best_score(costs, self.protocol)
         coverage, width, _ = self._runs[chosen, self.alpha].mean(axis=0)
-        why = "It has the best interval score" if better else "No other is clearly better"
+        is_first = chosen == next(iter(costs))
+        why = "No other is clearly better" if is_first else "It has the best interval score"
         return Advice(
             chosen,
             (
@@ -80,16 +87,16 @@ class IntervalComparison(Result):
             ),
         )
 
-    def _records(self) -> list[dict[str, Any]]:
+    def _records(self) -> list[dict[str, object]]:
         records = []
         for (name, alpha), runs in self._runs.items():
-            record: dict[str, Any] = {"score": name, "alpha": alpha}
+            record: dict[str, object] = {"score": name, "alpha": alpha}
             for measure, values in zip(_MEASURES, runs.T, strict=True):
                 record |= Spread.of(values).columns(measure)
             records.append(record)
         return records
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return columns_of(self._records())
 
     def to_dict(self) -> dict[str, Any]:
@@ -101,12 +108,9 @@ class IntervalComparison(Result):
 
     def blocks(self) -> list[Block]:
         def table(at: int, measure: str) -> Table:
-            cells: dict[float, list[str]] = {}
-            for (_, alpha), runs in self._runs.items():
-                shown = Spread.of(runs[:, at]).shown(_MEASURES[measure])
-                cells.setdefault(alpha, [level(1 - alpha)]).append(shown)
-            title = measure.replace("_", " ").capitalize()
-            return Table(title, ("level", *self.profiles), list(cells.values()))
+            spreads = {key: Spread.of(runs[:, at]) for key, runs in self._runs.items()}
+            cells = {key: spread.shown(_MEASURES[measure]) for key, spread in spreads.items()}
+            return level_table(measure.replace("_", " ").capitalize(), cells)
 
         return [
             *self.advice.sentences,
@@ -116,11 +120,9 @@ class IntervalComparison(Result):
         ]
 
 
-class IntervalStudy(Study):
-    calibrator = IntervalCalibrator
-
+class IntervalStudy(Study[Residual | None, IntervalCounts]):
     @staticmethod
-    def read_scores(scores: Any, recipe: Recipe) -> dict[str, Any]:
+    def read_scores(scores: object, recipe: Recipe) -> dict[str, Residual | None]:
         require(
             (recipe.by_class, recipe.smooth, recipe.objective) == ("auto", False, "size"),
             "by_class, smooth and objective don't apply to regression. Leave them out.",
@@ -128,35 +130,35 @@ class IntervalStudy(Study):
         if scores is None:
             has_quantiles = recipe.model is not None
             scores = ["auto", *(name for name in RESIDUALS if has_quantiles or name != "quantile")]
-        if isinstance(scores, str):
-            scores = [name.strip() for name in scores.split(",")]
-        if not isinstance(scores, Mapping):
-            scores = {str(score): score for score in scores}
-        require(scores, "scores must hold at least one score.")
-        return {k: None if score == "auto" else as_residual(score) for k, score in scores.items()}
+        given = listed_scores(scores)
+        named = given.items() if isinstance(given, Mapping) else zip(given, given, strict=True)
+        return {str(k): None if score == "auto" else as_residual(score) for k, score in named}
 
     @property
     def balanced(self) -> Ints:
         return np.zeros(len(self.table), np.int64)
 
     def tests(
-        self, score: Residual | None, task: IntervalCalibrator, stage: Stage, test: HeldOut
+        self, score: Residual | None, task: Calibrator, stage: Stage, test: HeldOut
     ) -> Iterator[IntervalCounts]:
+        assert isinstance(task, IntervalCalibrator)
         known = stage.held_out
         for alpha in self.alphas:
-            own = task.score(score, alpha, known, stage.tuning)
-            cal = build_regression(known.output, known.y, own, strata=known.strata)
-            intervals = cal.intervals(test.output, cal.read_strata(test.strata, test.output), alpha)
+            residual = task.score(score, alpha, known, stage.tuning)
+            cal = build_regression(known.forecast, known.y, residual, strata=known.strata)
+            (intervals,) = cal._regions_at(test.forecast, [alpha], RowContext(test.strata))
             counted = IntervalCounts.of(intervals, test.y, even_width_edges(intervals.width))
             # Runs see different strata, so those counts don't add.
             yield replace(counted, stratum_rows=np.zeros(0, int), stratum_covered=np.zeros(0, int))
 
-    def comparison(self, results: Results, protocol: Protocol) -> IntervalComparison:
+    def comparison(
+        self, results: Mapping[ScoreAndLevel, list[IntervalCounts]], protocol: Protocol
+    ) -> IntervalComparison:
         alpha = self.recipe.alpha
 
         def profile(name: str) -> IntervalProfile:
             pooled = {level: reduce(operator.add, results[name, level]) for level in self.alphas}
-            return IntervalProfile.of(pooled, alpha)
+            return interval_profile(pooled, alpha)
 
         profiles = {name: profile(name) for name in self.scores}
         means = {key: np.array([run.means() for run in runs]) for key, runs in results.items()}

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from sureset._base.inputs import Floats, Ints
+from sureset._base.inputs import Array, Floats, Ints
 from sureset._base.rates import ratios
 from sureset.conformal.calibration import Calibration
+from sureset.conformal.regions import RowContext
 from sureset.conformal.tuning.trials import Outcome
 from sureset.evaluation.profile import LevelProfile, profile_of
 from sureset.evaluation.sets import OutcomeCounts
@@ -33,13 +34,19 @@ class Observation:
 
     @classmethod
     def of(
-        cls, cal: Calibration, alpha: float, batch: dict[str, Any], labels: Ints, choice: str | None
+        cls,
+        cal: Calibration,
+        alpha: float,
+        output: Array,
+        context: RowContext,
+        labels: Ints,
+        choice: str | None,
     ) -> Self:
-        (sets,) = cal.predict_levels(alphas=[alpha], **batch)
+        (sets,) = cal._regions_at(output, [alpha], context)
         return cls(
             _without_pools(OutcomeCounts.of(sets, labels)),
             _without_pools(left_out_counts(cal, alpha)),
-            size_at_coverage(cal.p_values(**batch), labels, 1 - alpha),
+            size_at_coverage(cal._p_values(output, context), labels, 1 - alpha),
             bool(sets.promise.shortage),
             choice,
         )
@@ -58,9 +65,9 @@ def size_at_coverage(p_values: Floats, labels: Ints, coverage: float) -> float:
     >>> size_at_coverage(np.array([[0.9, 0.3], [0.6, 0.2]]), np.array([0, 1]), 0.75)
     1.75
     """
-    own, wanted = p_values[np.arange(len(labels)), labels], coverage * len(labels)
-    cut = np.sort(own)[::-1][max(int(np.ceil(wanted - 1e-9)) - 1, 0)]
-    chance = (wanted - np.count_nonzero(own > cut)) / np.count_nonzero(own == cut)
+    true, wanted = p_values[np.arange(len(labels)), labels], coverage * len(labels)
+    cut = np.sort(true)[::-1][max(int(np.ceil(wanted - 1e-9)) - 1, 0)]
+    chance = (wanted - np.count_nonzero(true > cut)) / np.count_nonzero(true == cut)
     kept = np.count_nonzero(p_values > cut) + chance * np.count_nonzero(p_values == cut)
     return float(kept / len(labels))
 

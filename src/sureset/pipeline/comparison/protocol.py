@@ -9,10 +9,11 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset._base.display import DASH, level
 from sureset._base.errors import InputError, require
-from sureset._base.inputs import Ints, check_count, check_share
+from sureset._base.inputs import Floats, Ints, check_count, check_share
 from sureset._base.parallel import THREADS_VARIABLE, Outcome, thread_count
 from sureset.models.base import Progress, no_progress
 from sureset.pipeline.fitting.splitting import DuplicateGroups, Units
@@ -44,7 +45,12 @@ class Protocol:
 
     @classmethod
     def read(
-        cls, *, split: Any = None, seeds: Any = None, cv: Any = None, calibration_size: Any = None
+        cls,
+        *,
+        split: object = None,
+        seeds: object = None,
+        cv: object = None,
+        calibration_size: float | None = None,
     ) -> Self:
         """`split` is training/calibration/test, and `cv` is folds or repeats x folds.
 
@@ -85,33 +91,40 @@ class Protocol:
         calibration = (1 - self.test_size) * self.calibration_size
         shares = (1 - self.test_size - calibration, calibration, self.test_size)
         return "{} split{} into {} training, {} calibration and {} test rows".format(
-            len(self), "s" * (len(self) > 1), *(level(round(share, 3)) for share in shares)
+            len(self), "s" if len(self) > 1 else "", *(level(round(share, 3)) for share in shares)
         )
 
-    def runs(self, strata: Ints, kinship: DuplicateGroups | None = None) -> Iterator[Run]:
+    def runs(self, strata: Ints, duplicates: DuplicateGroups | None = None) -> Iterator[Run]:
         """Every run, with `strata` in step in all three parts, and no group in two of them."""
-        kinship = kinship or DuplicateGroups()
-        groups = kinship.units
+        duplicates = duplicates or DuplicateGroups()
+        groups = duplicates.units
         count = len(strata) if groups is None else len(np.unique(groups))
         needed = max(self.folds or 0, math.ceil(2.5 / (1 - self.test_size)))
+        or_else = ", or ask for fewer folds" if self.folds else ""
         require(
             count >= needed,
             f"{self} need at least {needed:,} {'rows' if groups is None else 'groups'}, and "
-            f"there are {count:,}. Give more rows{', or ask for fewer folds' * bool(self.folds)}.",
+            f"there are {count:,}. Give more rows{or_else}.",
         )
         for seed in self.seeds:
             random = np.random.default_rng(seed)
-            units = Units.of(np.arange(len(strata)), kinship, random, strata)
+            units = Units.of(np.arange(len(strata)), duplicates, random, strata)
             for outer in (
                 units.folds(self.folds) if self.folds else [units.hold_out(self.test_size)]
             ):
-                others = Units.of(outer.training, kinship, random, strata)
+                others = Units.of(outer.training, duplicates, random, strata)
                 inner = others.hold_out(self.calibration_size)
                 yield Run(
                     inner.training, inner.held_out, outer.held_out, int(random.integers(2**31))
                 )
 
-    def margin(self, differences: Any) -> float:
+    def beats(self, costs: Floats, others: Floats) -> bool:
+        """Whether one score's cost in each run is below another's by more than their noise."""
+        with np.errstate(invalid="ignore"):  # infinite intervals can't be told apart
+            gain = others - costs
+            return bool(gain.mean() > self.margin(gain))
+
+    def margin(self, differences: Floats) -> float:
         """Half the width of a 95% interval for the mean of a difference measured in every run.
 
         Runs share rows, so more of them can't take the noise to zero: the variance has Nadeau
@@ -127,7 +140,7 @@ class Protocol:
         return float(stdtrit(runs - 1, 0.975) * error)
 
 
-def _numbers(value: Any, separator: str, kind: type) -> list[Any] | None:
+def _numbers(value: object, separator: str, kind: type) -> list[Any] | None:
     """Numbers from text, a sequence or a single one. None if the text holds something else."""
     if not isinstance(value, str):
         return list(value) if np.iterable(value) else [value]
@@ -137,7 +150,7 @@ def _numbers(value: Any, separator: str, kind: type) -> list[Any] | None:
         return None
 
 
-def _read_split(split: Any) -> list[float]:
+def _read_split(split: object) -> list[float]:
     parts = _numbers(split, "/", float) or []
     require(
         len(parts) == 3
@@ -149,7 +162,7 @@ def _read_split(split: Any) -> list[float]:
     return [float(part / sum(parts)) for part in parts]
 
 
-def _read_seeds(seeds: Any) -> tuple[int, ...]:
+def _read_seeds(seeds: object) -> tuple[int, ...]:
     parts = _numbers(seeds, ",", int)
     require(parts, f"seeds must be whole numbers, as in 13,25,45, not {seeds!r}.")
     checked = tuple(check_count(seed, "A seed", least=0) for seed in parts or ())
@@ -157,7 +170,9 @@ def _read_seeds(seeds: Any) -> tuple[int, ...]:
     return checked
 
 
-def read_levels(alphas: Any, alpha: Any, usual: Sequence[float]) -> tuple[tuple[float, ...], float]:
+def read_levels(
+    alphas: object, alpha: float | None, usual: Sequence[float]
+) -> tuple[tuple[float, ...], float]:
     """All the levels, in order, and the one to describe in full. Text can be first:last:step.
 
     >>> read_levels("0.01:0.04:0.01", None, ())
@@ -189,7 +204,7 @@ class Spread:
     deviation: Any
 
     @classmethod
-    def of(cls, values: Any) -> Self:
+    def of(cls, values: ArrayLike) -> Self:
         """`values` has one entry for each run, which is NaN where the run has nothing to say.
 
         >>> Spread.of([0.25, np.nan, 0.75]).shown(".1%")
@@ -212,7 +227,7 @@ class Spread:
         beside = "" if math.isnan(self.deviation) else f" ({self.deviation:{form}})"
         return f"{self.mean:{form}}{beside}"
 
-    def columns(self, name: str) -> dict[str, Any]:
+    def columns(self, name: str) -> dict[str, float | Floats]:
         return {name: self.mean, f"{name}_deviation": self.deviation}
 
 

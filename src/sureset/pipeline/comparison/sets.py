@@ -1,18 +1,20 @@
 """What `compare` returns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sureset._base.display import DASH, Block, Result, Table, level, percent
-from sureset._base.inputs import check_choice
+from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent, plain
+from sureset._base.frames import Frame
+from sureset._base.inputs import Floats, check_choice
 from sureset._base.labels import Label
 from sureset.evaluation.profile import LevelProfile
 from sureset.pipeline.comparison.measurement import Measurement
 from sureset.pipeline.comparison.protocol import Protocol
+from sureset.pipeline.comparison.study import Advice, best_score, level_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,27 +24,15 @@ _AIMS = {"size": "smaller sets", "singletons": "more one-label sets"}
 _NOTABLE_SHORTFALL = 0.02
 
 
-@dataclass(frozen=True)
-class Advice:
-    score: str
-    sentences: tuple[str, ...]
-
-
 def advise(
     scores: Sequence[Measurement], protocol: Protocol, objective: str, classes: Sequence[Label]
 ) -> Advice:
-    """Stay with the first score, unless another beats it by more than the noise of the runs."""
-    first, aim = scores[0], _AIMS[objective]
-
-    def beats(one: Measurement, other: Measurement) -> bool:
-        gain = other._costs - one._costs
-        return bool(gain.mean() > protocol.margin(gain))
-
-    better = [one for one in scores if beats(one, first)]
-    chosen = min(better, key=lambda one: one._costs.mean(), default=first)
-    others = [one for one in scores if one is not chosen]
-    beaten = [one for one in others if beats(chosen, one)]
-    level_with = [one for one in others if one not in beaten]
+    """Which score to use, and how it stands to each of the others."""
+    costs, aim = {result.score: result._costs for result in scores}, _AIMS[objective]
+    chosen = scores[list(costs).index(best_score(costs, protocol))]
+    others = [result for result in scores if result is not chosen]
+    beaten = [result for result in others if protocol.beats(chosen._costs, result._costs)]
+    level_with = [result for result in others if result not in beaten]
     opening = f"Use {chosen.score}. At" if others else f"With {chosen.score}, at"
     sentences = [
         f"{opening} a promised {level(1 - chosen.alpha)}, the sets held the true label on "
@@ -52,22 +42,22 @@ def advise(
     reasons = []
     if beaten:
         reasons.append(f"It gave {aim} than {_names(beaten)}, by more than the noise between runs.")
-        if objective == "size" and any(one.empty_rate.mean for one in (chosen, *beaten)):
+        if objective == "size" and any(result.empty_rate.mean for result in (chosen, *beaten)):
             reasons.append("That counts an empty set as two labels, since both need review.")
-        reasons += _at_equal_coverage(chosen, min(beaten, key=lambda one: one._costs.mean()))
+        reasons += _at_equal_coverage(chosen, min(beaten, key=lambda result: result._costs.mean()))
     if level_with and len(protocol) == 1:
         reasons.append(
             "One run can't tell scores apart, so this is just the first. Give more seeds."
         )
     elif level_with:
-        why = "it comes first in the list" if chosen is first else "it did best on average"
+        why = "it comes first in the list" if chosen is scores[0] else "it did best on average"
         reasons.append(f"These runs can't tell it from {_names(level_with)}; {why}.")
     sentences += [" ".join(reasons)] if reasons else []
     return Advice(chosen.score, (*sentences, *_cautions(chosen, classes)))
 
 
 def _names(scores: Sequence[Measurement]) -> str:
-    *most, last = (one.score for one in scores)
+    *most, last = (result.score for result in scores)
     return f"{', '.join(most)} and {last}" if most else last
 
 
@@ -152,7 +142,7 @@ class Comparison(Result):
 
     @property
     def alphas(self) -> tuple[float, ...]:
-        return tuple(dict.fromkeys(one.alpha for one in self.measurements))
+        return tuple(dict.fromkeys(result.alpha for result in self.measurements))
 
     def at(self, score: str, alpha: float | None = None) -> Measurement:
         """One score's figures at one level.
@@ -173,27 +163,31 @@ class Comparison(Result):
         alpha = self.alpha if alpha is None else alpha
         check_choice(score, "score", self.profiles)
         check_choice(alpha, "alpha", self.alphas)
-        return next(one for one in self.measurements if (one.score, one.alpha) == (score, alpha))
+        return next(
+            result for result in self.measurements if (result.score, result.alpha) == (score, alpha)
+        )
 
     @cached_property
     def advice(self) -> Advice:
         """Which `.score` to use at the main level, and why, in `.sentences`."""
-        main = [self.at(score) for score in self.profiles]
-        return advise(main, self.protocol, self.objective, self.class_names)
+        return advise(self._main, self.protocol, self.objective, self.class_names)
+
+    @property
+    def _main(self) -> list[Measurement]:
+        return [self.at(score) for score in self.profiles]
 
     def to_dict(self) -> dict[str, Any]:
-        advice = {"score": self.advice.score, "sentences": list(self.advice.sentences)}
-        return {**super().to_dict(), "advice": advice}
+        return {**super().to_dict(), "advice": plain(self.advice)}
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         records = []
-        for one in self.measurements:
-            record: dict[str, Any] = {"score": one.score, "alpha": one.alpha}
+        for result in self.measurements:
+            record: dict[str, object] = {"score": result.score, "alpha": result.alpha}
             for name in _RATES:
-                record |= getattr(one, name).columns(name)
-            errors = {name: self._pooled(one, name) for name in _ERRORS}
-            records.append({**record, "compliance": one.compliance, **errors})
-        return {name: [record[name] for record in records] for name in records[0]}
+                record |= getattr(result, name).columns(name)
+            errors = {name: float(self._pooled(result, name)) for name in _ERRORS}
+            records.append({**record, "compliance": result.compliance, **errors})
+        return columns_of(records)
 
     def class_frame(self) -> "pd.DataFrame":
         """The figures for each score, level and class.
@@ -206,81 +200,77 @@ class Comparison(Result):
         import pandas as pd
 
         parts = []
-        for one in self.measurements:
-            part = {"score": one.score, "alpha": one.alpha, "class": list(self.class_names)}
+        for result in self.measurements:
+            part = {"score": result.score, "alpha": result.alpha, "class": list(self.class_names)}
             for name in _BY_CLASS:
-                part |= getattr(one, f"class_{name}").columns(name)
+                part |= getattr(result, f"class_{name}").columns(name)
             for name in ("label_rate", "label_error", "label_estimated", "label_posterior"):
-                part[name] = self._pooled(one, name)
+                part[name] = self._pooled(result, name)
             parts.append(pd.DataFrame(part))
         return pd.concat(parts, ignore_index=True)
 
-    def _pooled(self, one: Measurement, name: str) -> Any:
-        return getattr(self.profiles[one.score], name)[self.alphas.index(one.alpha)]
+    def _pooled(self, result: Measurement, name: str) -> Floats:
+        by_level: Floats = getattr(self.profiles[result.score], name)
+        return by_level[self.alphas.index(result.alpha), ...]
 
     def overview(self) -> list[Block]:
         """The advice, and every score's figures at the main level."""
-        return self._blocks[: len(self.advice.sentences) + 1]
+        return [*self.advice.sentences, self._scores_table]
 
     def blocks(self) -> list[Block]:
-        return list(self._blocks)
-
-    @cached_property
-    def _blocks(self) -> list[Block]:
-        main = [self.at(score) for score in self.profiles]
         pooling = _POOLING.get(self.by_class, "by class")
         return [
-            *self.advice.sentences,
-            self._scores_table(main),
+            *self.overview(),
             f"Measured on {self.rows:,} rows over {self.protocol}, calibrating {pooling}"
-            f"{', smoothed' * self.smooth}. Figures are means over the runs, with the standard "
-            "deviation in brackets.",
-            *self._choices(main),
-            *(self._class_table(main, name) for name in _BY_CLASS),
+            f"{', smoothed' if self.smooth else ''}. Figures are means over the runs, with the "
+            "standard deviation in brackets.",
+            *self._choices(),
+            *(self._class_table(name) for name in _BY_CLASS),
             *self._singletons(self.at(self.advice.score)),
             *(self._level_table(name) for name in _BY_CLASS if len(self.alphas) > 1),
             *self._level_notes(),
         ]
 
-    def _scores_table(self, main: list[Measurement]) -> Table:
+    @cached_property  # a summary knows by identity that it has shown a table
+    def _scores_table(self) -> Table:
         rows = [
             (
-                one.score,
-                one.coverage.shown(".2%"),
-                one.mean_size.shown(".2f"),
-                one.singleton_rate.shown(".1%"),
-                percent(one.empty_rate.mean),
-                f"{one.matched_size.mean:.2f}",
-                one.compliance,
+                result.score,
+                result.coverage.shown(".2%"),
+                result.mean_size.shown(".2f"),
+                result.singleton_rate.shown(".1%"),
+                percent(result.empty_rate.mean),
+                f"{result.matched_size.mean:.2f}",
+                result.compliance,
             )
-            for one in main
+            for result in self._main
         ]
         promised = level(1 - self.alpha)
         header = ("score", *_TITLES.values(), "empty", f"size at exactly {promised}", "compliance")
         return Table(f"Sets for {promised} coverage", header, rows)
 
-    def _choices(self, main: list[Measurement]) -> list[Block]:
+    def _choices(self) -> list[Block]:
         def listed(choices: dict[str, int]) -> str:
             shown = [f"{choice} in {runs}" for choice, runs in choices.items()][:3]
-            return ", ".join(shown) + " and others" * (len(choices) > 3)
+            return ", ".join(shown) + (" and others" if len(choices) > 3 else "")
 
         return [
-            f"Of the {len(self.protocol)} runs, {one.score} chose {listed(one.choices)}."
-            for one in main
-            if one.choices and len(self.class_names) > 2
+            f"Of the {len(self.protocol)} runs, {result.score} chose {listed(result.choices)}."
+            for result in self._main
+            if result.choices and len(self.class_names) > 2
         ]
 
-    def _class_table(self, main: list[Measurement], name: str) -> Table:
-        spreads = [getattr(one, f"class_{name}") for one in main]
+    def _class_table(self, name: str) -> Table:
+        spreads = [getattr(result, f"class_{name}") for result in self._main]
         rows = [
             (str(label), *(spread.at(index).shown(_BY_CLASS[name]) for spread in spreads))
             for index, label in enumerate(self.class_names)
         ]
         return Table(f"By true class: {_TITLES[name]}", ("class", *self.profiles), rows)
 
-    def _singletons(self, one: Measurement) -> list[Block]:
-        def row(name: str, *fields: str, index: Any = ()) -> tuple[str, ...]:
-            *rates, from_sizes = (float(self._pooled(one, field)[index]) for field in fields)
+    def _singletons(self, result: Measurement) -> list[Block]:
+        def row(name: str, *fields: str, index: int | tuple[()] = ()) -> tuple[str, ...]:
+            *rates, from_sizes = (float(self._pooled(result, field)[index]) for field in fields)
             return (name, *map(percent, rates), _estimate(from_sizes))
 
         by_label = ("label_rate", "label_error", "label_estimated", "label_posterior")
@@ -291,10 +281,9 @@ class Comparison(Result):
             *(row(str(name), *by_label, index=at) for at, name in enumerate(self.class_names)),
         ]
         header = ("lone label", "of all rows", "wrong", "singleton_error", "posterior_error")
+        title = f"One-label sets under {result.score}: the error seen, and its estimates"
         return [
-            Table(
-                f"One-label sets under {one.score}: the error seen, and its estimates", header, rows
-            ),
+            Table(title, header, rows),
             "Those are over all runs' test rows together. singleton_error estimates from the "
             "calibration rows, and posterior_error gives an upper estimate from the set sizes "
             "alone; neither is a guarantee. A dash means no such sets, or too little to tell from "
@@ -303,15 +292,18 @@ class Comparison(Result):
 
     def _level_table(self, name: str) -> Table:
         marks = {"marginal": "?", "non-compliant": "!"} if name == "coverage" else {}
-        cells: dict[float, list[str]] = {alpha: [level(1 - alpha)] for alpha in self.alphas}
-        for one in self.measurements:
-            shown = getattr(one, name).shown(_BY_CLASS[name])
-            cells[one.alpha].append(marks.get(one.compliance, "") + shown)
-        title = f"By level: {_TITLES[name]}" + " (? is marginal, ! non-compliant)" * bool(marks)
-        return Table(title, ("level", *self.profiles), list(cells.values()))
+        cells = {
+            (result.score, result.alpha): marks.get(result.compliance, "")
+            + getattr(result, name).shown(_BY_CLASS[name])
+            for result in self.measurements
+        }
+        legend = " (? is marginal, ! non-compliant)" if marks else ""
+        return level_table(f"By level: {_TITLES[name]}{legend}", cells)
 
     def _level_notes(self) -> list[Block]:
-        short = dict.fromkeys(level(1 - one.alpha) for one in self.measurements if one.short_runs)
+        short = dict.fromkeys(
+            level(1 - result.alpha) for result in self.measurements if result.short_runs
+        )
         note = (
             f"At {', '.join(short)}, some runs had too few calibration rows to leave a label out, "
             "so it was in all of their sets. Give more rows, or calibrate on a larger share."
