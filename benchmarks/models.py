@@ -43,19 +43,19 @@ def trees(options):
 
     from sureset.models.blend import training_set as lessons
     from sureset.models.blend import trees as tree_training
-    from sureset.models.blend.design import Rows, learn_design
-    from sureset.models.blend.members import Block
+    from sureset.models.blend.design import FeatureRows, learn_design
+    from sureset.models.blend.members import EncodedRows
     from sureset.models.blend.model import Ensemble
 
     X, y = synthetic(70_000, classes=2)
     values, y = np.ascontiguousarray(X), y[:20_000]
     numbers = dict.fromkeys(range(X.shape[1]), 0)
     design, inputs, bins = learn_design(values[:20_000], numbers, None, np.arange(20_000))
-    goal = lessons.Goal("labels", y[:, None], 1)
+    goal = lessons.Response("labels", y[:, None], 1)
     booster = tree_training.HistGradientBoostingClassifier
     with mock.patch.object(booster, "fit", autospec=True, side_effect=booster.fit) as fit:
         lesson = lessons.TrainingSet(
-            design, Block(inputs, bins, ()), goal, 0, 300, relevance=np.ones(20)
+            design, EncodedRows(inputs, bins, ()), goal, 0, 300, relevance=np.ones(20)
         )
         ours = Ensemble(design, ("",), (tree_training.boosted_trees(lesson),), np.float32([0]))
     model, new = fit.call_args.args[0], values[20_000:]
@@ -68,7 +68,10 @@ def trees(options):
     with threadpool_limits(1):
         took = race(
             6,
-            ours=lambda: [ours.totals(rows) for _, rows in ours.blocks(Rows(new), 0, len(new))],
+            ours=lambda: [
+                ours.totals(FeatureRows(new[at : at + ours.block_rows]))
+                for at in range(0, len(new), ours.block_rows)
+            ],
             scikit_learn=lambda: model.decision_function(binned),
             lightgbm=lambda: light.predict(new, raw_score=True, num_threads=1),
         )

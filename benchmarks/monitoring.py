@@ -48,7 +48,7 @@ def alarms_falsely(rng, source, *, with_policy, false_alarm=0.01, rows=500):
         if alarm.kind != "error":
             return True
         proba, y = simulated(rng, 1_000_000, **source)
-        decided = watched.decide(proba)
+        decided = watched.decide(proba, partial=True)
         shared = [name for name, own in watched.by_predicted.items() if np.isnan(own.max_error)]
         labels = shared if alarm.label is None else [alarm.label]
         rows_of = decided.accepted & np.isin(decided.top, labels)

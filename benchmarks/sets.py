@@ -39,7 +39,7 @@ def rare_classes(splits):
                 break
             both = [one.predict(proba[test]) for one in (replace(cal, floored=None), cal)]
             found.append(
-                [[s.holds(y[test]).mean(), np.mean(s.sizes == 1), s.sizes.mean()] for s in both]
+                [[s._covered(y[test]).mean(), np.mean(s.sizes == 1), s.sizes.mean()] for s in both]
             )
         if found:
             coverage, lone, size = np.mean(found, axis=0).T
@@ -63,7 +63,7 @@ def small_classes(draws=200):
         for _ in range(draws):
             cal = sureset.calibrate(*rows(each), by_class="auto")
             sets, rate = cal.predict(proba), sureset.singleton_error(cal).overall
-            truth = 1 - sets.holds(labels)[sets.sizes == 1].mean()
+            truth = 1 - sets._covered(labels)[sets.sizes == 1].mean()
             found.append((rate.value, truth, rate.low <= truth <= rate.high))
         estimate, truth, holds = np.mean(found, axis=0)
         lines.append([str(each), f"{estimate:.2%}", f"{truth:.2%}", f"{holds:.1%}"])

@@ -7,49 +7,29 @@ see the data under the same path. The model is sent to them, and the output is w
 import pickle
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any
 
 from sureset._base.errors import InputError
+from sureset.data.formats.chunks import Chunk
 from sureset.data.formats.parquet import ParquetPiece
 from sureset.data.formats.reading import TableSource, parquet_pieces
 from sureset.data.layout import Input
 from sureset.jobs.evaluate import evaluate as evaluate_table
-from sureset.jobs.job import Job, Runner
+from sureset.jobs.job import Job, ResultT, Runner
 from sureset.jobs.predict import predict as predict_table
 from sureset.jobs.summary import Summary
-from sureset.jobs.tasks.task import Request, Tally, add_tallies
+from sureset.jobs.tasks.task import Request
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
 __all__ = ["evaluate", "predict"]
 
 _CONNECT_SECONDS = 10
-
-
-class _Options(TypedDict, total=False):
-    alpha: float | None
-    target: str | None
-    ids: str | Sequence[str]
-    strata: str | None
-    groups: str | None
-    weights: str | None
-    outcomes: Path | None
-    p_values: bool
-    probabilities: bool
-    audit: float | None
-    allow_drift: bool
-    seed: int | None
-    figures: bool
-    quantiles: tuple[float, ...]
-    exceeding: tuple[float, ...]
-    control: str | None
 
 
 def predict(
@@ -58,7 +38,7 @@ def predict(
     output: Path | str,
     *,
     client: "Client | str | None" = None,
-    **options: Unpack[_Options],
+    **options: object,
 ) -> Summary:
     """Answer every row of a Parquet table on a cluster, exactly as `sureset predict` would.
 
@@ -100,7 +80,7 @@ def evaluate(
     data: Path | str,
     *,
     client: "Client | str | None" = None,
-    **options: Unpack[_Options],
+    **options: object,
 ) -> Summary:
     """Check a model's promises on a labelled Parquet table, exactly as `sureset evaluate` would.
 
@@ -132,20 +112,21 @@ def evaluate(
 
 
 def _request(options: Mapping[str, Any]) -> Request:
+    """The options are the fields of a `Request`, and one id column may be given as text."""
     ids = options.get("ids", ())
     return Request(**{**options, "ids": (ids,) if isinstance(ids, str) else tuple(ids)})
 
 
 @contextmanager
-def cluster_runner(client: Any) -> Iterator[Runner]:
+def cluster_runner(client: "Client | str | None") -> Iterator[Runner]:
     """What runs a job's chunks on the cluster. A client that is made here is closed again."""
     try:
         import distributed
     except ImportError:
         raise InputError("Install sureset with its 'dask' extra to run on a cluster.") from None
     try:
-        is_own = isinstance(client, str)
-        if is_own:
+        is_made_here = isinstance(client, str)
+        if isinstance(client, str):
             client = distributed.Client(client, timeout=_CONNECT_SECONDS, set_as_default=False)
         client = client or distributed.get_client()
     except (OSError, ValueError) as error:
@@ -155,35 +136,35 @@ def cluster_runner(client: Any) -> Iterator[Runner]:
     try:
         yield partial(_run, client)
     finally:
-        if is_own:
+        if is_made_here:
             client.close()
 
 
-def _run(client: Any, job: Job, method: str, _: TableSource) -> Iterator[tuple[Any, Tally]]:
+def _run(
+    client: "Client", work: Callable[[Chunk], ResultT], job: Job, _: TableSource
+) -> Iterator[ResultT]:
     pieces = parquet_pieces(job.data.path)
     # A task's result, unlike scattered data, is made again if the worker that holds it dies.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        shared = client.submit(bytes, pickle.dumps(job), pure=False)
+        shared = client.submit(bytes, pickle.dumps(work), pure=False)
     # Results are taken in order, so only so many may wait in memory.
     most_waiting = 2 * max(sum(client.nthreads().values()), 1)
-    waiting: deque[Any] = deque()
+    waiting: deque[Future[list[Any]]] = deque()
     for piece in pieces:
-        waiting.append(client.submit(_work, shared, method, piece, pure=False))
+        waiting.append(client.submit(_work, shared, piece, job.chunk_rows, pure=False))
         if len(waiting) > most_waiting:
-            yield waiting.popleft().result()
+            yield from waiting.popleft().result()
     while waiting:
-        yield waiting.popleft().result()
+        yield from waiting.popleft().result()
 
 
 @lru_cache(maxsize=1)
-def _unpickled(job: bytes) -> Any:
+def _unpickled(work: bytes) -> Callable[[Chunk], object]:
     """Once for each worker, which then keeps the tables that the model builds on first use."""
-    return pickle.loads(job)
+    function: Callable[[Chunk], object] = pickle.loads(work)
+    return function
 
 
-def _work(pickled: bytes, method: str, piece: ParquetPiece) -> tuple[Any, Tally]:
-    job = _unpickled(pickled)
-    tables, tallies = zip(*map(getattr(job, method), piece.chunks(job.chunk_rows)), strict=True)
-    table = None if tables[0] is None else pa.concat_tables(tables)
-    return table, reduce(add_tallies, tallies)
+def _work(work: bytes, piece: ParquetPiece, chunk_rows: int) -> list[object]:
+    return list(map(_unpickled(work), piece.chunks(chunk_rows)))

@@ -53,3 +53,16 @@ def model(run, loans):
     loans("loans.csv", 1200)
     run("fit loans.csv --target outcome --id id --trees 20 --max-error 0.15 -o model")
     return loans("new.csv", 400, seed=1)
+
+
+@pytest.fixture(scope="module")
+def client():
+    """A real local cluster, with worker processes on loopback."""
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client

@@ -7,23 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 
 import sureset
 from sureset.data.layout import Input
 from sureset.jobs import predict as workflow
 from sureset.jobs.tasks.task import Request
 from tests.cli.test_rules import write_output
-
-
-@pytest.fixture(scope="module")
-def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
 
 
 def partition(table, folder, sizes):

@@ -9,12 +9,12 @@ import numpy as np
 
 from sureset._base.errors import SuresetWarning, listing, require
 from sureset.data.layout import Input
-from sureset.jobs.job import checked_in
 from sureset.jobs.labelled import LabelledTable, Roles
-from sureset.jobs.model_columns import checked_output, output_columns
+from sureset.jobs.model_columns import output_columns
+from sureset.jobs.rows import checked_in, checked_output
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request, task_for
-from sureset.jobs.wording import table_read, unlabelled
+from sureset.jobs.wording import id_clash, table_read, unlabelled
 from sureset.models.base import Progress, no_progress
 from sureset.models.own import ReadyMadeLearner, built_in_name, learner_for
 from sureset.pipeline.columns import AnswerOptions
@@ -101,10 +101,7 @@ def _require_free_ids(ids: tuple[str, ...], predictor: Predictor, table: Labelle
         batch = predictor.read(table.features(first), table.context(first))
         written = predictor.answer(batch, AnswerOptions()).columns()
     for name in ids:
-        require(
-            name not in written,
-            f"The id column {name!r} has the name of a column that predict writes. Rename it.",
-        )
+        require(name not in written, id_clash(name))
 
 
 def saved(predictor: Predictor, output: Path | str, opening: Summary, figures: bool) -> Summary:

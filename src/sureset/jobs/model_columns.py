@@ -7,18 +7,13 @@ import numpy as np
 
 from sureset._base.errors import InputError, listing, require, suggestion
 from sureset._base.inputs import Array
-from sureset._base.labels import UNKNOWN_LABEL_ADVICE, Label, find_labels, folded
-from sureset._base.multilabel import label_probabilities
-from sureset._base.probabilities import as_probabilities
-from sureset.conformal.regression.joint import target_lines
+from sureset._base.labels import UNKNOWN_LABEL_ADVICE, find_labels, folded
 from sureset.data.formats.labels import LabelLists, read_labels
 from sureset.data.schema.schema import Schema
 from sureset.jobs.labelled import KnownOutcomes, LabelledTable, label_matrix
 from sureset.jobs.rows import is_filled
-from sureset.models.base import as_forecast
 from sureset.models.own import ReadyMade
 from sureset.models.targets import ReadyMadeTargets
-from sureset.scores.residuals import Forecast, finite
 
 FORECAST_PARTS = ("prediction", "spread", "lower", "upper")
 
@@ -85,25 +80,6 @@ def _for_answers(table: LabelledTable) -> OutputColumns:
     marks = read_labels(table.chunk, table.target)
     known = KnownOutcomes(marks.drop_null(), is_filled(marks))
     return OutputColumns(tuple(found), known)
-
-
-def checked_output(
-    task: str, model: ReadyMade, labels: Sequence[Label], logits: bool, numbers: Array
-) -> Array:
-    """Another model's numbers, checked. May raise `BadRow`."""
-    if task == "answers":
-        return finite(numbers, "the confidence")[:, None]
-    if task == "multilabel":
-        return label_probabilities(numbers, labels)
-    if task == "classification":
-        if numbers.shape[1] == 1:  # the first of two classes
-            numbers = np.hstack([numbers, np.zeros_like(numbers) if logits else 1 - numbers])
-        proba = as_probabilities(numbers, logits)
-        return numbers if logits else proba
-    forecast = as_forecast(model.predict(numbers))
-    for line in target_lines(forecast) if task == "joint" else [forecast]:
-        Forecast.read(*line.parts().values())
-    return numbers
 
 
 def columns_by_class(columns: Sequence[str], labels: Sequence[str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +12,33 @@ import pyarrow as pa
 from filelock import FileLock
 
 from sureset._base.errors import InputError, listing, require
+from sureset._base.frames import Frame
 from sureset._base.hashing import combined_hashes, row_hashes
+from sureset._base.inputs import Array
+from sureset.certification.decisions import Decisions
+from sureset.conformal.regions import Regions
 from sureset.data.formats.chunks import Chunk
 from sureset.data.formats.reading import TableSource
 from sureset.data.formats.writing import table_writer
 from sureset.data.layout import Input
+from sureset.jobs.counts import InputCounts
 from sureset.jobs.job import Job
-from sureset.jobs.outcomes import spelled_id
-from sureset.jobs.rows import Rows, named_rows
+from sureset.jobs.rows import named_rows, spelled_id
 from sureset.jobs.summary import Summary
-from sureset.jobs.tasks.task import Request, Tally, Task, add_tallies
+from sureset.jobs.tasks.task import Request
 from sureset.models.base import Progress, no_progress
 from sureset.monitoring.monitor import Monitor
 from sureset.monitoring.state import MonitorState
 from sureset.monitoring.stream import AmbiguousId
+from sureset.pipeline.predictor import Predictor
 from sureset.store.files import read_file, write_file
+
+_UNWRITTEN = ("error", "confidence", "shortlist", "empty")
+"""`--output` has the sets or intervals alone, without what `predict` says beside them."""
 
 
 def monitor(
-    model: Path,
+    model: Predictor | Path,
     data: Input,
     state: Path,
     request: Request,
@@ -45,7 +54,7 @@ def monitor(
     layout, lacking = job.layout, job.lacking(source)
     has_only_outcomes = layout.ids and layout.target and 2 * len(lacking) > len(job.schema.names)
     with _locked(state), ExitStack() as files:
-        watcher = _resumed(state, job.task, settings)
+        watcher = _resumed(state, job, settings)
         before = watcher.totals
         if has_only_outcomes:
             require(not output, f"{source.name} has only outcomes, so leave out --output.")
@@ -53,16 +62,16 @@ def monitor(
         else:
             # Labels bring an adapting monitor's coverage back, however far the rows have drifted.
             is_steered = watcher.settings.adapt and layout.target
-            total, key = _surveyed(job, source, on_progress)
-            read, must_stop = total["rows"], not (request.allow_drift or is_steered)
-            total |= {"uncovered": 0} if is_steered else {}
-            about_input = job.input_summary(total, stop_if_broken=must_stop)
-            writer = output and files.enter_context(table_writer(output, inputs=[model, data.path]))
-            for rows in _rows(job, source):
-                answers = watcher.update(**_arrivals(job, rows), batch_key=key)
+            counts, key = _surveyed(job, source, on_progress)
+            read, must_stop = counts.rows, not (request.allow_drift or is_steered)
+            counts = replace(counts, uncovered=0) if is_steered else counts
+            about_input = job.input_summary(counts, stop_if_broken=must_stop)
+            writer = output and files.enter_context(table_writer(output, inputs=job.files))
+            for chunk in source.chunks(job.chunk_rows):
+                regions = _feed(watcher, job, chunk, key)
                 if writer:
-                    writer.write(job.with_ids(rows.chunk, job.task.set_columns(answers)))
-                on_progress("Monitoring", rows.chunk.first_row + len(rows), read)
+                    writer.write(job.with_ids(chunk, _columns(regions)))
+                on_progress("Monitoring", chunk.first_row + len(chunk.table), read)
         # The state goes first: if the output is then lost, feeding the rows again restores it.
         status = watcher.status()
         write_file(state, watcher.state)
@@ -72,11 +81,12 @@ def monitor(
     if corrected := status.corrected - before.corrected:
         closing.append(f"{corrected:,} correct an earlier label.")
     closing.append(f"Saved {state}" + (f", and wrote {output}." if output else "."))
-    command = f"sureset recalibrate {shlex.quote(str(model))} DATA -o NEW"
-    answer = [status.answer(f"recalibrate on recent labelled rows ({command})")]
+    name = "MODEL" if isinstance(model, Predictor) else shlex.quote(str(model))
+    command = f"sureset recalibrate {name} DATA -o NEW"
+    answer = [status._headline(f"recalibrate on recent labelled rows ({command})")]
     return (
         Summary(
-            status.details(),
+            status._details(),
             status.to_dict() | {"new_rows": new, "new_labels": labels, "state": str(state)},
             [status.history],
             headline=answer,
@@ -109,21 +119,21 @@ def _locked(state: Path) -> Iterator[None]:
         yield
 
 
-def _resumed(state: Path, task: Task, settings: dict[str, Any]) -> Monitor:
-    calibration, policy = task.predictor.calibration, task.predictor.policy
+def _resumed(state: Path, job: Job, settings: dict[str, Any]) -> Monitor:
+    calibration, policy = job.predictor.calibration, job.predictor.policy
     if not state.exists():
-        return Monitor(calibration, policy=policy, **{"alpha": task.alpha, **settings})
+        return Monitor(calibration, policy=policy, **{"alpha": job.task.alpha, **settings})
     saved = read_file(state)
     require(
         isinstance(saved, MonitorState),
         f"{state} is not a monitor's state. Give --state a new file name, to start one.",
     )
     for name, value in settings.items():
-        option, own = f"--{name.replace('_', '-')}", getattr(saved.settings, name)
+        option, started = f"--{name.replace('_', '-')}", getattr(saved.settings, name)
+        how = f"with {option} {started}" if started else f"without {option}"
         require(
-            own == value,
-            f"{state} was started {f'with {option} {own}' if own else f'without {option}'}. "
-            "Leave that option out, or give --state a new file name.",
+            started == value,
+            f"{state} was started {how}. Leave that option out, or give --state a new file name.",
         )
     try:
         return Monitor.resume(saved, calibration, policy)
@@ -131,37 +141,41 @@ def _resumed(state: Path, task: Task, settings: dict[str, Any]) -> Monitor:
         raise InputError(f"Cannot use {state}. {error} --state names the file.") from None
 
 
-def _rows(job: Job, source: TableSource) -> Iterator[Rows]:
-    return map(job.rows, source.chunks(job.chunk_rows))
-
-
-def _surveyed(job: Job, source: TableSource, on_progress: Progress) -> tuple[Tally, int]:
+def _surveyed(job: Job, source: TableSource, on_progress: Progress) -> tuple[InputCounts, int]:
     """A first pass, for the guard's counts and for the key that the batch is known by."""
-    total, key = Tally(), 0
-    for rows in _rows(job, source):
-        total, hashes = add_tallies(total, job.counted(rows)), rows.ids
+    total, key = None, 0
+    for batch in map(job.read, source.chunks(job.chunk_rows)):
+        counts, hashes = InputCounts.of(job.predictor, batch), batch.keys
+        total = counts if total is None else total + counts
         if job.layout.ids:  # next month's table may have the very same ids
-            hashes = combined_hashes(hashes, row_hashes(rows.content()))
+            hashes = combined_hashes(hashes, row_hashes(batch.content()))
         key = (key + int(hashes.sum())) % 2**64
-        on_progress("Checking", total["rows"], source.rows)
+        on_progress("Checking", total.rows, source.rows)
+    assert total is not None, "Even an empty table has a chunk."
     return total, key
 
 
-def _arrivals(job: Job, rows: Rows) -> dict[str, Any]:
-    """The keywords of `Monitor.update` for a chunk."""
-    layout, chunk = job.layout, rows.chunk
-    given = job.task.monitored(rows) | {"batch_start": chunk.first_row}
-    given["groups"] = job.group_hashes(chunk)
-    if layout.ids:
-        given["row_ids"] = rows.ids
-    if job.task.predictor.policy and rows.inspection:
-        given["eligible"] = rows.inspection.eligible
-    if layout.target:
-        given["y"] = _outcomes(job, chunk)
-    return given
+def _feed(watcher: Monitor, job: Job, chunk: Chunk, key: int) -> Regions | Decisions:
+    """The monitor makes the regions itself, since labels may have steered their level."""
+    batch = job.read(chunk)
+    return watcher._update(
+        job.predictor.ask(batch.X),
+        replace(batch.context, ids=batch.keys) if job.layout.ids else batch.context,
+        _outcomes(job, chunk) if job.layout.target else None,
+        groups=job.group_hashes(chunk),
+        eligible=batch.inspection.eligible if batch.inspection else None,
+        batch_key=key,
+        batch_start=chunk.first_row,
+    )
 
 
-def _outcomes(job: Job, chunk: Chunk) -> Any:
+def _columns(regions: Regions | Decisions) -> Frame:
+    if isinstance(regions, Decisions):
+        raise InputError("This model gives no sets or intervals to write. Leave out --output.")
+    return {name: column for name, column in regions._columns().items() if name not in _UNWRITTEN}
+
+
+def _outcomes(job: Job, chunk: Chunk) -> Array | pa.Array:
     """With a gap for each row that has none."""
     known, has_outcome = job.outcomes(chunk)
     if isinstance(known, pa.Array):

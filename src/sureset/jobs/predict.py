@@ -1,18 +1,33 @@
-"""`predict`: a saved model's answers for a table of any size."""
+"""`predict`: a model's answers for a table of any size."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
+import pyarrow as pa
+
+from sureset._base.display import Table
+from sureset._base.rates import Counts
+from sureset.certification.outcomes import DecisionCounts
+from sureset.certification.standing import parts_of
+from sureset.data.formats.chunks import Chunk
 from sureset.data.formats.writing import table_writer
 from sureset.data.layout import Input
+from sureset.jobs.counts import CountsList, InputCounts, PredictCounts
 from sureset.jobs.job import Job, Runner, run_here
-from sureset.jobs.revision import waiting
-from sureset.jobs.summary import Summary
-from sureset.jobs.tasks.task import Request, Tally, add_tallies
+from sureset.jobs.summary import Summary, alert
+from sureset.jobs.tasks.task import Request
 from sureset.models.base import Progress, no_progress
+from sureset.pipeline.answering import Judgement
+from sureset.pipeline.predictor import Predictor
+
+_HELD_IN_MEMORY = 32 << 20
 
 
 def predict(
-    model: Path | str,
+    model: Predictor | Path | str,
     data: Input,
     output: Path | str,
     request: Request,
@@ -21,22 +36,93 @@ def predict(
     on_progress: Progress = no_progress,
 ) -> Summary:
     """Write one row for each input row, in order. A broken batch writes nothing."""
-    job, total = Job(model, data, request), Tally()
-    with table_writer(output, inputs=[model, data.path]) as writer, waiting() as held:
-        source = job.open()
-        for table, tally in run(job, "answer", source):
-            held.write(table)
-            total = add_tallies(total, tally)
-            on_progress("Predicting", total["rows"], source.rows)
-        about_input = job.input_summary(total, stop_if_broken=not request.allow_drift)
-        total, revision = job.task.reconsidered(total)
-        for table in held.revised(revision):
-            writer.write(table)
-        answers = job.task.summarise(total)
-    where = "standard output" if str(output) == "-" else output
-    facts = {"rows": total["rows"], "output": str(output)}
-    closing = [f"Wrote {total['rows']:,} rows to {where}."]
-    if job.task.predictor.policy and total["rows"]:
+    job = Job(model, data, request)
+    with table_writer(output, inputs=job.files) as writer:
+        found = answer_table(job, writer.write, run=run, on_progress=on_progress)
+    rows, where = found["rows"], "standard output" if str(output) == "-" else output
+    closing = [f"Wrote {rows:,} rows to {where}."]
+    if job.predictor.policy and rows:
         closing.append("Act on a row that has a decision, and give the others to a person.")
-    promised = job.task.promised(total["rows"] and not total.get("uncovered"))
-    return Summary(facts=facts, closing=closing) + promised + answers + about_input
+    return Summary(facts={"rows": rows, "output": str(output)}, closing=closing) + found
+
+
+def answer_table(
+    job: Job,
+    write: Callable[[pa.Table], object],
+    *,
+    run: Runner = run_here,
+    on_progress: Progress = no_progress,
+) -> Summary:
+    """Give `write` the answers, chunk by chunk, and say what they come to.
+
+    Only the whole batch shows whether it is broken or its class mix has moved, so nothing is
+    written until then. Where that changes any answer, the rows are answered a second time.
+    """
+    source = job.open()
+
+    def answer_all(
+        keep: Callable[[pa.Table], object], judgement: Judgement | None
+    ) -> PredictCounts[Counts]:
+        total: PredictCounts[Counts] | None = None
+        for table, counts in run(partial(_answer_chunk, job, judgement), job, source):
+            keep(table)
+            total = counts if total is None else total + counts
+            on_progress("Predicting", total.inputs.rows, source.rows)
+        assert total is not None, "Even an empty table has a chunk."
+        return total
+
+    with SpooledTemporaryFile(_HELD_IN_MEMORY) as file:
+        spool = _Spool(file)
+        total = answer_all(spool.write, None)
+        about_input = job.input_summary(total.inputs, stop_if_broken=not job.request.allow_drift)
+        judgement = job.predictor.judge(total.to_judge, job.request)
+        if judgement.changes_answers:
+            total = answer_all(write, judgement)
+        else:
+            for table in spool:
+                write(table)
+    rows, task = total.inputs.rows, job.task
+    promised = task.promised(rows > 0 and not total.inputs.uncovered)
+    answers = _lapses(judgement) + task.summarise(total, judgement)
+    return Summary(facts={"rows": rows}) + promised + answers + about_input
+
+
+def _answer_chunk(
+    job: Job, judgement: Judgement | None, chunk: Chunk
+) -> tuple[pa.Table, PredictCounts[Counts]]:
+    answers = job.predictor.answer(job.read(chunk), job.request)
+    if judgement is not None:
+        answers = answers.under(judgement)
+    columns, decisions = answers.columns(), answers.decisions
+    counts = PredictCounts(
+        InputCounts.of(job.predictor, answers.batch),
+        answers.counts(),
+        CountsList.of(map(DecisionCounts.of, () if decisions is None else parts_of(decisions))),
+        job.task.count_regions(answers, columns),
+    )
+    return job.with_ids(chunk, columns), counts
+
+
+def _lapses(judgement: Judgement) -> Summary:
+    """An alert for each rule whose certificate no longer applies."""
+    summary = Summary()
+    for label, notice in judgement.mix.notices.items():
+        blocks = judgement.mix.standings[label].blocks()
+        summary += alert(notice) + Summary(block for block in blocks if isinstance(block, Table))
+    return summary
+
+
+class _Spool:
+    """Tables that wait in a temporary file, in order."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._tables = file, 0
+
+    def write(self, table: pa.Table) -> None:
+        with pa.ipc.new_stream(self._file, table.schema) as stream:
+            stream.write_table(table)
+        self._tables += 1
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        self._file.seek(0)
+        return (pa.ipc.open_stream(self._file).read_all() for _ in range(self._tables))

@@ -25,7 +25,7 @@ from sureset.pipeline.predictor import Predictor
 def recalibrate(model: Path | str, data: Input, request: Request, output: Path | str) -> Summary:
     """Calibrate and certify the same model again, and say how the new rule differs."""
     job = Job(model, data, request)
-    old = job.task.predictor
+    old = job.predictor
     require(
         old.recipe.model or old.layout,
         f"{model} holds only a calibration or a rule from Python. Make a new one from the fresh "
@@ -33,13 +33,13 @@ def recalibrate(model: Path | str, data: Input, request: Request, output: Path |
     )
     source = job.open(labelled=True)
     chunk = source.read()
-    rows, (y, has_label) = job.rows(chunk), job.outcomes(chunk)
+    batch, (y, has_label) = job.read(chunk), job.outcomes(chunk)
     fresh = recalibration.recalibrate(
         old,
-        rows.X,
+        batch.X,
         y,
         has_label,
-        strata=rows.strata,
+        strata=batch.context.strata,
         groups=read_filled(chunk, job.groups, "--groups") if job.groups else None,
         ids=distinct_ids(chunk, job.layout.ids, np.ones_like(has_label)),
         allow_drift=request.allow_drift,

@@ -1,59 +1,75 @@
-"""From a chunk of a table to what a model reads."""
+"""The columns of a chunk that are not features: ids, strata, weights, outcomes and output."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sureset._base.errors import InputError
-from sureset._base.hashing import combined_hashes, id_hashes, row_hashes
-from sureset._base.inputs import Array, Bools, Floats
+from sureset._base.errors import InputError, listing, require
+from sureset._base.inputs import Array, Bools, Floats, Ints
+from sureset._base.labels import Label
+from sureset._base.multilabel import label_probabilities
+from sureset._base.probabilities import BadRow, as_probabilities
+from sureset.conformal.regions import as_forecast
+from sureset.conformal.regression.joint import target_lines
 from sureset.data.formats.chunks import Chunk
 from sureset.data.formats.labels import read_labels
-from sureset.data.formats.writing import unguarded
-from sureset.data.layout import Input, Layout
+from sureset.data.ids import id_keys
+from sureset.data.layout import Input, Layout, find_columns
 from sureset.data.schema.cells import first_true
 from sureset.data.schema.schema import Schema
-from sureset.guard.model import Inspection
+from sureset.models.base import Model
+from sureset.monitoring.memory import is_repeated
+from sureset.scores.residuals import Forecast, finite
+
+Outcomes = tuple[Array | pa.Array, Bools]
+"""The outcomes of the rows that have one, and which rows those are."""
 
 
-@dataclass(frozen=True)
-class Rows:
-    """The rows of a chunk, ready for a model. `X` is features, or another model's numbers."""
+class LateOutcomes:
+    """Outcomes that came later, in a table of their own, and are matched to rows by id.
 
-    chunk: Chunk
-    X: Any
-    strata: Any
-    inspection: Inspection | None
-    id_columns: tuple[str, ...]
-    content: Any
-    """The rows as numbers that don't depend on the other rows of the chunk, when called."""
-    weights: Floats | None = None
+    The table is held in memory, as a hash of each id and its outcome.
+    """
 
-    def __len__(self) -> int:
-        return len(self.chunk.table)
+    def __init__(
+        self,
+        table: Input,
+        encoding: str | None,
+        ids: tuple[str, ...],
+        target: str,
+        read: Callable[[Chunk, str, Input], Outcomes],
+    ) -> None:
+        """`encoding` is that of the rows, and holds here too unless the file shows otherwise."""
+        require(ids, "--outcomes are matched to rows by id. Name the id column with --id.")
+        source = table.open(usual={"encoding": encoding} if encoding else None)
+        self._ids, its_ids = ids, find_columns(source, ids, "--id")
+        target = ",".join(find_columns(source, [target], "--target"))
+        chunk = source.read()
+        self._y, has_outcome = read(chunk, target, table)
+        hashes, is_named = named_rows(chunk, its_ids)
+        _require_distinct(chunk, its_ids, hashes, has_outcome & is_named)
+        self._order = np.argsort(hashes[has_outcome])
+        self._hashes = hashes[has_outcome][self._order]
 
-    @cached_property
-    def ids(self) -> Array:
-        """A lasting hash for each row: of its id, or else of its values and its place."""
-        ids, is_named = named_rows(self.chunk, self.id_columns)
-        if not is_named.all():
-            places = np.arange(len(ids), dtype=np.uint64) + np.uint64(self.chunk.first_row)
-            ids = np.where(is_named, ids, combined_hashes(row_hashes(self.content()), places))
-        return ids
+    def of(self, chunk: Chunk) -> Outcomes:
+        hashes, is_named = named_rows(chunk, self._ids)
+        places = np.searchsorted(self._hashes, hashes)
+        has_outcome = is_named & (places < np.searchsorted(self._hashes, hashes, "right"))
+        _require_distinct(chunk, self._ids, hashes, has_outcome)
+        rows = self._order[places[has_outcome]]
+        return self._y.take(rows) if isinstance(self._y, pa.Array) else self._y[rows], has_outcome
+
+
+def read_ids(chunk: Chunk, names: Sequence[str]) -> list[pa.Array]:
+    return [read_labels(chunk, name) for name in names]
 
 
 def named_rows(chunk: Chunk, id_columns: tuple[str, ...]) -> tuple[Array, Bools]:
     """A hash of each row's id, and which rows have one."""
-    ids, is_named = np.zeros(len(chunk.table), np.uint64), np.zeros(len(chunk.table), np.bool_)
-    for column in (read_labels(chunk, name) for name in id_columns):
-        ids = combined_hashes(ids, id_hashes(unguarded(column).fill_null("")))
-        is_named |= is_filled(column)
-    return ids, is_named
+    return id_keys(read_ids(chunk, id_columns), len(chunk.table))
 
 
 def distinct_ids(chunk: Chunk, id_columns: tuple[str, ...], rows: Bools) -> Array | None:
@@ -64,11 +80,23 @@ def distinct_ids(chunk: Chunk, id_columns: tuple[str, ...], rows: Bools) -> Arra
     return np.where(is_named, ids, np.arange(len(ids), dtype=np.uint64))
 
 
+def spelled_id(chunk: Chunk, ids: tuple[str, ...], row: int) -> str:
+    return f"{listing(str(chunk.table[name][row]) for name in ids)}, in {chunk.place(row)},"
+
+
+def _require_distinct(chunk: Chunk, ids: tuple[str, ...], hashes: Array, among: Bools) -> None:
+    if len(twice := np.flatnonzero(among)[is_repeated(hashes[among])]):
+        raise InputError(
+            f"The id {spelled_id(chunk, ids, int(twice[0]))} is there more than once, so outcomes "
+            "can't be matched to rows. Remove the repeats, or name a second id column with --id."
+        )
+
+
 def is_filled(column: pa.Array) -> Bools:
     return np.from_dlpack(column.is_valid().cast(pa.uint8())).view(np.bool_)
 
 
-def read_filled(chunk: Chunk, name: str, role: str, known: Any = ()) -> pa.Array:
+def read_filled(chunk: Chunk, name: str, role: str, known: Sequence[Label] = ()) -> pa.Array:
     """A column of labels that every row must have."""
     values = read_labels(chunk, name, [str(label) for label in known])
     if (row := first_true(pc.is_null(values))) is not None:
@@ -79,7 +107,9 @@ def read_filled(chunk: Chunk, name: str, role: str, known: Any = ()) -> pa.Array
     return values
 
 
-def weights_in(chunk: Chunk, name: str, data: Input, kept: Any = slice(None)) -> Floats:
+def weights_in(
+    chunk: Chunk, name: str, data: Input, kept: Bools | Ints | slice = slice(None)
+) -> Floats:
     """The likelihood ratios of the `kept` rows."""
     values = data.parse(Schema.numbers([name]), chunk).values[:, 0]
     is_bad = np.zeros(len(values), np.bool_)
@@ -98,7 +128,38 @@ def numeric_targets(
 ) -> tuple[Array, Bools]:
     """The values of the rows that have one for every target, and which rows those are."""
     learnt = (layout and layout.outcomes) or Schema.numbers(names)
-    columns = (replace(one, name=name) for one, name in zip(learnt.columns, names, strict=True))
-    values = data.parse(Schema(tuple(columns)), chunk).values
+    pairs = zip(learnt.columns, names, strict=True)
+    schema = Schema(tuple(replace(column, name=name) for column, name in pairs))
+    values = data.parse(schema, chunk).values
     is_whole = np.asarray(~np.isnan(values).any(axis=1))
     return values[is_whole], is_whole
+
+
+def checked_output(
+    task: str, model: Model, labels: Sequence[Label], logits: bool, numbers: Array
+) -> Array:
+    """Another model's numbers, checked. May raise `BadRow`."""
+    if task == "answers":
+        return finite(numbers, "the confidence")[:, None]
+    if task == "multilabel":
+        return label_probabilities(numbers, labels)
+    if task == "classification":
+        if numbers.shape[1] == 1:  # the first of two classes
+            numbers = np.hstack([numbers, np.zeros_like(numbers) if logits else 1 - numbers])
+        proba = as_probabilities(numbers, logits)
+        return numbers if logits else proba
+    forecast = as_forecast(model.predict(numbers))
+    for line in target_lines(forecast) if task == "joint" else [forecast]:
+        Forecast.read(*line.parts().values())
+    return numbers
+
+
+def checked_in(
+    chunk: Chunk, check: Callable[[Array], Array], numbers: Array, kept: Ints | None = None
+) -> Array:
+    """Check another model's numbers, naming the line of the file where they fail."""
+    try:
+        return check(numbers)
+    except BadRow as error:
+        row = error.row if kept is None else kept[error.row]
+        raise InputError(f"In {chunk.place(row)}, {error.cause}") from None

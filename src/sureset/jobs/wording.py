@@ -1,43 +1,46 @@
 """Results in plain words, for the top of a report and for warnings."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from sureset._base.display import Block, Table, level, percent
-from sureset._base.errors import listing, warn
+from sureset._base.errors import listing
 from sureset._base.inputs import Ints
-from sureset._base.rates import Rate, independent, ratio, upper_bound
+from sureset._base.labels import Label
+from sureset._base.rates import Rate
+from sureset.certification.multilabel import MultilabelPolicy
+from sureset.certification.outcomes import DecisionSummary
+from sureset.certification.policy import Policy
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.weights import weighted_sentence
 from sureset.evaluation.sets import Evaluation
 from sureset.evaluation.singletons import SingletonError
 from sureset.jobs.summary import Summary
 from sureset.models.reliance import Reliance
 
-MOST_NAMED = 20
 _MOST_LABELS, _MOST_REASONS = 4, 3
 
 
-def rule(policy: Any) -> list[Block]:
+def rule(policy: Policy | MultilabelPolicy | None) -> list[Block]:
     """How much the rule automates, how often that is wrong and what it misses; or why it can't."""
     if policy is None:
         return [
             "No row is automated, since no error limit was set. Give --max-error to certify "
             "which answers can be acted on without a person."
         ]
-    return list(policy.blocks()[:1])
+    return [policy._headline()]
 
 
-def decided(decisions: Any) -> list[Block]:
+def decided(decisions: DecisionSummary | None) -> list[Block]:
     """What became of a batch's rows, with the commonest reasons for review."""
     if decisions is None:
         return rule(None)
-    reasons = list(getattr(decisions, "to_review", {}).items())[:_MOST_REASONS]
+    reasons = list(decisions.to_review.items())[:_MOST_REASONS]
     why = "; ".join(f"{reason} ({rows:,})" for reason, rows in reasons)
-    is_checked = getattr(decisions, "verdict", None)
-    opening = str(decisions.blocks()[0])
-    return [f"{opening} Reasons for review: {why}." if why and not is_checked else opening]
+    opening = decisions._headline()
+    return [f"{opening} Reasons for review: {why}." if why and not decisions.verdict else opening]
 
 
 def coverage(truth: str, alpha: float, is_covered: bool) -> str:
@@ -68,10 +71,10 @@ def estimate(
 
 def evaluated(evaluation: Evaluation) -> list[Block]:
     by_label = {name: row.singleton_error for name, row in evaluation.by_predicted.items()}
-    return [evaluation.blocks()[0], *_lone_errors(by_label, "wrong")]
+    return [evaluation._headline(), *_lone_errors(by_label, "wrong")]
 
 
-def _lone_errors(by_label: Mapping[Any, Rate], how: str) -> list[Table]:
+def _lone_errors(by_label: Mapping[Label, Rate], how: str) -> list[Table]:
     """How often each lone label is wrong; of many labels, those that surely are most often."""
     given = {name: rate for name, rate in by_label.items() if rate.rows and rate.value >= 0}
     heading = "lone label"
@@ -88,25 +91,23 @@ def reliance(models: Sequence[object]) -> Summary:
     found = Reliance.of(models)
     if found is None:
         return Summary()
-    blocks = found.blocks()
     facts = {"reliance": found.shares}
     if list(found.shares.values()) == [1]:  # a lone column has it all, which says nothing
         return Summary(facts=facts)
-    return Summary(blocks, facts, [found], notes=[str(blocks[0])])
+    return Summary(found.blocks(), facts, [found], notes=[found._headline()])
 
 
 def table_read(rows: int, features: int, name: str) -> str:
-    return (
-        f"Read {rows:,} labelled rows with {features:,} feature{'s' * (features != 1)} from {name}"
-    )
+    noun = "feature" if features == 1 else "features"
+    return f"Read {rows:,} labelled rows with {features:,} {noun} from {name}"
 
 
-def odd_rows(reasons: Sequence[str], rows: Ints, policy: Any) -> Summary:
+def odd_rows(reasons: Sequence[str], rows: Ints, has_rule: bool) -> Summary:
     """The rows that the guard flags. A certified rule's own summary already lists them."""
     found = {reasons[at]: int(rows[at]) for at in np.argsort(-rows, kind="stable") if rows[at]}
     lines = [(reason, f"{count:,}") for reason, count in found.items()]
     title = "Rows unlike any in training, whose answers are less sure. Check their spelling."
-    shown = [Table(title, ("cause", "rows"), lines)] if found and not policy else []
+    shown = [Table(title, ("cause", "rows"), lines)] if found and not has_rule else []
     note = (
         f"{sum(found.values()):,} rows are unlike any in training, so their answers are less sure: "
         f"{listing(found, most=3)}."
@@ -114,8 +115,11 @@ def odd_rows(reasons: Sequence[str], rows: Ints, policy: Any) -> Summary:
     return Summary(shown, {"odd_rows": found}, notes=[note] if shown else [])
 
 
-def weighted(calibration: Any, alpha: float, answer: str) -> Summary:
+def weighted(
+    calibration: Calibration | RegressionCalibration, alpha: float, answer: str
+) -> Summary:
     """All that can be said of a calibration whose rows are unlike the new ones."""
+    assert calibration.weights is not None
     promise = (
         f"Every row gets {answer} {level(1 - alpha)} of the time, if the weights are right. "
         f"{weighted_sentence(calibration.weights)} Errors are not estimated, and no rule can be "
@@ -125,24 +129,8 @@ def weighted(calibration: Any, alpha: float, answer: str) -> Summary:
     return Summary(calibration.blocks(), facts, headline=[promise])
 
 
-def flattery(fails: str, by_outcome: Any, own_wrong: int, own_rows: int) -> Summary:
-    """A model is nearly always right on its training rows, so far fewer errors give them away.
-
-    `by_outcome` counts the rows that it gets right, and those that it gets wrong.
-    """
-    rate, own = ratio(by_outcome[1], by_outcome.sum()), own_wrong / own_rows
-    right, rows = independent(by_outcome[0], by_outcome.sum())
-    wrong = rows - right
-    plausible = 1 - upper_bound(own_rows - own_wrong, own_rows, 0.001)
-    if not (rate < own / 2 and upper_bound(wrong, rows, 0.001) < plausible):
-        return Summary(facts={"looks_like_training_rows": False})
-    note = (
-        f"These look like training rows: the model {fails} on {percent(rate)} of them, against "
-        f"{percent(own)} in calibration. If so, the figures flatter it. Evaluate on rows that it "
-        "never saw."
-    )
-    warn(note)
-    return Summary([note], {"looks_like_training_rows": True}, alerts=[note])
+def id_clash(name: str) -> str:
+    return f"The id column {name!r} has the name of a column that predict writes. Rename it."
 
 
 def unlabelled(rows: int) -> Summary:

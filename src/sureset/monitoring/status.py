@@ -216,8 +216,6 @@ class MonitorStatus(Result):
             blocks += [*(self.estimate.blocks() if self.estimate else []), *self.posterior.blocks()]
         return blocks
 
-    answer, details = _headline, _details
-
     def _verdict(self, remedy: str) -> str:
         seen = f"{self.rows:,} rows, {self.labelled:,} of them labelled"
         if not self.alarm:

@@ -1,88 +1,83 @@
-"""The regression task: intervals and decisions for a chunk, and what they come to."""
+"""The regression task, for one target or several: what a table's intervals come to."""
 
-from dataclasses import fields
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from sureset._base.display import Block, level, percent, quantity
-from sureset._base.inputs import Array, Bools, Floats
-from sureset._base.rates import counted, labelled
-from sureset.certification.outcomes import DecisionCounts, decision_summary
+from sureset._base.errors import listing, require
+from sureset._base.frames import Frame
+from sureset._base.inputs import Array, Floats
+from sureset._base.rates import Count, Counts, Sample, counted, labelled
+from sureset.conformal.regions import CoverageStatement, as_forecast
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals
+from sureset.conformal.regression.joint import JointCalibration, JointIntervals
 from sureset.conformal.weights import refuse_weights
 from sureset.data.formats.chunks import Chunk
 from sureset.data.layout import Input
 from sureset.evaluation.decisive import DecisiveCounts, DecisiveError, decisive_error
-from sureset.evaluation.exceedance import ExceedanceCounts, ExceedanceEvaluation
-from sureset.evaluation.intervals import (
-    IntervalCounts,
-    exact_sum,
-    interval_evaluation_from,
-    width_edges,
-)
-from sureset.evaluation.profile import IntervalProfile
-from sureset.jobs import model_columns, outputs, wording
-from sureset.jobs.checking import Known
-from sureset.jobs.labelled import LabelledTable
-from sureset.jobs.rows import Rows, numeric_targets
+from sureset.evaluation.evaluate import count_outcomes
+from sureset.evaluation.exceedance import ExceedanceCounts
+from sureset.evaluation.intervals import IntervalCounts, JointCounts, exact_sum
+from sureset.evaluation.profile import interval_profile
+from sureset.jobs import wording
+from sureset.jobs.checking import too_few_errors
+from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts
+from sureset.jobs.rows import Outcomes, numeric_targets
 from sureset.jobs.summary import Summary
-from sureset.jobs.tasks.task import Outcomes, OutputColumns, Request, Tally, Task
-from sureset.models.own import ReadyMade
-from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.jobs.tasks.task import Request, Task
+from sureset.pipeline.answering import Answers, Judgement
 from sureset.pipeline.predictor import Predictor
-from sureset.pipeline.recipe import Recipe
-from sureset.scores.residuals import Forecast
 
 
-class Regression(Task):
-    options = ("quantiles", "exceeding")
-    calibrations = (RegressionCalibration,)
-    settings = ("tolerance", "cutoff", "bounds", "weights")
+@dataclass(frozen=True, eq=False)
+class WidthCounts(Counts):
+    """One target's intervals."""
+
+    finite_width: Fraction | float
+    """The sum of the finite widths."""
+    infinite: int
+    empty: int = 0
+    decisive: int = 0
+
+    @classmethod
+    def of(cls, widths: Floats, empty: int = 0, decisive: int = 0) -> Self:
+        is_infinite = np.isinf(widths)
+        return cls(exact_sum(widths[~is_infinite]), int(is_infinite.sum()), empty, decisive)
+
+    def finite_mean(self, rows: int) -> float:
+        return float(self.finite_width / (rows - self.infinite)) if rows > self.infinite else np.nan
+
+    def mean(self, rows: int) -> float:
+        return np.inf if self.infinite else self.finite_mean(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class ValueOutcomeCounts(Counts):
+    """One target's intervals and distributions against the true values."""
+
+    by_level: CountsList[IntervalCounts]
+    decisive: DecisiveCounts | None
+    exceeding: CountsList[ExceedanceCounts]
+    far: Count
+    """The rows whose prediction is near, and those where it is far off."""
+
+
+class Regression(Task[WidthCounts, ValueOutcomeCounts]):
+    coverage: CoverageStatement
 
     def __init__(self, predictor: Predictor, request: Request) -> None:
         super().__init__(predictor, request)
-        self.calibration, self.policy = predictor.calibration, predictor.policy
-        self.decisive = predictor.recipe.decisive
-        self.stratum_names, self.input_names = (
-            self.calibration.stratum_names,
-            self.calibration.forecast.given,
-        )
-        self.sentences = self.calibration.sentences(self.alpha)
-
-    @staticmethod
-    def calibrator(recipe: Recipe) -> Calibrator:
-        from sureset.pipeline.fitting.calibrators.regression import IntervalCalibrator
-
-        return IntervalCalibrator(recipe)
-
-    @staticmethod
-    def known_outcomes(table: LabelledTable) -> Outcomes:
-        return Outcomes(*table.numbers())
-
-    @classmethod
-    def model_output(cls, table: LabelledTable) -> tuple[Outcomes, OutputColumns]:
-        outcomes, columns = cls.known_outcomes(table), model_columns.of_forecast(table)
-        model = ReadyMade(tuple(columns.values()))
-
-        def check(numbers: Array) -> Array:
-            Forecast.read(*vars(model.predict(numbers)).values())
-            return numbers
-
-        return outcomes, OutputColumns(tuple(columns), check, model)
-
-    @classmethod
-    def around(cls, name: str, calibration: Any, policy: Any) -> Predictor:
-        recipe = Recipe(task=name, **vars(policy.decisive) if policy else {})
-        return Predictor(recipe, (ReadyMade(calibration.forecast.given),), calibration, policy)
-
-    def checked_input(self, numbers: Array) -> Array:
-        forecast = Forecast.read(*self.predictor.ask(numbers).parts().values())
-        self.calibration.nonconformity.band(forecast)
-        return numbers
+        assert isinstance(predictor.calibration, RegressionCalibration)
+        self.calibration, self.decisive = predictor.calibration, predictor.recipe.rule.decisive
+        self.input_names = self.calibration.forecast.given
+        self.coverage = self.calibration._coverage(self.alpha)
 
     def describe(self) -> Summary:
         calibration = self.calibration
@@ -92,116 +87,106 @@ class Regression(Task):
             return wording.weighted(
                 calibration, self.alpha, "an interval that holds the true value"
             )
-        own = {
-            alpha: IntervalCounts.of(calibration.left_out_intervals(alpha), calibration.y, edges)
-            for alpha, edges in self._edges.items()
+        by_level = {
+            alpha: _counted(calibration.left_out_intervals(alpha), calibration.y, None)
+            for alpha in self.levels
         }
-        expected = interval_evaluation_from(own[self.alpha], calibration.promise(self.alpha))
+        expected = by_level[self.alpha].evaluation()
         width = (
             f"Every row gets an interval, {wording.coverage('value', self.alpha, self.is_covered)}"
             f". Its width is estimated to be {quantity(expected.mean_width)} on average."
         )
-        facts = {"alpha": self.alpha, "calibration": calibration, "estimate": expected}
         summary = Summary(
-            [*calibration.blocks(), *expected.blocks()[2:]],
-            facts,
-            headline=[*self._rule(wording.rule(self.policy)), width],
+            [*calibration.blocks(), *expected._breakdowns()],
+            {"alpha": self.alpha, "calibration": calibration, "estimate": expected},
+            headline=[*self._if_deciding(wording.rule(self.policy)), width],
         )
-        return (
-            summary
-            + Summary.of(decisive_error=self._estimate, policy=self.policy)
-            + self._figures(own)
-        )
+        summary += Summary.of(decisive_error=self._estimate, policy=self.policy)
+        return summary + self._figures(by_level)
 
-    def answer(self, rows: Rows) -> tuple[dict[str, pa.Array], Tally]:
-        forecast, calibration = self.predictor.ask(rows.X), self.calibration
-        strata = calibration.read_strata(rows.strata, forecast)
-        intervals = calibration.intervals(forecast, strata, self.alpha, None, rows.weights)
-        values = {"prediction": intervals.prediction, "low": intervals.low}
-        values |= {"high": intervals.high, "width": intervals.width}
-        if self.request.quantiles or self.request.exceeding:
-            distributions = calibration.distributions(forecast, strata)
-            for share in self.request.quantiles:
-                values[f"quantile_{share:.15g}"] = distributions.quantile(share)
-            for value in self.request.exceeding:
-                values[f"p_above_{value:.15g}"] = distributions.probability_above(value)
-        columns = {name: outputs.numbers(column) for name, column in values.items()}
-        columns["empty"] = pa.array(intervals.empty)
-        is_infinite = np.isinf(intervals.width)
-        tally = {
-            "widths": exact_sum(intervals.width[~is_infinite]),
-            "infinite": int(is_infinite.sum()),
-            "empty": int(intervals.empty.sum()),
-        }
-        if self.decisive and self._estimate:
-            answers = self.decisive.answer(intervals)
-            errors = [rate.value for rate in self._estimate.by_predicted.values()]
-            columns["decisive"] = outputs.chosen(answers, self.decisive.answers)
-            estimates = np.round([*errors, np.nan], 4)[answers]
-            columns["error"] = outputs.numbers(estimates)
-            tally["decisive"] = DecisiveCounts.of(self.decisive, intervals)
-        if self.policy:
-            made = self.predictor.decide(forecast, rows.inspection, rows.strata, sets=intervals)
-            decisions = self.audited(made, rows)
-            columns |= outputs.decision_columns(decisions, estimates)
-            tally["decisions"] = DecisionCounts.of(decisions)
-        return columns, tally
+    def checked_input(self, numbers: Array) -> Array:
+        super().checked_input(numbers)
+        self.calibration.nonconformity.band(as_forecast(self.predictor.ask(numbers)))
+        return numbers
 
-    def monitored(self, rows: Rows) -> dict[str, Any]:
-        parts = self.predictor.ask(rows.X).parts()
-        return {"predictions": parts.pop("prediction"), "strata": rows.strata, **parts}
+    def count_regions(self, answers: Answers, columns: Frame) -> WidthCounts:
+        intervals, rule = answers.regions, self.decisive
+        assert isinstance(intervals, PredictionIntervals)
+        decisive = int(np.count_nonzero(rule.answer(intervals) >= 0)) if rule else 0
+        return WidthCounts.of(intervals.width, int(intervals.empty.sum()), decisive)
 
-    def set_columns(self, sets: PredictionIntervals) -> dict[str, pa.Array]:
-        names = ("prediction", "low", "high", "width")
-        return {name: outputs.numbers(getattr(sets, name)) for name in names}
-
-    def summarise(self, tally: Tally) -> Summary:
-        rows, infinite = tally["rows"], tally["infinite"]
-        width = float(tally["widths"] / (rows - infinite)) if rows > infinite else np.nan
-        line = f"These {level(1 - self.alpha)} intervals are {quantity(width)} wide on average"
-        line += f", apart from {infinite:,} that are infinite." if infinite else "."
-        if infinite == rows:
-            line = f"These {level(1 - self.alpha)} intervals are all infinite."
-        facts = {"alpha": self.alpha, "mean_width": np.inf if infinite else width}
-        if tally["empty"]:
-            line += f" {tally['empty']:,} are empty: the model's own quantiles nearly meet there."
+    def summarise(self, counts: PredictCounts[WidthCounts], judgement: Judgement) -> Summary:
+        rows, widths, decisions = counts.inputs.rows, counts.regions, self.decided(counts.decisions)
+        finite = quantity(widths.finite_mean(rows))
+        line = f"These {level(1 - self.alpha)} intervals are "
+        if widths.infinite == rows:
+            line += "all infinite."
+        elif widths.infinite:
+            line += f"{finite} wide on average, apart from {widths.infinite:,} that are infinite."
+        else:
+            line += f"{finite} wide on average."
+        facts = {"alpha": self.alpha, "mean_width": widths.mean(rows)}
+        if widths.empty:
+            line += f" {widths.empty:,} are empty: the model's own quantiles nearly meet there."
         if self.decisive and rows:
-            facts["decisive_rate"] = share = tally["decisive"].given.sum() / rows
-            line += f" {percent(share)} are decisive: {self.decisive}."
-        headline = [*self._rule(wording.decided(self._decided(tally))), line] if rows else []
+            facts["decisive_rate"] = widths.decisive / rows
+            line += f" {percent(widths.decisive / rows)} are decisive: {self.decisive}."
+        headline = [*self._if_deciding(wording.decided(decisions)), line] if rows else []
         summary = Summary(facts=facts, headline=headline)
-        return summary + Summary.of(decisive_error=self._estimate, decisions=self._decided(tally))
+        return summary + Summary.of(decisive_error=self._estimate, decisions=decisions)
 
-    def outcomes(self, chunk: Chunk, target: str, data: Input) -> tuple[Any, Bools]:
+    def outcomes(self, chunk: Chunk, target: str, data: Input) -> Outcomes:
         values, has_value = numeric_targets(chunk, [target], data, self.predictor.layout)
         return values[:, 0], has_value
 
-    def check(self, rows: Rows, known: Known) -> Tally:
-        forecast, calibration, y = self.predictor.ask(rows.X), self.calibration, known.y
-        strata = calibration.read_strata(rows.strata, forecast)
-        at_levels = {
-            alpha: calibration.intervals(forecast, strata, alpha, None, rows.weights)
-            for alpha in self.levels
-        }
-        intervals = at_levels[self.alpha]
-        made = self.policy and self.predictor.decide(
-            forecast, rows.inspection, rows.strata, sets=intervals
+    def count_outcomes(
+        self, answers: Answers, outcomes: Array | pa.Array, y: Array, sample: Sample
+    ) -> ValueOutcomeCounts:
+        calibration, forecast = self.calibration, as_forecast(answers.output)
+        intervals, context = answers.regions, answers.context
+        assert isinstance(intervals, PredictionIntervals)
+        by_level: Iterable[PredictionIntervals] = [intervals]
+        if self.request.figures:
+            by_level = calibration._regions_at(forecast, self.levels, context)
+        exceeding = (
+            ExceedanceCounts.at(value, calibration._distributions(forecast, context), y, sample)
+            for value in self._checked_values
         )
-        sample = known.sample(made.passed if self.policy else None)
         is_far = np.abs(y - labelled(forecast.mean, sample)) > self._large_error
-        tally: Tally = {"far": counted(is_far * 1, 2, sample)}
-        for alpha, edges in self._edges.items():
-            tally[alpha] = IntervalCounts.of(at_levels[alpha], y, edges, sample)
-        if self.decisive:
-            tally["decisive"] = DecisiveCounts.of(self.decisive, intervals, y, sample)
-        for value in self._checked_values:
-            stated = calibration.distributions(forecast, strata).probability_above(value)
-            tally["above", value] = ExceedanceCounts.of(stated, y > value, sample)
-        decided: tuple[Bools, ...] = ()
-        if self.policy:
-            tally["decisions"] = self.policy.counted(made, y, sample)
-            decided = made.passed, self.policy.is_wrong(made, y, sample)
-        return tally | known.tally(sample, labelled(intervals, sample).contains(y), *decided)
+        return ValueOutcomeCounts(
+            CountsList.of(_counted(at_level, y, sample) for at_level in by_level),
+            DecisiveCounts.of(self.decisive, intervals, y, sample) if self.decisive else None,
+            CountsList.of(exceeding),
+            counted(is_far * 1, 2, sample),
+        )
+
+    def evaluation(self, counts: EvaluateCounts[ValueOutcomeCounts]) -> Summary:
+        found, decisions, summary = counts.regions, self.decided(counts.decisions), Summary()
+        by_level = dict(zip(self.levels, found.by_level, strict=True))
+        evaluation = by_level[self.alpha].evaluation()
+        if not self.is_weighted:
+            summary = too_few_errors("is far off", found.far, self._errors > self._large_error)
+        summary += Summary(
+            [*evaluation.blocks(), *self.coverage.exceptions],
+            {field.name: getattr(evaluation, field.name) for field in fields(evaluation)},
+            headline=[*self._if_deciding(wording.decided(decisions)), evaluation._headline()],
+        )
+        decisive = found.decisive.evaluation() if found.decisive else None
+        summary += Summary.of(decisive_error=decisive, decisions=decisions)
+        chances = [at_value.evaluation() for at_value in found.exceeding]
+        summary += Summary(
+            [block for chance in chances for block in chance.blocks()],
+            {"exceeding": chances},
+            headline=[chance._headline() for chance in chances if self.request.exceeding],
+        )
+        return summary + self._figures(by_level)
+
+    def _if_deciding(self, words: list[Block]) -> list[Block]:
+        """Without a tolerance or a cut-off, the user wants intervals and no decisions."""
+        return words if self.decisive else []
+
+    def _figures(self, by_level: dict[float, IntervalCounts]) -> Summary:
+        return Summary(figures=filter(None, [self.policy, interval_profile(by_level, self.alpha)]))
 
     @cached_property
     def _checked_values(self) -> tuple[float, ...]:
@@ -209,56 +194,78 @@ class Regression(Task):
         usual = () if self.is_weighted else tuple(self.calibration.point_masses[:1].tolist())
         return self.request.exceeding or usual
 
-    def judge(self, tally: Tally) -> Summary:
-        evaluation = interval_evaluation_from(
-            tally[self.alpha], self.calibration.promise(self.alpha)
-        )
-        decisions = self._decided(tally)
-        own_far = int(np.count_nonzero(self._own_errors > self._large_error))
-        own_rows = len(self.calibration.y)
-        summary = wording.flattery("is far off", tally["far"], own_far, own_rows)
-        summary = Summary() if self.is_weighted else summary
-        facts = {field.name: getattr(evaluation, field.name) for field in fields(evaluation)}
-        headline = [*self._rule(wording.decided(decisions)), str(evaluation.blocks()[0])]
-        summary += Summary([*evaluation.blocks(), *self.sentences[1:]], facts, headline=headline)
-        rule = self.decisive
-        decisive = DecisiveError.of(tally["decisive"], rule, self.alpha) if rule else None
-        summary += Summary.of(decisive_error=decisive, decisions=decisions)
-        chances = [
-            ExceedanceEvaluation.of(tally["above", value], value, own_rows)
-            for value in self._checked_values
-        ]
-        summary += Summary(
-            [block for one in chances for block in one.blocks()],
-            {"exceeding": chances},
-            headline=[str(one.blocks()[0]) for one in chances if self.request.exceeding],
-        )
-        return summary + self._figures(tally)
-
-    def _rule(self, words: list[Block]) -> list[Block]:
-        """Without a tolerance or a cut-off, the user wants intervals and no decisions."""
-        return words if self.decisive else []
-
-    def _decided(self, tally: Tally) -> Any:
-        return self.policy and decision_summary(tally["decisions"], self.policy)
-
-    def _figures(self, tally: Tally) -> Summary:
-        profile = IntervalProfile.of({alpha: tally[alpha] for alpha in self.levels}, self.alpha)
-        return Summary(figures=[*([self.policy] if self.policy else []), profile])
-
-    @cached_property
-    def _edges(self) -> dict[float, Floats]:
-        return {alpha: width_edges(self.calibration.promise(alpha)) for alpha in self.levels}
-
-    @cached_property
+    @property
     def _estimate(self) -> DecisiveError | None:
         rule = self.decisive
         return decisive_error(self.calibration, self.alpha, **vars(rule)) if rule else None
 
     @cached_property
-    def _own_errors(self) -> Floats:
+    def _errors(self) -> Floats:
+        """How far off the model is on each calibration row."""
         return np.asarray(np.abs(self.calibration.y - self.calibration.forecast.prediction))
 
     @cached_property
     def _large_error(self) -> float:
-        return float(np.quantile(self._own_errors, 0.8))
+        return float(np.quantile(self._errors, 0.8))
+
+
+class JointRegression(Task[CountsList[WidthCounts], JointCounts]):
+    """Several targets, with intervals that hold all of a row's values at once."""
+
+    def __init__(self, predictor: Predictor, request: Request) -> None:
+        super().__init__(predictor, request)
+        assert isinstance(predictor.calibration, JointCalibration)
+        self.calibration, self.names = predictor.calibration, predictor.calibration.target_names
+        parts = self.calibration.calibrations[0].forecast.given
+        self.input_names = tuple(f"{part}_{name}" for part in parts for name in self.names)
+        self.coverage = self.calibration._coverage(self.alpha)
+
+    def describe(self) -> Summary:
+        joint = self.calibration
+        pairs = zip(joint.calibrations, joint.promises(self.alpha), strict=True)
+        widths = (part.left_out_intervals_for(promise).width.mean() for part, promise in pairs)
+        return Summary.of(calibration=joint) + self._widths(widths, "Estimate: the")
+
+    def count_regions(self, answers: Answers, columns: Frame) -> CountsList[WidthCounts]:
+        assert isinstance(answers.regions, JointIntervals)
+        return CountsList.of(map(WidthCounts.of, answers.regions.width.T))
+
+    def summarise(
+        self, counts: PredictCounts[CountsList[WidthCounts]], judgement: Judgement
+    ) -> Summary:
+        return self._widths((target.mean(counts.inputs.rows) for target in counts.regions), "These")
+
+    def outcomes(self, chunk: Chunk, target: str, data: Input) -> Outcomes:
+        given, known = target.split(","), list(map(str, self.names))
+        require(
+            len(given) == len(known),
+            f"Name a column for each of the targets {listing(self.names)}, as in --target a,b.",
+        )
+        ordered = known if set(given) == set(known) else given
+        return numeric_targets(chunk, ordered, data, self.predictor.layout)
+
+    def count_outcomes(
+        self, answers: Answers, outcomes: Array | pa.Array, y: Array, sample: Sample
+    ) -> JointCounts:
+        assert isinstance(answers.regions, JointIntervals)
+        return JointCounts.of(answers.regions, y, sample)
+
+    def evaluation(self, counts: EvaluateCounts[JointCounts]) -> Summary:
+        found = counts.regions.evaluation()
+        facts = {field.name: getattr(found, field.name) for field in fields(found)}
+        return Summary(found.blocks(), facts, headline=[found._headline()])
+
+    def _widths(self, widths: Iterable[float], opening: str) -> Summary:
+        by_target = dict(zip(self.names, widths, strict=True))
+        found = ", ".join(f"{quantity(width)} for {name!r}" for name, width in by_target.items())
+        line = (
+            f"{opening} {level(1 - self.alpha)} intervals, made to hold all of a row's values at "
+            f"once, have a mean width of {found}."
+        )
+        return Summary(facts={"alpha": self.alpha, "mean_width": by_target}, headline=[line])
+
+
+def _counted(intervals: PredictionIntervals, y: Array, sample: Sample | None) -> IntervalCounts:
+    counts = count_outcomes(intervals, y, sample)
+    assert isinstance(counts, IntervalCounts)
+    return counts
