@@ -102,7 +102,7 @@ def measure(name, seed, splits, remember):
             }
             for method, tuning in (("sureset", None), ("sureset guided", guide)):
                 policy = certify(cal, max_error, assurance=ASSURANCE, tuning=tuning, **ALIKE)
-                accepted[method] = policy.decide(proba).accepted
+                accepted[method] = policy.decide(proba, partial=True).accepted
             best = np.array([oracle_rows(test, label, max_error) for label in classes]) / len(top)
             is_scarce = policy.counts.predicted[: len(classes)] < fewest_rows(
                 max_error, 1 - ASSURANCE

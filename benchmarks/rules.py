@@ -15,7 +15,7 @@ import sureset
 from benchmarks import datasets
 from benchmarks.streams import forest_rows
 from benchmarks.tables import print_table
-from sureset.certification.standing import certificate_standing, mix_counts
+from sureset.certification.standing import MixCounts, certificate_standing
 
 LEVELS = (0.01, 0.02, 0.05)
 STEPS = {
@@ -48,11 +48,15 @@ def splits(name, count):
         )
 
 
+def automated(policy, proba):
+    return policy.decide(proba, partial=True).accepted.mean()
+
+
 def safeguards(options):
     records = [
         {"set": name, "limit": limit}
         | {
-            step: sureset.certify(cal, limit, tuning=guide, **terms).decide(new).accepted.mean()
+            step: automated(sureset.certify(cal, limit, tuning=guide, **terms), new)
             for step, terms in STEPS.items()
         }
         for name in public_sets()
@@ -78,7 +82,7 @@ def honest_batches(options):
         for cal, new, _ in splits(name, 20 * options.splits):
             policy = sureset.certify(cal, 0.05)
             for rows in BATCHES * bool(policy.automated.value):
-                counts = mix_counts(policy.decide(new[:rows]))
+                counts = MixCounts.of(policy.decide(new[:rows], partial=True)).eligible[0]
                 stopped += not certificate_standing(policy, counts).applies
                 batches += 1
     print(f"{stopped:,} of {batches:,} honest batches lost decisions to their class mix.\n")

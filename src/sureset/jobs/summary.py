@@ -97,10 +97,6 @@ class Summary(Result):
         return self.ranked(Rank.ALERT, Rank.HEADLINE)
 
     @property
-    def shown(self) -> list[Block]:
-        return self.ranked(Rank.DETAIL)
-
-    @property
     def alerts(self) -> list[Block]:
         return self.ranked(Rank.ALERT)
 
