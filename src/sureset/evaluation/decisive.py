@@ -161,10 +161,6 @@ class DecisiveError(Result):
     by_predicted: dict[str, Rate]
     share_by_predicted: dict[str, float]
 
-    @classmethod
-    def of(cls, counts: DecisiveCounts, *_: object) -> "DecisiveError":
-        return counts.evaluation()
-
     def _columns(self) -> Frame:
         pairs = zip(self.by_predicted.items(), self.share_by_predicted.values(), strict=True)
         return columns_of([{"answer": k, "share": share, "error": e} for (k, e), share in pairs])

@@ -1,14 +1,14 @@
 """The stated probabilities of exceeding a value, against how often it was exceeded."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 import numpy as np
 
 from sureset._base.display import Block, Result, Table, columns_of, percent, plain, quantity
 from sureset._base.frames import Frame
-from sureset._base.inputs import Bools, Floats
+from sureset._base.inputs import Floats
 from sureset._base.rates import (
     TOO_FEW_LABELS,
     Count,
@@ -40,17 +40,6 @@ class ExceedanceCounts(EvaluationCounts):
     _: KW_ONLY
     value: float
     calibration_rows: int
-
-    @classmethod
-    def of(cls, stated: Floats, is_above: Bools, sample: Sample | None = None) -> Self:
-        stated = labelled(stated, sample)
-        bands, length = np.searchsorted(_EDGES, stated), len(_EDGES) + 1
-        return cls(
-            *counted_hits(bands, is_above, length, sample),
-            counted(bands, length, sample, addable(stated)),
-            value=math.nan,
-            calibration_rows=0,
-        )
 
     @classmethod
     def at(
@@ -131,10 +120,6 @@ class ExceedanceEvaluation(Result):
     by_stated: tuple[ExceedanceBand, ...]
     verdict: str
     sampling: str
-
-    @classmethod
-    def of(cls, counts: ExceedanceCounts, value: float, rows: int) -> "ExceedanceEvaluation":
-        return replace(counts, value=float(value), calibration_rows=rows).evaluation()
 
     def _columns(self) -> Frame:
         return columns_of([plain(band) for band in self.by_stated])

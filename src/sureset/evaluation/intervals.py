@@ -3,7 +3,7 @@
 import math
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from sureset.scores.residuals import interval_scores
 WIDTH_GROUPS = 5
 
 
-def exact_sum(values: Floats) -> Any:
+def exact_sum(values: Floats) -> Fraction | float:
     """The sum of the values at 32 bits each, as a fraction, so that chunks add up in any order."""
     if not np.isfinite(values).all():
         return math.inf
@@ -217,12 +217,6 @@ class IntervalEvaluation(RegionEvaluation):
         return [by_width, *stratum_table(self.by_stratum)]
 
 
-def interval_evaluation_from(
-    counts: IntervalCounts, promise: IntervalPromise
-) -> IntervalEvaluation:
-    return counts.evaluation()
-
-
 @dataclass(frozen=True, eq=False)
 class JointCounts(CoverageCounts):
     """A row is covered if all of its values are. `by_target` holds each one's `IntervalCounts`."""
@@ -300,10 +294,6 @@ class JointEvaluation(RegionEvaluation):
     by_stratum: dict[Label, Rate]
     verdict: str
     sampling: str
-
-    @classmethod
-    def of(cls, counts: JointCounts, *_: object) -> "JointEvaluation":
-        return counts.evaluation()
 
     def _columns(self) -> Frame:
         return columns_of([{"target": name, **plain(row)} for name, row in self.by_target.items()])

@@ -8,17 +8,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from sureset._base.display import Block, Result, Table, level, number, percent
-from sureset._base.inputs import Array, Bools, Floats
+from sureset._base.inputs import Array, Bools
 from sureset._base.labels import Label
-from sureset._base.rates import (
-    Count,
-    Rate,
-    Sample,
-    counted,
-    counted_hits,
-    labelled,
-    ratio,
-)
+from sureset._base.rates import Count, Rate, Sample, counted, counted_hits, labelled, ratio
 from sureset.conformal.multilabel.results import NO, YES, LabelAnswers, LabelSets
 from sureset.conformal.ranks import threshold_rank
 from sureset.evaluation.coverage import CoverageCounts, EvaluationCounts, RegionEvaluation
@@ -86,10 +78,6 @@ def shares_and_errors(shares: Sequence[float], errors: Sequence[Rate | None]) ->
     return [percent(shares[0]), wrong[0], percent(shares[1]), wrong[1], percent(review)]
 
 
-def answer_evaluations(names: Sequence[Label], counts: Any, promises: Any) -> ByLabel:
-    return LabelAnswerCounts(counts, label_names=tuple(names)).evaluation()
-
-
 @dataclass(frozen=True, eq=False)
 class LabelAnswerCounts(EvaluationCounts):
     """Each label's `OutcomeCounts`, in an array that adds label by label."""
@@ -114,10 +102,6 @@ class LabelAnswerCounts(EvaluationCounts):
         title = "Answers against the true labels, with the verdict on coverage"
         header = (*SHARES_AND_ERRORS, "verdict")
         return by_label_table(self.label_names, evaluations, title, header, cells)
-
-
-def promised_shares(sets: LabelSets, truth: Bools, sample: Sample | None = None) -> Floats:
-    return np.asarray(labelled(sets, sample)._covered(truth))
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,10 +199,6 @@ class LabelSetEvaluation(RegionEvaluation):
     by_stratum: dict[Label, Rate]
     verdict: str
     sampling: str
-
-    @classmethod
-    def of(cls, counts: LabelSetCounts, *_: object) -> "LabelSetEvaluation":
-        return counts.evaluation()
 
     def _headline(self) -> str:
         if math.isnan(self.missed_share):

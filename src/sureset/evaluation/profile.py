@@ -74,12 +74,6 @@ class LevelProfile(Result):
     label_posterior: Floats
     label_estimated: Floats
 
-    @classmethod
-    def of(
-        cls, calibration: Calibration, observed: Mapping[float, OutcomeCounts | None]
-    ) -> "LevelProfile":
-        return level_profile(calibration, observed)
-
     def _columns(self) -> Frame:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
         return {"alpha": self.alphas} | {k: v for k, v in arrays.items() if v.ndim == 1}
@@ -206,10 +200,6 @@ class IntervalProfile(Result):
     alpha: float
     width_bins: Floats
     width_coverage: Floats
-
-    @classmethod
-    def of(cls, counts: Mapping[float, IntervalCounts], alpha: float) -> "IntervalProfile":
-        return interval_profile(counts, alpha)
 
     def _columns(self) -> Frame:
         names = ("coverage", "mean_width", "interval_score")

@@ -121,10 +121,6 @@ class Reliability(Result):
     accuracy: float
     bins: tuple[ConfidenceBin, ...]
 
-    @classmethod
-    def of(cls, counts: ReliabilityCounts) -> "Reliability":
-        return counts.evaluation()
-
     def _headline(self, whose: str = "The") -> str:
         return (
             f"{whose} probabilities give the top label {percent(self.confidence)} on average, and "

@@ -1,7 +1,7 @@
 """Sets against known labels: counts that add across chunks, and the rates that they give."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 import numpy as np
@@ -381,9 +381,3 @@ def require_sets(sets: object) -> None:
         isinstance(sets, PredictionSets),
         f"Pass the sets that predict or predict_set returned, not a {type(sets).__name__}.",
     )
-
-
-def evaluation_from(
-    counts: OutcomeCounts, promise: Promise, by_confidence: ReliabilityCounts | None = None
-) -> Evaluation:
-    return replace(counts, by_confidence=by_confidence).evaluation()

@@ -141,13 +141,6 @@ class Breakdown(Result):
     column: str
     by_stratum: dict[Label, StratumEvaluation]
 
-    @classmethod
-    def of(cls, counted: StratumCounts, column: str) -> "Breakdown":
-        return counted.breakdown(column)
-
-    def extremes(self) -> str:
-        return self._headline()
-
     def _headline(self) -> str:
         """The strata that do worst, going by their intervals so that a tiny one hides no other."""
         found = []

@@ -6,13 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sureset._base.inputs import Array, Bools, Floats, Ints
-from sureset._base.rates import (
-    FALSE_ALARM_RATE,
-    TOO_FEW_LABELS,
-    Count,
-    estimated,
-    independent,
-)
+from sureset._base.rates import FALSE_ALARM_RATE, TOO_FEW_LABELS, Count, estimated, independent
 
 AS_PROMISED, BELOW_PROMISE = "as promised", "below promise"
 NO_PROMISE, NO_ROWS = "no promise", "no rows"
