@@ -189,7 +189,7 @@ def test_one_bad_class_breaks_its_own_promise_but_not_a_shared_one(cal, policy):
     proba, y = [SURE] * 1000 + [[0, 1, 0]] * 20, ["repaid"] * 1010 + ["late"] * 9 + ["moved"]
     with pytest.warns(SuresetWarning, match="moved"):
         own, shared = (
-            p.evaluate(p.decide(proba), y)
+            p.evaluate(p.decide(proba, partial=True), y)
             for p in (policy, certify(cal, per_class=False, max_missed=1))
         )
     verdicts = [row.verdict for row in own.by_predicted.values()]
@@ -325,7 +325,7 @@ def test_the_first_block_is_short_at_any_number_of_classes(classes):
 
 
 def test_a_figure_that_is_over_its_limit_within_noise_is_named_as_such(policy):
-    decisions = policy.decide([SURE] * 200)
+    decisions = policy.decide([SURE] * 200, partial=True)
     opening = policy.evaluate(decisions, ["repaid"] * 187 + ["late"] * 13).blocks()[0]
     assert "are wrong, against a limit of 5%" in opening
     assert "as promised only within noise: error is 6.5% for 'repaid', over 5%" in opening

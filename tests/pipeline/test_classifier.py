@@ -142,7 +142,7 @@ def test_out_of_bag_with_the_users_forest():
     forest = make_pipeline(SimpleImputer(), RandomForestClassifier(40, random_state=0))
     clf = ConformalClassifier(forest, method="oob").fit(proba, labels)
     assert len(clf.calibration_.labels) == 300
-    assert "Out-of-bag" in clf.calibration_.promise().sentences()[0]
+    assert "Out-of-bag" in clf.calibration_._coverage(0.1).promise
 
 
 def test_strata_and_distances():

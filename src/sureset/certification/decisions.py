@@ -226,7 +226,7 @@ class Decisions(Result):
         return self._table() | {"top": self.top, "accepted": self.accepted, "centre": self.centre}
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(plain(to_numpy(self._columns())))
+        return dict(plain(to_numpy(self._columns()) | {"confidence": self.confidence}))
 
     def blocks(self) -> list[Block]:
         head = zip(self.top_columns[:_ROWS_SHOWN], self.reason_codes, strict=False)
@@ -243,8 +243,3 @@ class Decisions(Result):
         if len(self) > len(rows):
             title += f" (first {len(rows)} shown)"
         return [Table(title, ("row", "top", "confidence", "decision"), rows)]
-
-
-def kind_of(reason: str) -> str:
-    """A reason without the threshold that it names."""
-    return next((kind for kind in (UNSURE, RIVAL) if reason.startswith(kind)), reason)

@@ -11,14 +11,13 @@ from sureset._base.display import Block, Result, Table, level, percent
 from sureset._base.errors import require
 from sureset._base.labels import Label
 from sureset._base.multilabel import label_probabilities, true_labels
-from sureset._base.probabilities import row_index
 from sureset._base.rates import ratio
 from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
 from sureset.certification.policy import Policy, certified_again, for_all_rows
 from sureset.certification.risk import limit_range
 from sureset.certification.standing import judged
 from sureset.certification.statement import NOTABLE_COST, cap_remark
-from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.multilabel.calibration import MultilabelCalibration, two_class_probabilities
 from sureset.conformal.multilabel.results import YES, LabelAnswers
 from sureset.conformal.regions import Regions, RowContext
 from sureset.evaluation.multilabel import (
@@ -61,11 +60,9 @@ class MultilabelPolicy(Result):
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.calibration, MultilabelCalibration)
-            and isinstance(self.policies, tuple)
-            and 0 < len(self.policies) == len(self.label_names)
+            0 < len(self.policies) == len(self.label_names)
             and all(
-                isinstance(policy, Policy) and policy.calibration is self.calibration.by_label[name]
+                policy.calibration is self.calibration.by_label[name]
                 for name, policy in zip(self.label_names, self.policies, strict=True)
             ),
             "Each label needs a policy for its own calibration.",
@@ -109,7 +106,7 @@ class MultilabelPolicy(Result):
         LabelAnswers
         """
         answers = self._decide_rows(proba, RowContext(strata=strata), eligible, alpha=alpha)
-        answers = replace(answers, index=row_index(proba, len(answers)))
+        answers = answers._indexed_like(proba)
         return answers if partial else judged(self, answers, allow_drift)
 
     def _decide_rows(
@@ -125,7 +122,7 @@ class MultilabelPolicy(Result):
         alpha = alpha if regions is None else regions.alpha
         made = (
             policy._decide_rows(both, RowContext(strata=context.strata), eligible, alpha=alpha)
-            for policy, both in self.calibration.each(self.policies, matrix)
+            for policy, both in zip(self.policies, two_class_probabilities(matrix), strict=True)
         )
         return LabelAnswers.of(self.label_names, tuple(made))
 

@@ -1,6 +1,6 @@
 """A policy: what accepts a batch's rows and sends the rest to review, and what it promises."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, columns_of, plain
 from sureset._base.errors import require
+from sureset._base.frames import Frame
 from sureset._base.inputs import (
     Bools,
     Floats,
@@ -65,7 +66,7 @@ class Policy(RowPolicy, Result):
 
     Examples
     --------
-    >>> import sureset
+    >>> import numpy as np, sureset
     >>> late = np.linspace(0, 1, 1000)
     >>> y = np.where(np.random.default_rng(0).random(1000) < late**4, "late", "repaid")
     >>> proba = np.column_stack([late**4, 1 - late**4])
@@ -258,7 +259,7 @@ class Policy(RowPolicy, Result):
     def curve(self) -> AutomationCurve:
         return AutomationCurve.of(self.proposer, self.own_rows)
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return columns_of([{"class": k, **plain(rule)} for k, rule in self.by_predicted.items()])
 
     def to_dict(self) -> dict[str, Any]:
@@ -281,6 +282,9 @@ class Policy(RowPolicy, Result):
             "promises": summary.promises,
         }
         return self.proposer.facts | plain(described)  # type: ignore[no-any-return]
+
+    def _headline(self) -> str:
+        return self._statement._headline()
 
     def blocks(self) -> list[Block]:
         return self._statement.blocks()

@@ -6,13 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sureset._base.errors import require
 from sureset._base.frames import Frame
-from sureset._base.inputs import Array, Bools, Floats, Ints, on_host, require_same_length
+from sureset._base.inputs import (
+    Array,
+    Bools,
+    ColumnLike,
+    Floats,
+    Ints,
+    on_host,
+    require_same_length,
+)
 from sureset._base.labels import Label
 from sureset.conformal.regions import Regions, RowContext
 
@@ -30,7 +39,9 @@ class Proposals:
     """For regression, the value that an accepted row is given."""
 
     @classmethod
-    def of(cls, answers: Ints, confidence: Floats, output: Any = None, centre: Any = None) -> Self:
+    def of(
+        cls, answers: Ints, confidence: Floats, output: Any = None, centre: Floats | None = None
+    ) -> Self:
         """With every row in the first stratum."""
         return cls(answers, confidence, np.zeros(len(answers), np.int64), output, centre)
 
@@ -63,10 +74,19 @@ class Evidence:
         return len(self.truth)
 
 
+class RuleCalibration(Protocol):
+    """What a rule reads of any task's calibration."""
+
+    @property
+    def strata(self) -> Ints: ...
+    @property
+    def stratum_names(self) -> tuple[Label, ...]: ...
+
+
 class Proposer(ABC):
     """A task, as a rule sees it. Subclasses are frozen dataclasses that hold a calibration."""
 
-    calibration: Any
+    calibration: RuleCalibration
     options: ClassVar[tuple[str, ...]] = ()
     """The options of `certify` that only this task takes."""
     tie_advice: ClassVar[str]
@@ -91,7 +111,7 @@ class Proposer(ABC):
         return None
 
     @abstractmethod
-    def propose(self, output: Any) -> Proposals:
+    def propose(self, output: object) -> Proposals:
         """Check a model's output, as a user gives it, and propose an answer for each row."""
 
     @abstractmethod
@@ -99,7 +119,7 @@ class Proposer(ABC):
         """The proposals for the calibration rows, and their truth."""
 
     @abstractmethod
-    def truth(self, y: Any, centre: Floats | None) -> Ints:
+    def truth(self, y: ColumnLike, centre: Floats | None) -> Ints:
         """The column of each row's right answer, or -1 where none is right."""
 
     def outside_set(
@@ -154,7 +174,7 @@ def rows_by(groups: Ints, count: int) -> list[Ints]:
     return [order[start:stop] for start, stop in pairwise(ends.tolist())]
 
 
-def read_eligible(eligible: Any, rows: int, what: str) -> Bools | None:
+def read_eligible(eligible: ArrayLike | None, rows: int, what: str) -> Bools | None:
     if eligible is None:
         return None
     mask = np.array(on_host(eligible), ndmin=1)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +11,10 @@ from sureset._base.errors import require
 from sureset._base.inputs import (
     Array,
     Bools,
+    ColumnLike,
     Floats,
     Ints,
+    OtherKinds,
     frozen,
     require_array,
 )
@@ -27,6 +28,7 @@ from sureset.certification.proposals import Evidence, Proposals, Proposer, read_
 from sureset.certification.risk import Certificate
 from sureset.certification.rule import ACCEPTED, NO_RULE, Rule
 from sureset.certification.spec import RuleSpec
+from sureset.conformal.calibration import Calibration
 from sureset.conformal.pools import read_strata
 from sureset.conformal.regions import Regions, RowContext
 
@@ -48,10 +50,7 @@ class RowPolicy:
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.proposer, Proposer)
-            and isinstance(self.rule, Rule)
-            and isinstance(self.terms, RuleSpec)
-            and self.rule.certificates
+            self.rule.certificates
             and self.rule.answers == len(self.class_names)
             and self.rule.strata == len(self.calibration.stratum_names),
             "The parts of the policy don't fit together.",
@@ -61,7 +60,7 @@ class RowPolicy:
             frozen(self.eligible)
 
     @property
-    def calibration(self) -> Any:
+    def calibration(self) -> Calibration | OtherKinds:
         return self.proposer.calibration
 
     @property
@@ -102,16 +101,18 @@ class RowPolicy:
         mask = read_eligible(eligible, len(proposals), "the batch")
         return self._decided(proposals, mask, alpha, regions)
 
-    def counted(self, decisions: Decisions, y: Any, sample: Sample | None = None) -> DecisionCounts:
+    def counted(
+        self, decisions: Decisions, y: ColumnLike, sample: Sample | None = None
+    ) -> DecisionCounts:
         """Counts that add across chunks. With a `sample`, `y` is for its rows only."""
         return DecisionCounts.of(decisions, self._truth(decisions, y, sample), sample)
 
-    def is_wrong(self, decisions: Decisions, y: Any, sample: Sample | None = None) -> Bools:
+    def is_wrong(self, decisions: Decisions, y: ColumnLike, sample: Sample | None = None) -> Bools:
         """Which of the labelled rows the rule passed with a wrong answer."""
         passed, top = (labelled(own, sample) for own in (decisions.passed, decisions.top_columns))
         return np.asarray(passed & (top != self._truth(decisions, y, sample)))
 
-    def _truth(self, decisions: Decisions, y: Any, sample: Sample | None) -> Ints:
+    def _truth(self, decisions: Decisions, y: ColumnLike, sample: Sample | None) -> Ints:
         centre = None if decisions.centre is None else labelled(decisions.centre, sample)
         return self.proposer.truth(y, centre)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from sureset._base.display import Block, Result, Table, columns_of, level
 from sureset._base.errors import listing, warn
+from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.rates import Counts, Rate, upper_bound
@@ -92,7 +93,7 @@ class CertificateStanding(Result):
 
     @property
     def _cause(self) -> str:
-        where = f" in the stratum {listing(self.strata)}" * bool(self.strata)
+        where = f" in the stratum {listing(self.strata)}" if self.strata else ""
         if not self.explains_batch:
             return (
                 f"No class mix explains the predictions for this batch{where}, so its rows are "
@@ -105,7 +106,7 @@ class CertificateStanding(Result):
             f"accepted as {listing(names)}{where}."
         )
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return columns_of([{"label": name, **vars(one)} for name, one in self.by_predicted.items()])
 
     def blocks(self) -> list[Block]:
@@ -113,12 +114,15 @@ class CertificateStanding(Result):
             return ["Nothing in the batch's class mix speaks against the certificate."]
         if self.applies:
             return ["The class mix has moved, but not so as to undo the certificate."]
+        return [self._cause, *self._details()]
+
+    def _details(self) -> list[Block]:
         rows = [
             (str(name), level(one.max_error), str(one.error), "yes" if one.applies else "no")
             for name, one in sorted(self.by_predicted.items(), key=lambda item: item[1].applies)
         ]
         header = ("accepted as", "limit", "estimated error now", "still certified")
-        return [self._cause, *[Table("", header, rows)] * self.explains_batch]
+        return [Table("", header, rows)] if self.explains_batch else []
 
 
 class LabelPolicies(Protocol):
@@ -232,21 +236,20 @@ def judged(policy: RowPolicy | LabelPolicies, decisions: Decided, allow_drift: b
 
 def parts_of(decisions: Decisions | LabelAnswers) -> tuple[Decisions, ...]:
     """Each label's decisions, or the only ones."""
-    parts = decisions.parts if isinstance(decisions, LabelAnswers) else (decisions,)
-    return tuple(part for part in parts if isinstance(part, Decisions))
+    return decisions._parts_of(Decisions) if isinstance(decisions, LabelAnswers) else (decisions,)
 
 
 def each_part(decisions: Decided, change: Callable[[Decisions], Decisions]) -> Decided:
     parts = tuple(map(change, parts_of(decisions)))
-    if not isinstance(decisions, LabelAnswers):
-        return cast(Decided, parts[0])
-    joined = replace(LabelAnswers.of(decisions.label_names, parts), index=decisions.index)
-    return cast(Decided, joined)
+    changed = decisions._with_parts(parts) if isinstance(decisions, LabelAnswers) else parts[0]
+    return cast(Decided, changed)
 
 
 def _by_cell(decisions: Decisions) -> tuple[BatchCounts, Ints]:
     """All the rows, and the eligible ones in each stratum that has its own promises."""
-    rule, cells = decisions.policy.rule, Cells.of(decisions.policy.proposer.calibration)
+    rule, proposer = decisions.policy.rule, decisions.policy.proposer
+    assert isinstance(proposer, Classes)
+    cells = Cells.of(proposer.calibration)
     places = cells.place(np.ascontiguousarray(decisions.proposals.output, np.float32))
     every = BatchCounts(cells.count(places))
     if decisions.eligible is None and not rule.is_by_stratum:
@@ -323,7 +326,3 @@ def _judged(
     bound = np.minimum(np.where(is_pooled, *bounds), limits)
     is_over = bound * factors / (1 - bound + bound * factors) > limits
     return mix, answers[0].rates, mix.has_moved & (factors > _SLIGHT_RISE) & is_over
-
-
-def mix_counts(decisions: Decisions) -> Ints:
-    return _by_cell(decisions)[1]

@@ -8,7 +8,6 @@ from typing import IO
 
 import pyarrow as pa
 
-from sureset._base.display import Table
 from sureset._base.rates import Counts
 from sureset.certification.outcomes import DecisionCounts
 from sureset.certification.standing import parts_of
@@ -107,8 +106,7 @@ def _lapses(judgement: Judgement) -> Summary:
     """An alert for each rule whose certificate no longer applies."""
     summary = Summary()
     for label, notice in judgement.mix.notices.items():
-        blocks = judgement.mix.standings[label].blocks()
-        summary += alert(notice) + Summary(block for block in blocks if isinstance(block, Table))
+        summary += alert(notice) + Summary(judgement.mix.standings[label]._details())
     return summary
 
 

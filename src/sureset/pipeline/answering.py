@@ -21,14 +21,14 @@ from sureset.certification.standing import MixCounts, MixJudgement
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
 from sureset.conformal.multilabel.results import LabelAnswers
-from sureset.conformal.regions import Regions, RowContext
+from sureset.conformal.regions import PredictorOutput, Regions, RowContext
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.shift.class_mix import BatchCounts
 from sureset.data.ids import row_keys
 from sureset.guard.model import Inspection
 from sureset.guard.rules import DriftReport
 from sureset.guard.tally import Tally
-from sureset.models.base import ModelInput, Output, row_count
+from sureset.models.base import ModelInput, row_count
 from sureset.pipeline.columns import AnswerColumns, AnswerOptions
 
 
@@ -86,7 +86,7 @@ class Answers:
     options: AnswerOptions
     context: RowContext
     """The batch's, with whatever else the calibration reads."""
-    output: Output
+    output: PredictorOutput
     regions: Regions | None
     decisions: Decisions | LabelAnswers | None
     maker: AnswerColumns

@@ -24,7 +24,6 @@ from sureset._base.inputs import (
 )
 from sureset._base.labels import factorize, label_array
 from sureset._base.multilabel import labels_in
-from sureset._base.probabilities import row_index
 from sureset.certification.spec import ByLabel
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import pooled
@@ -235,7 +234,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     def classes_(self) -> Array:
         """The labels, in the order of the columns of `predict_proba`."""
         if self._is_multilabel:
-            return label_array(self._fitted().calibration.label_names)
+            return label_array(self.calibration_._outcome_names)
         return pooled(self.calibration_).classes
 
     def predict_proba(self, X: TableLike) -> Array:
@@ -308,7 +307,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             labels.
         """
         predictor, alpha = self._fitted(), self.alpha if alpha is None else alpha
-        calibration, rows = predictor.calibration, predictor.parsed(X)
+        calibration, rows = self.calibration_, predictor.parsed(X)
         context, output = RowContext(strata, weights, row_ids, X, seed), self._asked(rows)
         sets: OtherKinds
         if isinstance(calibration, MultilabelCalibration):
@@ -326,7 +325,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
                     "assurance needs method='split'; cross-conformal has none.",
                 )
                 sets = calibration._regions(output, alpha, context, assurance)
-        indexed: PredictionSets = replace(sets, index=row_index(X, len(sets)))
+        indexed: PredictionSets = sets._indexed_like(X)
         return indexed
 
     def p_values(
@@ -356,7 +355,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         )
         self._require_weighted(weights)
         predictor, context = self._fitted(), RowContext(strata, weights, row_ids, X, seed)
-        return predictor.columns.p_values(predictor.ask(X), context)
+        return self.calibration_._p_values(predictor.ask(X), context)
 
     def _require_weighted(self, weights: ArrayLike | None) -> None:
         require(

@@ -1,7 +1,7 @@
 """What a user may ask of a predictor, and the columns that this adds to its answers."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -14,13 +14,11 @@ from sureset.certification.tasks.values import Values
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
-from sureset.conformal.regions import Conformal, Regions, RowContext
+from sureset.conformal.regions import Conformal, PredictorOutput, Regions, RowContext, as_forecast
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.venn_abers import ProbabilityCalibration, calibrate_probabilities
 from sureset.evaluation.decisive import Decisive
-from sureset.models.base import Output
-from sureset.scores.residuals import Forecast
 
 _OF_SOME_TASKS: dict[str, tuple[str, tuple[type, ...]]] = {
     "p_values": ("--p-values", (Calibration, CrossCalibration)),
@@ -82,7 +80,7 @@ class AnswerColumns:
 
     def added(
         self,
-        output: Output,
+        output: PredictorOutput,
         regions: Regions | None,
         context: RowContext,
         options: AnswerOptions,
@@ -92,20 +90,17 @@ class AnswerColumns:
         calibration, columns = self.calibration, Frame()
         if isinstance(calibration, MultilabelCalibration):
             assert regions is not None
-            answers = calibration.predict(output, regions.alpha, strata=context.strata)
+            answers = calibration._answers(output, regions.alpha, context)
             columns |= {f"answer_{name}": own for name, own in answers._columns().items()}
         if isinstance(regions, PredictionSets):
             if options.p_values:
-                columns |= _by_class("p", regions, self.p_values(output, context))
+                columns |= _by_class("p", regions, self._of_classes._p_values(output, context))
             if options.probabilities:
                 columns |= _by_class("prob", regions, self._probabilities(regions, mix))
         if isinstance(calibration, RegressionCalibration) and (
             options.quantiles or options.exceeding
         ):
-            assert isinstance(output, Forecast)
-            found = calibration.distributions(
-                output, calibration.read_strata(context.strata, output)
-            )
+            found = calibration._distributions(as_forecast(output), context)
             columns |= {f"quantile_{at:.15g}": found.quantile(at) for at in options.quantiles}
             columns |= {f"p_above_{v:.15g}": found.probability_above(v) for v in options.exceeding}
         return columns
@@ -119,15 +114,6 @@ class AnswerColumns:
     @cached_property
     def venn_abers(self) -> ProbabilityCalibration:
         return calibrate_probabilities(pooled(self._of_classes))
-
-    def p_values(self, output: Output, context: RowContext) -> Floats:
-        calibration = self._of_classes
-        p_values = partial(
-            calibration.p_values, strata=context.strata, seed=context.seed, row_ids=context.ids
-        )
-        if isinstance(calibration, CrossCalibration):
-            return p_values(output)
-        return p_values(output, features=context.features, weights=context.weights)
 
     def _probabilities(self, sets: PredictionSets, judged: MixJudgement | None) -> Floats:
         """Calibrated, and then moved to the batch's class mix by Bayes' rule."""

@@ -8,19 +8,19 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import column_or_1d
+from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sureset._base.errors import require, warn
 from sureset._base.hashing import seed_or_fresh
-from sureset._base.inputs import OtherKinds, TableLike
+from sureset._base.inputs import BuiltIn, Classifier, Folds, OtherKinds, Regressor, TableLike
 from sureset._base.probabilities import row_index
 from sureset.certification.decisions import Decisions
 from sureset.certification.policy import Policy
-from sureset.conformal.regions import RowContext
+from sureset.conformal.regions import PredictorOutput, RowContext
 from sureset.data.ids import id_columns
 from sureset.evaluation.outcomes import without_blanks
-from sureset.models.base import ModelInput, Output
+from sureset.models.base import ModelInput
 from sureset.models.fit_params import FitParams
 from sureset.models.own import OwnModel, built_in_name, input_tags_of, learner_for, unfitted_copy
 from sureset.models.reliance import Reliance
@@ -40,11 +40,11 @@ from sureset.pipeline.recipe import Recipe
 class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     """Constructors only store. `predictor_` holds all that was learnt, and does the work."""
 
-    estimator: Any
+    estimator: Classifier | Regressor | BuiltIn | None
     method: str
-    folds: Any
-    cv: Any
-    random_state: Any
+    folds: int
+    cv: Folds | None
+    random_state: int | np.random.RandomState | np.random.Generator | None
     predictor_: Predictor
 
     @classmethod
@@ -177,7 +177,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         made: Decisions | OtherKinds = answers.decisions
         return dataclasses.replace(made, index=row_index(X, len(made)))
 
-    def _asked(self, X: ModelInput) -> Output:
+    def _asked(self, X: ModelInput) -> PredictorOutput:
         """The model's output, after a warning about any rows that have no promise of coverage."""
         predictor = self._fitted()
         X = predictor.parsed(X)
@@ -251,7 +251,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         fresh.estimator = unfitted_copy(self.estimator)
         return fresh
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         if self.estimator is None or isinstance(self.estimator, str):
             tags.input_tags.allow_nan = tags.input_tags.string = True

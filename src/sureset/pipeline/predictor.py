@@ -17,18 +17,17 @@ from sureset.certification.policy import Policy
 from sureset.certification.standing import FEWEST_ROWS, MixJudgement, each_part
 from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.conformal.calibration import Calibration
-from sureset.conformal.cross import CrossCalibration
+from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.multilabel.calibration import MultilabelCalibration
-from sureset.conformal.regions import Regions, RowContext
+from sureset.conformal.regions import PredictorOutput, Regions, RowContext, as_forecast
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.joint import JointCalibration
 from sureset.conformal.sets import PredictionSets
 from sureset.data.layout import Layout
 from sureset.guard.model import Guard, Inspection
 from sureset.guard.tally import ANY, FAULTS
-from sureset.models.base import Model, ModelInput, Output, row_count
-from sureset.models.own import ReadyMade
-from sureset.models.targets import ReadyMadeTargets
+from sureset.models.base import Model, ModelInput, as_matrix, row_count
+from sureset.models.own import ReadyMade, ReadyMadeTargets
 from sureset.pipeline.answering import AnswerCounts, Answers, Batch, Judgement
 from sureset.pipeline.backtest import Backtest
 from sureset.pipeline.columns import AnswerColumns, AnswerOptions
@@ -63,8 +62,8 @@ class Predictor:
 
     recipe: Recipe
     models: tuple[Model, ...]
-    calibration: Any
-    policy: Any = None
+    calibration: AnyCalibration
+    policy: Policy | MultilabelPolicy | None = None
     guard: Guard | None = None
     layout: Layout | None = None
     """The part that each column played, where a command read the table."""
@@ -124,13 +123,15 @@ class Predictor:
         """A batch, read once for the guard and every built-in model. Others get it untouched."""
         return self.guard.schema.parse(X) if self.guard and self.recipe.model else X
 
-    def ask(self, X: ModelInput) -> Output:
+    def ask(self, X: ModelInput) -> PredictorOutput:
         """What the calibration takes: the model's output, or that of each fold's model."""
         if len(self.models) == 1:
             return self.models[0].predict(X)
         X = self.parsed(X)
         outputs = [model.predict(X) for model in self.models]
-        return Forecast.joined(outputs, np.stack) if isinstance(outputs[0], Forecast) else outputs
+        if isinstance(outputs[0], Forecast):
+            return Forecast.joined([*map(as_forecast, outputs)], np.stack)
+        return [*map(as_matrix, outputs)]
 
     def read(
         self,
@@ -208,14 +209,14 @@ class Predictor:
 
     def context(self, batch: Batch, options: AnswerOptions) -> RowContext:
         """The batch's, with what fixes its draws if the calibration is smoothed."""
-        if not getattr(self.calibration, "smooth", False):
+        if not (self._of_classes and self._of_classes.smooth):
             return batch.context
         return replace(batch.context, ids=batch.keys, seed=options.seed)
 
     def regions(
-        self, output: Output, alpha: float, context: RowContext, options: AnswerOptions
+        self, output: PredictorOutput, alpha: float, context: RowContext, options: AnswerOptions
     ) -> Regions | None:
-        calibration: AnyCalibration = self.calibration
+        calibration = self.calibration
         if isinstance(calibration, AnswerCalibration):
             return None
         if isinstance(calibration, MultilabelCalibration) and options.control:
@@ -224,18 +225,13 @@ class Predictor:
 
     def audit_draws(self, batch: Batch, options: AnswerOptions) -> Floats:
         """A number from 0 to 1 for each row. An audit takes those below its share."""
-        usual = getattr(self.calibration, "seed", self.recipe.random_state)
+        usual = self._of_classes.seed if self._of_classes else self.recipe.random_state
         seed = usual if options.seed is None else options.seed
         return uniforms(seed, batch.keys, DrawPurpose.AUDIT)
 
     @cached_property
     def columns(self) -> AnswerColumns:
         return AnswerColumns(self.calibration, self.recipe.rule.decisive)
-
-    def with_features(self, X: ModelInput, options: dict[str, Any]) -> dict[str, Any]:
-        """The options for the calibration, with the rows themselves if its score reads them."""
-        score = getattr(self.calibration, "nonconformity", None)
-        return {**options, "features": X} if getattr(score, "reads_features", False) else options
 
     @cached_property
     def reasons(self) -> tuple[str, ...]:
@@ -257,31 +253,6 @@ class Predictor:
                 inspection.reason_codes[np.isnan(dates)] = blank
         return inspection
 
-    def decide(
-        self, output: Output, inspection: Inspection | None, strata: Any = None, **more: Any
-    ) -> Any:
-        """Apply the certified rule, of which the guard's verdict on each row is a part."""
-        require(
-            self.policy is not None,
-            "Only a certified rule accepts rows, and this model has none. "
-            "Fit it with max_error, such as max_error=0.05.",
-        )
-        if inspection is None:
-            return self.policy.decide(output, strata=strata, partial=True, **more)
-        decisions = self.policy.decide(
-            output, eligible=inspection.eligible, strata=strata, partial=True, **more
-        )
-        return decisions.sent_to_review(inspection.reason_codes, self.reasons)
-
-    def findings(self) -> list[str]:
-        """What the fit found that its user must know."""
-        copies = (
-            f"{self.copies:,} of the labelled rows are copies of other rows, or repeat their id. "
-            "Each row and its copies stay on one side of the split, and count once as evidence."
-        )
-        failures = [test.verdict() for test in self.backtests if not test.holds]
-        return failures + [copies] * bool(self.copies)
-
     def uncovered(self, X: ModelInput) -> int:
         """How many of the rows have no promise of coverage, since the data changes with time."""
         if any(test.is_rolling and test.coverage_failure for test in self.backtests):
@@ -294,7 +265,10 @@ class Predictor:
         return np.any(later, axis=0) if later else None
 
     def _content(self, X: ModelInput) -> Array:
-        return self.guard.schema.read(X) if self.guard else np.asarray(X)
+        if self.guard:
+            return self.guard.schema.read(X)
+        # Rows that only the user's own estimator can read get fresh draws.
+        return np.asarray(X) if is_numeric(X) else np.random.default_rng().random((row_count(X), 2))
 
     def disclaimer(self, rows: int) -> str:
         """The words for so many such rows."""
@@ -308,6 +282,18 @@ class Predictor:
     def dates(self, test: Backtest, X: ModelInput) -> Floats:
         assert self.guard is not None
         return self.guard.schema.read(X)[:, self._features.index(test.column)]
+
+    def with_policy(self, policy: Policy | MultilabelPolicy | None) -> Self:
+        """With another rule on the same calibration, whose options then hold for fresh rows too."""
+        if policy is None or policy is self.policy:
+            return replace(self, policy=policy)
+        spec = (policy if isinstance(policy, Policy) else policy.policies[0]).terms
+        rule = (
+            spec
+            if isinstance(policy, Policy)
+            else replace(self.recipe.rule, strictness=spec.strictness)
+        )
+        return replace(self, policy=policy, recipe=replace(self.recipe, rule=rule))
 
     def after_backtests(self) -> Self:
         return self.tightened(min((test.strictness for test in self.backtests), default=1))
@@ -344,6 +330,13 @@ class Predictor:
             return row_hashes(np.asarray(X))
         # Sorted by name, since the order of a file's columns must change nothing.
         return row_hashes(self.guard.schema.read(X)[:, np.argsort(self._features)])
+
+    @cached_property
+    def _of_classes(self) -> Calibration | None:
+        calibration = self.calibration
+        return (
+            pooled(calibration) if isinstance(calibration, Calibration | CrossCalibration) else None
+        )
 
     @property
     def _features(self) -> tuple[str, ...]:

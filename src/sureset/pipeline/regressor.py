@@ -1,8 +1,7 @@
 """The scikit-learn face of regression."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,14 +10,14 @@ from sklearn.base import RegressorMixin
 from sureset._base.errors import require
 from sureset._base.inputs import BuiltIn, Floats, Folds, Method, OtherKinds, Regressor, TableLike
 from sureset._base.labels import Label
-from sureset._base.probabilities import row_index
 from sureset.certification.spec import ByLabel
+from sureset.conformal.regions import RowContext, as_forecast
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.distributions import PredictiveDistributions
 from sureset.conformal.regression.intervals import Bounds, PredictionIntervals, clipped
 from sureset.conformal.regression.joint import JointCalibration, JointIntervals
 from sureset.pipeline.estimator import ConformalEstimator
-from sureset.scores.residuals import Forecast, Residual
+from sureset.scores.residuals import Residual
 
 
 class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[misc]
@@ -225,7 +224,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         -------
         ndarray of shape (rows,), or (rows, targets)
         """
-        forecast: Forecast = self._fitted().ask(X)
+        forecast = as_forecast(self._fitted().ask(X))
         if isinstance(calibration := self.calibration_, JointCalibration):
             each = zip(forecast.prediction, calibration.calibrations, strict=True)
             return np.column_stack([clipped(line, own.bounds) for line, own in each])
@@ -261,17 +260,12 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
             The second is for several targets, and holds all of a row's values at once.
         """
         forecast, alpha = self._asked(X), self.alpha if alpha is None else alpha
-        options: dict[str, Any] = {name: getattr(forecast, name) for name in forecast.given}
-        if isinstance(self.calibration_, JointCalibration):
+        calibration, context = self.calibration_, RowContext(strata, weights)
+        if isinstance(calibration, JointCalibration):
             require(assurance is None, "Several targets take no assurance. Leave it out.")
             require(weights is None, "Several targets take no weights. Leave them out.")
-            options = {name: lines.T for name, lines in options.items()}
-        else:
-            options |= {"assurance": assurance, "weights": weights}
-        found: PredictionIntervals | JointIntervals = self.calibration_.predict(
-            options.pop("prediction"), alpha, strata=strata, **options
-        )
-        return replace(found, index=row_index(X, len(found)))
+            return calibration._regions(forecast, alpha, context)._indexed_like(X)
+        return calibration._regions(forecast, alpha, context, assurance)._indexed_like(X)
 
     def predict_distribution(
         self, X: TableLike, *, strata: ArrayLike | None = None
@@ -287,15 +281,12 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         -------
         PredictiveDistributions
         """
-        forecast, calibration = self._asked(X), self.calibration_
+        forecast, calibration = as_forecast(self._asked(X)), self.calibration_
         require(
             isinstance(calibration, RegressionCalibration),
             "A distribution is for one target. Fit that target on its own.",
         )
-        found: PredictiveDistributions = calibration.distributions(
-            forecast, calibration.read_strata(strata, forecast)
-        )
-        return replace(found, index=row_index(X, len(found)))
+        return calibration._distributions(forecast, RowContext(strata))._indexed_like(X)
 
     def _task(self, y: object) -> str:
         shape = getattr(y, "shape", None) or np.shape(np.asarray(y, object))

@@ -33,12 +33,12 @@ _ORIGIN = "_predictor"
 """Where a loaded calibration keeps the rest of its file, so that it and its rules save whole."""
 
 
-def write_file(path: Path | str, content: Any) -> None:
+def write_file(path: Path | str, content: object) -> None:
     packer = Packer()
     write_archive(path, {"content": packer.node(content)}, packer.arrays)
 
 
-def read_file(path: Path | str, function: Any = None) -> Any:
+def read_file(path: Path | str, function: Callable[[Array], Array] | None = None) -> Any:
     with open_archive(path) as (manifest, read_array):
         unpacker, builder = Unpacker(read_array), Builder(function)
         saved = unpacker.value(manifest["content"])
@@ -68,7 +68,7 @@ def holds_model(path: Path | str) -> bool:
         return False
 
 
-def _is_monitor(content: Any) -> bool:
+def _is_monitor(content: object) -> bool:
     return isinstance(content, tuple) and len(content) == 3
 
 
@@ -122,7 +122,7 @@ def save(obj: "Result | Score | Residual | Monitor | ConformalEstimator", path: 
         require(is_dataclass(obj), f"The type {type(obj).__name__} can't be saved. {SAVEABLE}")
         calibration = getattr(obj, "calibration", obj)
         if origin := vars(calibration).get(_ORIGIN):
-            content = replace(origin, policy=None if calibration is obj else obj)
+            content = origin.with_policy(None if calibration is obj else obj)
     write_file(path, content)
 
 

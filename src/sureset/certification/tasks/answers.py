@@ -1,6 +1,5 @@
 """Any system's answers, known only by a confidence and by whether they were right."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -8,8 +7,10 @@ import numpy as np
 
 from sureset._base.display import Block, Result, percent
 from sureset._base.errors import InputError, listing, require
+from sureset._base.frames import Frame
 from sureset._base.inputs import (
     Bools,
+    ColumnLike,
     Floats,
     Ints,
     frozen,
@@ -59,12 +60,14 @@ class AnswerCalibration(Result):
         require_indices(self.strata, "strata", shape, range(len(self.stratum_names) or 1))
 
     @classmethod
-    def of(cls, confidence: Any, correct: Any, strata: Any = None) -> Self:
+    def of(
+        cls, confidence: ColumnLike, correct: ColumnLike, strata: ColumnLike | None = None
+    ) -> Self:
         values, is_right = _confidences(confidence).copy(), read_correct(correct)
         require_same_length(len(values), "confidence", correct=is_right)
         return cls(values, is_right, *learn_strata(strata, len(values)))
 
-    def _columns(self) -> Mapping[str, Any]:
+    def _columns(self) -> Frame:
         return {"confidence": self.confidence, "correct": self.correct}
 
     def to_dict(self) -> dict[str, Any]:
@@ -83,9 +86,6 @@ class Answers(Proposer):
     calibration: AnswerCalibration
     tie_advice: ClassVar[str] = "Use a finer confidence, such as the answer's log probability."
 
-    def __post_init__(self) -> None:
-        require(isinstance(self.calibration, AnswerCalibration), "A policy needs a calibration.")
-
     @property
     def answers(self) -> tuple[Label, ...]:
         return (ACCEPT,)
@@ -99,11 +99,11 @@ class Answers(Proposer):
         proposals = Proposals(np.zeros_like(own.strata), own.confidence, own.strata)
         return proposals, own.correct.astype(np.int64) - 1
 
-    def truth(self, y: Any, centre: Floats | None) -> Ints:
+    def truth(self, y: ColumnLike, centre: Floats | None) -> Ints:
         return read_correct(y).astype(np.int64) - 1
 
 
-def read_correct(correct: Any) -> Bools:
+def read_correct(correct: object) -> Bools:
     """Whether each answer was right, however that is spelled."""
     codes, spellings = factorize(correct, "correct")
     meanings = [_IS_RIGHT.get(str(one).strip().lower()) for one in spellings]

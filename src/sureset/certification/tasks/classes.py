@@ -8,7 +8,7 @@ import numpy as np
 
 from sureset._base.errors import require
 from sureset._base.frames import Frame
-from sureset._base.inputs import Array, Bools, Floats, Ints, check_choice
+from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.parallel import kernel, over_rows
 from sureset._base.probabilities import checked, class_columns, contiguous, explain, round_and_check
@@ -43,13 +43,11 @@ class Classes(Proposer):
     )
 
     def __post_init__(self) -> None:
-        require(isinstance(self.calibration, Calibration), "A policy needs a calibration.")
         require(
             self.calibration.nonconformity is not None,
             "This needs probabilities, but the calibration was made from ready-made scores. "
             "Use sureset.calibrate.",
         )
-        check_choice(self.by_odds, "by_odds", (False, True))
 
     @property
     def answers(self) -> tuple[Label, ...]:

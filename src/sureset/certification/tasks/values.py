@@ -8,9 +8,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sureset._base.display import plain, quantity
-from sureset._base.errors import require
 from sureset._base.frames import Choices, Frame
-from sureset._base.inputs import Bools, Floats, Ints, require_same_length
+from sureset._base.inputs import Bools, ColumnLike, Floats, Ints, require_same_length
 from sureset._base.labels import Label
 from sureset.certification.proposals import Proposals, Proposer
 from sureset.conformal.regions import Regions
@@ -31,13 +30,6 @@ class Values(Proposer):
         "Give each row's spread or quantiles, so that easy rows stand apart from hard ones."
     )
 
-    def __post_init__(self) -> None:
-        require(
-            isinstance(self.calibration, RegressionCalibration)
-            and isinstance(self.decisive, Decisive),
-            "The parts of the policy don't fit together.",
-        )
-
     @classmethod
     def of(cls, calibration: RegressionCalibration, options: Mapping[str, Any]) -> Self:
         return cls(calibration, Decisive(options.get("tolerance"), options.get("cutoff")))
@@ -55,7 +47,7 @@ class Values(Proposer):
             "lower": None,
             "upper": None,
         }
-        return Forecast.read(**given | dict(parts))
+        return Forecast.read(**{**given, **parts})
 
     def propose(self, output: object) -> Proposals:
         return self._of(self.read(output, {}))
@@ -64,7 +56,7 @@ class Values(Proposer):
         proposals = replace(self._of(self.calibration.forecast), strata=self.calibration.strata)
         return proposals, self.truth(self.calibration.y, proposals.centre)
 
-    def truth(self, y: Any, centre: Floats | None) -> Ints:
+    def truth(self, y: ColumnLike, centre: Floats | None) -> Ints:
         assert centre is not None
         values, decisive = finite(y, "y"), self.decisive
         require_same_length(len(centre), "the decisions", y=values)
@@ -84,7 +76,9 @@ class Values(Proposer):
         return np.asarray((side >= 0) & (side != proposals.answers))
 
     def regions(self, proposals: Proposals, alpha: float) -> PredictionIntervals:
-        return self.calibration.intervals(proposals.output, proposals.strata, alpha)
+        return self.calibration._intervals(
+            self.calibration.promise(alpha), proposals.output, proposals.strata
+        )
 
     def columns(self, regions: Regions, review: Bools | None) -> Frame:
         assert isinstance(regions, PredictionIntervals)
@@ -118,7 +112,7 @@ class Values(Proposer):
         band, cutoff = self.calibration.nonconformity.band(forecast), self.decisive.cutoff
         centre = clipped((band.left + band.right) / 2, self.calibration.bounds)
         if cutoff is None:
-            room: Any = self.decisive.widest(centre) / 2
+            room = self.decisive.widest(centre) / 2
             answers = np.zeros(len(centre), np.int64)
         else:
             room, answers = np.abs(centre - cutoff), np.asarray(centre > cutoff, np.int64)
