@@ -195,12 +195,11 @@ class MultilabelPolicy(Result):
         return {"by_label": {name: policy.to_dict() for name, policy in self.by_label.items()}}
 
     def blocks(self) -> list[Block]:
-        own = self.summaries([policy.counts for policy in self.policies], "").blocks()[0]
-        assert isinstance(own, Table)
+        own = self.summaries([policy.counts for policy in self.policies], "")._table
         title = f"Accepted, on the {self.calibration.rows:,} calibration rows"
-        return [self._opening(), Table(title, own.header[:-1], [row[:-1] for row in own.rows])]
+        return [self._headline(), Table(title, own.header[:-1], [row[:-1] for row in own.rows])]
 
-    def _opening(self) -> str:
+    def _headline(self) -> str:
         terms = self.policies[0].terms
         share = float(np.mean([policy.automated.value for policy in self.policies]))
         promises = [one for policy in self.policies for one in policy.certificates]
