@@ -111,7 +111,7 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
         self, answers: Answers, outcomes: Array | pa.Array, y: Array, sample: Sample
     ) -> LabelOutcomeCounts:
         assert isinstance(answers.regions, LabelSets)
-        given = self.calibration.predict(answers.output, self.alpha, strata=answers.context.strata)
+        given = self.calibration._answers(answers.output, self.alpha, answers.context)
         return LabelOutcomeCounts(
             LabelSetCounts.of(answers.regions, y, sample), LabelAnswerCounts.of(given, y, sample)
         )
