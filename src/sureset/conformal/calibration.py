@@ -367,21 +367,6 @@ class Calibration(Result):
     def _reads_features(self) -> bool:
         return self.nonconformity is not None and self.nonconformity.reads_features
 
-    # OLD
-    def predict_levels(
-        self,
-        proba: ArrayLike,
-        alphas: Iterable[float],
-        *,
-        strata: ColumnLike | None = None,
-        features: ArrayLike | None = None,
-        seed: int | None = None,
-        row_ids: ColumnLike | None = None,
-        weights: ArrayLike | None = None,
-    ) -> Iterator[PredictionSets]:
-        return self._regions_at(proba, alphas, RowContext(strata, weights, row_ids, features, seed))
-
-    # END
     def _announced_promise(self, alpha: float, assurance: float | None) -> Promise:
         """The promise, with a warning if it puts a label in every set."""
         promise = self.promise(alpha, assurance)

@@ -150,19 +150,6 @@ class CrossCalibration(Result):
     def _outcome_names(self) -> tuple[Label, ...]:
         return self.pooled.class_names
 
-    # OLD
-    def predict_levels(
-        self,
-        probas: Sequence[ArrayLike],
-        alphas: Iterable[float],
-        *,
-        strata: ColumnLike | None = None,
-        seed: int | None = None,
-        row_ids: ColumnLike | None = None,
-    ) -> Iterator[PredictionSets]:
-        return self._regions_at(probas, alphas, RowContext(strata, ids=row_ids, seed=seed))
-
-    # END
     def _ranked(self, probas: _ByFold, context: RowContext) -> tuple[Floats, ScoredRows]:
         """The p-values, and the rows with the folds' mean probabilities."""
         assert not isinstance(probas, Forecast)

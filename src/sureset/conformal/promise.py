@@ -141,11 +141,6 @@ class Promise:
             "threshold, and has no coverage promise of its own."
         )
 
-    # OLD
-    def sentences(self) -> list[str]:
-        return self.statement.sentences
-
-    # END
     @property
     def statement(self) -> CoverageStatement:
         scope = {

@@ -34,7 +34,7 @@ class SetResult(RowResult):
         return np.asarray(self.mask.sum(axis=1))
 
     def _lists(self) -> Lists:
-        columns, starts = members(self.mask, self.preference, self.sizes)
+        columns, starts = _members(self.mask, self.preference, self.sizes)
         return Lists(Choices(columns, self._names), starts)
 
     def __iter__(self) -> Iterator[tuple[Label, ...]]:
@@ -174,25 +174,13 @@ class PredictionSets(SetResult):
             left[rows, best] = -np.inf
         sizes = np.zeros(len(self), np.int64)
         sizes[needed] = mask.sum(axis=1)
-        items = Choices(members(mask, preference, sizes[needed])[0], self._names)
+        items = Choices(_members(mask, preference, sizes[needed])[0], self._names)
         return Lists(items, np.append(0, np.cumsum(sizes)), ~needed)
 
     def _take(self, rows: RowSelection) -> Self:
         taken = super()._take(rows)
         return replace(taken, row_errors=lambda: self.errors[rows]) if self.row_errors else taken
 
-    # OLD
-    def holds(self, labels: Ints) -> Bools:
-        return self._covered(labels)
-
-    def members(self) -> tuple[Ints, Ints]:
-        return members(self.mask, self.preference, self.sizes)
-
-    def shortlisted(self, needed: Bools) -> tuple[Ints, Ints]:
-        lists = self._shortlist(needed)
-        return lists.items.codes, lists.starts
-
-    # END
     def _columns(self, review: Bools | None = None) -> Frame:
         """`review` is as for `shortlists`."""
         return {
@@ -224,7 +212,7 @@ class PredictionSets(SetResult):
         return [self._first_rows(title, ("top", "set", "size"), cells)]
 
 
-def members(mask: Bools, preference: Array, sizes: Ints) -> tuple[Ints, Ints]:
+def _members(mask: Bools, preference: Array, sizes: Ints) -> tuple[Ints, Ints]:
     """The columns of all the sets in one array, most probable first, and where each starts."""
     rows, columns = np.divmod(np.flatnonzero(mask), mask.shape[1])
     shared = np.flatnonzero(sizes[rows] > 1)

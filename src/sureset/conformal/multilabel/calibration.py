@@ -126,11 +126,6 @@ class MultilabelCalibration(CalibrationByOutcome):
     def _outcome_names(self) -> tuple[Label, ...]:
         return self.label_names
 
-    # OLD
-    def sentences(self, alpha: float) -> list[str]:
-        return self._coverage(alpha).sentences
-
-    # END
     def _coverage(self, alpha: float) -> CoverageStatement:
         """About each label's answer. The sets' own promise is the text of `promise`."""
         by_class = self.calibrations[0].by_class
@@ -173,12 +168,6 @@ class MultilabelCalibration(CalibrationByOutcome):
         sets = (label._regions(both, alpha, context) for label, both in pairs)
         return LabelAnswers.of(self.label_names, sets)
 
-    # OLD
-    @staticmethod
-    def each(parts: Any, matrix: Array) -> Any:
-        return zip(parts, two_class_probabilities(matrix), strict=True)
-
-    # END
     def predict_set(
         self,
         proba: ArrayLike,

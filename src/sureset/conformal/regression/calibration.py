@@ -293,29 +293,6 @@ class RegressionCalibration(Result):
         for promise in map(self.promise, alphas):
             yield self._intervals(promise, forecast, strata, context.weights)
 
-    # OLD
-    def sentences(self, alpha: float) -> list[str]:
-        return self._coverage(alpha).sentences
-
-    def intervals(
-        self,
-        forecast: Forecast,
-        strata: Ints,
-        alpha: float,
-        assurance: None = None,
-        weights: ColumnLike | None = None,
-    ) -> PredictionIntervals:
-        return self._intervals(self.promise(alpha), forecast, strata, weights)
-
-    def distributions(self, forecast: Forecast, strata: Ints) -> PredictiveDistributions:
-        refuse_weights(self.weights, "A predictive distribution")
-        unit = _unit(self.nonconformity.band(forecast))
-        return PredictiveDistributions(forecast.prediction.copy(), unit, strata, self._residuals)
-
-    def read_strata(self, strata: ColumnLike | None, forecast: Forecast) -> Ints:
-        return self._read_strata(strata, forecast)
-
-    # END
     def _intervals(
         self,
         promise: IntervalPromise,

@@ -71,14 +71,14 @@ class IntervalPromise:
     end_ranks: Ints
     """Which of the calibration scores sets each end."""
     signed: bool
-    own_widths: Callable[[], Floats]
+    left_out_widths: Callable[[], Floats]
     """The widths on the calibration rows, or none if the score gives every row the same."""
     shortage: str = ""
     """Where the intervals are infinite for want of calibration rows, or nothing."""
 
     @cached_property
     def calibration_widths(self) -> Floats:
-        return self.own_widths()
+        return self.left_out_widths()
 
     @property
     def ranks(self) -> Ints:

@@ -158,7 +158,7 @@ class JointIntervals(RowResult):
     def _covered(self, y: Floats) -> Bools:
         return self.contains(y)
 
-    def _columns(self) -> dict[str, Any]:
+    def _columns(self) -> Frame:
         return {
             f"{column}_{name}": values
             for name, intervals in self.by_target.items()
@@ -310,15 +310,6 @@ class JointCalibration(CalibrationByOutcome):
             }
         )
 
-    # OLD
-    def sentences(self, alpha: float) -> list[str]:
-        return self._coverage(alpha).sentences
-
-    def intervals(self, forecasts: Sequence[Forecast], strata: Any, alpha: float) -> JointIntervals:
-        output = Forecast.joined(forecasts, np.stack)
-        return self._intervals(self.promises(alpha), output, RowContext(strata))
-
-    # END
     def _columns(self) -> Frame:
         scores = [repr(target.nonconformity) for target in self.calibrations]
         return {"target": frame_column(self.target_names), "score": frame_column(scores)}
