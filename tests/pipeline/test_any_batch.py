@@ -1,11 +1,14 @@
 """What holds for the built-in models holds around the user's own, and for every task."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import sureset
 from sureset import ConformalClassifier, ConformalRegressor, InputError, SuresetWarning
@@ -72,3 +75,10 @@ def test_a_blank_date_does_not_escape_a_promise_that_has_expired(table):
     assert not model.backtest_.holds
     assert decisions.reason.iloc[0] == "blank in day"
     assert decisions.accepted.iloc[1:].all()
+
+
+def test_sets_pickle_without_their_model():
+    X = np.random.default_rng(0).normal(size=(400, 2))
+    pipeline = make_pipeline(FunctionTransformer(lambda rows: rows), LogisticRegression())
+    sets = ConformalClassifier(pipeline).fit(X, X.sum(axis=1) > X[::-1, 0]).predict_set(X)[:5]
+    assert pickle.loads(pickle.dumps(sets)).to_frame().equals(sets.to_frame())

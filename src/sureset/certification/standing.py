@@ -205,6 +205,8 @@ class MixJudgement:
     def lone_errors(self, sets: PredictionSets) -> Floats:
         if not (self.has_moved and self.estimate):
             return sets.promise.errors[sets.lone_columns]
+        if sets.promise.assurance is not None:  # the estimate is for the plain sets
+            return np.full(len(sets), np.nan)
         by_label = np.round([*map(float, self.estimate.by_predicted.values()), np.nan], 4)
         return by_label[sets.lone_columns]
 

@@ -181,6 +181,10 @@ class PredictionSets(SetResult):
         taken = super()._take(rows)
         return replace(taken, row_errors=lambda: self.errors[rows]) if self.row_errors else taken
 
+    def __getstate__(self) -> dict[str, object]:
+        """With the errors worked out, and not the model and the rows that they come from."""
+        return vars(self) | {"row_errors": self.row_errors and self.errors.copy}
+
     def _columns(self, review: Bools | None = None) -> Frame:
         """`review` is as for `shortlists`."""
         return {

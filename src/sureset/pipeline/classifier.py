@@ -318,13 +318,13 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             self._require_weighted(weights)
             if assurance is None:
                 sets = calibration._regions(output, alpha, context)
-                sets = replace(sets, row_errors=partial(predictor.errors_of, sets, rows))
             else:
                 require(
                     isinstance(calibration, Calibration),
                     "assurance needs method='split'; cross-conformal has none.",
                 )
                 sets = calibration._regions(output, alpha, context, assurance)
+            sets = replace(sets, row_errors=partial(predictor.errors_of, sets, rows))
         indexed: PredictionSets = sets._indexed_like(X)
         return indexed
 

@@ -14,6 +14,7 @@ from sureset._base.inputs import Array, Bools, Floats, check_count, require_arra
 from sureset.certification.decisions import Decisions
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.policy import Policy
+from sureset.certification.spec import RuleSpec
 from sureset.certification.standing import FEWEST_ROWS, MixJudgement, each_part
 from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.conformal.calibration import Calibration
@@ -92,6 +93,9 @@ class Predictor:
     def of(cls, content: object) -> "Predictor":
         """The predictor for whatever a file holds. A bare calibration or policy reads output."""
         if isinstance(content, Predictor):
+            # Only a guard can say which rows are eligible.
+            if content.policy and not content.guard:
+                return replace(content, policy=content.policy.for_all_rows())
             return content
         policy = content.for_all_rows() if isinstance(content, Policy | MultilabelPolicy) else None
         calibration = policy.calibration if policy else content
@@ -126,7 +130,8 @@ class Predictor:
     def ask(self, X: ModelInput) -> PredictorOutput:
         """What the calibration takes: the model's output, or that of each fold's model."""
         if len(self.models) == 1:
-            return self.models[0].predict(X)
+            output: PredictorOutput = self.models[0].predict(X)
+            return output
         X = self.parsed(X)
         outputs = [model.predict(X) for model in self.models]
         if isinstance(outputs[0], Forecast):
@@ -285,14 +290,11 @@ class Predictor:
 
     def with_policy(self, policy: Policy | MultilabelPolicy | None) -> Self:
         """With another rule on the same calibration, whose options then hold for fresh rows too."""
-        if policy is None or policy is self.policy:
-            return replace(self, policy=policy)
-        spec = (policy if isinstance(policy, Policy) else policy.policies[0]).terms
-        rule = (
-            spec
-            if isinstance(policy, Policy)
-            else replace(self.recipe.rule, strictness=spec.strictness)
-        )
+        if policy is self.policy:
+            return self
+        rule = policy.terms if isinstance(policy, Policy) else RuleSpec()
+        if isinstance(policy, MultilabelPolicy):  # each label has only its own part of the options
+            rule = replace(self.recipe.rule, strictness=policy.policies[0].terms.strictness)
         return replace(self, policy=policy, recipe=replace(self.recipe, rule=rule))
 
     def after_backtests(self) -> Self:
