@@ -23,7 +23,7 @@ from sureset.jobs.wording import unlabelled
 from sureset.models.base import Learner, ModelInput
 from sureset.pipeline.fitting.calibrators.base import Calibrator
 from sureset.pipeline.fitting.labelled import LabelledRows
-from sureset.pipeline.fitting.timeline import Timeline
+from sureset.pipeline.fitting.splitting import Timeline
 
 MOST_CLASSES = 10_000
 _MANY_VALUES, _FEW_ROWS_EACH = 50, 10

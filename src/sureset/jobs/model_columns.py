@@ -15,7 +15,7 @@ from sureset.jobs.rows import is_filled
 from sureset.models.own import ReadyMade
 from sureset.models.targets import ReadyMadeTargets
 
-FORECAST_PARTS = ("prediction", "spread", "lower", "upper")
+_FORECAST_PARTS = ("prediction", "spread", "lower", "upper")
 
 
 @dataclass(frozen=True)
@@ -41,25 +41,25 @@ def output_columns(table: LabelledTable, task: str) -> OutputColumns:
 def _for_classes(table: LabelledTable) -> OutputColumns:
     labels, rows = table.class_labels()
     present = sorted(labels.unique().to_pylist())
-    columns = of_classes(table, present)
+    columns = _class_columns(table, present)
     known = KnownOutcomes(labels, rows, tuple(dict.fromkeys([*columns.values(), *present])))
     return OutputColumns(tuple(columns), known)
 
 
 def _for_labels(table: LabelledTable) -> OutputColumns:
     lists = LabelLists(table.chunk, table.target)
-    columns = of_labels(table, lists.labels(table.candidates))
+    columns = _matched(table, lists.labels(table.candidates), may_lack=False)[0]
     return OutputColumns(tuple(columns), label_matrix(lists, tuple(columns.values())))
 
 
 def _for_target(table: LabelledTable) -> OutputColumns:
-    known, columns = table.outcomes("regression"), of_forecast(table)
+    known, columns = table.outcomes("regression"), _forecast_columns(table)
     return OutputColumns(tuple(columns), known, ReadyMade(tuple(columns.values())))
 
 
 def _for_targets(table: LabelledTable) -> OutputColumns:
     known, present = table.outcomes("joint"), {folded(name): name for name in table.candidates}
-    wanted = {part: [f"{part}_{name}" for name in table.targets] for part in FORECAST_PARTS}
+    wanted = {part: [f"{part}_{name}" for name in table.targets] for part in _FORECAST_PARTS}
     parts = tuple(part for part in wanted if present.keys() >= set(map(folded, wanted[part])))
     require(
         "prediction" in parts,
@@ -113,31 +113,29 @@ def columns_by_class(columns: Sequence[str], labels: Sequence[str]) -> dict[str,
     return max(readings, key=lambda reading: len(exact.intersection(reading.values())))
 
 
-def of_classes(table: LabelledTable, labels: Sequence[str]) -> dict[str, str]:
+def _class_columns(table: LabelledTable, labels: Sequence[str]) -> dict[str, str]:
     """The probability columns, each with its class. Of two classes, one column will do."""
-    found, own = _matched(table, labels, may_lack=len(labels) == 2)
-    if len(own) < len(labels):
-        return own
+    found, labelled = _matched(table, labels, may_lack=len(labels) == 2)
+    if len(labelled) < len(labels):
+        return labelled
     if table.logits:  # no sum shows which columns belong, but a shared prefix or --features does
         others = columns_by_class(table.inputs, labels)
-        is_marked = table.trusted or all(folded(name) != folded(own[name]) for name in own)
-        return others if is_marked else own
-    if len(found) > len(own) and not table.trusted:  # other columns count if the sums need them
-        shortfall = [np.nansum(abs(1 - _sums(table, list(names)))) for names in (own, found)]
-        return found if shortfall[1] <= shortfall[0] else own
+        is_marked = table.trusted or all(
+            folded(name) != folded(labelled[name]) for name in labelled
+        )
+        return others if is_marked else labelled
+    # Other columns count if the sums need them.
+    if len(found) > len(labelled) and not table.trusted:
+        shortfall = [np.nansum(abs(1 - _sums(table, list(names)))) for names in (labelled, found)]
+        return found if shortfall[1] <= shortfall[0] else labelled
     return found
 
 
-def of_labels(table: LabelledTable, labels: Sequence[str]) -> dict[str, str]:
-    """The probability columns, each with its label."""
-    return _matched(table, labels, may_lack=False)[0]
-
-
-def of_forecast(table: LabelledTable) -> dict[str, str]:
+def _forecast_columns(table: LabelledTable) -> dict[str, str]:
     """The columns of a regression model's output, each with the part that it is."""
     candidates = table.inputs
     by_folded = {folded(name): name for name in candidates}
-    found = {by_folded[part]: part for part in FORECAST_PARTS if part in by_folded}
+    found = {by_folded[part]: part for part in _FORECAST_PARTS if part in by_folded}
     if len(candidates) == 1:
         return {candidates[0]: "prediction"}
     require(
@@ -154,15 +152,16 @@ def _matched(
     """The columns that could hold probabilities, and those among them that some row is labelled."""
     candidates = table.inputs
     found, present = columns_by_class(candidates, labels), set(labels)
-    own = {column: label for column, label in found.items() if label in present}
-    missing = sorted(present.difference(own.values()))
-    if missing and not (may_lack and own):
+    labelled = {column: label for column, label in found.items() if label in present}
+    missing = sorted(present.difference(labelled.values()))
+    if missing and not (may_lack and labelled):
         raise InputError(
             f"{table.source.name} has no column for the label {listing(missing)}."
-            f"{suggestion(missing[0], set(candidates) - set(own))} Its columns are "
+            f"{suggestion(missing[0], set(candidates) - set(labelled))} Its columns are "
             f"{listing(candidates)}. Name each column after its label. {UNKNOWN_LABEL_ADVICE}"
         )
-    return {k: label for k, label in found.items() if k in own or _holds_shares(table, k)}, own
+    usable = [column for column in found if column in labelled or _holds_shares(table, column)]
+    return {column: found[column] for column in usable}, labelled
 
 
 def _holds_shares(table: LabelledTable, column: str) -> bool:

@@ -155,8 +155,6 @@ class Backtest(Result):
             )
         return " ".join(steps)
 
-    verdict = _headline
-
     def _records(self) -> list[dict[str, object]]:
         return [
             {"start": self.shown(period.start), "end": self.shown(period.end), "rows": period.rows}

@@ -19,8 +19,7 @@ from sureset.pipeline.fitting.forward import ForwardTester
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.fitting.screening import check_own_columns
 from sureset.pipeline.fitting.sizing import SMALL_SHARE, first_share, second_share
-from sureset.pipeline.fitting.splitting import Split, Splitter
-from sureset.pipeline.fitting.timeline import TimeSplitter
+from sureset.pipeline.fitting.splitting import Split, Splitter, TimeSplitter
 from sureset.pipeline.predictor import Predictor, is_numeric
 
 _TUNING_FOLDS, _FEWEST_TO_FOLD = 3, 30

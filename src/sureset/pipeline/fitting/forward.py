@@ -28,8 +28,7 @@ from sureset.pipeline.backtest import Backtest, Period
 from sureset.pipeline.columns import AnswerOptions
 from sureset.pipeline.fitting.calibrators.base import Calibrator
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
-from sureset.pipeline.fitting.splitting import Splitter
-from sureset.pipeline.fitting.timeline import Timeline, cut_time
+from sureset.pipeline.fitting.splitting import Splitter, Timeline, cut_time
 from sureset.pipeline.predictor import Predictor
 
 Refit = Callable[[Ints], tuple[Predictor, int]]

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from sureset._base.errors import require
-from sureset._base.inputs import Array, Bools, Floats, Ints, require_same_length
+from sureset._base.inputs import Array, Bools, ColumnLike, Floats, Ints, require_same_length
 from sureset._base.labels import factorize
 from sureset.conformal.regions import RowContext
 from sureset.conformal.weights import learn_weights
@@ -21,7 +20,7 @@ from sureset.models.base import (
     row_count,
     take_output,
 )
-from sureset.pipeline.fitting.timeline import Timeline
+from sureset.pipeline.fitting.splitting import Timeline
 from sureset.scores.residuals import Forecast
 
 
@@ -49,11 +48,11 @@ class LabelledRows:
         X: ModelInput,
         target: Target,
         *,
-        groups: ArrayLike | None = None,
-        ids: ArrayLike | None = None,
-        strata: ArrayLike | None = None,
+        groups: ColumnLike | None = None,
+        ids: ColumnLike | None = None,
+        strata: ColumnLike | None = None,
         time: Timeline | None = None,
-        weights: ArrayLike | None = None,
+        weights: ColumnLike | None = None,
     ) -> Self:
         prepared = learner.prepared(X)
         rows = row_count(prepared)

@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike
 
 from sureset._base.errors import require
-from sureset._base.inputs import Array, Bools, Ints, TableLike, require_same_length
+from sureset._base.inputs import Array, Bools, ColumnLike, Ints, TableLike, require_same_length
 from sureset.certification.decisions import Decisions
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.policy import Policy
@@ -46,8 +45,8 @@ def recalibrate(
     y: TableLike,
     has_label: Bools,
     *,
-    strata: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
+    strata: ColumnLike | None = None,
+    groups: ColumnLike | None = None,
     ids: Array | None = None,
     allow_drift: bool = False,
 ) -> Recalibration:
@@ -93,7 +92,7 @@ def _reader_of(predictor: Predictor) -> Learner:
     return learner_for(predictor.recipe.model, "") if predictor.recipe.model else OwnLearner(None)
 
 
-def _taken(values: ArrayLike | None, rows: Ints) -> ArrayLike | None:
+def _taken(values: ColumnLike | None, rows: Ints) -> ColumnLike | None:
     if values is None:
         return None
     return values.take(rows) if isinstance(values, pa.Array) else np.asarray(values)[rows]

@@ -12,7 +12,7 @@ from sureset._base.inputs import Ints, TableLike
 from sureset.data.schema.screening import GIVES_AWAY, giveaways, screen
 from sureset.models.base import Learner, Model, ModelInput, Target
 from sureset.pipeline.fitting.labelled import LabelledRows
-from sureset.pipeline.fitting.timeline import time_among
+from sureset.pipeline.fitting.splitting import time_among
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.residuals import Forecast
 
@@ -31,32 +31,25 @@ def screened_rows(
     weights: ArrayLike | None = None,
     folds: Ints | None = None,
 ) -> LabelledRows:
-    """A table from Python, ready to fit."""
+    """A table from Python, without the columns that would only mislead a built-in model."""
     timeline, recurring = (None, []) if time is None else time_among(X, time)
-    features = screened(learner, X, target, recipe, recurring)
+    features: ModelInput = X
+    if learner.reads_columns:  # the user's own estimator gets every column
+        found = screen(
+            X,
+            target.values,
+            recipe.keep,
+            text=recipe.text,
+            recurring=recurring,
+            reads_prose=learner.reads_prose,
+        )
+        features = found.features
+        for note in found.notes:
+            warn(note)
     table = LabelledRows.of(
         learner, features, target, groups=groups, strata=strata, time=timeline, weights=weights
     )
     return replace(table, given=X, folds=folds)
-
-
-def screened(
-    learner: Learner, X: TableLike, target: Target, recipe: Recipe, time: list[int]
-) -> ModelInput:
-    """The columns that a built-in model should see. The user's own estimator gets them all."""
-    if not learner.reads_columns:
-        return X
-    found = screen(
-        X,
-        target.values,
-        recipe.keep,
-        text=recipe.text,
-        recurring=time,
-        reads_prose=learner.reads_prose,
-    )
-    for note in found.notes:
-        warn(note)
-    return found.features
 
 
 def check_own_columns(table: LabelledRows, model: Model, recipe: Recipe) -> None:

@@ -25,9 +25,9 @@ A key completes the word "coverage". The empty one is for all the rows together.
 _CALIBRATORS = {
     "classification": "classification:ClassCalibrator",
     "regression": "regression:IntervalCalibrator",
-    "joint": "joint:JointCalibrator",
-    "multilabel": "multilabel:LabelCalibrator",
-    "answers": "answers:AnswerCalibrator",
+    "joint": "regression:JointCalibrator",
+    "multilabel": "classification:LabelCalibrator",
+    "answers": "classification:AnswerCalibrator",
 }
 
 

@@ -1,4 +1,4 @@
-"""From held-out probabilities to a calibration for sets."""
+"""From held-out probabilities or confidences to a calibration: for classes, labels or answers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from sureset._base.errors import listing, require, warn
-from sureset._base.inputs import Array, Ints, TableLike, check_choice
+from sureset._base.inputs import Array, Bools, Ints, TableLike, check_choice
 from sureset._base.labels import Label, check_classes, encode, factorize
+from sureset._base.multilabel import labels_in, true_labels
 from sureset._base.probabilities import as_probabilities
+from sureset.certification.tasks.answers import AnswerCalibration, read_correct
 from sureset.conformal.calibrate import (
     Plan,
     announced,
@@ -19,8 +21,12 @@ from sureset.conformal.calibrate import (
 )
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
+from sureset.conformal.multilabel.calibration import MultilabelCalibration, calibrate_multilabel
+from sureset.conformal.multilabel.results import LabelSets
 from sureset.conformal.pools import cluster_classes
+from sureset.conformal.regions import Regions
 from sureset.conformal.tuning.sweep import choose_score
+from sureset.conformal.weights import refuse_weights
 from sureset.models.base import Output, Target, as_matrix
 from sureset.pipeline.fitting.calibrators.base import Calibrator, CoveragePromises
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
@@ -36,13 +42,14 @@ class ClassCalibrator(Calibrator):
         if isinstance(recipe.nonconformity, str):
             check_choice(recipe.nonconformity, "nonconformity", ["auto", *BY_NAME])
         else:
-            recipe = replace(recipe, nonconformity=as_score(recipe.nonconformity))
+            score = as_score(recipe.nonconformity)
+            recipe = replace(recipe, nonconformity=score)
             require(
-                recipe.method == "split" or not recipe.nonconformity.reads_features,
+                recipe.method == "split" or not score.reads_features,
                 "A distance score needs reference rows apart from the calibration rows, so it "
                 "needs the method 'split'.",
             )
-            require_clusterable(recipe, is_distance=recipe.nonconformity.reads_features)
+            require_clusterable(recipe, is_distance=score.reads_features)
         super().__init__(recipe)
 
     def target(self, y: TableLike, classes: Sequence[Label] | None = None) -> Target:
@@ -172,3 +179,57 @@ def _in_models_terms(y: TableLike, names: tuple[Label, ...]) -> Target:
         names = check_classes([*names, *unknown])
         labels, _ = encode(y, names, "y")
     return Target(labels, names)
+
+
+class LabelCalibrator(Calibrator):
+    settings = ("by_class",)
+
+    def __init__(self, recipe: Recipe) -> None:
+        require(recipe.method == "split", "Multi-label data takes only the method 'split'.")
+        super().__init__(recipe)
+
+    def target(self, y: TableLike, classes: Sequence[Label] | None = None) -> Target:
+        classes = classes or labels_in(y) or ()
+        return Target(true_labels(y, classes), tuple(classes))
+
+    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> MultilabelCalibration:
+        refuse_weights(held_out.weights, "A multi-label promise")
+        recipe = self.recipe
+        return calibrate_multilabel(
+            held_out.proba,
+            held_out.y,
+            labels=held_out.table.target.classes,
+            nonconformity=as_score(
+                "gap" if recipe.nonconformity == "auto" else recipe.nonconformity
+            ),
+            by_class=recipe.by_class,
+            strata=held_out.strata,
+            alpha=recipe.alpha,
+        )
+
+    def covered(self, regions: Regions, y: Array) -> Bools:
+        """One true label of each row, drawn at random, is missed as often as the sets promise."""
+        assert isinstance(regions, LabelSets)
+        drawn = (np.random.default_rng(0).random(y.shape) * y).argmax(axis=1)
+        return np.asarray(regions.mask[np.arange(len(y)), drawn])
+
+    def coverage_promises(
+        self, calibration: AnyCalibration, calibration_rows: int, later: HeldOut
+    ) -> CoveragePromises:
+        has_labels = np.asarray(later.y.any(axis=1))
+        return {"": (has_labels, round(calibration_rows * has_labels.mean()))}
+
+
+class AnswerCalibrator(Calibrator):
+    """Answers have no sets, so a rule is all that there is to make."""
+
+    settings = ("confidence",)
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe.certifying())
+
+    def target(self, y: TableLike, classes: Sequence[Label] | None = None) -> Target:
+        return Target(read_correct(y))
+
+    def calibration(self, held_out: HeldOut, tuning: HeldOut | None) -> AnswerCalibration:
+        return AnswerCalibration.of(held_out.proba, held_out.y, held_out.strata)
