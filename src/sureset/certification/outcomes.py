@@ -89,12 +89,6 @@ class DecisionCounts(Counts):
             _summed([count(place, promises, wrong) for place in places]),
         )
 
-    def withheld(self, cells: Bools, reason: str) -> Self:
-        """As if the rows accepted in some strata and as some labels had gone to review."""
-        moved = Counter({reason: int(self.accepted[cells.ravel()].sum())})
-        accepted = np.where(cells.ravel(), 0, self.accepted)
-        return replace(self, accepted=accepted, to_review=self.to_review + moved)
-
     @property
     def rows(self) -> int:
         return int(self.predicted.sum())

@@ -1,7 +1,7 @@
 """The settings of a fit, checked once, and kept with the model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import InitVar, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from sureset._base.errors import require
@@ -35,7 +35,7 @@ class Recipe:
     folds: int = 5
     trees: int = 300
     random_state: int = 0
-    keep: Any = ()
+    keep: Sequence[str | int] = ()
     text: Sequence[str | int] = ()
 
     nonconformity: Any = "auto"
@@ -46,16 +46,8 @@ class Recipe:
     bounds: Any = None
 
     rule: RuleSpec = field(default_factory=RuleSpec)
-    tolerance: InitVar[Any] = None  # temporary
-    cutoff: InitVar[Any] = None  # temporary
 
-    @property
-    def decisive(self) -> Any:  # temporary
-        return self.rule.decisive
-
-    def __post_init__(self, tolerance: Any, cutoff: Any) -> None:
-        if (tolerance, cutoff) != (None, None):  # temporary
-            self._set("rule", replace(self.rule, tolerance=tolerance, cutoff=cutoff))
+    def __post_init__(self) -> None:
         self._set("alpha", check_share(self.alpha, "alpha"))
         self._set("rule", replace(self.rule, alpha=self.alpha))
         if not self.sizes_split:
