@@ -1,16 +1,19 @@
 """The settings of a fit, checked once, and kept with the model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from sureset._base.errors import require
-from sureset._base.inputs import ByClass, Objective, check_choice, check_count, check_share
+from sureset._base.inputs import Array, ByClass, Objective, check_choice, check_count, check_share
+from sureset._base.labels import Label
 from sureset.certification.spec import RuleSpec
 from sureset.conformal.cross import MOST_FOLDS
 from sureset.conformal.pools import BY_CLASS_CHOICES
 from sureset.conformal.promise import GUARANTEES
-from sureset.conformal.regression.intervals import read_bounds
+from sureset.conformal.regression.intervals import Bounds, read_bounds
+from sureset.scores.base import Score
+from sureset.scores.residuals import Residual
 
 MOST_TREES = 100_000
 _OF_THE_RULE = tuple(
@@ -38,12 +41,12 @@ class Recipe:
     keep: Sequence[str | int] = ()
     text: Sequence[str | int] = ()
 
-    nonconformity: Any = "auto"
+    nonconformity: str | Score | Residual | Callable[[Array], Array] = "auto"
     objective: Objective = "size"
     by_class: ByClass = "auto"
     smooth: bool = False
     logits: bool = False
-    bounds: Any = None
+    bounds: Bounds | Mapping[Label, Bounds] | None = None
 
     rule: RuleSpec = field(default_factory=RuleSpec)
 
