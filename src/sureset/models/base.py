@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Protocol, Self, TypeAlias
+from typing import ClassVar, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from sureset.scores.residuals import Forecast
 ModelInput: TypeAlias = TableLike | Columns
 """Rows of features: as the user gave them, or parsed for a built-in model."""
 
-Output = Any
+Output: TypeAlias = Array | Forecast
 """What a model says of some rows: probabilities (rows by classes or labels), or a `Forecast`."""
 
 Progress = Callable[[str, int, int | None], None]
@@ -45,13 +45,13 @@ def over_blocks(work: Callable[[slice], None], rows: int, block_rows: int, row_c
     over_rows(in_blocks, rows, row_cost)
 
 
-def as_matrix(output: Array | Forecast) -> Array:
+def as_matrix(output: Output) -> Array:
     """The output of a model that is known to give probabilities, or confidences."""
     assert not isinstance(output, Forecast)
     return output
 
 
-def as_forecast(output: Array | Forecast) -> Forecast:
+def as_forecast(output: Output) -> Forecast:
     """The output of a model that is known to predict numbers."""
     assert isinstance(output, Forecast)
     return output
@@ -157,7 +157,7 @@ class Learner(ABC):
         """The classes of a model that is already trained, in the order of its columns."""
         return None
 
-    def prepared(self, X: ModelInput) -> Any:
+    def prepared(self, X: ModelInput) -> ModelInput:
         """The whole table, in the form from which `take` picks rows."""
         return Schema.settle(X)
 

@@ -10,8 +10,7 @@ from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Ints
 from sureset._base.labels import Label, encode
 from sureset._base.probabilities import as_table
-from sureset.models.base import ModelInput
-from sureset.models.base import row_count as row_count
+from sureset.models.base import ModelInput, row_count
 
 Classes = tuple[Label, ...] | None
 
