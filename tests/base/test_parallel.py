@@ -1,17 +1,23 @@
 """From several threads, after a fork, and the cache of compiled kernels."""
 
+import ast
 import importlib
+import inspect
 import os
+import pkgutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 
 import sureset
+from sureset._base import parallel
 from sureset._base.parallel import ahead
+from sureset.scores.runner import Formula
 from tests.simulation import classified
 
 WORK = """
@@ -77,6 +83,8 @@ def shop(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.setattr(parallel, "_PACKAGE_FOLDER", folder)
+    monkeypatch.setattr(parallel, "_sources_digest", parallel._sources_digest.__wrapped__)
     return folder
 
 
@@ -97,11 +105,81 @@ def test_a_changed_helper_or_constant_is_compiled_again(shop, old, new):
     assert len(list(shop.glob("__pycache__/*.nbc"))) == 1
 
 
-def test_an_unrelated_edit_compiles_nothing(shop):
+def test_an_edit_to_a_file_without_compiled_code_compiles_nothing(shop):
     assert price_of_ten() == (20, True)
-    (shop / "helpers.py").write_text("OTHER = 1\n" + HELPERS)
-    (shop / "prices.py").write_text("OTHER = 1\n" + KERNEL)
+    (shop / "other.py").write_text("OTHER = 1\n")
     assert price_of_ten() == (20, False)
+
+
+def file_of(module):
+    return Path(importlib.util.find_spec(module).origin)
+
+
+def files_behind(nodes, path, package, seen):
+    """The package's files that define whatever these nodes of a file name, however indirectly."""
+    named = {name.id for node in nodes for name in ast.walk(node) if isinstance(name, ast.Name)}
+    named -= {name for name in named if (path, name) in seen}
+    seen |= {(path, name) for name in named}
+    for node in ast.parse(path.read_text()).body if named else ():
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == package:
+            for alias in (alias for alias in node.names if (alias.asname or alias.name) in named):
+                value = getattr(importlib.import_module(node.module), alias.name)
+                source = file_of(value.__name__ if inspect.ismodule(value) else node.module)
+                yield source, alias.name
+                yield from files_behind([ast.Name(alias.name)], source, package, seen)
+        elif isinstance(node, ast.FunctionDef) and node.name in named:
+            yield from files_behind(compiled_parts(node), path, package, seen)
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            targets = ast.Tuple(node.targets if isinstance(node, ast.Assign) else [node.target])
+            if named & {name.id for name in ast.walk(targets) if isinstance(name, ast.Name)}:
+                yield from files_behind([node.value], path, package, seen)
+
+
+def compiled_parts(function):
+    """Annotations are left out, since Numba doesn't read them."""
+    return [*function.body, *function.args.defaults]
+
+
+def names_from_outside_the_digest(package):
+    sources, outside = parallel.compiled_sources(), set()
+    for path in sources:
+        for node in ast.walk(ast.parse(path.read_text())):
+            marks = [f"@{ast.unparse(mark)}" for mark in getattr(node, "decorator_list", ())]
+            if any(parallel._COMPILED.match(mark.encode()) or "shortcut" in mark for mark in marks):
+                for source, name in files_behind(compiled_parts(node), path, package, set()):
+                    if source not in sources:
+                        outside.add(f"{node.name} in {path.name} uses {name} of {source.name}")
+    return outside
+
+
+def test_compiled_code_uses_nothing_from_a_file_outside_the_digest():
+    assert not names_from_outside_the_digest("sureset")
+
+
+@pytest.mark.parametrize("rate", ["from shop.rates import RATE", "RATE = 1 * BASE"])
+def test_a_constant_from_outside_the_digest_would_be_noticed(shop, rate):
+    (shop / "rates.py").write_text("RATE = BASE = 2\n")
+    (shop / "helpers.py").write_text(
+        "from shop.rates import BASE\n" + HELPERS.replace("RATE = 2", rate)
+    )
+    found = names_from_outside_the_digest("shop")
+    for name in ("shop", "shop.rates", "shop.helpers"):
+        del sys.modules[name]
+    assert {use.split()[0] for use in found} == {"price", "taxed"}
+
+
+def test_every_file_with_compiled_code_is_in_the_digest():
+    compiled = set()
+    for found in pkgutil.walk_packages(sureset.__path__, "sureset."):
+        if found.name.endswith("__main__"):
+            continue
+        values = list(vars(importlib.import_module(found.name)).values())
+        values += [part for kind in values if inspect.isclass(kind) for part in vars(kind).values()]
+        compiled |= {value.py_func for value in values if numba.extending.is_jitted(value)}
+        compiled |= {value._fill for value in values if isinstance(value, Formula)}
+    assert {Path(inspect.getfile(code)) for code in compiled} <= set(parallel.compiled_sources())
+    # What a closure holds is in no file.
+    assert not [code for code in compiled if code.__closure__]
 
 
 @pytest.mark.parametrize("kept", [0, 30])

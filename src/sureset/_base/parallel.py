@@ -4,30 +4,34 @@ import hashlib
 import importlib
 import os
 import pickle
+import re
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property
 from itertools import islice, pairwise
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numba
-import numpy as np
+from numba.core.base import BaseContext
 from numba.core.caching import CompileResultCacheImpl, IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
+from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
+from numba.core.typing import Signature
 
 from sureset._base.errors import InputError
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 Outcome = TypeVar("Outcome")
 
 THREADS_VARIABLE = "SURESET_THREADS"
 # Starting a thread costs about as much as this many simple operations.
 _WORK_PER_THREAD = 250_000
+_PACKAGE_FOLDER = Path(__file__).parents[1]
+_COMPILED = re.compile(rb"@(?:kernel|inlined|intrinsic|register_jitable|numba\.njit|Formula)\b")
 
 
 def thread_count() -> int:
@@ -40,23 +44,18 @@ def thread_count() -> int:
     return int(setting)
 
 
-def compile_cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    """Apply a Numba decorator that compiles on first use, and cache its work on disk."""
-    compiled = compiler(error_model="numpy", no_cfunc_wrapper=True)(function)
-    compiled._cache = _DiskCache(function, compiled)
-    return compiled
-
-
 def kernel(function: Function) -> Function:
     """Compile a hot loop on first use. It releases the GIL and checks no bounds."""
-    return cast(Function, compile_cached(partial(numba.njit, nogil=True), function))
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled._cache = _DiskCache(function)
+    return cast(Function, compiled)
 
 
-def callback(function: Callable[..., None], signature: Any) -> Any:
+def callback(function: Callable[..., None], signature: Signature) -> CFunc:
     """Compile a function now, for kernels to call by its `address`."""
-    types, options = (signature.args, signature.return_type), {"error_model": "numpy"}
-    compiled = CFunc(function, types, locals={}, options=options)
-    compiled._cache = _DiskCache(function, (function, repr(options)))
+    types = signature.args, signature.return_type
+    compiled = CFunc(function, types, locals={}, options={"error_model": "numpy"})
+    compiled._cache = _DiskCache(function)
     compiled.compile()
     return compiled
 
@@ -95,38 +94,32 @@ def ahead(items: Iterator[Outcome]) -> Iterator[Outcome]:
 
 
 class _DiskCache(NullCache):  # type: ignore[misc]
-    """Numba's cache, with each entry named after everything that was compiled into it.
+    """Numba's cache, with each entry named after the sources of all compiled code.
 
-    Numba's own goes by the kernel's source file alone. It would run the old code after a change
-    to a helper or a constant in another file, and compile again after any edit to its own.
+    Numba's own goes by the kernel's source file alone, so it would run the old code after a change
+    to a helper or a constant in another file.
     """
 
-    def __init__(self, function: Callable[..., Any], source: object) -> None:
-        self._function, self._source = function, source
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._function = function
+        self._name = (
+            f"{function.__module__}.{function.__qualname__}-{sys.implementation.cache_tag}-"
+        )
+        # Taken on import, since the files may be replaced before the first call.
+        self._version = _sources_digest()
 
     @cached_property
-    def _format(self) -> Any:
+    def _format(self) -> CompileResultCacheImpl:
         with suppress(RuntimeError):  # Numba's way of saying that no cache folder is writable
-            return CompileResultCacheImpl(self._function)
+            return CompileResultCacheImpl(self._function) if self._version else None
         return None
 
-    @cached_property
-    def _name(self) -> str:
-        name = f"{self._function.__module__}.{self._function.__qualname__}"
-        return f"{name.replace('<locals>.', '')}-{sys.implementation.cache_tag}-"
-
-    @cached_property
-    def _version(self) -> str:
-        # Not before the first call, because a helper may be defined below its kernel.
-        package = self._function.__module__.partition(".")[0]
-        return _digest(numba.__version__, *_ingredients(self._source, package, set()))
-
-    def _entry(self, key: tuple[Any, ...]) -> Any:
+    def _entry(self, key: object) -> IndexDataCacheFile:
         # An index for each signature, so that two processes never number their files alike.
         name = f"{self._name}{self._version}-{_digest(key)}"
         return IndexDataCacheFile(self._format.locator.get_cache_path(), name, self._version)
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(self, signature: Signature, context: BaseContext) -> CompileResult | None:
         if self._format is None:
             return None
         key = (signature, context.codegen().magic_tuple())
@@ -141,7 +134,7 @@ class _DiskCache(NullCache):  # type: ignore[misc]
         rtsys.initialize(context)
         return self._format.rebuild(context, saved)
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def save_overload(self, signature: Signature, compiled: CompileResult) -> None:
         if self._format is None or not self._format.check_cachable(compiled):
             return
         key = (signature, compiled.codegen.magic_tuple())
@@ -160,39 +153,15 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
-def _ingredients(value: Any, package: str, seen: set[object]) -> Iterator[object]:
-    """What compiling `value` depends on: its code, and the helpers and constants that it names."""
-    if hasattr(value, "__wrapped__"):  # a compiled function or an intrinsic
-        options = getattr(value, "targetoptions", {}).items()
-        yield sorted((name, sorted(on) if isinstance(on, set) else on) for name, on in options)
-        yield from _ingredients(value.__wrapped__, package, seen)
-    elif isinstance(value, FunctionType):
-        yield value.__qualname__
-        if value.__module__.partition(".")[0] == package and value not in seen:
-            seen.add(value)
-            cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            used = (value.__defaults__, *cells, *_named(value.__code__, value, package))
-            yield from _ingredients(used, package, seen)
-    elif isinstance(value, tuple):
-        yield len(value)
-        for part in value:
-            yield from _ingredients(part, package, seen)
-    elif isinstance(value, np.ndarray):
-        yield value.dtype, value.shape, value.tobytes()
-    elif isinstance(value, type):  # a named tuple's fields, or an enumeration's members
-        yield value, getattr(value, "_fields", None), getattr(value, "__members__", None)
-    else:
-        yield value.__name__ if isinstance(value, ModuleType) else value
+def compiled_sources() -> list[Path]:
+    """The files that hold compiled code. It may use helpers and constants from these alone."""
+    paths = sorted(_PACKAGE_FOLDER.rglob("[!.]*.py"))  # an editor's lock file starts with a dot
+    options = Path(__file__)  # the compiler's, which are set here
+    return [path for path in paths if path == options or _COMPILED.search(path.read_bytes())]
 
 
-def _named(code: CodeType, function: FunctionType, package: str) -> Iterator[object]:
-    yield code.co_code, code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _named(constant, function, package)
-        else:
-            yield None if constant is function.__doc__ else constant
-    for name in code.co_names:
-        yield (value := function.__globals__.get(name))
-        if isinstance(value, ModuleType) and value.__name__.partition(".")[0] == package:
-            yield tuple(vars(value).get(attribute) for attribute in code.co_names)
+@cache
+def _sources_digest() -> str:
+    """Empty where the sources are not files, as in a zip archive. Nothing is cached then."""
+    sources = [hashlib.sha256(path.read_bytes()).digest() for path in compiled_sources()]
+    return _digest(numba.__version__, *sources) if sources else ""
