@@ -40,7 +40,7 @@ def one_draw(rng, proba, y, factor, is_disjoint, by_class):
     if not adjusted.class_mix.explains_batch:  # a small pool, drawn from many times over
         return
     lone = cal.predict(proba[pool]).lone_columns
-    left_out = np.concatenate([sets.lone_columns for sets, _ in cal.left_out_sets(0.1)])
+    left_out = np.concatenate([sets.lone_columns for sets, _ in cal._left_out_sets(0.1)])
     ideal = (np.bincount(y[pool], weights, classes) / np.maximum(cal.class_rows, 1))[y[known]]
     for label in range(classes):
         given, rates = lone == label, (plain.by_predicted[label], adjusted.by_predicted[label])

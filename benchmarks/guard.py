@@ -12,10 +12,10 @@ import pandas as pd
 
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from sureset._base.columns import Columns, Texts, as_columns
+from sureset._base.columns import FeatureTable, Texts, as_columns
 from sureset.data.schema.schema import Schema
+from sureset.guard.findings import FEWEST_ROWS, DriftReport
 from sureset.guard.model import Guard
-from sureset.guard.rules import FEWEST_ROWS, DriftReport
 
 SMALL_TRAINING_ROWS = 40
 NUMBER_FAULTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -27,7 +27,7 @@ NUMBER_FAULTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def data_sets() -> Iterator[tuple[str, Columns, np.ndarray | None]]:
+def data_sets() -> Iterator[tuple[str, FeatureTable, np.ndarray | None]]:
     """Each set's name, features and, if it has them, classes."""
     for kind in ("binary", "multiclass", "regression", "multilabel", "extra"):
         for name in datasets.names(kind):
@@ -35,12 +35,12 @@ def data_sets() -> Iterator[tuple[str, Columns, np.ndarray | None]]:
             yield name, Schema.settle(X), y if kind in ("binary", "multiclass") else None
 
 
-def judged(guard: Guard, batch: Columns) -> DriftReport:
+def judged(guard: Guard, batch: FeatureTable) -> DriftReport:
     return guard.judge(guard.inspect(batch).tally)
 
 
 def honest_batches(
-    columns: Columns, rng: np.random.Generator, *, splits: int
+    columns: FeatureTable, rng: np.random.Generator, *, splits: int
 ) -> Iterator[DriftReport]:
     """Train on 40 rows, a quarter or three quarters; judge one batch of 50 up to all the rest.
 
@@ -58,7 +58,7 @@ def honest_batches(
 
 
 def shifted_batches(
-    columns: Columns, classes: np.ndarray, rng: np.random.Generator, *, share: float
+    columns: FeatureTable, classes: np.ndarray, rng: np.random.Generator, *, share: float
 ) -> Iterator[DriftReport]:
     """For each class with enough held-out rows, a batch of which it makes up `share`."""
     training, held_out = np.array_split(rng.permutation(len(columns)), 2)
@@ -71,7 +71,7 @@ def shifted_batches(
 
 
 def broken_batches(
-    columns: Columns, rng: np.random.Generator, *, rows: int
+    columns: FeatureTable, rng: np.random.Generator, *, rows: int
 ) -> Iterator[tuple[str, bool, bool, float]]:
     """Each fault in each column that varies: was it stopped or named, and how many rows flagged?"""
     training, held_out = np.array_split(rng.permutation(len(columns)), 2)
@@ -99,7 +99,7 @@ def broken_batches(
             yield fault, stopped, named, 1 - inspection.eligible.mean()
 
 
-def far_share(columns: Columns, rng: np.random.Generator, *, splits: int) -> float:
+def far_share(columns: FeatureTable, rng: np.random.Generator, *, splits: int) -> float:
     """The share of honest rows that go to review only for a value far outside training."""
     shares = []
     for _ in range(splits):
@@ -167,7 +167,7 @@ def main() -> None:
         [
             "Fault in one column",
             "Rows",
-            "Columns",
+            "FeatureTable",
             "Stopped",
             "Stopped or reported",
             "Rows flagged",

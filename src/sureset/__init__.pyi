@@ -9,13 +9,13 @@ from .certification.automation import automation_curve as automation_curve
 from .certification.certify import certify as certify
 from .certification.certify import certify_answers as certify_answers
 from .certification.decisions import Decisions as Decisions
-from .certification.outliers import calibrate_outliers as calibrate_outliers
 from .certification.policy import Policy as Policy
+from .certification.selection import calibrate_outliers as calibrate_outliers
 from .certification.selection import select as select
 from .conformal.calibrate import calibrate as calibrate
 from .conformal.calibrate import calibrate_scores as calibrate_scores
 from .conformal.calibration import Calibration as Calibration
-from .conformal.multilabel.calibration import calibrate_multilabel as calibrate_multilabel
+from .conformal.multilabel import calibrate_multilabel as calibrate_multilabel
 from .conformal.regression.calibrate import calibrate_regression as calibrate_regression
 from .conformal.regression.intervals import PredictionIntervals as PredictionIntervals
 from .conformal.sets import PredictionSets as PredictionSets

@@ -116,7 +116,7 @@ def test_left_out_sets_are_those_of_the_other_rows(seed, by_class, alpha):
     # At these sizes a row fewer rounds the same way. Other sizes are in test_rare_classes.py.
     proba, labels = classified(np.random.default_rng(seed), 22, digits=1)[0], np.arange(22) % 2
     options = {"classes": range(3), "by_class": by_class}
-    ((sets, _),) = sureset.calibrate(proba, labels, **options).left_out_sets(alpha)
+    ((sets, _),) = sureset.calibrate(proba, labels, **options)._left_out_sets(alpha)
     for row in range(0, 22, 3):
         others = sureset.calibrate(np.delete(proba, row, 0), np.delete(labels, row), **options)
         assert sets[row] == others.predict(proba[row], alpha)[0]

@@ -111,13 +111,13 @@ def test_cv_plus_is_its_definition(seed, count, alpha, signed):
 @given(st.integers(0, 2**32), st.sampled_from(["absolute", "signed"]))
 def test_left_out_intervals_are_those_of_the_other_rows(seed, name):
     y = np.random.default_rng(seed).integers(-4, 5, 11)
-    own = on_residuals(y, nonconformity=name).left_out_intervals(0.3)
+    own = on_residuals(y, nonconformity=name)._left_out_intervals(0.3)
     for row in range(11):
         assert own[row] == on_residuals(np.delete(y, row), nonconformity=name).predict([0], 0.3)[0]
 
 
 def test_the_fewest_rows_that_give_finite_intervals_give_a_finite_estimate():
-    assert np.isfinite(on_residuals(np.arange(9)).left_out_intervals(0.1).width).all()
+    assert np.isfinite(on_residuals(np.arange(9))._left_out_intervals(0.1).width).all()
 
 
 @pytest.mark.parametrize("normalised", [False, True])

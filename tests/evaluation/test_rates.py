@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 import sureset
+from sureset.evaluation.coverage import _at_most
 from sureset.evaluation.evaluate import count_outcomes
 from sureset.evaluation.sets import OutcomeCounts
-from sureset.evaluation.verdict import _at_most
 from tests.simulation import classified
 
 IN, OUT = 0, 9

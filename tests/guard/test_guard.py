@@ -15,8 +15,8 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 from sureset._base.errors import DriftError, InputError
+from sureset._base.rates import Share, chance_of_rise
 from sureset.guard.model import Guard
-from sureset.guard.shares import Share, chance_of_rise
 
 
 def loans(rows, seed):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sureset.models.base import Target, Training
+from sureset.models.base import Target, TrainingOptions
 from sureset.models.blend import stacking
 from sureset.models.blend.training import train_blend
 
@@ -13,7 +13,7 @@ TASKS = ("two classes", "classes", "labels", "number")
 
 def train(X, y, classes=None, **options):
     target = Target(np.asarray(y), None if classes is None else tuple(range(classes)))
-    return train_blend(X, target, Training(rows=np.arange(len(y)), **options))
+    return train_blend(X, target, TrainingOptions(rows=np.arange(len(y)), **options))
 
 
 def table(rows, seed=0):

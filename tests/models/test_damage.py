@@ -14,7 +14,7 @@ import pytest
 
 from sureset._base.errors import InputError
 from sureset.guard.model import Guard
-from sureset.models.base import Target, Training
+from sureset.models.base import Target, TrainingOptions
 from sureset.models.blend import stacking
 from sureset.models.blend.training import train_blend
 from sureset.models.forest.training import train_forest
@@ -65,7 +65,7 @@ def whole_blends():
     y = rng.integers(3, size=320)
     X = pd.DataFrame({"size": y + rng.normal(size=320), "shop": [f"s{n % 40}" for n in range(320)]})
     X["note"] = [f"they said that case {row} was of kind {kind}" for row, kind in enumerate(y)]
-    training = Training(rows=np.arange(320), trees=2)
+    training = TrainingOptions(rows=np.arange(320), trees=2)
 
     def all_alike(weighing):
         return dict.fromkeys(weighing.names, 0.2), 0.0

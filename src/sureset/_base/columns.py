@@ -44,7 +44,7 @@ _COMPLEX = "Complex data not supported. Give the real and imaginary parts a colu
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class FeatureTable:
     """Features, rows by columns.
 
     A cell of `values` is a number, a date as days since 1970 (UTC), or an index into its
@@ -73,13 +73,13 @@ class Columns:
         return replace(self, values=self.values[rows])
 
 
-def as_columns(table: object) -> Columns:
+def as_columns(table: object) -> FeatureTable:
     """Read a pandas, polars or Arrow table, a 2-D array or a list of rows.
 
     >>> as_columns([[1.5, "red"], [None, "blue"]]).kinds
     ('number', ('red', 'blue'))
     """
-    if isinstance(table, Columns):
+    if isinstance(table, FeatureTable):
         return table
     X = on_host(table)
     pandas = sys.modules.get("pandas")
@@ -109,7 +109,7 @@ def _days_since_1970(moment: datetime.date) -> float:
     return ((moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)) - _EPOCH) / _DAY
 
 
-def _from_array(array: Array) -> Columns:
+def _from_array(array: Array) -> FeatureTable:
     if array.ndim != 2:
         raise InputError(
             f"X must be a table with rows of equal length, but its shape is {array.shape}. "
@@ -117,23 +117,27 @@ def _from_array(array: Array) -> Columns:
             "X.reshape(-1, 1) if it is one column."
         )
     if array.shape[1] and array.dtype.kind in "biuf":
-        return Columns(None, ("number",) * array.shape[1], array.astype(np.float64, copy=False))
+        return FeatureTable(
+            None, ("number",) * array.shape[1], array.astype(np.float64, copy=False)
+        )
     return _assemble(None, [_numpy_column(cells) for cells in array.T], rows=len(array))
 
 
-def _from_pandas(frame: "pd.DataFrame") -> Columns:
+def _from_pandas(frame: "pd.DataFrame") -> FeatureTable:
     names = frame.columns.tolist()
     if len(frame) == 1:  # making a Series of each column would take longer than the model does
         cells = frame.to_numpy(dtype=object)[0].tolist()
         if cells and set(map(type, cells)) <= {float, int, bool}:
             values = np.array([cells], np.float64)
             number: Kind = "number"
-            return Columns(tuple(map(str, names)), (number,) * len(cells), values)
+            return FeatureTable(tuple(map(str, names)), (number,) * len(cells), values)
         return _assemble(names, [_cell_column([cell]) for cell in cells], rows=1)
     return _assemble(names, [_pandas_column(cells) for _, cells in frame.items()], rows=len(frame))
 
 
-def _assemble(names: Sequence[object] | None, columns: list[_Column], rows: int = 0) -> Columns:
+def _assemble(
+    names: Sequence[object] | None, columns: list[_Column], rows: int = 0
+) -> FeatureTable:
     if not columns:
         raise InputError(
             f"X has 0 feature(s) (shape=({rows}, 0)) while a minimum of 1 is required. "
@@ -141,7 +145,7 @@ def _assemble(names: Sequence[object] | None, columns: list[_Column], rows: int 
         )
     kinds, cells = zip(*columns, strict=True)
     values = np.array(cells, dtype=np.float64).T
-    return Columns(None if names is None else tuple(map(str, names)), kinds, values)
+    return FeatureTable(None if names is None else tuple(map(str, names)), kinds, values)
 
 
 def _pandas_column(series: "pd.Series") -> _Column:
@@ -170,7 +174,7 @@ def _numpy_column(cells: Array) -> _Column:
 
 
 def arrow_column(cells: pa.ChunkedArray) -> _Column:
-    """What an Arrow column holds, and its cells as `Columns` keeps them."""
+    """What an Arrow column holds, and its cells as `FeatureTable` keeps them."""
     kind, types = cells.type, pa.types
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         texts, codes = _dictionary(cells.cast(pa.large_string()).dictionary_encode())

@@ -1,13 +1,14 @@
-"""A share of rows with its uncertainty, also where rows come in groups or only some have labels."""
+"""Shares of rows with their uncertainty, also in groups or samples, and whether one has risen."""
 
 import math
 from dataclasses import dataclass, fields, replace
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import DASH, percent
+from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Floats, Ints
 
 FALSE_ALARM_RATE = 0.01
@@ -306,3 +307,46 @@ def independent(count: Count | ArrayLike, rows: Any) -> tuple[Any, Any]:
     variance += (share * heaviest) ** 2
     size = share * (1 - share) * (total + heaviest) ** 2 / np.where(share > 0, variance, 1)
     return share * size, np.where(share > 0, np.maximum(size - 1, share * size), seen(rows))
+
+
+class Share(NamedTuple):
+    """`hits` out of `total`."""
+
+    hits: int
+    total: int
+
+    @property
+    def value(self) -> float:
+        return self.hits / max(self.total, 1)
+
+    @property
+    def rest(self) -> "Share":
+        return Share(self.total - self.hits, self.total)
+
+
+def chance_of_rise(before: Share, now: Share) -> float:
+    """The one-sided p-value of Fisher's exact test that `now` is no larger a share than `before`.
+
+    It is the hypergeometric chance that, of all the hits, at least this many fall in the batch.
+    It also holds where a hit is a value beyond one of the training sample's order statistics.
+
+    >>> round(chance_of_rise(Share(1, 4), Share(3, 4)), 4)
+    0.2429
+    """
+    require(min(*before, *now, before.rest.hits, now.rest.hits) >= 0, "The counts are damaged.")
+    hits = before.hits + now.hits
+    first = (
+        _log_choose(now.total, now.hits)
+        + _log_choose(before.total, before.hits)
+        - _log_choose(before.total + now.total, hits)
+    )
+    # Each further term moves one more hit from the training sample to the batch.
+    moved = np.arange(min(before.hits, now.rest.hits), dtype=np.float64)
+    ways_gained = (before.hits - moved) * (now.rest.hits - moved)
+    ways_lost = (before.rest.hits + moved + 1) * (now.hits + moved + 1)
+    others = first + np.cumsum(np.log(ways_gained / ways_lost))
+    return math.exp(first) + float(np.exp(others).sum())
+
+
+def _log_choose(total: int, chosen: int) -> float:
+    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)

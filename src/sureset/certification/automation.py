@@ -11,12 +11,12 @@ from sureset._base.display import Block, Result, Table, number, percent
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.rates import upper_bound
-from sureset.certification.proposals import Evidence, Proposer, read_eligible, rows_by
-from sureset.certification.tasks.classes import Classes
+from sureset.certification.proposals import LabelledProposals, Proposer, read_eligible, rows_by
+from sureset.certification.tasks.classes import ClassProposer
 from sureset.certification.thresholds import Cuts, evenly_spaced
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
-from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.multilabel import MultilabelCalibration
 from sureset.conformal.weights import refuse_weights
 
 MOST_POINTS = 200
@@ -118,7 +118,7 @@ class AutomationCurve(Result):
     by_predicted: dict[Label, Curve]
 
     @classmethod
-    def of(cls, proposer: Proposer, rows: Evidence) -> Self:
+    def of(cls, proposer: Proposer, rows: LabelledProposals) -> Self:
         def curve(kept: Ints) -> Curve:
             total, kept = len(kept), kept[rows.eligible[kept]]
             unscaled = Curve._of(rows.proposals.confidence[kept], rows.wrong[kept], total)
@@ -130,8 +130,11 @@ class AutomationCurve(Result):
     @classmethod
     def of_labels(cls, cal: MultilabelCalibration) -> Self:
         """Each label's curve is over its answers of yes and no together."""
-        by_label = [Evidence.of(*Classes(binary).own_rows()) for binary in cal.calibrations]
-        shown = Classes(cal.calibrations[0]).shown
+        by_label = [
+            LabelledProposals.of(*ClassProposer(binary).calibration_rows())
+            for binary in cal.calibrations
+        ]
+        shown = ClassProposer(cal.calibrations[0]).shown
         parts = [(shown(rows.proposals.confidence), rows.wrong) for rows in by_label]
         curves = (Curve._of(*part, cal.rows) for part in parts)
         confidence, wrong = map(np.concatenate, zip(*parts, strict=True))
@@ -173,8 +176,8 @@ def automation_curve(
     >>> curve.automated.tolist(), curve.error.tolist()
     ([0.5, 1.0], [0.0, 0.5])
     """
-    proposer = Classes(pooled(cal))
+    proposer = ClassProposer(pooled(cal))
     refuse_weights(proposer.calibration.weights, "automation_curve")
-    proposals, truth = proposer.own_rows()
+    proposals, truth = proposer.calibration_rows()
     mask = read_eligible(eligible, len(truth), "the calibration")
-    return AutomationCurve.of(proposer, Evidence.of(proposals, truth, mask))
+    return AutomationCurve.of(proposer, LabelledProposals.of(proposals, truth, mask))

@@ -15,17 +15,17 @@ from sureset._base.labels import Label
 from sureset._base.multilabel import label_probabilities, true_labels
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.policy import Policy
-from sureset.certification.proposals import Evidence, Proposer, read_eligible
-from sureset.certification.risk import Case
+from sureset.certification.proposals import LabelledProposals, Proposer, read_eligible
+from sureset.certification.risk import RuleInputs
 from sureset.certification.rule import certified_rules
-from sureset.certification.spec import ByLabel, MaxMissed, PerClass, RuleSpec
-from sureset.certification.tasks.answers import AnswerCalibration, Answers
-from sureset.certification.tasks.classes import Classes
-from sureset.certification.tasks.values import Values
+from sureset.certification.spec import LimitByLabel, MaxMissed, PerClass, RuleSpec
+from sureset.certification.tasks.answers import AnswerCalibration, AnswerProposer
+from sureset.certification.tasks.classes import ClassProposer
+from sureset.certification.tasks.values import ValueProposer
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
-from sureset.conformal.multilabel.calibration import MultilabelCalibration, two_class_probabilities
-from sureset.conformal.multilabel.results import NO, YES
+from sureset.conformal.label_sets import NO, YES
+from sureset.conformal.multilabel import MultilabelCalibration, two_class_probabilities
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.weights import refuse_weights
 from sureset.scores.residuals import Forecast
@@ -36,9 +36,9 @@ Tuning: TypeAlias = tuple[ArrayLike | Forecast, ArrayLike]
 """The model's output and the truth, for other rows than the calibration rows."""
 
 TASKS: dict[type, type[Proposer]] = {
-    Calibration: Classes,
-    RegressionCalibration: Values,
-    AnswerCalibration: Answers,
+    Calibration: ClassProposer,
+    RegressionCalibration: ValueProposer,
+    AnswerCalibration: AnswerProposer,
 }
 _BEYOND_CHANCE = 1e-9
 _P = ParamSpec("_P")
@@ -63,7 +63,7 @@ def _typed_by_calibration(function: Callable[Concatenate[OneAnswer, _P], object]
 @_typed_by_calibration
 def certify(
     cal: OneAnswer | MultilabelCalibration,
-    max_error: ByLabel | None = None,
+    max_error: LimitByLabel | None = None,
     *,
     max_missed: MaxMissed = "auto",
     assurance: float = 0.9,
@@ -76,7 +76,7 @@ def certify(
     tolerance: float | str | None = None,
     cutoff: float | None = None,
     review_cost: float | None = None,
-    miss_cost: ByLabel | None = None,
+    miss_cost: LimitByLabel | None = None,
 ) -> Policy | MultilabelPolicy:
     """Find a rule that accepts many rows within certified limits, and sends the rest to review.
 
@@ -280,38 +280,45 @@ def proposer_for(cal: object, spec: RuleSpec, caller: str = "certify") -> Propos
         "only on rows that were held out from the one model that will predict.",
     )
     refuse_weights(getattr(single, "weights", None), caller)
-    task, options = TASKS[type(single)], {name: getattr(spec, name) for name in Values.options}
+    task, options = (
+        TASKS[type(single)],
+        {name: getattr(spec, name) for name in ValueProposer.options},
+    )
     for name, value in options.items():
         require(value is None or name in task.options, f"{name} is for regression. Leave it out.")
     return task.of(single, options)
 
 
-def _policies(all_inputs: list[Case], eligible: ArrayLike | None) -> list[Policy]:
+def _policies(all_inputs: list[RuleInputs], eligible: ArrayLike | None) -> list[Policy]:
     return [
         Policy.of(inputs, rule, None if eligible is None else inputs.evidence.eligible)
         for inputs, rule in zip(all_inputs, certified_rules(all_inputs), strict=True)
     ]
 
 
-def _inputs(cal: object, spec: RuleSpec, eligible: ArrayLike | None, tuning: Tuning | None) -> Case:
+def _inputs(
+    cal: object, spec: RuleSpec, eligible: ArrayLike | None, tuning: Tuning | None
+) -> RuleInputs:
     proposer = proposer_for(cal, spec)
-    proposals, truth = proposer.own_rows()
-    rows = Evidence.of(proposals, truth, read_eligible(eligible, len(truth), "the calibration"))
+    proposals, truth = proposer.calibration_rows()
+    rows = LabelledProposals.of(
+        proposals, truth, read_eligible(eligible, len(truth), "the calibration")
+    )
     if tuning is None:
-        return Case(proposer, spec, rows)
+        return RuleInputs(proposer, spec, rows)
     guiding = proposer.propose(tuning[0])
     outcomes = proposer.truth(tuning[1], guiding.centre)
     require_same_length(len(guiding), "the tuning output", y=outcomes)
-    guide = Evidence.of(guiding, outcomes)
+    guide = LabelledProposals.of(guiding, outcomes)
     require(
         not _overlap(rows, guide),
         "tuning holds the calibration rows, or many of them, which would void the certificate. "
         "Give other rows, or leave it out.",
     )
-    return Case(proposer, spec, rows, guide)
+    return RuleInputs(proposer, spec, rows, guide)
 
 
-def _overlap(first: Evidence, second: Evidence) -> bool:
+def _overlap(first: LabelledProposals, second: LabelledProposals) -> bool:
     """Whether two samples are more alike than any two independent ones could well be.
 
     A row that occurs just twice has its copies in different samples at most half of the time.
@@ -319,7 +326,7 @@ def _overlap(first: Evidence, second: Evidence) -> bool:
     """
     from scipy.special import bdtrc, chdtr
 
-    def hashes(rows: Evidence) -> Array:
+    def hashes(rows: LabelledProposals) -> Array:
         proposals = rows.proposals
         words = proposals.confidence.astype(np.float64).view(np.uint16).reshape(-1, 4)
         centre = [] if proposals.centre is None else [np.arcsinh(proposals.centre)]

@@ -8,8 +8,8 @@ import numpy as np
 
 from sureset._base.inputs import Floats, Ints
 from sureset._base.rates import upper_bound
-from sureset.certification.proposals import Evidence
-from sureset.certification.risk import Case, Certificate
+from sureset.certification.proposals import LabelledProposals
+from sureset.certification.risk import Certificate, RuleInputs
 from sureset.certification.thresholds import Cuts
 
 _CANDIDATES = 64
@@ -20,18 +20,18 @@ _FEWEST_GUIDING = 50
 class Costs:
     """The prices for one rule."""
 
-    inputs: Case
+    inputs: RuleInputs
     review: float
     miss: Floats
 
     @classmethod
-    def of(cls, inputs: Case) -> Self | None:
+    def of(cls, inputs: RuleInputs) -> Self | None:
         review = inputs.spec.review_cost
         return (
             None if review is None else cls(inputs, review, inputs.spec.miss_costs(inputs.answers))
         )
 
-    def savings(self, rows: Evidence, group: Ints, thresholds: Floats) -> Floats:
+    def savings(self, rows: LabelledProposals, group: Ints, thresholds: Floats) -> Floats:
         """What each threshold saves on some rows, against reviewing them all."""
         order = group[np.argsort(-rows.proposals.confidence[group], kind="stable")]
         each = self.review - rows.wrong[order] * self.miss[rows.truth[order]]
@@ -58,7 +58,7 @@ class Costs:
         limit = math.ceil(float(upper_bound(wrong, counted, chance)) * 1000) / 1000
         return replace(promise, limit=limit, threshold=threshold, counted=counted, wrong=wrong)
 
-    def _cheapest(self, rows: Evidence, group: Ints, cuts: Cuts, places: Ints) -> float:
+    def _cheapest(self, rows: LabelledProposals, group: Ints, cuts: Cuts, places: Ints) -> float:
         """The middle of the thresholds that could well be the cheapest, or infinity for none.
 
         The very cheapest on a sample stops just short of one of its mistakes, and so is noisy.

@@ -17,8 +17,8 @@ from sureset.certification.policy import Policy, certified_again, for_all_rows
 from sureset.certification.risk import limit_range
 from sureset.certification.standing import judged
 from sureset.certification.statement import NOTABLE_COST, cap_remark
-from sureset.conformal.multilabel.calibration import MultilabelCalibration, two_class_probabilities
-from sureset.conformal.multilabel.results import YES, LabelAnswers
+from sureset.conformal.label_sets import YES, LabelAnswers
+from sureset.conformal.multilabel import MultilabelCalibration, two_class_probabilities
 from sureset.conformal.regions import Regions, RowContext
 from sureset.evaluation.multilabel import (
     SHARES_AND_ERRORS,

@@ -29,7 +29,7 @@ from sureset._base.rates import (
 from sureset.certification.decisions import Decider, Decisions
 from sureset.certification.risk import limit_range
 from sureset.certification.tasks.answers import ACCEPT
-from sureset.evaluation.verdict import AS_PROMISED, BELOW_PROMISE, NO_PROMISE
+from sureset.evaluation.coverage import AS_PROMISED, BELOW_PROMISE, NO_PROMISE
 
 NONE_ACCEPTED = "none accepted"
 _NAMED = 2
@@ -397,7 +397,7 @@ def _checks(counts: DecisionCounts, policy: Decider) -> tuple[PromiseCheck, ...]
             )
             lost, among = independent(losses, trials)
             is_broken = (
-                lost and betainc(lost, among - lost + 1, promise.plausible_limit(share)) < share
+                lost and betainc(lost, among - lost + 1, promise._plausible_limit(share)) < share
             )
             verdict = BELOW_PROMISE if is_broken else AS_PROMISED
             verdict = TOO_FEW_LABELS if math.isnan(rate.value) else verdict

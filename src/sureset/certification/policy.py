@@ -25,11 +25,11 @@ from sureset.certification.outcomes import (
     StratumDecisions,
     decision_summary,
 )
-from sureset.certification.risk import Case
+from sureset.certification.risk import RuleInputs
 from sureset.certification.row_policy import RowPolicy
 from sureset.certification.rule import Rule, certified_rules
 from sureset.certification.standing import judged
-from sureset.certification.statement import ClassRule, CostEstimate, Statement
+from sureset.certification.statement import ClassRule, CostEstimate, RuleStatement
 from sureset.conformal.regions import RowContext
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.sets import PredictionSets
@@ -76,7 +76,7 @@ class Policy(RowPolicy, Result):
     """
 
     @classmethod
-    def of(cls, case: Case, rule: Rule, eligible: Bools | None) -> Self:
+    def of(cls, case: RuleInputs, rule: Rule, eligible: Bools | None) -> Self:
         return cls(case.proposer, rule, case.spec, eligible, case.guide)
 
     def decide(
@@ -257,7 +257,7 @@ class Policy(RowPolicy, Result):
 
     @cached_property
     def curve(self) -> AutomationCurve:
-        return AutomationCurve.of(self.proposer, self.own_rows)
+        return AutomationCurve.of(self.proposer, self.calibration_rows)
 
     def _columns(self) -> Frame:
         return columns_of([{"class": k, **plain(rule)} for k, rule in self.by_predicted.items()])
@@ -290,15 +290,17 @@ class Policy(RowPolicy, Result):
         return self._statement.blocks()
 
     @cached_property
-    def _statement(self) -> Statement:
+    def _statement(self) -> RuleStatement:
         summary = decision_summary(self.counts, self)
-        return Statement(self, self.terms, self.own_rows, self.own_decisions.accepted, summary)
+        return RuleStatement(
+            self, self.terms, self.calibration_rows, self.calibration_decisions.accepted, summary
+        )
 
 
 def certified_again(policies: Sequence[Policy], **changes: Any) -> tuple[Policy, ...]:
     """Policies that share one assurance, certified afresh with some of their terms changed."""
     cases = [
-        Case(one.proposer, replace(one.terms, **changes), one.own_rows, one.guide)
+        RuleInputs(one.proposer, replace(one.terms, **changes), one.calibration_rows, one.guide)
         for one in policies
     ]
     return tuple(

@@ -50,7 +50,7 @@ class Proposals:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class LabelledProposals:
     """Proposals whose outcomes are known. `truth` is the right answer's column, or -1."""
 
     proposals: Proposals
@@ -115,7 +115,7 @@ class Proposer(ABC):
         """Check a model's output, as a user gives it, and propose an answer for each row."""
 
     @abstractmethod
-    def own_rows(self) -> tuple[Proposals, Ints]:
+    def calibration_rows(self) -> tuple[Proposals, Ints]:
         """The proposals for the calibration rows, and their truth."""
 
     @abstractmethod

@@ -7,9 +7,9 @@ import numpy as np
 
 from sureset._base.inputs import Floats
 from sureset.certification.certify import proposer_for
-from sureset.certification.proposals import Evidence, Proposals
-from sureset.certification.risk import Case
-from sureset.certification.risks.error import ErrorRisk, guide_cuts
+from sureset.certification.error import ErrorRisk, guide_cuts
+from sureset.certification.proposals import LabelledProposals, Proposals
+from sureset.certification.risk import RuleInputs
 from sureset.certification.rule import planned
 from sureset.certification.spec import RuleSpec
 from sureset.certification.thresholds import prospects
@@ -31,7 +31,7 @@ def rehearse(cal: object, sizes: Sequence[int], spec: RuleSpec) -> Floats:
     """
     proposer = proposer_for(cal, spec)
     asked = replace(spec, max_missed=1, review_cost=None, miss_cost=None)
-    guide = Evidence.of(*proposer.own_rows())
+    guide = LabelledProposals.of(*proposer.calibration_rows())
     proposals, shares = guide.proposals, np.zeros(len(sizes))
     order = np.lexsort((proposals.answers, proposals.strata))
     for at, size in enumerate(sizes):
@@ -40,7 +40,9 @@ def rehearse(cal: object, sizes: Sequence[int], spec: RuleSpec) -> Floats:
         expected = Proposals(
             proposals.answers[rows], proposals.confidence[rows], proposals.strata[rows]
         )
-        inputs = Case(proposer, asked, Evidence.of(expected, guide.truth[rows]), guide)
+        inputs = RuleInputs(
+            proposer, asked, LabelledProposals.of(expected, guide.truth[rows]), guide
+        )
         promises = ErrorRisk().among(planned([inputs])[0])
         for promise, cuts in zip(promises, guide_cuts(inputs, promises), strict=True):
             if promise.rows and cuts.size:

@@ -22,7 +22,7 @@ from sureset._base.inputs import (
 )
 from sureset._base.labels import Label
 from sureset._base.rates import upper_bound
-from sureset.certification.proposals import Evidence, Proposer, rows_by
+from sureset.certification.proposals import LabelledProposals, Proposer, rows_by
 from sureset.certification.spec import RuleSpec
 
 NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS = "no rows", "too few rows", "too many errors"
@@ -101,7 +101,7 @@ class Certificate:
     def _strata(self) -> slice:
         return slice(None) if self.stratum is None else slice(self.stratum, self.stratum + 1)
 
-    def plausible_limit(self, false_alarm: float) -> float:
+    def _plausible_limit(self, false_alarm: float) -> float:
         """A share that is exceeded with at most this chance, if the promise is sound.
 
         A promise that holds on average leaves a given rule room to be somewhat over its limit.
@@ -112,13 +112,13 @@ class Certificate:
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class RuleInputs:
     """All that a rule is made from. `guide` is other rows than the calibration rows."""
 
     proposer: Proposer
     spec: RuleSpec
-    evidence: Evidence
-    guide: Evidence | None = None
+    evidence: LabelledProposals
+    guide: LabelledProposals | None = None
 
     @property
     def answers(self) -> tuple[Label, ...]:
@@ -203,12 +203,12 @@ class Risk(ABC):
         """The column that each row counts towards, or -1 where it can't be a loss."""
 
     @abstractmethod
-    def plan(self, inputs: Case) -> list[Certificate]:
+    def plan(self, inputs: RuleInputs) -> list[Certificate]:
         """The promises to make, with no threshold yet. It may look only at counts and the guide."""
 
     @abstractmethod
     def certify(
-        self, inputs: Case, planned: Sequence[Certificate], held: Bools
+        self, inputs: RuleInputs, planned: Sequence[Certificate], held: Bools
     ) -> list[Certificate]:
         """Give this risk's promises among those `planned` their thresholds.
 

@@ -24,7 +24,7 @@ from sureset.certification.decisions import OUTSIDE_SET, RIVAL, UNSURE, Decision
 from sureset.certification.outcomes import (
     DecisionCounts,
 )
-from sureset.certification.proposals import Evidence, Proposals, Proposer, read_eligible
+from sureset.certification.proposals import LabelledProposals, Proposals, Proposer, read_eligible
 from sureset.certification.risk import Certificate
 from sureset.certification.rule import ACCEPTED, NO_RULE, Rule
 from sureset.certification.spec import RuleSpec
@@ -45,7 +45,7 @@ class RowPolicy:
     terms: RuleSpec
     eligible: Bools | None = None
     """Which calibration rows were eligible, if that is part of the rule."""
-    guide: Evidence | None = field(default=None, metadata={"unsaved": True})
+    guide: LabelledProposals | None = field(default=None, metadata={"unsaved": True})
     """The tuning rows, for `tightened`. They are not saved."""
 
     def __post_init__(self) -> None:
@@ -132,18 +132,18 @@ class RowPolicy:
         return frozen(np.where(places < 0, own, shared).round(4))
 
     @cached_property
-    def own_rows(self) -> Evidence:
+    def calibration_rows(self) -> LabelledProposals:
         """The calibration rows."""
-        return Evidence.of(*self.proposer.own_rows(), self.eligible)
+        return LabelledProposals.of(*self.proposer.calibration_rows(), self.eligible)
 
     @cached_property
-    def own_decisions(self) -> Decisions:
+    def calibration_decisions(self) -> Decisions:
         """What the rule does to the calibration rows."""
-        return self._decided(self.own_rows.proposals, self.eligible, self.terms.set_level)
+        return self._decided(self.calibration_rows.proposals, self.eligible, self.terms.set_level)
 
     @cached_property
     def counts(self) -> DecisionCounts:
-        return DecisionCounts.of(self.own_decisions, self.own_rows.truth)
+        return DecisionCounts.of(self.calibration_decisions, self.calibration_rows.truth)
 
     def _decided(
         self,

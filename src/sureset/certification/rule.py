@@ -10,11 +10,16 @@ import numpy as np
 from sureset._base.errors import require
 from sureset._base.inputs import Bools, Floats, Ints, check_count, frozen
 from sureset._base.parallel import kernel
+from sureset.certification.error import ErrorRisk
+from sureset.certification.missed import MissedRisk
 from sureset.certification.proposals import Proposals
-from sureset.certification.risk import Case, Certificate, Gates, Risk, promise_table
-from sureset.certification.risks import RISKS
+from sureset.certification.risk import Certificate, Gates, Risk, RuleInputs, promise_table
 from sureset.certification.spec import RuleSpec
 from sureset.certification.thresholds import fewest_rows
+
+# In the order that they are certified. Error comes last, since it must allow for all the others.
+RISKS: dict[str, Risk] = {risk.name: risk for risk in (MissedRisk(), ErrorRisk())}
+
 
 ACCEPTED = -1
 NO_RULE = "no certified rule for this class"
@@ -123,13 +128,13 @@ def _below(
     return stops
 
 
-def certified_rules(all_inputs: Sequence[Case]) -> list[Rule]:
+def certified_rules(all_inputs: Sequence[RuleInputs]) -> list[Rule]:
     """A rule from each of these. If they are simultaneous, all their promises hold at once."""
     plans = planned(all_inputs)
     return [_certified(inputs, plan) for inputs, plan in zip(all_inputs, plans, strict=True)]
 
 
-def planned(all_inputs: Sequence[Case]) -> list[list[Certificate]]:
+def planned(all_inputs: Sequence[RuleInputs]) -> list[list[Certificate]]:
     """Each rule's promises, with the chance that each may take."""
     plans = [
         [promise for risk in RISKS.values() for promise in risk.plan(inputs)]
@@ -171,7 +176,7 @@ def _shared(promises: Sequence[Certificate], total: float, spec: RuleSpec) -> li
     return list(shares.tolist())
 
 
-def _certified(inputs: Case, plan: Sequence[Certificate]) -> Rule:
+def _certified(inputs: RuleInputs, plan: Sequence[Certificate]) -> Rule:
     rows, answers, error = inputs.evidence, len(inputs.answers), RISKS["error"]
     is_known = inputs.true_counts.any(axis=0) | (answers == 1)
     if asked := [column for promise in error.among(plan) for column in promise.answers]:
@@ -194,7 +199,7 @@ def _certified(inputs: Case, plan: Sequence[Certificate]) -> Rule:
 
 
 def _held_back(
-    inputs: Case, plan: Sequence[Certificate], risks: Sequence[Risk], rule: Rule, held: Bools
+    inputs: RuleInputs, plan: Sequence[Certificate], risks: Sequence[Risk], rule: Rule, held: Bools
 ) -> tuple[Rule, Bools]:
     """The rule with these risks certified too, and the calibration rows that it holds back."""
     for risk in risks:
@@ -203,11 +208,11 @@ def _held_back(
     return rule, held
 
 
-def _guided(inputs: Case, risks: Sequence[Risk]) -> Case:
+def _guided(inputs: RuleInputs, risks: Sequence[Risk]) -> RuleInputs:
     """With the guide's rows held back as these risks would do, going by those rows alone."""
     if inputs.guide is None:
         return inputs
-    guiding = Case(inputs.proposer, replace(inputs.spec, per_stratum=False), inputs.guide)
+    guiding = RuleInputs(inputs.proposer, replace(inputs.spec, per_stratum=False), inputs.guide)
     empty = Rule(len(inputs.answers), len(inputs.proposer.calibration.stratum_names), ())
     held = _held_back(guiding, planned([guiding])[0], risks, empty, ~inputs.guide.eligible)[1]
     return replace(inputs, guide=replace(inputs.guide, eligible=~held))

@@ -13,7 +13,7 @@ from sureset._base.inputs import Floats, check_choice, check_number, check_share
 from sureset._base.labels import Label, positions
 from sureset.evaluation.decisive import Decisive
 
-ByLabel: TypeAlias = float | Mapping[Label, float]
+LimitByLabel: TypeAlias = float | Mapping[Label, float]
 """One number, or one for each label."""
 MaxMissed: TypeAlias = float | Literal["auto"] | Mapping[Label, float | Literal["auto"]]
 PerClass: TypeAlias = bool | Literal["auto"]
@@ -29,10 +29,10 @@ class RuleSpec:
     once there is a calibration.
     """
 
-    max_error: ByLabel | None = None
+    max_error: LimitByLabel | None = None
     max_missed: MaxMissed = "auto"
     review_cost: float | None = None
-    miss_cost: ByLabel | None = None
+    miss_cost: LimitByLabel | None = None
     tolerance: float | str | None = None
     cutoff: float | None = None
     assurance: float = 0.9

@@ -20,13 +20,19 @@ from sureset._base.labels import Label
 from sureset._base.rates import Counts, Rate, upper_bound
 from sureset.certification.decisions import Decisions
 from sureset.certification.row_policy import RowPolicy
-from sureset.certification.tasks.classes import Classes
+from sureset.certification.tasks.classes import ClassProposer
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
-from sureset.conformal.multilabel.results import LabelAnswers
+from sureset.conformal.label_sets import LabelAnswers
 from sureset.conformal.sets import PredictionSets
-from sureset.conformal.shift.class_mix import RARELY, BatchCounts, Cells, ClassMix, cells_differ
-from sureset.conformal.shift.reweighting import Question, reweight
+from sureset.conformal.shift.class_mix import (
+    LAPSE_FALSE_ALARM_RATE,
+    BatchCounts,
+    ClassMix,
+    PredictionCells,
+    cells_differ,
+)
+from sureset.conformal.shift.reweighting import RateQuery, reweight
 from sureset.evaluation.singletons import SingletonError, singleton_error_from
 
 LAPSED = "the class mix has changed, so the certificate has lapsed"
@@ -148,7 +154,7 @@ class MixCounts(Counts):
     def of(cls, decisions: Decisions | LabelAnswers) -> Self:
         if isinstance(decisions, LabelAnswers):
             return cls(None, np.array([_by_cell(part)[1] for part in parts_of(decisions)]))
-        if not isinstance(decisions.policy.proposer, Classes):
+        if not isinstance(decisions.policy.proposer, ClassProposer):
             return cls()
         every, eligible = _by_cell(decisions)
         return cls(every, eligible[None])
@@ -250,8 +256,8 @@ def each_part(decisions: Decided, change: Callable[[Decisions], Decisions]) -> D
 def _by_cell(decisions: Decisions) -> tuple[BatchCounts, Ints]:
     """All the rows, and the eligible ones in each stratum that has its own promises."""
     rule, proposer = decisions.policy.rule, decisions.policy.proposer
-    assert isinstance(proposer, Classes)
-    cells = Cells.of(proposer.calibration)
+    assert isinstance(proposer, ClassProposer)
+    cells = PredictionCells.of(proposer.calibration)
     places = cells.place(np.ascontiguousarray(decisions.proposals.output, np.float32))
     every = BatchCounts(cells.count(places))
     if decisions.eligible is None and not rule.is_by_stratum:
@@ -270,8 +276,11 @@ def certificate_standing(policy: RowPolicy, counts: Ints) -> CertificateStanding
     and has thereby taken the error's bound over the limit; or when no mix explains the batch. A
     rule by stratum is judged in each stratum, so that a change in their sizes does no harm.
     """
-    rule, names, own = policy.rule, policy.class_names, policy.own_rows
-    lapsed, cells = np.zeros(rule.gates.thresholds.shape, np.bool_), Cells.of(policy.calibration)
+    rule, names, own = policy.rule, policy.class_names, policy.calibration_rows
+    lapsed, cells = (
+        np.zeros(rule.gates.thresholds.shape, np.bool_),
+        PredictionCells.of(policy.calibration),
+    )
     found: list[tuple[ClassMix, dict[Label, ClassStanding]]] = []
     estimates: Floats | None = None
     judged = np.flatnonzero(counts[: rule.strata or 1].sum(axis=1) >= FEWEST_ROWS)
@@ -281,7 +290,9 @@ def certificate_standing(policy: RowPolicy, counts: Ints) -> CertificateStanding
         before = cells.count(cells.of_calibration[among])
         batch = BatchCounts(counts[stratum].reshape(before.shape))
         is_open = rule.gates.thresholds[stratum] < math.inf
-        if is_open.any() and cells_differ(before, batch.cells, RARELY / len(judged)):
+        if is_open.any() and cells_differ(
+            before, batch.cells, LAPSE_FALSE_ALARM_RATE / len(judged)
+        ):
             mix, errors, lapses = _judged(policy, stratum, among, batch)
             where = stratum if rule.is_by_stratum else slice(None)
             estimates = policy.errors.copy() if estimates is None else estimates
@@ -313,12 +324,15 @@ def _judged(
     policy: RowPolicy, stratum: int, among: Ints, batch: BatchCounts
 ) -> tuple[ClassMix, list[Rate], Bools]:
     """The batch's mix, each label's error under it, and the labels whose certificate lapses."""
-    decided, classes = policy.own_decisions, len(policy.class_names)
+    decided, classes = policy.calibration_decisions, len(policy.class_names)
     given = np.where(decided.accepted, decided.top_columns, -1)[among]
-    is_wrong, places = policy.own_rows.wrong[among], policy.rule.certificate_of("error")[stratum]
+    is_wrong, places = (
+        policy.calibration_rows.wrong[among],
+        policy.rule.certificate_of("error")[stratum],
+    )
     is_pooled = np.array([at >= 0 and len(policy.certificates[at].answers) > 1 for at in places])
-    alone = Question(given, is_wrong, classes, is_by_label=True)
-    together = Question(np.where((given >= 0) & is_pooled[given], 0, -1), is_wrong, 1)
+    alone = RateQuery(given, is_wrong, classes, is_by_label=True)
+    together = RateQuery(np.where((given >= 0) & is_pooled[given], 0, -1), is_wrong, 1)
     mix, answers = reweight(policy.calibration, batch, [alone, together], among)
     if not mix.explains_batch:
         return mix, answers[0].rates, np.ones(classes, np.bool_)

@@ -13,7 +13,7 @@ from sureset._base.labels import Label
 from sureset._base.rates import Rate, upper_bound
 from sureset.certification.decisions import OUTSIDE_SET, Decider
 from sureset.certification.outcomes import DecisionSummary, stratum_table
-from sureset.certification.proposals import Evidence
+from sureset.certification.proposals import LabelledProposals
 from sureset.certification.risk import Certificate, Wording
 from sureset.certification.risks import RISKS
 from sureset.certification.rule import NO_RULE
@@ -81,12 +81,12 @@ class CostEstimate:
 
 
 @dataclass(frozen=True, eq=False)
-class Statement:
+class RuleStatement:
     """`summary` and `accepted` are what the rule does to `rows`, the calibration rows."""
 
     policy: Decider
     spec: RuleSpec
-    rows: Evidence
+    rows: LabelledProposals
     accepted: Bools
     summary: DecisionSummary
 

@@ -181,7 +181,7 @@ def read_recipe(
     task: str, columns: ColumnOptions, *groups: OptionGroup, seed: int, logits: bool = False
 ) -> "Recipe":
     """The recipe that these options ask for, unless one of them is not for this task."""
-    from sureset.pipeline.fitting.calibrators.base import calibrator_type
+    from sureset.pipeline.fitting.calibrator import calibrator_type
     from sureset.pipeline.recipe import Recipe
 
     allowed = calibrator_type(task).settings

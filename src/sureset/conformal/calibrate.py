@@ -108,7 +108,7 @@ def _is_positive(values: Floats) -> bool:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CalibrationSettings:
     """How to calibrate. "auto" and "clustered" size their pools for `alpha`."""
 
     by_class: bool | str = False
@@ -188,15 +188,18 @@ def calibrate(
     >>> cal.predict([[0.8, 0.2], [0.45, 0.55]], alpha=0.25).to_dict()["set"]
     [['no'], ['yes', 'no']]
     """
-    plan, score = Plan(by_class, smooth, alpha, seed, logits=logits), as_score(nonconformity)
+    plan, score = (
+        CalibrationSettings(by_class, smooth, alpha, seed, logits=logits),
+        as_score(nonconformity),
+    )
     matrix, labels, names = labelled_columns(proba, y, classes)
     rounded = as_probabilities(matrix, logits)
     require_class_order(rounded, labels, names)
-    calibration = build(
+    calibration = build_calibration(
         rounded, labels, names, score, plan, strata=strata, features=features, weights=weights
     )
     warn_if_too_good(rounded, labels)
-    return announced(calibration, alpha)
+    return with_warnings(calibration, alpha)
 
 
 def calibrate_scores(
@@ -232,14 +235,16 @@ def calibrate_scores(
     >>> cal.predict([[2.5, 6]], alpha=0.25)[0]
     ('no',)
     """
-    plan = Plan(by_class, smooth, alpha, seed)
+    plan = CalibrationSettings(by_class, smooth, alpha, seed)
     matrix, labels, names = labelled_columns(scores, y, classes, "scores")
     matrix = comparable(matrix, "A score")
-    calibration = build(matrix, labels, names, None, plan, strata=strata, weights=weights)
-    return announced(calibration, alpha)
+    calibration = build_calibration(
+        matrix, labels, names, None, plan, strata=strata, weights=weights
+    )
+    return with_warnings(calibration, alpha)
 
 
-def announced(calibration: Calibration, alpha: float) -> Calibration:
+def with_warnings(calibration: Calibration, alpha: float) -> Calibration:
     """The calibration, after warnings about classes without a promise, or never predicted."""
     if calibration.proba is not None:
         _warn_if_never_predicted(calibration, alpha)
@@ -248,12 +253,12 @@ def announced(calibration: Calibration, alpha: float) -> Calibration:
     return calibration
 
 
-def build(
+def build_calibration(
     matrix: Array,
     labels: Ints,
     names: tuple[Label, ...],
     score: Score | None,
-    plan: Plan,
+    plan: CalibrationSettings,
     *,
     strata: object = None,
     features: object = None,

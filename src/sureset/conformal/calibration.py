@@ -36,7 +36,7 @@ from sureset._base.probabilities import (
 )
 from sureset._base.rates import counted, ratios
 from sureset.conformal.pools import BY_CLASS_CHOICES, EVERYONE, Pools, read_strata
-from sureset.conformal.promise import GUARANTEES, Promise
+from sureset.conformal.promise import GUARANTEES, SetPromise
 from sureset.conformal.ranks import Ranks
 from sureset.conformal.regions import (
     CoverageStatement,
@@ -77,7 +77,7 @@ class ScoredRows:
     draws: Floats | None
     index: RowIndex
 
-    def sets(self, mask: Bools, promise: Promise) -> PredictionSets:
+    def sets(self, mask: Bools, promise: SetPromise) -> PredictionSets:
         return PredictionSets(mask, promise, self.preference, self.strata, self.index)
 
 
@@ -203,16 +203,16 @@ class Calibration(Result):
     def effective_rows(self) -> float:
         return len(self.labels) if self.weights is None else effective_rows(self.weights)
 
-    def promise(self, alpha: float = 0.1, assurance: float | None = None) -> Promise:
+    def promise(self, alpha: float = 0.1, assurance: float | None = None) -> SetPromise:
         """What sets at this level are promised to do."""
         return self._promises[check_level(alpha, assurance, self.weights)]
 
     @cached_property
-    def _promises(self) -> PromiseCache[Promise]:
+    def _promises(self) -> PromiseCache[SetPromise]:
         return PromiseCache(self._new_promise)
 
-    def _new_promise(self, alpha: float, assurance: float | None) -> Promise:
-        return Promise(
+    def _new_promise(self, alpha: float, assurance: float | None) -> SetPromise:
+        return SetPromise(
             alpha,
             assurance,
             self.class_names,
@@ -367,7 +367,7 @@ class Calibration(Result):
     def _reads_features(self) -> bool:
         return self.nonconformity is not None and self.nonconformity.reads_features
 
-    def _announced_promise(self, alpha: float, assurance: float | None) -> Promise:
+    def _announced_promise(self, alpha: float, assurance: float | None) -> SetPromise:
         """The promise, with a warning if it puts a label in every set."""
         promise = self.promise(alpha, assurance)
         if promise.shortage:
@@ -419,7 +419,7 @@ class Calibration(Result):
         others = [rank(scored.scores.copy(), floor) for floor in floors]
         return reduce(np.maximum, others, rank(scored.scores, pool_of))
 
-    def left_out_sets(
+    def _left_out_sets(
         self, alpha: float, assurance: float | None = None
     ) -> Iterator[tuple[PredictionSets, Ints]]:
         """The set that each calibration row gets from all the others, with its label, in blocks."""
@@ -434,11 +434,11 @@ class Calibration(Result):
             preference = -scores if self.proba is None else self.proba[rows]
             yield PredictionSets(mask, promise, preference, strata), labels
 
-    def left_out_outcomes(self, alpha: float, assurance: float | None = None) -> tuple[Array, ...]:
+    def _left_out_outcomes(self, alpha: float, assurance: float | None = None) -> tuple[Array, ...]:
         """Each calibration row's set size, lone label and miss, under the others' set for it."""
         blocks = [
             (sets.sizes, sets.lone_columns, ~sets._covered(labels))
-            for sets, labels in self.left_out_sets(alpha, assurance)
+            for sets, labels in self._left_out_sets(alpha, assurance)
         ]
         return tuple(map(np.concatenate, zip(*blocks, strict=True)))
 
@@ -446,7 +446,7 @@ class Calibration(Result):
         classes = len(self.class_names)
         if self.weights is not None:
             return np.full(classes, np.nan)
-        _, lone, is_wrong = self.left_out_outcomes(alpha, assurance)
+        _, lone, is_wrong = self._left_out_outcomes(alpha, assurance)
         return np.asarray(ratios(counted(lone[is_wrong], classes), counted(lone, classes)))
 
     def _label_scores(self, rows: slice) -> Floats:

@@ -31,7 +31,7 @@ INTERVAL_GUARANTEES = GUARANTEES | {"cv": f"CV+ calibration: {_TWICE_THE_MISSES}
 
 
 @dataclass(frozen=True, eq=False)
-class Promise:
+class SetPromise:
     """Travels with prediction sets, so that they can be judged without their calibration."""
 
     alpha: float
@@ -99,7 +99,7 @@ class Promise:
         return np.append(self.lone_errors(), np.nan).round(4)
 
     @cached_property
-    def has_own(self) -> Bools:
+    def has_own_coverage(self) -> Bools:
         """Which classes have coverage of their own, in every stratum."""
         pool_of = self.pools.pool_of[:-1]
         is_alone = np.bincount(pool_of.ravel())[pool_of] == 1
@@ -131,9 +131,9 @@ class Promise:
     @cached_property
     def exceptions(self) -> str:
         """Which classes were meant to have their own coverage but don't, or nothing."""
-        if self.by_class != "auto" or self.has_own.all():
+        if self.by_class != "auto" or self.has_own_coverage.all():
             return ""
-        names = self.classes[~self.has_own].tolist()
+        names = self.classes[~self.has_own_coverage].tolist()
         where = " in some stratum" if self.stratum_names else ""
         return (
             f"{subject(names, 'The class {} has', 'The classes {} have')} too few calibration "

@@ -13,7 +13,7 @@ from sureset._base.frames import Choices, Frame, Lists
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.parallel import kernel
-from sureset.conformal.promise import Promise
+from sureset.conformal.promise import SetPromise
 from sureset.conformal.regions import RowIndex, RowResult, RowSelection
 
 _SHORTLISTED = 3
@@ -86,7 +86,7 @@ class PredictionSets(SetResult):
     """
 
     mask: Bools
-    promise: Promise
+    promise: SetPromise
     preference: Array
     """What orders a row's labels: its probabilities, or else its negated scores."""
     strata: Ints | None = None

@@ -9,8 +9,8 @@ from sureset._base.inputs import TableLike
 from sureset._base.labels import folded
 from sureset.data.formats.chunks import Chunk
 from sureset.data.formats.reading import TableSource, memory_table, open_table
-from sureset.data.schema.conventions import Cells
-from sureset.data.schema.schema import Features, Schema
+from sureset.data.schema.conventions import RawTable
+from sureset.data.schema.schema import ParsedFeatures, Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +52,10 @@ class Input:
             usual=usual,
         )
 
-    def cells(self, chunk: Chunk) -> Cells:
+    def cells(self, chunk: Chunk) -> RawTable:
         """A chunk, with what its first file and the user say about how to read it."""
         origin = chunk.origin
-        return Cells(
+        return RawTable(
             chunk.table,
             chunk.place,
             chunk.find,
@@ -66,10 +66,10 @@ class Input:
             self.day_first,
         )
 
-    def files(self, chunk: Chunk) -> list[Cells]:
+    def files(self, chunk: Chunk) -> list[RawTable]:
         return [self.cells(part) for part in chunk.by_file()]
 
-    def parse(self, schema: Schema, chunk: Chunk) -> Features:
+    def parse(self, schema: Schema, chunk: Chunk) -> ParsedFeatures:
         return schema.parse_cells(self.files(chunk))
 
 

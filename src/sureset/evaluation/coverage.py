@@ -1,19 +1,114 @@
-"""What the evaluations of all regions share: counts that know their promise, and their layout."""
+"""Is coverage as promised? The tests, counts that know their promise, and what evaluations share."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from sureset._base.display import Block, Result, level, percent
 from sureset._base.errors import listing
-from sureset._base.inputs import Ints
+from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label
-from sureset._base.rates import Count, Counts, Rate, estimated
+from sureset._base.rates import (
+    FALSE_ALARM_RATE,
+    TOO_FEW_LABELS,
+    Count,
+    Counts,
+    Rate,
+    estimated,
+    independent,
+)
 from sureset.evaluation.strata import rates_by, stratum_table
-from sureset.evaluation.verdict import CoverageTest, falls_short, pooled_test, verdict
+
+AS_PROMISED, BELOW_PROMISE = "as promised", "below promise"
+NO_PROMISE, NO_ROWS = "no promise", "no rows"
+
+
+def compliance(covered: float, rows: int, alpha: float) -> str:
+    """The rule of Carreno et al.: coverage against a one-sided 99.99% normal bound.
+
+    It ignores the calibration sample's own noise, so on a large test set it condemns sound
+    predictors. The verdict doesn't.
+
+    >>> [compliance(covered, 10_000, 0.1) for covered in (8_930, 8_900, 8_880)]
+    ['compliant', 'marginal', 'non-compliant']
+    """
+    if not rows or math.isnan(covered):
+        return TOO_FEW_LABELS if rows else NO_ROWS
+    margin = covered / rows - (1 - alpha - 3.719 * math.sqrt(alpha * (1 - alpha) / rows))
+    return "compliant" if margin >= 0.004 else "marginal" if margin >= 0 else "non-compliant"
+
+
+def verdict(rows: Count, is_short: bool) -> str:
+    if not rows:
+        return NO_ROWS
+    if math.isnan(estimated(rows)):
+        return TOO_FEW_LABELS
+    return BELOW_PROMISE if is_short else AS_PROMISED
+
+
+class CoverageTest(NamedTuple):
+    """Some pools' test rows, and the rank among its calibration rows that set each threshold."""
+
+    covered: Count
+    rows: Count
+    rank: Ints
+    calibration_rows: Ints
+
+
+def pooled_test(
+    covered: Count, rows: Count, parts: Floats, sizes: Ints, alpha: float
+) -> CoverageTest:
+    """Rows of several pools, as if one pool with the same noise in its threshold served them.
+
+    `parts` are the test rows in each pool, and `sizes` the pools' calibration rows. The variance
+    of a pool's coverage is about alpha (1 - alpha) / n, and the pools are independent.
+    """
+    parts = np.nan_to_num(parts)
+    noise = (parts**2 / (sizes + 1)).sum() / max(np.nan_to_num(estimated(rows)), 1) ** 2
+    size = int(min(1 / noise - 1 if noise else np.inf, sizes.sum()) + 0.5)
+    rank = np.array([int((size + 1) * (1 - alpha))])
+    return CoverageTest(covered[None], rows[None], rank, np.array([size]))
+
+
+def falls_short(*tests: CoverageTest) -> list[Bools]:
+    """Which pools of each test cover fewer rows than a sound calibration plausibly would.
+
+    With the k-th smallest of n scores as the threshold, the count covered is beta-binomial with
+    the shapes k and n + 1 - k, or larger where scores tie. A sound calibration has some pool
+    flagged with probability at most `FALSE_ALARM_RATE`.
+    """
+    chances = [_chances(*test) for test in tests]
+    tried = sum(np.count_nonzero(~np.isnan(by_pool)) for by_pool in chances)
+    return [by_pool < FALSE_ALARM_RATE / max(tried, 1) for by_pool in chances]
+
+
+def _chances(covered: Count, rows: Count, rank: Ints, calibration_rows: Ints) -> Floats:
+    missed, among = independent(rows - covered, rows)
+    missed, among = np.floor(missed + 1e-9), np.ceil(among - 1e-9)
+    chances = np.where((among > 0) & (rank > 0), 1.0, np.nan)
+    for at in np.flatnonzero((chances == 1) & (missed > 0)):
+        chances[at] = _at_most(among[at] - missed[at], among[at], rank[at], calibration_rows[at])
+    return chances
+
+
+def _at_most(covered: float, rows: float, rank: int, calibration_rows: int) -> float:
+    """The beta-binomial distribution function, at a cost that the number of test rows can't raise.
+
+    At most `covered` test scores come before the k-th calibration score just when the first
+    `covered` + k of all the scores include at least k calibration scores.
+    """
+    from scipy.special import gammaln
+
+    def log_choose(n: float, k: float | Array) -> Floats:
+        return np.asarray(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
+
+    first = covered + rank
+    among = np.arange(rank, min(calibration_rows, first) + 1)
+    ways = log_choose(calibration_rows, among) + log_choose(rows, first - among)
+    return float(np.exp(ways - log_choose(calibration_rows + rows, first)).sum())
 
 
 @dataclass(frozen=True, eq=False)

@@ -217,4 +217,4 @@ def decisive_error(
         f"Pass a regression calibration, not a {type(cal).__name__}.",
     )
     rule = Decisive(tolerance, cutoff)
-    return DecisiveCounts.of(rule, cal.left_out_intervals(alpha), cal.y).evaluation()
+    return DecisiveCounts.of(rule, cal._left_out_intervals(alpha), cal.y).evaluation()

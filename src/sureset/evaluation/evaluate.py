@@ -11,7 +11,7 @@ from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, check_number, require_same_length
 from sureset._base.multilabel import true_labels
 from sureset._base.rates import Sample, labelled
-from sureset.conformal.multilabel.results import LabelAnswers, LabelSets
+from sureset.conformal.label_sets import LabelAnswers, LabelSets
 from sureset.conformal.regions import Regions
 from sureset.conformal.regression.distributions import PredictiveDistributions
 from sureset.conformal.regression.intervals import PredictionIntervals
@@ -19,7 +19,6 @@ from sureset.conformal.regression.joint import JointIntervals, target_columns
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.venn_abers import CalibratedProbabilities
 from sureset.evaluation.coverage import EvaluationCounts
-from sureset.evaluation.exceedance import ExceedanceCounts, ExceedanceEvaluation
 from sureset.evaluation.intervals import (
     IntervalCounts,
     IntervalEvaluation,
@@ -34,7 +33,12 @@ from sureset.evaluation.multilabel import (
     LabelSetEvaluation,
 )
 from sureset.evaluation.outcomes import read_outcomes, read_sample
-from sureset.evaluation.reliability import Reliability, ReliabilityCounts
+from sureset.evaluation.reliability import (
+    ExceedanceCounts,
+    ExceedanceEvaluation,
+    Reliability,
+    ReliabilityCounts,
+)
 from sureset.evaluation.sets import Evaluation, OutcomeCounts, require_sets
 from sureset.evaluation.strata import StratumCounts
 from sureset.scores.residuals import finite

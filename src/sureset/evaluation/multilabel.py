@@ -11,7 +11,7 @@ from sureset._base.display import Block, Result, Table, level, number, percent
 from sureset._base.inputs import Array, Bools
 from sureset._base.labels import Label
 from sureset._base.rates import Count, Rate, Sample, counted, counted_hits, labelled, ratio
-from sureset.conformal.multilabel.results import NO, YES, LabelAnswers, LabelSets
+from sureset.conformal.label_sets import NO, YES, LabelAnswers, LabelSets
 from sureset.conformal.ranks import threshold_rank
 from sureset.evaluation.coverage import CoverageCounts, EvaluationCounts, RegionEvaluation
 from sureset.evaluation.outcomes import sampling

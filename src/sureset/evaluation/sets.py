@@ -23,22 +23,23 @@ from sureset._base.rates import (
     labelled,
     ratio,
 )
-from sureset.conformal.promise import Promise
+from sureset.conformal.promise import SetPromise
 from sureset.conformal.sets import PredictionSets
-from sureset.evaluation.coverage import EvaluationCounts, RegionEvaluation
-from sureset.evaluation.outcomes import sampling
-from sureset.evaluation.reliability import Reliability, ReliabilityCounts
-from sureset.evaluation.strata import rates_by, stratum_table
-from sureset.evaluation.verdict import (
+from sureset.evaluation.coverage import (
     BELOW_PROMISE,
     NO_PROMISE,
     NO_ROWS,
     CoverageTest,
+    EvaluationCounts,
+    RegionEvaluation,
     compliance,
     falls_short,
     pooled_test,
     verdict,
 )
+from sureset.evaluation.outcomes import sampling
+from sureset.evaluation.reliability import Reliability, ReliabilityCounts
+from sureset.evaluation.strata import rates_by, stratum_table
 
 NO_SINGLETONS = "no one-label sets"
 
@@ -69,12 +70,12 @@ class SetCounts(Counts):
 
 @dataclass(frozen=True, eq=False)
 class PromisedCoverage:
-    """As much of a `Promise` as a verdict or an estimate reads, without its calibration rows."""
+    """As much of a `SetPromise` as a verdict or an estimate reads, without its calibration rows."""
 
     alpha: float
     class_names: tuple[Label, ...]
     class_rows: Ints
-    has_own: Bools
+    has_own_coverage: Bools
     stratum_names: tuple[Label, ...]
     by_class: bool
     pool_of: Ints
@@ -84,12 +85,12 @@ class PromisedCoverage:
     is_smoothed: bool
 
     @classmethod
-    def of(cls, promise: Promise) -> Self:
+    def of(cls, promise: SetPromise) -> Self:
         return cls(
             promise.alpha,
             promise.class_names,
             promise.class_rows,
-            promise.has_own,
+            promise.has_own_coverage,
             promise.stratum_names,
             bool(promise.by_class),
             promise.pools.pool_of[:-1],
@@ -191,7 +192,7 @@ class OutcomeCounts(EvaluationCounts):
             singleton_rate=Rate.of(singletons, rows),
             empty_rate=Rate.of(self.class_empty[at], rows),
             singleton_error=Rate.of(self.class_wrong_singletons[at], singletons),
-            verdict=verdict(rows, is_short) if self.promise.has_own[at] else NO_PROMISE,
+            verdict=verdict(rows, is_short) if self.promise.has_own_coverage[at] else NO_PROMISE,
         )
 
     def _of_label(self, at: int) -> "LabelEvaluation":

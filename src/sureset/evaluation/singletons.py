@@ -29,11 +29,11 @@ from sureset._base.labels import Label
 from sureset._base.rates import Rate, ratio
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
-from sureset.conformal.multilabel.calibration import MultilabelCalibration
-from sureset.conformal.promise import Promise
+from sureset.conformal.multilabel import MultilabelCalibration
+from sureset.conformal.promise import SetPromise
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.shift.class_mix import BatchCounts, ClassMix
-from sureset.conformal.shift.reweighting import Question, reweight
+from sureset.conformal.shift.reweighting import RateQuery, reweight
 from sureset.evaluation.multilabel import (
     SHARES_AND_ERRORS,
     YES_AND_NO,
@@ -176,12 +176,12 @@ def singleton_error_from(
     """As `singleton_error`, for a batch that was counted chunk by chunk."""
     calibration = pooled(cal)
     names, classes = calibration.class_names, len(calibration.class_names)
-    sizes, lone, is_wrong = calibration.left_out_outcomes(alpha)
+    sizes, lone, is_wrong = calibration._left_out_outcomes(alpha)
     seen_sizes, size_codes = np.unique(np.append(sizes, 1), return_inverse=True)
     questions = [
-        Question(np.zeros_like(sizes), sizes == 1, 1),
-        Question(size_codes[:-1], is_wrong, len(seen_sizes)),
-        Question(lone, is_wrong, classes, is_by_label=True),
+        RateQuery(np.zeros_like(sizes), sizes == 1, 1),
+        RateQuery(size_codes[:-1], is_wrong, len(seen_sizes)),
+        RateQuery(lone, is_wrong, classes, is_by_label=True),
     ]
     if counts is None or not counts.rows:
         class_mix, answers = None, [question.as_counted() for question in questions]
@@ -212,7 +212,7 @@ def _label_errors(cal: MultilabelCalibration, alpha: float) -> ByLabel:
 
 def left_out_counts(calibration: Calibration, alpha: float) -> OutcomeCounts:
     """The outcomes of the calibration rows, each judged by the set that the others give it."""
-    blocks = (OutcomeCounts.of(sets, labels) for sets, labels in calibration.left_out_sets(alpha))
+    blocks = (OutcomeCounts.of(sets, labels) for sets, labels in calibration._left_out_sets(alpha))
     return reduce(operator.add, blocks)
 
 
@@ -303,11 +303,11 @@ def posterior_error(sets: PredictionSets) -> PosteriorError:
     return posterior_from(SetCounts.of(sets), sets.promise)
 
 
-def posterior_from(counts: SetCounts, promise: Promise | PromisedCoverage) -> PosteriorError:
+def posterior_from(counts: SetCounts, promise: SetPromise | PromisedCoverage) -> PosteriorError:
     alpha, rows = promise.alpha, counts.rows
     empty, singletons = counts.by_size[:2]
     # Only where a class has its own coverage do its rows take just their share of the misses.
-    others = 1 - promise.class_rows / promise.class_rows.sum() * promise.has_own
+    others = 1 - promise.class_rows / promise.class_rows.sum() * promise.has_own_coverage
     return PosteriorError(
         alpha=alpha,
         rows=rows,

@@ -12,18 +12,18 @@ from sureset._base.parallel import over_rows
 from sureset.data.schema.categories import UNSEEN
 from sureset.data.schema.column import CATEGORY
 from sureset.data.schema.schema import LARGEST_VALUE, Schema
-from sureset.guard.rules import FEWEST_ROWS, ColumnComparison, ColumnCounts, DriftReport
-from sureset.guard.tally import (
+from sureset.guard.counts import (
     ANY,
     CUTS,
     ELIGIBLE,
     FAULTS,
     SHAPE,
-    Tally,
+    GuardCounts,
     count_rows,
     far_limits,
     place_cuts,
 )
+from sureset.guard.findings import FEWEST_ROWS, ColumnComparison, ColumnCounts, DriftReport
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Inspection:
     """
 
     reason_codes: NDArray[np.int32]
-    tally: Tally
+    tally: GuardCounts
 
     @property
     def eligible(self) -> Bools:
@@ -72,7 +72,7 @@ class Guard:
 
     schema: Schema
     cuts: NDArray[np.float32]
-    training: Tally
+    training: GuardCounts
     rare_categories: Ints
 
     def __post_init__(self) -> None:
@@ -126,7 +126,7 @@ class Guard:
         """
         return _inspect(self.schema.read(X), self.cuts, self._is_fault, self._limits)
 
-    def judge(self, tally: Tally) -> DriftReport:
+    def judge(self, tally: GuardCounts) -> DriftReport:
         """Judge a whole batch.
 
         Parameters
@@ -153,7 +153,7 @@ class Guard:
                 drifted.append(finding)
         return DriftReport(tally.rows, tuple(broken), tuple(drifted))
 
-    def _require_own(self, tally: Tally) -> None:
+    def _require_own(self, tally: GuardCounts) -> None:
         require(tally.above.shape == self.cuts.shape, "These counts come from another model.")
 
     @cached_property
@@ -184,7 +184,7 @@ def _inspect(
         return above
 
     first, *others = over_rows(count, len(values), len(cuts))
-    return Inspection(codes, Tally(len(values), sum(others, first)))
+    return Inspection(codes, GuardCounts(len(values), sum(others, first)))
 
 
 def _barely_known(codes: Floats) -> int:

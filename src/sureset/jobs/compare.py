@@ -22,5 +22,5 @@ def compare(data: Input, roles: Roles, **options: Any) -> Summary:
         Summary(facts={"rows": len(X), "alpha": comparison.alpha}, notes=[opening])
         + about_table
         + Summary.of(comparison=comparison)
-        + Summary(figures=[comparison], headline=comparison.overview())
+        + Summary(figures=[comparison], headline=comparison._overview())
     )

@@ -10,11 +10,11 @@ from sureset._base.errors import require
 from sureset._base.rates import Counts, Sample, counted, labelled
 from sureset.data.formats.chunks import Chunk
 from sureset.data.layout import Input
-from sureset.data.schema.schema import Features
+from sureset.data.schema.schema import ParsedFeatures
 from sureset.evaluation.evaluate import covered_rows
 from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.strata import StratumCounts
-from sureset.jobs import checking
+from sureset.jobs import counts as checking
 from sureset.jobs.counts import CountsList, EvaluateCounts, InputCounts
 from sureset.jobs.job import Job, Runner, read_text, run_here
 from sureset.jobs.summary import Summary
@@ -78,7 +78,7 @@ def _count_chunk(job: Job, chunk: Chunk) -> EvaluateCounts[Counts]:
         drawn = labelled(predictor.audit_draws(batch, job.request), sample)
         draws = checking.binned_draws(drawn[sample.layers == 1])
     seen = np.zeros(2, np.int64)
-    if isinstance(batch.X, Features):
+    if isinstance(batch.X, ParsedFeatures):
         seen = predictor.count_training_rows(batch.X.take(has_outcome))
     return EvaluateCounts(
         InputCounts.of(predictor, batch),

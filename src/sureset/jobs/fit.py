@@ -17,9 +17,9 @@ from sureset.jobs.tasks.task import Request, task_for
 from sureset.jobs.wording import id_clash, table_read, unlabelled
 from sureset.models.base import Progress, no_progress
 from sureset.models.own import ReadyMadeLearner, built_in_name, learner_for
-from sureset.pipeline.columns import AnswerOptions
+from sureset.pipeline.answering import AnswerOptions
 from sureset.pipeline.fitting import fit as fitting
-from sureset.pipeline.fitting.calibrators.base import Calibrator, calibrator_for
+from sureset.pipeline.fitting.calibrator import Calibrator, calibrator_for
 from sureset.pipeline.fitting.labelled import LabelledRows
 from sureset.pipeline.predictor import Predictor
 from sureset.pipeline.recipe import Recipe

@@ -15,8 +15,8 @@ from sureset._base.inputs import Array
 from sureset.conformal.regions import RowContext
 from sureset.data.formats import limits
 from sureset.data.formats.chunks import Chunk
-from sureset.data.formats.labels import read_labels
 from sureset.data.formats.reading import TableSource
+from sureset.data.labels import read_labels
 from sureset.data.layout import Input, Layout, find_columns
 from sureset.data.schema.schema import Schema
 from sureset.jobs import wording

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from sureset._base.columns import Columns
+from sureset._base.columns import FeatureTable
 from sureset._base.errors import InputError, listing, require, warn
 from sureset._base.inputs import Array, Bools
 from sureset._base.labels import Label, factorize, folded
 from sureset.data.formats.chunks import Chunk
-from sureset.data.formats.labels import LabelLists, check_spellings, read_labels
+from sureset.data.labels import LabelLists, check_spellings, read_labels
 from sureset.data.layout import Input, Layout, find_columns
 from sureset.data.schema.numbers import looks_numeric
 from sureset.data.schema.schema import Schema
@@ -21,7 +21,7 @@ from sureset.jobs.rows import distinct_ids, is_filled, numeric_targets, read_fil
 from sureset.jobs.summary import Summary
 from sureset.jobs.wording import unlabelled
 from sureset.models.base import Learner, ModelInput
-from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.labelled import LabelledRows
 from sureset.pipeline.fitting.splitting import Timeline
 
@@ -156,7 +156,7 @@ class LabelledTable:
 
     def features(
         self, known: KnownOutcomes, *, reads_prose: bool = False
-    ) -> tuple[Columns, Summary]:
+    ) -> tuple[FeatureTable, Summary]:
         """The labelled rows' features, without the columns that would only mislead a model."""
         require(self.candidates, f"{self.source.name} has no column left to predict from.")
         y, has_outcome = known.y, known.rows

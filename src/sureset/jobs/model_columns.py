@@ -8,7 +8,7 @@ import numpy as np
 from sureset._base.errors import InputError, listing, require, suggestion
 from sureset._base.inputs import Array
 from sureset._base.labels import UNKNOWN_LABEL_ADVICE, find_labels, folded
-from sureset.data.formats.labels import LabelLists, read_labels
+from sureset.data.labels import LabelLists, read_labels
 from sureset.data.schema.schema import Schema
 from sureset.jobs.labelled import KnownOutcomes, LabelledTable, label_matrix
 from sureset.jobs.rows import is_filled

@@ -16,9 +16,9 @@ from sureset.jobs.job import Job
 from sureset.jobs.rows import distinct_ids, read_filled
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request
-from sureset.pipeline.columns import AnswerOptions
+from sureset.pipeline.answering import AnswerOptions
 from sureset.pipeline.fitting import recalibration
-from sureset.pipeline.fitting.calibrators.base import calibrator_for
+from sureset.pipeline.fitting.calibrator import calibrator_for
 from sureset.pipeline.predictor import Predictor
 
 

@@ -15,8 +15,7 @@ from sureset._base.probabilities import BadRow, as_probabilities
 from sureset.conformal.regions import as_forecast
 from sureset.conformal.regression.joint import target_lines
 from sureset.data.formats.chunks import Chunk
-from sureset.data.formats.labels import read_labels
-from sureset.data.ids import id_keys
+from sureset.data.labels import id_keys, read_labels
 from sureset.data.layout import Input, Layout, find_columns
 from sureset.data.schema.cells import first_true
 from sureset.data.schema.schema import Schema

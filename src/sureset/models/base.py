@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from sureset._base.columns import Columns, as_columns
+from sureset._base.columns import FeatureTable, as_columns
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Ints, TableLike
 from sureset._base.labels import Label
@@ -15,7 +15,7 @@ from sureset._base.parallel import over_rows
 from sureset.data.schema.schema import Schema
 from sureset.scores.residuals import Forecast
 
-ModelInput: TypeAlias = TableLike | Columns
+ModelInput: TypeAlias = TableLike | FeatureTable
 """Rows of features: as the user gave them, or parsed for a built-in model."""
 
 Output: TypeAlias = Array | Forecast
@@ -88,7 +88,7 @@ class Target:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Training:
+class TrainingOptions:
     """How to train once. `rows` are the places of the training rows in the user's table."""
 
     rows: Ints
@@ -172,4 +172,4 @@ class Learner(ABC):
         """Refuse rows that a model which is already trained has evidently been trained on."""
 
     @abstractmethod
-    def train(self, X: ModelInput, target: Target, options: Training) -> Trained: ...
+    def train(self, X: ModelInput, target: Target, options: TrainingOptions) -> Trained: ...

@@ -13,7 +13,15 @@ from sureset._base.inputs import Array, Ints, Regressor, as_floats, check_choice
 from sureset._base.labels import Label, label_array, positions
 from sureset._base.probabilities import class_columns
 from sureset.models import BUILT_IN, DEFAULT
-from sureset.models.base import Learner, Model, ModelInput, Target, Trained, Training, row_count
+from sureset.models.base import (
+    Learner,
+    Model,
+    ModelInput,
+    Target,
+    Trained,
+    TrainingOptions,
+    row_count,
+)
 from sureset.models.fit_params import FitParams, take_rows
 from sureset.scores.residuals import Forecast, finite
 
@@ -110,7 +118,7 @@ class OwnLearner(Learner):
         is_rows = isinstance(X, list) and isinstance(X[0], list | tuple)
         return is_rows or (len(getattr(X, "shape", ())) == 2 and not hasattr(X, "nnz"))
 
-    def train(self, X: ModelInput, target: Target, options: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, options: TrainingOptions) -> Trained:
         estimator, classes = unfitted_copy(self.estimator), target.classes
         if options.out_of_bag:
             _ask_for_out_of_bag(estimator)
@@ -151,7 +159,7 @@ class FrozenLearner(OwnLearner):
 
         check_unseen(self.estimator, X, target, model.predict(X))
 
-    def train(self, X: ModelInput, target: Target, options: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, options: TrainingOptions) -> Trained:
         known = self.classes or target.classes or ()
         return Trained(OwnModel(self.estimator, target.classes, tuple(known)))
 
@@ -209,7 +217,7 @@ class ReadyMadeLearner(Learner):
     def is_table(self, X: ModelInput) -> bool:
         return False
 
-    def train(self, X: ModelInput, target: Target, options: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, options: TrainingOptions) -> Trained:
         return Trained(self._model)
 
 

@@ -10,14 +10,19 @@ from sureset._base.rates import Rate, SampleCount, ratio, ratios, upper_bound
 from sureset.monitoring.adaptation import LevelTracker
 from sureset.monitoring.detectors import HITS, LAYERS, TRIALS
 from sureset.monitoring.events import LABELLED
-from sureset.monitoring.history import ERRORS, LABELS, LONE_MISSES, MISSES, SIZES, History
 from sureset.monitoring.status import (
     COVERAGE,
     DRIFT,
     ERROR,
+    ERRORS,
+    LABELS,
+    LONE_MISSES,
     MISSED,
+    MISSES,
+    SIZES,
     AcceptedError,
     Alarm,
+    History,
     LatestBatch,
     MonitorStatus,
 )

@@ -15,7 +15,7 @@ from sureset.certification.decisions import Decisions
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.policy import Policy
 from sureset.certification.tasks.answers import AnswerCalibration, read_correct
-from sureset.conformal.multilabel.results import LabelSets
+from sureset.conformal.label_sets import LabelSets
 from sureset.conformal.regions import Conformal, PredictorOutput, RowContext
 from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.regression.joint import JointIntervals

@@ -13,7 +13,7 @@ from sureset._base.inputs import Array, Bools, check_count, require_same_length
 from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
-from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.multilabel import MultilabelCalibration
 from sureset.conformal.regions import Conformal, PredictorOutput, RowContext
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import PredictionIntervals

@@ -17,11 +17,16 @@ from sureset._base.rates import upper_bound
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
-from sureset.conformal.multilabel.calibration import MultilabelCalibration
-from sureset.conformal.multilabel.results import LabelSets
+from sureset.conformal.label_sets import LabelSets
+from sureset.conformal.multilabel import MultilabelCalibration
 from sureset.conformal.regions import PredictorOutput, RowContext
 from sureset.conformal.sets import PredictionSets
-from sureset.conformal.shift.class_mix import CELLS_PER_CLASS, BatchCounts, Cells, preference_of
+from sureset.conformal.shift.class_mix import (
+    CELLS_PER_CLASS,
+    BatchCounts,
+    PredictionCells,
+    preference_of,
+)
 from sureset.evaluation.sets import SetCounts
 from sureset.evaluation.singletons import (
     PosteriorError,
@@ -99,7 +104,7 @@ class ClassEvents(SetEvents):
         sets = self.calibration._regions(output, self.settings.alpha, context)
         rows = np.zeros(len(sets), self.record)
         rows["stratum"] = 0 if sets.strata is None else sets.strata
-        rows["cell"] = cells = Cells.of(self._pooled).place(sets.preference)
+        rows["cell"] = cells = PredictionCells.of(self._pooled).place(sets.preference)
         rows["set"], rows["size"] = _packed(sets.mask), sets.sizes
         top = cells // CELLS_PER_CLASS
         confidence = sets.preference[np.arange(len(top)), top].astype(np.float64)
@@ -152,7 +157,7 @@ class ClassEvents(SetEvents):
         posterior = posterior_from(SetCounts.of(PredictionSets(mask, promise, mask)), promise)
         if self.adapter:  # the calibration rows say nothing of sets at a moving level
             return posterior, None
-        counts = BatchCounts(Cells.of(self._pooled).count(recent["cell"]))
+        counts = BatchCounts(PredictionCells.of(self._pooled).count(recent["cell"]))
         return posterior, singleton_error_from(self._pooled, alpha, counts)
 
     def check(self, rows: Array) -> None:

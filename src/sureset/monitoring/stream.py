@@ -9,7 +9,11 @@ from sureset._base.errors import InputError, require
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset.monitoring.detectors import LAYERS, Detectors, PeriodCounts
 from sureset.monitoring.events import LABELLED, UNLABELLED, AnsweredRows, Events, Outcomes
-from sureset.monitoring.history import (
+from sureset.monitoring.memory import NO_ID, BatchProgress, RowWindow, is_repeated
+from sureset.monitoring.state import MonitorState, StreamTotals
+from sureset.monitoring.status import (
+    DRIFT,
+    ERROR,
     ERRORS,
     LABELS,
     LONE_MISSES,
@@ -19,9 +23,6 @@ from sureset.monitoring.history import (
     extend,
     tally,
 )
-from sureset.monitoring.memory import NO_ID, BatchProgress, RowWindow, is_repeated
-from sureset.monitoring.state import MonitorState, StreamTotals
-from sureset.monitoring.status import DRIFT, ERROR
 
 # A backlog never passes a multiple of this, since the history's stretches merge only at those.
 _BACKLOG = 512

@@ -213,7 +213,7 @@ class RuleWatch:
             is_certified = all(promise.chance for promise in promises if promise)
             share = risk / len(self.promises) / (1 if is_certified else 2)
             limits = [
-                promise.plausible_limit(share / len(promises)) if promise else 1.0
+                promise._plausible_limit(share / len(promises)) if promise else 1.0
                 for promise in promises
             ]
             # A row that one rule sends to review gets a label for the others' answers too.

@@ -24,10 +24,10 @@ from sureset._base.inputs import (
 )
 from sureset._base.labels import factorize, label_array
 from sureset._base.multilabel import labels_in
-from sureset.certification.spec import ByLabel
+from sureset.certification.spec import LimitByLabel
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import pooled
-from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.multilabel import MultilabelCalibration
 from sureset.conformal.regions import RowContext
 from sureset.conformal.sets import PredictionSets
 from sureset.models.own import built_in_name
@@ -148,14 +148,14 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         folds: int = 5,
         cv: Folds | None = None,
         trees: int = 300,
-        max_error: ByLabel | None = None,
-        max_missed: ByLabel | Literal["auto"] = "auto",
+        max_error: LimitByLabel | None = None,
+        max_missed: LimitByLabel | Literal["auto"] = "auto",
         assurance: float = 0.9,
         per_class: bool | Literal["auto"] = "auto",
         per_stratum: bool = True,
         simultaneous: bool = True,
         review_cost: float | None = None,
-        miss_cost: ByLabel | None = None,
+        miss_cost: LimitByLabel | None = None,
         keep: Sequence[str | int] | None = None,
         text: Sequence[str | int] | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = 0,

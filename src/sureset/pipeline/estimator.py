@@ -18,15 +18,15 @@ from sureset._base.probabilities import row_index
 from sureset.certification.decisions import Decisions
 from sureset.certification.policy import Policy
 from sureset.conformal.regions import PredictorOutput, RowContext
-from sureset.data.ids import id_columns
+from sureset.data.labels import id_columns
 from sureset.evaluation.outcomes import without_blanks
 from sureset.models.base import ModelInput
 from sureset.models.fit_params import FitParams
 from sureset.models.own import OwnModel, built_in_name, input_tags_of, learner_for, unfitted_copy
 from sureset.models.reliance import Reliance
+from sureset.pipeline.answering import AnswerOptions
 from sureset.pipeline.backtest import Backtest
-from sureset.pipeline.columns import AnswerOptions
-from sureset.pipeline.fitting.calibrators.base import calibrator_for
+from sureset.pipeline.fitting.calibrator import calibrator_for
 from sureset.pipeline.fitting.fit import fit
 from sureset.pipeline.fitting.recalibration import (
     recalibrate,

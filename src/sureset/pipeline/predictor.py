@@ -19,19 +19,25 @@ from sureset.certification.standing import FEWEST_ROWS, MixJudgement, each_part
 from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
-from sureset.conformal.multilabel.calibration import MultilabelCalibration
+from sureset.conformal.multilabel import MultilabelCalibration
 from sureset.conformal.regions import PredictorOutput, Regions, RowContext, as_forecast
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.joint import JointCalibration
 from sureset.conformal.sets import PredictionSets
 from sureset.data.layout import Layout
+from sureset.guard.counts import ANY, FAULTS
 from sureset.guard.model import Guard, Inspection
-from sureset.guard.tally import ANY, FAULTS
 from sureset.models.base import Model, ModelInput, as_matrix, row_count
 from sureset.models.own import ReadyMade, ReadyMadeTargets
-from sureset.pipeline.answering import AnswerCounts, Answers, Batch, Judgement
+from sureset.pipeline.answering import (
+    AnswerColumns,
+    AnswerCounts,
+    AnswerOptions,
+    Answers,
+    Batch,
+    Judgement,
+)
 from sureset.pipeline.backtest import Backtest
-from sureset.pipeline.columns import AnswerColumns, AnswerOptions
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.residuals import Forecast
 

@@ -10,7 +10,7 @@ from sklearn.base import RegressorMixin
 from sureset._base.errors import require
 from sureset._base.inputs import BuiltIn, Floats, Folds, Method, OtherKinds, Regressor, TableLike
 from sureset._base.labels import Label
-from sureset.certification.spec import ByLabel
+from sureset.certification.spec import LimitByLabel
 from sureset.conformal.regions import RowContext, as_forecast
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.distributions import PredictiveDistributions
@@ -128,16 +128,16 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         cv: Folds | None = None,
         trees: int = 300,
         bounds: Bounds | Mapping[Label, Bounds] | None = None,
-        max_error: ByLabel | None = None,
+        max_error: LimitByLabel | None = None,
         tolerance: float | str | None = None,
         cutoff: float | None = None,
-        max_missed: ByLabel | Literal["auto"] = "auto",
+        max_missed: LimitByLabel | Literal["auto"] = "auto",
         assurance: float = 0.9,
         per_class: bool | Literal["auto"] = "auto",
         per_stratum: bool = True,
         simultaneous: bool = True,
         review_cost: float | None = None,
-        miss_cost: ByLabel | None = None,
+        miss_cost: LimitByLabel | None = None,
         keep: Sequence[str | int] | None = None,
         text: Sequence[str | int] | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = 0,

@@ -6,9 +6,8 @@ from matplotlib.axes import Axes
 from sureset._base.display import level
 from sureset._base.errors import InputError, require
 from sureset._base.inputs import check_choice
-from sureset.monitoring.history import History
 from sureset.monitoring.monitor import Monitor
-from sureset.monitoring.status import MonitorStatus
+from sureset.monitoring.status import History, MonitorStatus
 from sureset.pipeline.backtest import Backtest
 from sureset.plot.chart import COLOURS, LEVEL_MARK_WIDTH, Chart, highest
 

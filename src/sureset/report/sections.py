@@ -14,7 +14,7 @@ from sureset.evaluation.profile import IntervalProfile, LevelProfile
 from sureset.evaluation.reliability import Reliability
 from sureset.jobs.summary import Summary
 from sureset.models.reliance import Reliance
-from sureset.monitoring.history import History
+from sureset.monitoring.status import History
 from sureset.pipeline.backtest import Backtest
 from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named, shortened
 from sureset.plot.levels import IntervalProfiles, Profiles

@@ -10,7 +10,12 @@ from scipy.stats import binom
 from benchmarks.streams import simulated
 from sureset import InputError, calibrate, calibrate_scores, singleton_error
 from sureset.conformal.cross import CrossCalibration
-from sureset.conformal.shift.class_mix import CELLS_PER_CLASS, BatchCounts, Cells, cells_differ
+from sureset.conformal.shift.class_mix import (
+    CELLS_PER_CLASS,
+    BatchCounts,
+    PredictionCells,
+    cells_differ,
+)
 from sureset.evaluation.singletons import singleton_error_from
 
 EVEN, SKEWED = (0.5, 0.5), (0.85, 0.15)
@@ -64,7 +69,7 @@ def test_every_kind_of_calibration_follows_the_mix(rng, kind):
 
 def test_cells_name_the_top_class_even_among_ties(rng):
     proba, y = simulated(rng, 2000, np.full(12, 1 / 12), votes=3)
-    cells = Cells.of(calibrate(proba, y)).of_calibration
+    cells = PredictionCells.of(calibrate(proba, y)).of_calibration
     assert (cells // CELLS_PER_CLASS == proba.argmax(axis=1)).all()
 
 

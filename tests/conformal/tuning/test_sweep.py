@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sureset.conformal.calibrate import calibrate
-from sureset.conformal.tuning.sweep import choose_score
-from sureset.conformal.tuning.trials import Trials, resampled
+from sureset.conformal.tuning.sweep import Trials, choose_score, resampled
 from sureset.scores import Hinge, Ratio
 from sureset.scores.base import Score
 

@@ -8,7 +8,7 @@ import pytest
 from sureset._base.errors import InputError
 from sureset.conformal.calibrate import calibrate
 from sureset.conformal.tuning import bayes
-from sureset.conformal.tuning.trials import Outcome
+from sureset.conformal.tuning.sweep import TrialSets
 from sureset.conformal.tuning.tune import tune
 from sureset.scores import HCS, Hinge, Tempered
 
@@ -119,7 +119,7 @@ def test_the_loss_penalises_size_missed_coverage_and_dominance():
             alpha = 0.1
 
             def run(self, score):
-                return Outcome(*np.array([[size], [0], [0.5], [coverage]]))
+                return TrialSets(*np.array([[size], [0], [0.5], [coverage]]))
 
         return bayes.penalised_loss(Fixed(), "size")(np.array(weights))
 

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from sureset._base.errors import InputError, SuresetWarning
 from sureset.data.formats import writing
 from sureset.data.formats.atomic import refuse_overwriting, replacing
-from sureset.data.formats.labels import read_labels
 from sureset.data.formats.reading import open_table
 from sureset.data.formats.writing import table_writer
+from sureset.data.labels import read_labels
 from tests.data.schema.reading import parsed
 
 NAMES = ["out.csv", "out.tsv", "out.csv.gz", "out.parquet", "out.xlsx"]

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from sureset._base.errors import InputError, SuresetWarning
 from sureset.data.formats import text as text_files
-from sureset.data.formats.labels import check_spellings, read_labels
 from sureset.data.formats.reading import open_table
+from sureset.data.labels import check_spellings, read_labels
 from sureset.data.layout import Input
 from sureset.data.schema.column import Column
 from sureset.data.schema.dates import parse_dates

@@ -13,9 +13,9 @@ from sureset._base.labels import factorize
 from sureset.models.forest.training import ForestLearner
 from sureset.pipeline.comparison import contenders, protocol
 from sureset.pipeline.comparison.compare import compare
-from sureset.pipeline.comparison.measurement import size_at_coverage
 from sureset.pipeline.comparison.protocol import Protocol
-from sureset.pipeline.fitting.calibrators import classification
+from sureset.pipeline.comparison.study import size_at_coverage
+from sureset.pipeline.fitting import classification
 from sureset.scores import HCS, KnnDistance
 from sureset.scores.base import BY_NAME
 

@@ -80,7 +80,7 @@ class AnswerCalibration(Result):
 
 
 @dataclass(frozen=True, eq=False)
-class Answers(Proposer):
+class AnswerProposer(Proposer):
     """The one thing to propose is that the system's answer, whatever it was, be accepted."""
 
     calibration: AnswerCalibration
@@ -94,7 +94,7 @@ class Answers(Proposer):
         confidence = _confidences(output)
         return Proposals.of(np.zeros(len(confidence), np.int64), confidence.copy())
 
-    def own_rows(self) -> tuple[Proposals, Ints]:
+    def calibration_rows(self) -> tuple[Proposals, Ints]:
         own = self.calibration
         proposals = Proposals(np.zeros_like(own.strata), own.confidence, own.strata)
         return proposals, own.correct.astype(np.int64) - 1

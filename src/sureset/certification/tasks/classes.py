@@ -27,7 +27,7 @@ _MOST_DIGITS = 15
 
 
 @dataclass(frozen=True, eq=False)
-class Classes(Proposer):
+class ClassProposer(Proposer):
     """A confidence is minus the top label's doubt: 1 less its probability.
 
     Close to 1 that loses its digits, while the other probabilities keep theirs, so there the doubt
@@ -61,7 +61,7 @@ class Classes(Proposer):
             or isinstance(output, PredictionSets)
         ):
             return None
-        from sureset.data.ids import id_columns, row_keys
+        from sureset.data.labels import id_columns, row_keys
 
         matrix = class_columns(output, self.answers)
         return row_keys(id_columns(row_ids), len(matrix), lambda: matrix)
@@ -74,7 +74,7 @@ class Classes(Proposer):
             return self._top(self.calibration.read(output))
         return self._top(class_columns(output, self.answers))
 
-    def own_rows(self) -> tuple[Proposals, Ints]:
+    def calibration_rows(self) -> tuple[Proposals, Ints]:
         calibration = self.calibration
         proposals = self._top(np.asarray(calibration.proba))
         return replace(proposals, strata=calibration.strata), calibration.labels

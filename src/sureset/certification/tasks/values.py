@@ -20,7 +20,7 @@ from sureset.scores.residuals import Forecast, finite
 
 
 @dataclass(frozen=True, eq=False)
-class Values(Proposer):
+class ValueProposer(Proposer):
     """A row's confidence is the largest score threshold at which its interval is still decisive."""
 
     calibration: RegressionCalibration
@@ -52,7 +52,7 @@ class Values(Proposer):
     def propose(self, output: object) -> Proposals:
         return self._of(self.read(output, {}))
 
-    def own_rows(self) -> tuple[Proposals, Ints]:
+    def calibration_rows(self) -> tuple[Proposals, Ints]:
         proposals = replace(self._of(self.calibration.forecast), strata=self.calibration.strata)
         return proposals, self.truth(self.calibration.y, proposals.centre)
 

@@ -214,7 +214,7 @@ class RegressionCalibration(Result):
         varies = self.nonconformity.spread_weight or self.nonconformity.quantile_weight
         if varies and self.weights is not None:  # only to group new rows by their widths
             return replace(self, weights=None)._left_out_widths(alpha)
-        return self.left_out_intervals(alpha).width if varies else np.empty(0)
+        return self._left_out_intervals(alpha).width if varies else np.empty(0)
 
     @property
     def _reaching_ranks(self) -> Ints:
@@ -313,11 +313,11 @@ class RegressionCalibration(Result):
         limits = [ranks.limits(end_alpha, strata, weights) for ranks in ends]
         return self._finished(*band.ends(limits), forecast, promise, strata)
 
-    def left_out_intervals(self, alpha: float) -> PredictionIntervals:
+    def _left_out_intervals(self, alpha: float) -> PredictionIntervals:
         """The interval that each calibration row gets from all the others, with folds pooled."""
-        return self.left_out_intervals_for(self.promise(alpha))
+        return self._left_out_intervals_for(self.promise(alpha))
 
-    def left_out_intervals_for(self, promise: IntervalPromise) -> PredictionIntervals:
+    def _left_out_intervals_for(self, promise: IntervalPromise) -> PredictionIntervals:
         refuse_weights(self.weights, "An estimate of errors")
         # As many ranks lie above the threshold as for a new row, so that small strata stay finite.
         rank, limits = np.maximum(promise.end_ranks - 1, 1), []

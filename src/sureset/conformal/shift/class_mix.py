@@ -22,7 +22,7 @@ from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.sets import PredictionSets
 from sureset.scores.base import comparable
 
-RARELY = 2e-4
+LAPSE_FALSE_ALARM_RATE = 2e-4
 """How often a test that takes decisions away may do so to an honest batch."""
 UNEXPLAINED = (
     "The batch's predictions have changed in a way that no class mix explains, so its rows are "
@@ -36,7 +36,7 @@ _FEWEST_IN_BAND, _FEWEST_IN_CELL = 6, 3
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class PredictionCells:
     """A cell is a top class, a band of its probability and a runner-up. No label is used."""
 
     edges: Floats
@@ -45,7 +45,7 @@ class Cells:
     of_calibration: Ints
 
     @classmethod
-    def of(cls, calibration: Calibration) -> "Cells":
+    def of(cls, calibration: Calibration) -> "PredictionCells":
         if calibration not in _CELLS:
             rows = preference_of(calibration)
             edges = np.full((rows.shape[1], _BANDS - 1), np.inf)
@@ -70,7 +70,7 @@ class Cells:
         return np.bincount(cells, minlength=len(self.merged)).reshape(-1, _BANDS, _RIVALS)
 
 
-_CELLS: WeakKeyDictionary[Calibration, Cells] = WeakKeyDictionary()
+_CELLS: WeakKeyDictionary[Calibration, PredictionCells] = WeakKeyDictionary()
 
 
 def band_of(cells: Ints) -> Ints:
@@ -139,7 +139,7 @@ class BatchCounts(Counts):
             preference = np.mean([_preference(fold, whole) for fold in batch], axis=0)
         else:
             preference = _preference(batch, whole)
-        cells = Cells.of(whole)
+        cells = PredictionCells.of(whole)
         return cls(cells.count(cells.place(preference)))
 
     @property

@@ -18,10 +18,10 @@ from sureset._base.rates import FALSE_ALARM_RATE, Rate, upper_bound
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.shift.class_mix import (
     CELLS_PER_CLASS,
-    RARELY,
+    LAPSE_FALSE_ALARM_RATE,
     BatchCounts,
-    Cells,
     ClassMix,
+    PredictionCells,
     band_of,
     cells_differ,
 )
@@ -37,7 +37,7 @@ _Pairs = tuple[Ints, Ints, Floats, Ints]
 
 
 @dataclass(frozen=True)
-class Question:
+class RateQuery:
     """In each of `count` groups of calibration rows, what share are hits? -1 is in no group."""
 
     groups: Ints
@@ -54,14 +54,16 @@ class Question:
         )
         return hits, rows
 
-    def as_counted(self) -> "Answer":
+    def as_counted(self) -> "GroupRates":
         """The answer under the calibration's own mix."""
         hits, rows = self.counts()
-        return Answer(list(map(Rate.of, hits, rows)), rows / len(self.groups), np.ones(self.count))
+        return GroupRates(
+            list(map(Rate.of, hits, rows)), rows / len(self.groups), np.ones(self.count)
+        )
 
 
 @dataclass(frozen=True)
-class Answer:
+class GroupRates:
     rates: list[Rate]
     shares: Floats
     """Each group's share of all rows."""
@@ -72,14 +74,14 @@ class Answer:
 def reweight(
     calibration: Calibration,
     counts: BatchCounts,
-    questions: Sequence[Question],
+    questions: Sequence[RateQuery],
     among: Ints | slice = slice(None),
-) -> tuple[ClassMix, list[Answer]]:
+) -> tuple[ClassMix, list[GroupRates]]:
     """The mix of a batch of at least one row, and the answers under that mix.
 
     The batch is set against the calibration rows `among`, which the questions are about.
     """
-    names, cells = calibration.class_names, Cells.of(calibration)
+    names, cells = calibration.class_names, PredictionCells.of(calibration)
     require(
         counts.cells.size == len(cells.merged),
         "The batch was counted for a calibration with other classes.",
@@ -118,11 +120,11 @@ def reweight(
     high = np.maximum(high, upper_bound(seen, counts.rows, 0.025))
     batch_mix = _rates(mix, low, high, np.full(len(names), counts.rows))
     shares = dict(zip(names, before.tolist(), strict=True))
-    is_plain = cells_differ(cells.count(known), counts.cells, RARELY)
+    is_plain = cells_differ(cells.count(known), counts.cells, LAPSE_FALSE_ALARM_RATE)
     if is_plain and merged.misplaced(fitted, misfits.beyond(_SLIGHT_MISFIT)) > _FEW_MISPLACED:
         unknown = Rate.of(0, 0)
         return ClassMix(counts.rows, True, False, shares, dict.fromkeys(names, unknown)), [
-            Answer([unknown] * asked.count, *np.full((2, asked.count), np.nan))
+            GroupRates([unknown] * asked.count, *np.full((2, asked.count), np.nan))
             for asked in questions
         ]
     batch_shares = dict(zip(names, batch_mix, strict=True))
@@ -131,7 +133,7 @@ def reweight(
     return class_mix, answers if has_moved else list(map(_widened, questions, answers))
 
 
-def _widened(question: Question, reweighted: Answer) -> Answer:
+def _widened(question: RateQuery, reweighted: GroupRates) -> GroupRates:
     """The plain answer, with intervals that also hold for a move too small to detect."""
     plain = question.as_counted()
     rates = [
@@ -177,7 +179,7 @@ class _MergedRows:
     """The calibration rows, merged wherever they agree in class, cell and every answer."""
 
     def __init__(
-        self, labels: Ints, cells: Ints, counts: BatchCounts, questions: Sequence[Question]
+        self, labels: Ints, cells: Ints, counts: BatchCounts, questions: Sequence[RateQuery]
     ) -> None:
         batch, classes = counts.cells.ravel(), len(counts.cells)
         # A top class that calibration never gave, or has no rows of, is taken at its word.
@@ -252,7 +254,7 @@ class _MergedRows:
         _weighted_tally(*given, weights, tally, one_more)
         return tally[2:].reshape(-1, 2), one_more
 
-    def answer(self, at: int, mix: Floats, bounds: _Moments) -> Answer:
+    def answer(self, at: int, mix: Floats, bounds: _Moments) -> GroupRates:
         tally, one_more = self.tally(at, self.rows, mix)
         plain = np.bincount(self.codes[at], self.rows, tally.size + 2)[2:].reshape(-1, 2)
         rows, shares = plain.sum(axis=1), tally.sum(axis=1)
@@ -261,7 +263,7 @@ class _MergedRows:
             weights = (tally + one_more) / (plain + 1)
             factors = weights[:, 1] / weights[:, 0]
         low, high = bounds.quantile(0.025)[:, 0], bounds.quantile(0.975)[:, 1]
-        return Answer(_rates(values, low, high, rows), shares, factors)
+        return GroupRates(_rates(values, low, high, rows), shares, factors)
 
 
 def _rates(values: Floats, low: Floats, high: Floats, rows: Array) -> list[Rate]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sureset._base.inputs import Array, Floats, Ints
-from sureset.conformal.tuning.trials import Trials, affordable
+from sureset.conformal.tuning.sweep import Trials, affordable
 from sureset.scores import HCS
 
 WEIGHTS = ("w_brier", "w_log", "w_ece")

@@ -26,8 +26,15 @@ from sureset.conformal.pools import BY_CLASS_CHOICES
 from sureset.conformal.ranks import threshold_rank
 from sureset.conformal.regression.calibration import fingerprints
 from sureset.conformal.tuning.bayes import WEIGHTS, Search, hcs_with, search_splits
-from sureset.conformal.tuning.sweep import FAMILIES, candidates, nothing_to_learn, winner
-from sureset.conformal.tuning.trials import OBJECTIVES, Outcome, resampled
+from sureset.conformal.tuning.sweep import (
+    FAMILIES,
+    OBJECTIVES,
+    TrialSets,
+    candidates,
+    nothing_to_learn,
+    resampled,
+    winner,
+)
 from sureset.scores import Hinge
 from sureset.scores.base import Score
 from sureset.scores.residuals import Forecast, Residual, finite, interval_scores
@@ -46,7 +53,7 @@ class Tried:
     empty_rate: float
 
     @classmethod
-    def of(cls, score: Score, outcome: Outcome, chosen: Score) -> "Tried":
+    def of(cls, score: Score, outcome: TrialSets, chosen: Score) -> "Tried":
         size, review, empty = outcome.size.mean(), outcome.review.mean(), outcome.empty.mean()
         return cls(repr(score), score == chosen, float(size), float(1 - review), float(empty))
 

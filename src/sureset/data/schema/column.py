@@ -25,7 +25,7 @@ from sureset.data.schema.cells import (
     raw_bytes,
     without_missing,
 )
-from sureset.data.schema.conventions import Cells, check_habits
+from sureset.data.schema.conventions import RawTable, check_habits
 
 NUMBER, DATE, CLOCK, CATEGORY, PROSE = "number", "date", "clock", "category", "prose"
 BLANK = "blank"
@@ -189,7 +189,7 @@ class Column:
 class ColumnReader:
     """Parses the cells of one file or data frame as some columns."""
 
-    def __init__(self, cells: Cells, columns: Sequence[Column]) -> None:
+    def __init__(self, cells: RawTable, columns: Sequence[Column]) -> None:
         self._cells = cells
         names = [column.name for column in columns]
         self._sources = dict(zip(names, cells.find(names), strict=True))

@@ -21,7 +21,7 @@ Habit = TypeVar("Habit")
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class RawTable:
     """Rows of one file or data frame as they were typed, and whatever tells how to read them."""
 
     table: pa.Table
@@ -42,7 +42,7 @@ class Cells:
         check_habits(self.decimal, self.day_first)
 
     @classmethod
-    def of_frame(cls, columns: Mapping[str, pa.Array]) -> "Cells":
+    def of_frame(cls, columns: Mapping[str, pa.Array]) -> "RawTable":
         """A data frame's text is read as it would be in a comma-separated file."""
         table = pa.table(dict(columns))
         return cls(

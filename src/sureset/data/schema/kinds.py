@@ -23,7 +23,7 @@ from sureset.data.schema.cells import (
     without_missing,
 )
 from sureset.data.schema.column import BLANK, CATEGORY, CLOCK, DATE, NUMBER, PROSE, Column
-from sureset.data.schema.conventions import Cells, marks_shown, sole
+from sureset.data.schema.conventions import RawTable, marks_shown, sole
 
 # A scale such as 1, 2, 3, more has few figures, and its words are not rare.
 _MOST_STEPS = 20
@@ -50,7 +50,7 @@ class TableKinds:
 
 
 def learn_kinds(
-    cells: Cells,
+    cells: RawTable,
     names: Sequence[str],
     *,
     categories: Collection[str] = (),
@@ -115,7 +115,7 @@ def _of_arrow(name: str, values: pa.Array) -> Column:
 class _TextColumn:
     """A column of text, by its distinct values."""
 
-    def __init__(self, cells: Cells, name: str) -> None:
+    def __init__(self, cells: RawTable, name: str) -> None:
         self._cells, self._name = cells, name
         self._text = as_text(cells.table[name], name)
         tally = self._text.value_counts()

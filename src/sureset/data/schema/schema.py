@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from sureset._base.columns import Columns, Kind, Texts, arrow_column, as_columns
+from sureset._base.columns import FeatureTable, Kind, Texts, arrow_column, as_columns
 from sureset._base.errors import InputError, listing, require, suggestion
 from sureset._base.inputs import Floats
 from sureset._base.parallel import over_rows
 from sureset.data.schema.categories import EXACT
 from sureset.data.schema.cells import as_text, is_text, matches, trimmed
 from sureset.data.schema.column import CATEGORY, CLOCK, DATE, NUMBER, PROSE, Column, ColumnReader
-from sureset.data.schema.conventions import Cells
+from sureset.data.schema.conventions import RawTable
 from sureset.data.schema.kinds import TableKinds, learn_kinds, of_numbers
 
 LARGEST_VALUE = float(np.finfo(np.float32).max)
@@ -66,14 +66,14 @@ class Schema:
         return replace(rows.schema, columns=columns)
 
     @staticmethod
-    def settle(X: object, *, keeps_text: bool = False) -> "Features":
+    def settle(X: object, *, keeps_text: bool = False) -> "ParsedFeatures":
         """The rows parsed, with the kind and spelling of each column settled.
 
         Rows that were screened keep those of their whole table. Of any others nothing is refused
         and no categories are merged. `keeps_text` is for a table that a user's own model will
         see as it is: only dates are read from its text, since they are bound to move on.
         """
-        return X if isinstance(X, Features) else _leniently(as_columns(X), keeps_text)
+        return X if isinstance(X, ParsedFeatures) else _leniently(as_columns(X), keeps_text)
 
     @classmethod
     def numbers(cls, names: Sequence[str]) -> "Schema":
@@ -81,7 +81,7 @@ class Schema:
         return cls(tuple(Column(name, NUMBER, percent=True) for name in names))
 
     @classmethod
-    def learn_numbers(cls, cells: Cells, names: Sequence[str]) -> tuple["Schema", list[str]]:
+    def learn_numbers(cls, cells: RawTable, names: Sequence[str]) -> tuple["Schema", list[str]]:
         """`numbers` with the spellings and units that a file gives them, and any notes on those."""
         kinds, columns = learn_kinds(cells, names), []
         for name, found in kinds.columns.items():
@@ -105,28 +105,28 @@ class Schema:
     def prose_names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns if column.kind == PROSE)
 
-    def parse(self, X: object) -> "Features":
+    def parse(self, X: object) -> "ParsedFeatures":
         """This schema's columns of a table or array, with numbers and dates parsed from text.
 
         Parse a batch once, and give the result to the guard and to every model.
         """
-        if isinstance(X, Features) and X.names == self.names:
+        if isinstance(X, ParsedFeatures) and X.names == self.names:
             return X
         batch = as_columns(X)
         sources = self._sources(batch)
         if batch.kinds == self._kinds and sources == range(batch.width):
-            return Features(
+            return ParsedFeatures(
                 self.names, batch.kinds, batch.values, self, training_order=batch.training_order
             )
         parsed, problems = parse_frame(self.columns, [batch.column(at) for at in sources])
         require(not problems, next(iter(problems.values()), ""))
-        return Features.of(self, parsed, batch.training_order)
+        return ParsedFeatures.of(self, parsed, batch.training_order)
 
-    def parse_cells(self, files: Sequence[Cells]) -> "Features":
+    def parse_cells(self, files: Sequence[RawTable]) -> "ParsedFeatures":
         """This schema's columns of a chunk, which may span several files."""
         parsed, problems = parse_files(self.columns, files)
         require(not problems, next(iter(problems.values()), ""))
-        return Features.of(self, parsed)
+        return ParsedFeatures.of(self, parsed)
 
     def read(self, X: object) -> Floats:
         """Rows by columns, with NaN for a blank. The result may be shared, so do not change it.
@@ -162,7 +162,7 @@ class Schema:
         """The same for the guard's schema and the model's, if they were learnt on the same rows."""
         return hash(self.columns)
 
-    def _sources(self, batch: Columns) -> range | list[int]:
+    def _sources(self, batch: FeatureTable) -> range | list[int]:
         """Where each column stands in the batch."""
         names = batch.names
         if not self.named or names is None:
@@ -189,7 +189,7 @@ class Schema:
 
 
 @dataclass(frozen=True, eq=False)
-class Features(Columns):
+class ParsedFeatures(FeatureTable):
     """Rows that a schema has parsed. Its kinds and spellings stay with any rows that are taken."""
 
     schema: Schema
@@ -198,13 +198,13 @@ class Features(Columns):
     @classmethod
     def of(
         cls, schema: Schema, parsed: Sequence[Parsed], order: tuple[int, ...] | None = None
-    ) -> "Features":
+    ) -> "ParsedFeatures":
         kinds, cells = zip(*parsed, strict=True)
         values = np.array(cells, dtype=np.float64).T
         return cls(schema.names, kinds, values, schema, training_order=order)
 
 
-def require_rows(rows: Columns) -> None:
+def require_rows(rows: FeatureTable) -> None:
     require(
         len(rows),
         f"X has 0 sample(s) (shape=(0, {rows.width})) while a minimum of 1 is required. "
@@ -212,14 +212,14 @@ def require_rows(rows: Columns) -> None:
     )
 
 
-def column_names(table: Columns) -> tuple[str, ...]:
+def column_names(table: FeatureTable) -> tuple[str, ...]:
     names = table.names or tuple(f"x{position}" for position in range(table.width))
     _require_unique(names, names)
     return names
 
 
 def frame_kinds(
-    table: Columns, *, categories: Collection[str] = (), text: Collection[str] = ()
+    table: FeatureTable, *, categories: Collection[str] = (), text: Collection[str] = ()
 ) -> TableKinds:
     """What each column of a data frame or array holds. Its text is read as a file's would be."""
     names, kinds = column_names(table), TableKinds()
@@ -237,7 +237,7 @@ def frame_kinds(
             if isinstance(kind, Texts)
             and (kind.are_categories or (has_types and _are_digits(kind)))
         ]
-        cells = Cells.of_frame(spelled)
+        cells = RawTable.of_frame(spelled)
         kinds = learn_kinds(cells, list(spelled), categories={*categories, *codes}, text=text)
     for at, name in enumerate(names):
         if name not in spelled:
@@ -256,14 +256,14 @@ def parse_frame(
     spelled = {column: _text(*given) for column, given in pairs if column.needs_parsing(given[0])}
     if not spelled:
         return list(cells), {}
-    frame = Cells.of_frame({column.name: text for column, text in spelled.items()})
+    frame = RawTable.of_frame({column.name: text for column, text in spelled.items()})
     parsed, problems = parse_files(list(spelled), [frame])
     done = dict(zip(spelled, parsed, strict=True))
     return [done.get(column, given) for column, given in pairs], problems
 
 
 def parse_files(
-    columns: Sequence[Column], files: Sequence[Cells]
+    columns: Sequence[Column], files: Sequence[RawTable]
 ) -> tuple[list[Parsed], dict[str, str]]:
     """Each column parsed, and what is wrong with those in which some cells could not be."""
     readers = [ColumnReader(cells, columns) for cells in files]
@@ -283,7 +283,7 @@ def parse_files(
     return list(parsed), problems
 
 
-def _leniently(table: Columns, keeps_text: bool) -> Features:
+def _leniently(table: FeatureTable, keeps_text: bool) -> ParsedFeatures:
     """Columns that cannot be read throughout as numbers or dates are categories."""
     kinds, cells = frame_kinds(table), [table.column(at) for at in range(table.width)]
     columns = list(kinds.columns.values())
@@ -293,7 +293,7 @@ def _leniently(table: Columns, keeps_text: bool) -> Features:
         is_read = column.kind in parses and column.name not in problems | kinds.problems
         if isinstance(cells[at][0], Texts) and not is_read:
             columns[at], parsed[at] = Column(column.name, CATEGORY, match=EXACT), cells[at]
-    return Features.of(Schema(tuple(columns), table.names is not None), parsed)
+    return ParsedFeatures.of(Schema(tuple(columns), table.names is not None), parsed)
 
 
 def _text(kind: Kind, cells: Floats) -> pa.Array:

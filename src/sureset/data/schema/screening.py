@@ -13,11 +13,11 @@ from sureset.data.schema import dates
 from sureset.data.schema.categories import E_MAIL
 from sureset.data.schema.cells import matches, quoted
 from sureset.data.schema.column import CATEGORY, CLOCK, DATE, NUMBER, PROSE, Column
-from sureset.data.schema.conventions import Cells
+from sureset.data.schema.conventions import RawTable
 from sureset.data.schema.kinds import TableKinds, learn_kinds
 from sureset.data.schema.schema import (
-    Features,
     Parsed,
+    ParsedFeatures,
     Schema,
     column_names,
     frame_kinds,
@@ -51,7 +51,7 @@ class ScreenedTable:
         What the user should be told: each column left out, and each merging of spellings.
     """
 
-    features: Features
+    features: ParsedFeatures
     left_out: dict[str, str]
     notes: list[str]
 
@@ -88,7 +88,7 @@ def screen(
     >>> screen(rows, np.arange(30) % 2).left_out
     {'row': 'counts the rows'}
     """
-    if isinstance(X, Features):
+    if isinstance(X, ParsedFeatures):
         return ScreenedTable(X, {}, [])
     table = as_columns(X)
     require(
@@ -115,8 +115,8 @@ def screen(
 
 
 def screen_file(
-    whole: Cells,
-    files: Sequence[Cells],
+    whole: RawTable,
+    files: Sequence[RawTable],
     names: Sequence[str],
     target: Array,
     labelled: Bools,
@@ -190,7 +190,7 @@ def _screened(
         notes += kinds.notes.get(name, [])
     require(kept, " ".join([*notes, "That leaves no column to predict from."]))
     return ScreenedTable(
-        Features.of(Schema(tuple(kept), is_named), list(kept.values())), left_out, notes
+        ParsedFeatures.of(Schema(tuple(kept), is_named), list(kept.values())), left_out, notes
     )
 
 

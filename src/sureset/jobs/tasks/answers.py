@@ -10,7 +10,7 @@ from sureset._base.inputs import Array
 from sureset._base.rates import Counts, Sample
 from sureset.certification.outcomes import DecisionCounts
 from sureset.data.formats.chunks import Chunk
-from sureset.data.formats.labels import read_labels
+from sureset.data.labels import read_labels
 from sureset.data.layout import Input
 from sureset.jobs import wording
 from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts

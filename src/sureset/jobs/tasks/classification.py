@@ -17,11 +17,11 @@ from sureset.certification.decisions import Decisions
 from sureset.certification.outcomes import DecisionCounts
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
-from sureset.conformal.multilabel.results import LabelAnswers
+from sureset.conformal.label_sets import LabelAnswers
 from sureset.conformal.regions import CoverageStatement
 from sureset.conformal.sets import PredictionSets
 from sureset.data.formats.chunks import Chunk
-from sureset.data.formats.labels import check_spellings, read_labels
+from sureset.data.labels import check_spellings, read_labels
 from sureset.data.layout import Input
 from sureset.evaluation.evaluate import count_outcomes
 from sureset.evaluation.profile import level_profile
@@ -29,8 +29,7 @@ from sureset.evaluation.reliability import ReliabilityCounts
 from sureset.evaluation.sets import OutcomeCounts, SetCounts
 from sureset.evaluation.singletons import SingletonError, posterior_from, singleton_error
 from sureset.jobs import wording
-from sureset.jobs.checking import too_few_errors
-from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts
+from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts, too_few_errors
 from sureset.jobs.rows import Outcomes, is_filled
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request, Task

@@ -15,14 +15,14 @@ from sureset.certification.automation import AutomationCurve
 from sureset.certification.decisions import Decisions
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.outcomes import DecisionCounts
-from sureset.conformal.multilabel.calibration import MultilabelCalibration
-from sureset.conformal.multilabel.results import ANSWERS, LabelAnswers, LabelSets
+from sureset.conformal.label_sets import ANSWERS, LabelAnswers, LabelSets
+from sureset.conformal.multilabel import MultilabelCalibration
 from sureset.data.formats.chunks import Chunk
-from sureset.data.formats.labels import LabelLists
+from sureset.data.labels import LabelLists
 from sureset.data.layout import Input
+from sureset.evaluation.coverage import BELOW_PROMISE
 from sureset.evaluation.multilabel import ByLabel, LabelAnswerCounts, LabelSetCounts
 from sureset.evaluation.singletons import singleton_error
-from sureset.evaluation.verdict import BELOW_PROMISE
 from sureset.jobs import wording
 from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts
 from sureset.jobs.rows import Outcomes

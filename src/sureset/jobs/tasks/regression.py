@@ -23,12 +23,11 @@ from sureset.data.formats.chunks import Chunk
 from sureset.data.layout import Input
 from sureset.evaluation.decisive import DecisiveCounts, DecisiveError, decisive_error
 from sureset.evaluation.evaluate import count_outcomes
-from sureset.evaluation.exceedance import ExceedanceCounts
 from sureset.evaluation.intervals import IntervalCounts, JointCounts, exact_sum
 from sureset.evaluation.profile import interval_profile
+from sureset.evaluation.reliability import ExceedanceCounts
 from sureset.jobs import wording
-from sureset.jobs.checking import too_few_errors
-from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts
+from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts, too_few_errors
 from sureset.jobs.rows import Outcomes, numeric_targets
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request, Task
@@ -88,7 +87,7 @@ class Regression(Task[WidthCounts, ValueOutcomeCounts]):
                 calibration, self.alpha, "an interval that holds the true value"
             )
         by_level = {
-            alpha: _counted(calibration.left_out_intervals(alpha), calibration.y, None)
+            alpha: _counted(calibration._left_out_intervals(alpha), calibration.y, None)
             for alpha in self.levels
         }
         expected = by_level[self.alpha].evaluation()
@@ -223,7 +222,7 @@ class JointRegression(Task[CountsList[WidthCounts], JointCounts]):
     def describe(self) -> Summary:
         joint = self.calibration
         pairs = zip(joint.calibrations, joint.promises(self.alpha), strict=True)
-        widths = (part.left_out_intervals_for(promise).width.mean() for part, promise in pairs)
+        widths = (part._left_out_intervals_for(promise).width.mean() for part, promise in pairs)
         return Summary.of(calibration=joint) + self._widths(widths, "Estimate: the")
 
     def count_regions(self, answers: Answers, columns: Frame) -> CountsList[WidthCounts]:

@@ -16,7 +16,7 @@ from sureset.certification.decisions import Decisions
 from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
 from sureset.certification.policy import Policy
 from sureset.certification.tasks.answers import AnswerCalibration
-from sureset.conformal.multilabel.results import LabelAnswers
+from sureset.conformal.label_sets import LabelAnswers
 from sureset.conformal.regions import CoverageStatement
 from sureset.data.formats.chunks import Chunk
 from sureset.data.layout import Input
@@ -25,9 +25,8 @@ from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts
 from sureset.jobs.rows import Outcomes, checked_output
 from sureset.jobs.summary import Summary
 from sureset.jobs.wording import reliance
-from sureset.pipeline.answering import Answers, Judgement
+from sureset.pipeline.answering import AnswerOptions, Answers, Judgement
 from sureset.pipeline.backtest import FindingRank, fit_findings
-from sureset.pipeline.columns import AnswerOptions
 from sureset.pipeline.predictor import Predictor
 
 _TASKS = {

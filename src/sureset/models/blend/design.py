@@ -20,7 +20,7 @@ from sureset._base.inputs import (
 from sureset._base.parallel import kernel
 from sureset.data.schema.column import DATE, PROSE
 from sureset.data.schema.encoding import Encoding
-from sureset.data.schema.schema import Features, Schema
+from sureset.data.schema.schema import ParsedFeatures, Schema
 from sureset.data.schema.text import Prose
 from sureset.models.base import ModelInput
 
@@ -54,7 +54,7 @@ class RowReader:
         require_array(self.spans, "spans", np.float64, (len(self._dates), 4))
 
     @classmethod
-    def learn(cls, rows: Features) -> "RowReader":
+    def learn(cls, rows: ParsedFeatures) -> "RowReader":
         schema = Schema.learn(rows)
         days = schema.read(rows)[:, _plain_dates(schema)]
         spans = [np.nanquantile(column, [0, 1, 0.1, 0.9]) for column in days.T]

@@ -11,7 +11,7 @@ from sureset._base.errors import require
 from sureset._base.inputs import Floats, Ints
 from sureset._base.parallel import thread_count
 from sureset.data.schema.schema import Schema
-from sureset.models.base import Learner, ModelInput, Target, Trained, Training
+from sureset.models.base import Learner, ModelInput, Target, Trained, TrainingOptions
 from sureset.models.blend.design import FeatureRows, RowReader
 from sureset.models.blend.model import Blend, Ensemble, ForecastLink, LogitLink, snapped
 from sureset.models.blend.stacking import (
@@ -33,7 +33,7 @@ _SIZE_TREES, _MOST_SIZE_ROWS = 40, 12_000
 class BlendLearner(Learner):
     """Trains the built-in blend."""
 
-    def train(self, X: ModelInput, target: Target, options: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, options: TrainingOptions) -> Trained:
         require(
             not options.out_of_bag,
             "The method 'oob' needs a bagged model, and the blend is not one. Use the model "
@@ -42,7 +42,7 @@ class BlendLearner(Learner):
         return train_blend(X, target, options)
 
 
-def train_blend(X: ModelInput, target: Target, options: Training) -> Trained:
+def train_blend(X: ModelInput, target: Target, options: TrainingOptions) -> Trained:
     """Train the blend, and give held-out output for all rows, or for a sample of a large table."""
     columns = Schema.settle(X)
     reader = RowReader.learn(columns)
@@ -118,7 +118,7 @@ def _standardised(y: Floats) -> tuple[Response, float, float]:
 
 
 def _forecast_link(
-    stacker: Stacker, stack: Stack, y: Floats, centre: float, scale: float, options: Training
+    stacker: Stacker, stack: Stack, y: Floats, centre: float, scale: float, options: TrainingOptions
 ) -> tuple[ForecastLink, Ints, Floats]:
     """A model of the held-out errors' size; and rows, with their held-out estimate and size."""
     held, estimates = stack.held, stack.totals[0]

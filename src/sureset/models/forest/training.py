@@ -15,7 +15,7 @@ from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Floats, Floats32, Ints, Ints32, check_count
 from sureset._base.parallel import thread_count
 from sureset.data.schema.encoding import Encoding
-from sureset.models.base import Learner, ModelInput, Target, Trained, Training
+from sureset.models.base import Learner, ModelInput, Target, Trained, TrainingOptions
 from sureset.models.forest.model import Forest, ForestForecaster
 from sureset.models.forest.trees import LEAF, ClassLeaves, Trees, ValueLeaves
 
@@ -54,7 +54,7 @@ class ForestLearner(Learner):
 
     reads_prose = False
 
-    def train(self, X: ModelInput, target: Target, options: Training) -> Trained:
+    def train(self, X: ModelInput, target: Target, options: TrainingOptions) -> Trained:
         require(
             target.values.ndim == 1,
             "The forest predicts one label or number to a row. Use the model 'auto'.",

@@ -24,7 +24,7 @@ from sureset.pipeline.comparison.intervals import IntervalComparison, IntervalSt
 from sureset.pipeline.comparison.protocol import Protocol, read_levels
 from sureset.pipeline.comparison.sets import Comparison
 from sureset.pipeline.comparison.study import Study
-from sureset.pipeline.fitting.calibrators.base import calibrator_for
+from sureset.pipeline.fitting.calibrator import calibrator_for
 from sureset.pipeline.fitting.duplicates import duplicate_groups
 from sureset.pipeline.fitting.screening import screened_rows
 from sureset.pipeline.fitting.splitting import DuplicateGroups

@@ -9,20 +9,22 @@ import numpy as np
 from sureset._base.columns import as_columns
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Floats, Ints, check_choice
-from sureset.conformal.calibrate import Plan, build
+from sureset.conformal.calibrate import CalibrationSettings, build_calibration
 from sureset.conformal.regions import RowContext
 from sureset.conformal.tuning.tune import tune
 from sureset.data.schema.encoding import Encoding
-from sureset.pipeline.comparison.measurement import Observation, measured, pooled_profile
 from sureset.pipeline.comparison.protocol import Protocol
 from sureset.pipeline.comparison.sets import Comparison
-from sureset.pipeline.comparison.study import ScoreAndLevel, Study, listed_scores
-from sureset.pipeline.fitting.calibrators.base import Calibrator
-from sureset.pipeline.fitting.calibrators.classification import (
-    ClassCalibrator,
-    classes_of,
-    require_clusterable,
+from sureset.pipeline.comparison.study import (
+    Observation,
+    ScoreAndLevel,
+    Study,
+    listed_scores,
+    measured,
+    pooled_profile,
 )
+from sureset.pipeline.fitting.calibrator import Calibrator
+from sureset.pipeline.fitting.classification import ClassCalibrator, classes_of, require_clusterable
 from sureset.pipeline.fitting.fit import Stage
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.recipe import Recipe
@@ -95,10 +97,10 @@ class SetStudy(Study[Score | str, Observation]):
             if score in TUNED and not (score == "hcs_bayes" and ready):
                 ready = _tuned(str(score), task, stage, alpha)
             clusters = task.clusters(ready, known, stage.tuning, alpha)
-            plan = Plan(
+            plan = CalibrationSettings(
                 recipe.by_class, recipe.smooth, alpha, recipe.random_state, clusters=clusters
             )
-            cal = build(
+            cal = build_calibration(
                 calibrating, known.y, classes, ready, plan, strata=known.strata, features=features
             )
             choice = repr(ready) if score in TUNED else None

@@ -25,10 +25,10 @@ from sureset.pipeline.comparison.study import (
     level_table,
     listed_scores,
 )
-from sureset.pipeline.fitting.calibrators.base import Calibrator
-from sureset.pipeline.fitting.calibrators.regression import IntervalCalibrator
+from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.fit import Stage
 from sureset.pipeline.fitting.labelled import HeldOut
+from sureset.pipeline.fitting.regression import IntervalCalibrator
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.residuals import RESIDUALS, Residual, as_residual
 
@@ -103,7 +103,7 @@ class IntervalComparison(Result):
         more = {"measurements": self._records(), "advice": self.advice}
         return {**super().to_dict(), **plain(more)}
 
-    def overview(self) -> list[Block]:
+    def _overview(self) -> list[Block]:
         return list(self.advice.sentences)
 
     def blocks(self) -> list[Block]:

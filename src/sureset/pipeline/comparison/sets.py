@@ -12,9 +12,8 @@ from sureset._base.frames import Frame
 from sureset._base.inputs import Floats, check_choice
 from sureset._base.labels import Label
 from sureset.evaluation.profile import LevelProfile
-from sureset.pipeline.comparison.measurement import Measurement
 from sureset.pipeline.comparison.protocol import Protocol
-from sureset.pipeline.comparison.study import Advice, best_score, level_table
+from sureset.pipeline.comparison.study import Advice, Measurement, best_score, level_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -213,14 +212,14 @@ class Comparison(Result):
         by_level: Floats = getattr(self.profiles[result.score], name)
         return by_level[self.alphas.index(result.alpha), ...]
 
-    def overview(self) -> list[Block]:
+    def _overview(self) -> list[Block]:
         """The advice, and every score's figures at the main level."""
         return [*self.advice.sentences, self._scores_table]
 
     def blocks(self) -> list[Block]:
         pooling = _POOLING.get(self.by_class, "by class")
         return [
-            *self.overview(),
+            *self._overview(),
             f"Measured on {self.rows:,} rows over {self.protocol}, calibrating {pooling}"
             f"{', smoothed' if self.smooth else ''}. Figures are means over the runs, with the "
             "standard deviation in brackets.",

@@ -11,15 +11,15 @@ from sureset._base.inputs import Array, Ints
 from sureset.certification.certify import certified
 from sureset.conformal.weights import refuse_weights
 from sureset.guard.model import Guard
-from sureset.models.base import Model, Output, Progress, Training, join_outputs, no_progress
+from sureset.models.base import Model, Output, Progress, TrainingOptions, join_outputs, no_progress
 from sureset.pipeline.backtest import FindingRank, fit_findings
-from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.duplicates import duplicate_groups
 from sureset.pipeline.fitting.forward import ForwardTester
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.fitting.screening import check_own_columns
 from sureset.pipeline.fitting.sizing import SMALL_SHARE, first_share, second_share
-from sureset.pipeline.fitting.splitting import Split, Splitter, TimeSplitter
+from sureset.pipeline.fitting.splitting import RandomSplitter, Split, TimeSplitter
 from sureset.pipeline.predictor import Predictor, is_numeric
 
 _TUNING_FOLDS, _FEWEST_TO_FOLD = 3, 30
@@ -45,7 +45,7 @@ class Fitting:
         self,
         task: Calibrator,
         table: LabelledRows,
-        splitter: Splitter,
+        splitter: RandomSplitter,
         on_progress: Progress = no_progress,
         most_training: int | None = None,
     ) -> None:
@@ -77,7 +77,7 @@ class Fitting:
     def trained_on(self, split: Split, wants_tuning: bool) -> Stage:
         """One model, with output to tune on where that is wanted and can be had."""
         is_useful = wants_tuning or self.recipe.certifies
-        model, tuning = self._train(split.training, "Training", wants_held_out=is_useful)
+        model, tuning = self._train(split.training, "TrainingOptions", wants_held_out=is_useful)
         if tuning is None and wants_tuning:
             units = self.splitter.units(split.training)
             if len(units) >= _FEWEST_TO_FOLD:
@@ -123,7 +123,7 @@ class Fitting:
 
     def _cross(self, rows: Ints) -> Stage:
         splits = self.splitter.units(rows).folds(self.recipe.folds, self.table.folds)
-        models, held_out = self._out_of_fold(splits, "Training")
+        models, held_out = self._out_of_fold(splits, "TrainingOptions")
         return Stage(models, rows, held_out, held_out)
 
     def _out_of_bag(self, rows: Ints) -> Stage:
@@ -134,7 +134,7 @@ class Fitting:
             "near-copies are in the bag even when it is not, so coverage would fail. Use the "
             "method 'split' or 'cv'.",
         )
-        model, held_out = self._train(rows, "Training", wants_held_out=True, out_of_bag=True)
+        model, held_out = self._train(rows, "TrainingOptions", wants_held_out=True, out_of_bag=True)
         assert held_out is not None
         return Stage((model,), rows, held_out, held_out)
 
@@ -162,7 +162,7 @@ class Fitting:
 
     def _train(self, rows: Ints, doing: str, **wishes: bool) -> tuple[Model, HeldOut | None]:
         recipe, table, duplicates = self.recipe, self.table, self.splitter.duplicates
-        training = Training(
+        training = TrainingOptions(
             rows=rows,
             seed=recipe.random_state % 2**32,
             trees=recipe.trees,
@@ -210,9 +210,13 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
         "Weights need a random split: use the method 'split', and give no time.",
     )
 
-    def splitter() -> Splitter:
+    def splitter() -> RandomSplitter:
         seed = task.recipe.random_state
-        return TimeSplitter(duplicates, seed, time.values) if time else Splitter(duplicates, seed)
+        return (
+            TimeSplitter(duplicates, seed, time.values)
+            if time
+            else RandomSplitter(duplicates, seed)
+        )
 
     fitting = Fitting(task, table, splitter(), on_progress)
     stage = fitting.staged(rows)

@@ -15,20 +15,18 @@ import numpy as np
 from sureset._base.display import level, percent
 from sureset._base.errors import SuresetWarning, listing
 from sureset._base.inputs import Floats, Ints
-from sureset._base.rates import FALSE_ALARM_RATE
+from sureset._base.rates import FALSE_ALARM_RATE, Share, chance_of_rise
 from sureset.certification.decisions import Decisions
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.outcomes import DecisionSummary, decision_summary
 from sureset.certification.policy import Policy
-from sureset.conformal.multilabel.results import LabelAnswers
+from sureset.conformal.label_sets import LabelAnswers
 from sureset.data.schema.column import DATE
-from sureset.guard.shares import Share, chance_of_rise
-from sureset.pipeline.answering import Answers
+from sureset.pipeline.answering import AnswerOptions, Answers
 from sureset.pipeline.backtest import Backtest, Period
-from sureset.pipeline.columns import AnswerOptions
-from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
-from sureset.pipeline.fitting.splitting import Splitter, Timeline, cut_time
+from sureset.pipeline.fitting.splitting import RandomSplitter, Timeline, cut_time
 from sureset.pipeline.predictor import Predictor
 
 Refit = Callable[[Ints], tuple[Predictor, int]]
@@ -189,7 +187,7 @@ class ForwardTester:
 
     task: Calibrator
     table: LabelledRows
-    splitter: Splitter
+    splitter: RandomSplitter
     refit: Refit
 
     def backtests(self, predictor: Predictor) -> tuple[Backtest, ...]:

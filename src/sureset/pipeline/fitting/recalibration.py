@@ -7,22 +7,22 @@ import pyarrow as pa
 
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, ColumnLike, Ints, TableLike, require_same_length
+from sureset._base.rates import Share, chance_of_rise
 from sureset.certification.decisions import Decisions
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.policy import Policy
 from sureset.certification.standing import parts_of
 from sureset.certification.tasks.answers import AnswerCalibration
-from sureset.conformal.multilabel.results import LabelAnswers
+from sureset.conformal.label_sets import LabelAnswers
 from sureset.conformal.regions import RowContext
-from sureset.guard.shares import Share, chance_of_rise
 from sureset.models.base import Learner, ModelInput
 from sureset.models.own import FrozenLearner, OwnLearner, OwnModel, ReadyMadeLearner, learner_for
-from sureset.pipeline.columns import AnswerOptions
-from sureset.pipeline.fitting.calibrators.base import Calibrator, calibrator_for
+from sureset.pipeline.answering import AnswerOptions
+from sureset.pipeline.fitting.calibrator import Calibrator, calibrator_for
 from sureset.pipeline.fitting.duplicates import duplicate_groups
 from sureset.pipeline.fitting.fit import Fitting, Stage
 from sureset.pipeline.fitting.labelled import LabelledRows
-from sureset.pipeline.fitting.splitting import Splitter
+from sureset.pipeline.fitting.splitting import RandomSplitter
 from sureset.pipeline.predictor import Predictor
 
 _BEYOND_CHANCE = 1e-3
@@ -188,7 +188,7 @@ def _refuse_training_rows(predictor: Predictor, table: LabelledRows) -> None:
 
 def _calibrated(old: Predictor, task: Calibrator, table: LabelledRows, rows: Ints) -> Predictor:
     """The same model, guard and score, calibrated and certified on these rows."""
-    splitter = Splitter(duplicate_groups(table), old.recipe.random_state)
+    splitter = RandomSplitter(duplicate_groups(table), old.recipe.random_state)
     fitting = Fitting(task, table, splitter)
     held_out = fitting.asked(old.models[0], splitter.units(rows).independent_rows())
     fresh = fitting.calibrated(Stage(old.models, rows[:0], held_out, None), old.guard)

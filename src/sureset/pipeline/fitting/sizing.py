@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from sureset._base.errors import SuresetWarning
 from sureset.certification.rehearsal import rehearse
-from sureset.certification.spec import ByLabel
+from sureset.certification.spec import LimitByLabel
 from sureset.models.base import Target
-from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.labelled import HeldOut
 from sureset.pipeline.recipe import Recipe
 
@@ -82,7 +82,7 @@ def _least_share(recipe: Recipe, target: Target, rows: int) -> float:
     return USUAL_SHARE if is_near and is_thin and classes >= _MANY_CLASSES else SMALL_SHARE
 
 
-def _eased(limit: ByLabel, gain: float) -> ByLabel:
+def _eased(limit: LimitByLabel, gain: float) -> LimitByLabel:
     """A model with `gain` times fewer errors does at a limit as this one would at a larger one."""
 
     def larger(error: float) -> float:

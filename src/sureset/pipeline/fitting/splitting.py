@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from sureset._base.errors import InputError, require, suggestion
 from sureset._base.inputs import Bools, Floats, Folds, Ints, TableLike
 from sureset.data.schema.column import DATE, NUMBER
-from sureset.data.schema.schema import Features, Schema
+from sureset.data.schema.schema import ParsedFeatures, Schema
 from sureset.models.base import row_count
 
 # Even the largest groups are left to training this often, or the model would know none of them.
@@ -167,7 +167,7 @@ def folds_from(
     return np.repeat(np.arange(len(parts)), [len(part) for part in parts])[np.argsort(rows)]
 
 
-class Splitter:
+class RandomSplitter:
     """Divides a table's rows at random, keeping rows that belong together on one side."""
 
     def __init__(self, duplicates: DuplicateGroups, seed: int) -> None:
@@ -200,7 +200,7 @@ class Timeline:
         return cls.of_column(Schema.settle(table), 0, name if isinstance(name, str) else "time")
 
     @classmethod
-    def of_column(cls, table: Features, at: int, name: str) -> Self:
+    def of_column(cls, table: ParsedFeatures, at: int, name: str) -> Self:
         kind, values = table.schema.columns[at].kind, table.values[:, at]
         require(kind in (DATE, NUMBER), f"{name!r} must hold dates or numbers, to order the rows.")
         blanks = int(np.count_nonzero(~np.isfinite(values)))
@@ -232,7 +232,7 @@ def cut_time(times: Floats, later_share: float) -> float:
     return float(distinct[1 + np.abs(from_each[1:] - later_share).argmin()])
 
 
-class TimeSplitter(Splitter):
+class TimeSplitter(RandomSplitter):
     """Trains on the earlier rows and holds out the later ones. Equal times stay together.
 
     A group may be on both sides, as it is when next month brings the same customers.

@@ -26,16 +26,9 @@ from sureset._base.inputs import (
 from sureset._base.labels import Label
 from sureset._base.multilabel import label_names, label_probabilities, true_labels
 from sureset._base.probabilities import row_index
-from sureset.conformal.calibrate import Plan, build, require_label_order
+from sureset.conformal.calibrate import CalibrationSettings, build_calibration, require_label_order
 from sureset.conformal.calibration import Calibration
-from sureset.conformal.multilabel.results import (
-    CONTROLS,
-    NO,
-    YES,
-    LabelAnswers,
-    LabelSetPromise,
-    LabelSets,
-)
+from sureset.conformal.label_sets import CONTROLS, NO, YES, LabelAnswers, LabelSetPromise, LabelSets
 from sureset.conformal.pools import read_strata
 from sureset.conformal.ranks import Ranks, rows_needed
 from sureset.conformal.regions import (
@@ -356,11 +349,11 @@ def calibrate_multilabel(
     require(len(matrix), "proba has no rows. Give labelled rows that the model never saw.")
     require_label_order(matrix, truth, names)
     check_choice(by_class, "by_class", (False, True, "auto"))
-    plan, score = Plan(by_class, alpha=alpha, seed=0), as_score(nonconformity)
+    plan, score = CalibrationSettings(by_class, alpha=alpha, seed=0), as_score(nonconformity)
     calibration = MultilabelCalibration(
         names,
         tuple(
-            build(both, answers.astype(np.int64), (NO, YES), score, plan, strata=strata)
+            build_calibration(both, answers.astype(np.int64), (NO, YES), score, plan, strata=strata)
             for answers, both in zip(truth.T, two_class_probabilities(matrix), strict=True)
         ),
     )

@@ -13,17 +13,17 @@ import numpy as np
 from sureset._base.display import level, percent
 from sureset._base.errors import listing, require, subject
 from sureset._base.inputs import Bools, Floats, Ints
+from sureset.certification.error import within_reach
 from sureset.certification.risk import (
     TIES,
     TOO_FEW_ROWS,
-    Case,
     Certificate,
     Gates,
     Risk,
+    RuleInputs,
     Wording,
     limit_range,
 )
-from sureset.certification.risks.error import within_reach
 from sureset.certification.spec import USUAL_ALPHA
 from sureset.certification.thresholds import Cuts, fewest_rows, most_losses
 from sureset.conformal.ranks import rows_needed, threshold_rank
@@ -39,7 +39,7 @@ class MissedRisk(Risk):
     def trials(self, answers: Ints, accepted: Bools, truth: Ints) -> Ints:
         return truth
 
-    def plan(self, inputs: Case) -> list[Certificate]:
+    def plan(self, inputs: RuleInputs) -> list[Certificate]:
         if len(inputs.answers) < 2:
             require(
                 not inputs.spec.certifies_missed,
@@ -67,7 +67,7 @@ class MissedRisk(Risk):
         return planned
 
     def certify(
-        self, inputs: Case, planned: Sequence[Certificate], held: Bools
+        self, inputs: RuleInputs, planned: Sequence[Certificate], held: Bools
     ) -> list[Certificate]:
         promises, rows = self.among(planned), inputs.evidence
         if not promises:
@@ -141,7 +141,7 @@ class MissedRisk(Risk):
         )
 
 
-def _caps(inputs: Case) -> list[float]:
+def _caps(inputs: RuleInputs) -> list[float]:
     """What "auto" means for each class. Without `max_error` there is no cap."""
     spec = inputs.spec
     if spec.max_error is None:
@@ -151,7 +151,7 @@ def _caps(inputs: Case) -> list[float]:
     return list(np.maximum(spec.alpha or USUAL_ALPHA, 2 * errors).tolist())
 
 
-def _held(inputs: Case, promise: Certificate, at_stake: Ints) -> Certificate:
+def _held(inputs: RuleInputs, promise: Certificate, at_stake: Ints) -> Certificate:
     """With the lowest threshold that lets no more of the rows `at_stake` through than it may."""
     limit, rows = promise.limit * inputs.spec.strictness, promise.rows
     if promise.chance is not None:

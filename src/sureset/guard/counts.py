@@ -38,7 +38,7 @@ _MOST_ROWS = 10**12
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class GuardCounts:
     """How many values of each column lie above each of its cuts. Tallies add with `+`."""
 
     rows: int
@@ -49,9 +49,9 @@ class Tally:
         require_array(self.above, "above", np.int64, (None, CUTS))
         require_within(self.above, "above", 0, self.rows)
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "GuardCounts") -> "GuardCounts":
         require(self.above.shape == other.above.shape, "These counts come from different models.")
-        return Tally(self.rows + other.rows, self.above + other.above)
+        return GuardCounts(self.rows + other.rows, self.above + other.above)
 
 
 def is_measure(column: Column) -> bool:

@@ -11,17 +11,17 @@ from sureset._base.errors import listing
 from sureset._base.inputs import Bools, Floats, Ints
 from sureset._base.rates import upper_bound
 from sureset.certification.costs import Costs
-from sureset.certification.proposals import Evidence, rows_by
+from sureset.certification.proposals import LabelledProposals, rows_by
 from sureset.certification.risk import (
     NO_ROWS,
     TIES,
     TOO_FEW_ROWS,
     TOO_MANY_ERRORS,
     UNDECIDED,
-    Case,
     Certificate,
     Gates,
     Risk,
+    RuleInputs,
     Wording,
     limit_range,
 )
@@ -52,7 +52,7 @@ class ErrorRisk(Risk):
     def trials(self, answers: Ints, accepted: Bools, truth: Ints) -> Ints:
         return np.where(accepted, answers, -1)
 
-    def plan(self, inputs: Case) -> list[Certificate]:
+    def plan(self, inputs: RuleInputs) -> list[Certificate]:
         spec, rows = inputs.spec, inputs.evidence
         asked = spec.max_error
         if asked is None and spec.review_cost is None:
@@ -79,7 +79,7 @@ class ErrorRisk(Risk):
         ]
 
     def certify(
-        self, inputs: Case, planned: Sequence[Certificate], held: Bools
+        self, inputs: RuleInputs, planned: Sequence[Certificate], held: Bools
     ) -> list[Certificate]:
         promises, rows, costs = self.among(planned), inputs.evidence, Costs.of(inputs)
         groups = inputs.members(promises, np.where(rows.eligible, rows.proposals.answers, -1))
@@ -174,7 +174,7 @@ class ErrorRisk(Risk):
         return f"{why} {could}" if reason == TIES else f"{why} {could} {more}"
 
 
-def within_reach(inputs: Case, planned: Sequence[Certificate]) -> Bools:
+def within_reach(inputs: RuleInputs, planned: Sequence[Certificate]) -> Bools:
     """The wrong rows that a certified threshold could accept, even with one more row to go by.
 
     This looks only at the wrong rows and the counts, so other risks may build on it.
@@ -194,7 +194,7 @@ def within_reach(inputs: Case, planned: Sequence[Certificate]) -> Bools:
     return is_reached
 
 
-def _groups(inputs: Case, given: Ints, limits: Floats) -> Iterator[Ints]:
+def _groups(inputs: RuleInputs, given: Ints, limits: Floats) -> Iterator[Ints]:
     """The answers that share each promise."""
     spec, guide = inputs.spec, inputs.guide
     is_own = np.full(len(limits), spec.per_class is not False)
@@ -215,7 +215,7 @@ def _groups(inputs: Case, given: Ints, limits: Floats) -> Iterator[Ints]:
         yield np.flatnonzero(~is_own)
 
 
-def _far_over(guide: Evidence, is_pooled: Bools, limit: float) -> Bools:
+def _far_over(guide: LabelledProposals, is_pooled: Bools, limit: float) -> Bools:
     """The classes that the guide shows to be far over the limit, at their pool's threshold."""
     answers, confidence = guide.proposals.answers, guide.proposals.confidence
     rows = is_pooled[answers]
@@ -228,19 +228,19 @@ def _far_over(guide: Evidence, is_pooled: Bools, limit: float) -> Bools:
     return np.asarray(least > _FAR_OVER * limit)
 
 
-def _guiding(inputs: Case, promises: Sequence[Certificate]) -> list[Ints]:
+def _guiding(inputs: RuleInputs, promises: Sequence[Certificate]) -> list[Ints]:
     """The guide's rows for each promise. It has no strata, so it serves each of them whole."""
     answers = inputs.guide.proposals.answers if inputs.guide else np.empty(0, np.int64)
     given = rows_by(answers, len(inputs.answers))
     return [np.concatenate([given[column] for column in promise.answers]) for promise in promises]
 
 
-def guide_cuts(inputs: Case, promises: Sequence[Certificate]) -> list[Cuts]:
+def guide_cuts(inputs: RuleInputs, promises: Sequence[Certificate]) -> list[Cuts]:
     assert inputs.guide is not None
     return [_cuts(inputs.guide, group) for group in _guiding(inputs, promises)]
 
 
-def _cuts(rows: Evidence, group: Ints, size: int = 0) -> Cuts:
+def _cuts(rows: LabelledProposals, group: Ints, size: int = 0) -> Cuts:
     return Cuts.of(rows.proposals.confidence[group], rows.wrong[group], size)
 
 
@@ -254,7 +254,7 @@ def _need(promise: Certificate, guide: Cuts, strictness: float) -> float:
     return _LITTLE if is_sure or is_lost else 1.0
 
 
-def _counted(rows: Evidence, group: Ints, held: Bools, *, is_pool: bool = False) -> Ints:
+def _counted(rows: LabelledProposals, group: Ints, held: Bools, *, is_pool: bool = False) -> Ints:
     """The rows that the test counts: every wrong one, but no right one that is held back anyway.
 
     A class with no calibration row is never accepted, so in a pool the first right row of each
@@ -273,7 +273,7 @@ def _counted(rows: Evidence, group: Ints, held: Bools, *, is_pool: bool = False)
 
 
 def _tested(
-    inputs: Case,
+    inputs: RuleInputs,
     promise: Certificate,
     cuts: Cuts,
     guide: Cuts | None,

@@ -11,7 +11,7 @@ import numpy as np
 from sureset._base.inputs import Array, Bools, TableLike, check_choice
 from sureset._base.labels import Label
 from sureset.conformal.regions import Regions
-from sureset.models.base import Learner, Model, ModelInput, Output, Target, Trained, Training
+from sureset.models.base import Learner, Model, ModelInput, Output, Target, Trained, TrainingOptions
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.predictor import AnyCalibration
 from sureset.pipeline.recipe import Recipe
@@ -63,7 +63,9 @@ class Calibrator(ABC):
         """Whether the settings can't be met without such rows, however few there are."""
         return False
 
-    def train(self, learner: Learner, X: ModelInput, target: Target, training: Training) -> Trained:
+    def train(
+        self, learner: Learner, X: ModelInput, target: Target, training: TrainingOptions
+    ) -> Trained:
         return learner.train(X, target, training)
 
     def check_held_out(self, held_out: HeldOut) -> None:  # noqa: B027

@@ -12,23 +12,23 @@ from sureset._base.multilabel import labels_in, true_labels
 from sureset._base.probabilities import as_probabilities
 from sureset.certification.tasks.answers import AnswerCalibration, read_correct
 from sureset.conformal.calibrate import (
-    Plan,
-    announced,
-    build,
+    CalibrationSettings,
+    build_calibration,
     require_class_order,
     true_label_scores,
     warn_if_too_good,
+    with_warnings,
 )
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
-from sureset.conformal.multilabel.calibration import MultilabelCalibration, calibrate_multilabel
-from sureset.conformal.multilabel.results import LabelSets
+from sureset.conformal.label_sets import LabelSets
+from sureset.conformal.multilabel import MultilabelCalibration, calibrate_multilabel
 from sureset.conformal.pools import cluster_classes
 from sureset.conformal.regions import Regions
 from sureset.conformal.tuning.sweep import choose_score
 from sureset.conformal.weights import refuse_weights
 from sureset.models.base import Output, Target, as_matrix
-from sureset.pipeline.fitting.calibrators.base import Calibrator, CoveragePromises
+from sureset.pipeline.fitting.calibrator import Calibrator, CoveragePromises
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.predictor import AnyCalibration
 from sureset.pipeline.recipe import Recipe
@@ -79,7 +79,7 @@ class ClassCalibrator(Calibrator):
         self, held_out: HeldOut, tuning: HeldOut | None
     ) -> Calibration | CrossCalibration:
         recipe, table, score = self.recipe, held_out.table, self._score(held_out, tuning)
-        plan = Plan(
+        plan = CalibrationSettings(
             recipe.by_class,
             recipe.smooth,
             recipe.alpha,
@@ -88,7 +88,7 @@ class ClassCalibrator(Calibrator):
             self.clusters(score, held_out, tuning, recipe.alpha),
             recipe.logits,
         )
-        calibration = build(
+        calibration = build_calibration(
             held_out.proba,
             held_out.y,
             classes_of(table),
@@ -98,7 +98,7 @@ class ClassCalibrator(Calibrator):
             weights=held_out.weights,
             features=table.as_given(held_out.rows) if score.reads_features else None,
         )
-        calibration, folds = announced(calibration, recipe.alpha), held_out.folds
+        calibration, folds = with_warnings(calibration, recipe.alpha), held_out.folds
         return calibration if folds is None else CrossCalibration(calibration, folds)
 
     def coverage_promises(
@@ -106,7 +106,7 @@ class ClassCalibrator(Calibrator):
     ) -> CoveragePromises:
         assert isinstance(calibration, Calibration)
         names, rows = calibration.class_names, calibration.class_rows
-        promised = np.flatnonzero(calibration.promise(self.recipe.alpha).has_own)
+        promised = np.flatnonzero(calibration.promise(self.recipe.alpha).has_own_coverage)
         by_class = {f" of {names[at]!r}": (later.y == at, int(rows[at])) for at in promised}
         return super().coverage_promises(calibration, calibration_rows, later) | by_class
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sureset._base.columns import Columns, as_columns
+from sureset._base.columns import FeatureTable, as_columns
 from sureset._base.errors import require
 from sureset._base.inputs import TableLike
 from sureset._base.labels import Label
@@ -26,13 +26,13 @@ from sureset.models.base import (
     ModelInput,
     Target,
     Trained,
-    Training,
+    TrainingOptions,
     as_forecast,
 )
 from sureset.models.forest.model import Forest
 from sureset.models.own import FrozenLearner, ReadyMadeLearner
 from sureset.models.targets import OwnTarget, TargetModels
-from sureset.pipeline.fitting.calibrators.base import Calibrator
+from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.residuals import Forecast, Residual, as_residual, finite
@@ -58,7 +58,7 @@ class WithSpread:
         return Forecast(as_forecast(self.model.predict(X)).prediction, spread)
 
 
-def _without_infinity(X: ModelInput) -> Columns:
+def _without_infinity(X: ModelInput) -> FeatureTable:
     """The user's model may take infinity, as LightGBM does. To our forest it is a blank."""
     columns = as_columns(X)
     is_vast = np.abs(columns.values) > LARGEST_VALUE
@@ -177,7 +177,9 @@ class JointCalibrator(Calibrator):
     def must_tune(self, table: LabelledRows) -> bool:
         return self._single.must_tune(table)
 
-    def train(self, learner: Learner, X: ModelInput, target: Target, training: Training) -> Trained:
+    def train(
+        self, learner: Learner, X: ModelInput, target: Target, training: TrainingOptions
+    ) -> Trained:
         count = target.values.shape[1]
         if isinstance(learner, FrozenLearner):
             columns = (OwnTarget(learner.estimator, at, count) for at in range(count))

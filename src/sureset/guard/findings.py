@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from sureset._base.display import Block, Result, frame_column, percent, printable
 from sureset._base.errors import DriftError, listing
 from sureset._base.frames import Frame
+from sureset._base.rates import Share, chance_of_rise
 from sureset.data.schema.column import CATEGORY, Column
-from sureset.guard import tally as cut
-from sureset.guard.shares import Share, chance_of_rise
+from sureset.guard import counts as cut
 
 FEWEST_ROWS = 50
 FALSE_STOP_RATE, FALSE_REPORT_RATE = 1e-4, 0.01

@@ -1,1 +1,0 @@
-"""Each task's way from a model's held-out output to a calibration."""
