@@ -16,7 +16,7 @@ from benchmarks.tables import print_table
 from sureset._base.columns import as_columns
 from sureset._base.labels import factorize
 from sureset.models.forest.training import train_forest
-from sureset.pipeline.comparison.protocol import Protocol
+from sureset.pipeline.comparison.protocol import Experiment
 
 ALPHA, SPLIT, TREES, FITS = 0.1, "40/30/30", 100, 20
 WITHIN, TIMES_AS_CLOSE = 0.02, 5
@@ -95,7 +95,7 @@ def measure(name: str, *, fits: int = FITS, trees: int = TREES) -> Distances:
     X, y = datasets.load(name)
     X, (labels, classes) = as_columns(X), factorize(y, "y")
     gaps, weights, held, unestimated = [], [], [], 0
-    for run in Protocol.read(split=SPLIT, seeds=range(fits)).runs(labels):
+    for run in Experiment.read(split=SPLIT, seeds=range(fits)).runs(labels):
         training, random = run.training, np.random.default_rng(run.seed)
         forest = train_forest(
             X.take(training), labels[training], classes=len(classes), trees=trees, seed=run.seed

@@ -123,6 +123,15 @@ def test_a_result_describes_attributes_that_it_has(name):
     assert described <= {*dir(kind), *(field.name for field in dataclasses.fields(kind))}
 
 
+def test_tab_completion_shows_only_what_is_documented():
+    cal = sureset.calibrate([[0.9, 0.1], [0.2, 0.8]] * 60, ["no", "yes"] * 60)
+    policy = sureset.certify(cal)
+    for result in (cal, cal.predict([[0.9, 0.1]]), policy, policy.decide([[0.9, 0.1]])):
+        methods = set(dir(result)) - entries(type(result), "Attributes") - {"to_dict", "to_frame"}
+        assert all(entries(getattr(result, name), "Parameters") for name in methods)
+        assert {*methods} >= METHODS.intersection(dir(type(result)))
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_it_has_real_types(name):
     for signature in signatures(PUBLIC[name]):

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The stub beside this file lists the public names. Each loads on first use, so that
 # `sureset --help` imports no numeric library.

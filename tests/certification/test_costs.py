@@ -27,7 +27,7 @@ def test_the_rule_is_nearly_the_cheapest_and_its_bounds_hold(is_guided, record_p
     assert np.mean(ratios) < 1.06
     assert policy.max_errors[0] < 0.02
     assert policy.cost.rule < min(policy.cost.review_all, policy.cost.review_none)
-    assert "for reviewing everything" in policy.blocks()[0]
+    assert "for reviewing everything" in policy._blocks()[0]
 
 
 def test_with_max_error_it_is_the_cheapest_of_the_certified_rules():
@@ -46,6 +46,6 @@ def test_where_mistakes_are_dear_all_is_reviewed_and_where_they_are_cheap_nothin
         certify_answers(confidence, correct, review_cost=1, miss_cost=c) for c in (99, 2)
     )
     assert dear.automated.value == 0
-    assert "costs less" in dear.blocks()[0]
+    assert "costs less" in dear._blocks()[0]
     assert cheap.automated.value > 0.97
     assert 0.25 < cheap.max_errors[0] < 0.3

@@ -67,13 +67,13 @@ def test_a_number_is_certified(kind, options, record_property):
 
 
 def test_the_first_lines_say_what_is_missed_and_what_the_cap_costs(rare):
-    opening = certify(rare[1]).blocks()[0]
+    opening = certify(rare[1])._blocks()[0]
     assert "at most 10% of each class's true rows are missed" in opening
     assert "The cap on missed rows is what limits automation: max_missed=1" in opening
     assert "Always answering 0 would be wrong only" in opening
     lifted = certify(rare[1], max_missed=1)
     assert lifted.automated.value > 0.98
-    assert "were missed (accepted as something else), and nothing caps that" in lifted.blocks()[0]
+    assert "were missed (accepted as something else), and nothing caps that" in lifted._blocks()[0]
 
 
 def test_evaluate_checks_the_cap(rare):
@@ -84,7 +84,7 @@ def test_evaluate_checks_the_cap(rare):
     shuffled = policy.evaluate(decisions, random.permutation(y))
     assert shuffled.error.value < 0.05
     assert (shuffled.verdict, shuffled.most_missed) == ("below promise", 1)
-    assert "missed is" in shuffled.blocks()[0]
+    assert "missed is" in shuffled._blocks()[0]
 
 
 def test_a_sound_cap_is_seldom_called_broken_however_large_the_batch():
@@ -113,7 +113,7 @@ def test_a_class_that_is_too_small_is_named():
     proba, y = population("imbalanced").draw(np.random.default_rng(0), 3000)
     kept = (y != 2) | (np.cumsum(y == 2) <= 5)
     cal = calibrate(proba[kept], y[kept])
-    assert "The class 2 has too few calibration rows for a cap" in certify(cal).blocks()[0]
+    assert "The class 2 has too few calibration rows for a cap" in certify(cal)._blocks()[0]
     assert certify(cal).automated.value > 0.5
     certified = certify(cal, max_missed={2: 0.1})
     assert set(certified.decide(proba).top[certified.decide(proba).accepted]) <= {2}

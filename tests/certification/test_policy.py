@@ -285,8 +285,8 @@ def test_confidences_that_round_to_one_are_ranked_by_what_is_left_for_the_others
     with pytest.warns(SuresetWarning, match="no probability"):
         tied = certify(calibrate(proba.astype(np.float16), y), max_missed=1)
     assert not tied.automated.value
-    assert "tie at the highest confidence" in tied.blocks()[0]
-    assert "logits=True" in tied.blocks()[0]
+    assert "tie at the highest confidence" in tied._blocks()[0]
+    assert "logits=True" in tied._blocks()[0]
 
 
 def test_twenty_rows_are_too_few_to_tell():
@@ -312,13 +312,13 @@ def test_a_rule_for_eligible_rows_is_certified_again_for_all_rows():
     proba, y = draw(1500, 0)
     is_clean = np.arange(1500) % 3 > 0
     cal = calibrate(proba, np.where(is_clean, y, "fraud"), classes=CLASSES)
-    assert not certify(cal, eligible=is_clean).for_all_rows().decide(SURE).accepted[0]
+    assert not certify(cal, eligible=is_clean)._for_all_rows().decide(SURE).accepted[0]
 
 
 @pytest.mark.parametrize("classes", [2, 100])
 def test_the_first_block_is_short_at_any_number_of_classes(classes):
     proba, y = classified(np.random.default_rng(0), 6000, classes, sharpness=15)
-    opening = certify(calibrate(proba, y, classes=range(classes))).blocks()[0]
+    opening = certify(calibrate(proba, y, classes=range(classes)))._blocks()[0]
     assert opening.startswith("This rule automates")
     assert "missed" in opening
     assert len(opening) < 700
@@ -326,7 +326,7 @@ def test_the_first_block_is_short_at_any_number_of_classes(classes):
 
 def test_a_figure_that_is_over_its_limit_within_noise_is_named_as_such(policy):
     decisions = policy.decide([SURE] * 200, partial=True)
-    opening = policy.evaluate(decisions, ["repaid"] * 187 + ["late"] * 13).blocks()[0]
+    opening = policy.evaluate(decisions, ["repaid"] * 187 + ["late"] * 13)._blocks()[0]
     assert "are wrong, against a limit of 5%" in opening
     assert "as promised only within noise: error is 6.5% for 'repaid', over 5%" in opening
 

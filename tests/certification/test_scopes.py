@@ -98,9 +98,9 @@ def test_a_rule_by_stratum_reports_each_and_needs_each_rows_own():
     summary = policy.evaluate(policy.decide(proba, strata=strata), y)
     assert summary.by_stratum["easy"].automated.value > 0.99
     assert 0 < summary.by_stratum["hard"].automated.value < 0.6
-    assert "in each stratum" in policy.blocks()[0]
+    assert "in each stratum" in policy._blocks()[0]
     worse = policy.evaluate(policy.decide(proba, strata=["easy"] * 8000), np.where(y, y, y[::-1]))
-    assert "in the stratum 'easy'" in worse.blocks()[0]
+    assert "in the stratum 'easy'" in worse._blocks()[0]
     with pytest.raises(InputError, match="pass strata="):
         policy.decide(proba)
     with pytest.warns(SuresetWarning, match="never saw"):

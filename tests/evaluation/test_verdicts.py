@@ -31,7 +31,7 @@ def test_new_labels_count_against_the_promise(by_class):
     sets = sureset.calibrate(proba[:500], labels[:500], by_class=by_class).predict(proba[500:])
     found = sureset.evaluate(sets, np.where(np.arange(500) % 2, labels[500:], 7))
     assert found.verdict == "below promise"
-    assert "That is below promise" in found.blocks()[0]
+    assert "That is below promise" in found._blocks()[0]
 
 
 @pytest.mark.parametrize("by_class", [True, "auto"])

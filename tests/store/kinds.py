@@ -151,7 +151,7 @@ def answers(model):
         return plain(model.p_values(PROBA - model.logits, features=PROBA, **options, **IDS))
     if hasattr(getattr(model, "calibration", None), "correct"):
         return plain(model.decide(PROBA[:, 0]))
-    if hasattr(model, "calibrated"):
+    if hasattr(model, "_calibrated"):
         return plain(model.predict(PROBA))
     if hasattr(model, "select"):
         return plain(model.select(PROBA[:, 0] * 3))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import inspect
 import math
 import re
 import textwrap
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 DASH = "-"
 _TEXT_WIDTH = 96
 _MOST_ROWS = 60
+_ATTRIBUTES = re.compile(r"^Attributes\n-+\n(.*?)(?=^\w+\n---|\Z)", re.S | re.M)
 # Control characters, line separators, and the marks that reorder text on screen.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -40,13 +42,13 @@ Block = Table | str
 class Result:
     """What every result can do. Subclasses are frozen dataclasses with `repr=False`."""
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         """The result as a person reads it. Terminal, notebook and report all show these."""
         raise NotImplementedError
 
     def _headline(self) -> str:
         """The opening sentence, for others to quote; by default the first block."""
-        first = self.blocks()[0]
+        first = self._blocks()[0]
         return first if isinstance(first, str) else first.title
 
     def _columns(self) -> Mapping[str, FrameColumn]:
@@ -63,11 +65,20 @@ class Result:
 
         return pd.DataFrame(to_numpy(self._columns()), index=getattr(self, "index", None))
 
+    def __dir__(self) -> list[str]:
+        """For tab completion: its methods, and the attributes that its docstring describes."""
+        kind = type(self)
+        section = _ATTRIBUTES.search(inspect.getdoc(kind) or "")
+        described = re.findall(r"^(\w[\w, ]*?)(?: : .*)?$", section[1] if section else "", re.M)
+        attributes = [name for line in described for name in line.split(", ")]
+        methods = [name for name in dir(kind) if inspect.isfunction(getattr(kind, name))]
+        return [name for name in (*attributes, *methods) if not name.startswith("_")]
+
     def __repr__(self) -> str:
-        return as_text(self.blocks())
+        return as_text(self._blocks())
 
     def _repr_html_(self) -> str:
-        return "".join(_as_html(block) for block in self.blocks())
+        return "".join(_as_html(block) for block in self._blocks())
 
 
 def percent(share: float, digits: int = 1) -> str:

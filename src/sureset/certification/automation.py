@@ -79,7 +79,7 @@ class Curve(Result):
     def to_dict(self) -> dict[str, object]:
         return {"rows": self.rows} | {k: column.tolist() for k, column in self._columns().items()}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         automated, error, low, high = self.automated, self.error, self.error_low, self.error_high
         lines = [
             (
@@ -148,8 +148,8 @@ class AutomationCurve(Result):
         stacked = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return {"class": np.array(labels, object)} | stacked
 
-    def blocks(self) -> list[Block]:
-        return self.overall.blocks()
+    def _blocks(self) -> list[Block]:
+        return self.overall._blocks()
 
 
 def automation_curve(

@@ -228,7 +228,7 @@ class Decisions(Result):
     def to_dict(self) -> dict[str, Any]:
         return dict(plain(to_numpy(self._columns()) | {"confidence": self.confidence}))
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         head = zip(self.top_columns[:_ROWS_SHOWN], self.reason_codes, strict=False)
         rows = [
             (

@@ -126,7 +126,7 @@ class MultilabelPolicy(Result):
         )
         return LabelAnswers.of(self.label_names, tuple(made))
 
-    def for_all_rows(self) -> Self:
+    def _for_all_rows(self) -> Self:
         """Rules with the same promises, for where nothing can say which rows are eligible."""
         return replace(self, policies=for_all_rows(self.policies))
 
@@ -170,11 +170,12 @@ class MultilabelPolicy(Result):
         """
         y, sample = read_sample(y, len(decisions), decisions.passed, groups)
         truth = true_labels(y, self.calibration.label_names)[:, self.columns]
-        return self.summaries(
-            decisions.counted(DecisionCounts.of, truth, sample), "Decisions against the true labels"
+        return self._summaries(
+            decisions._counted(DecisionCounts.of, truth, sample),
+            "Decisions against the true labels",
         )
 
-    def summaries(self, counts: Sequence[DecisionCounts], title: str) -> ByLabel:
+    def _summaries(self, counts: Sequence[DecisionCounts], title: str) -> ByLabel:
         def cells(summary: DecisionSummary) -> list[str]:
             given = [summary.by_predicted[answer] for answer in YES_AND_NO]
             shares = [ratio(answer.accepted, summary.rows) for answer in given]
@@ -194,8 +195,8 @@ class MultilabelPolicy(Result):
     def to_dict(self) -> dict[str, Any]:
         return {"by_label": {name: policy.to_dict() for name, policy in self.by_label.items()}}
 
-    def blocks(self) -> list[Block]:
-        own = self.summaries([policy.counts for policy in self.policies], "")._table
+    def _blocks(self) -> list[Block]:
+        own = self._summaries([policy.counts for policy in self.policies], "")._table
         title = f"Accepted, on the {self.calibration.rows:,} calibration rows"
         return [self._headline(), Table(title, own.header[:-1], [row[:-1] for row in own.rows])]
 

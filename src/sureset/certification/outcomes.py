@@ -211,7 +211,7 @@ class DecisionSummary(Result):
     def _columns(self) -> Frame:
         return columns_of([{"class": k, **plain(row)} for k, row in self.by_predicted.items()])
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         blocks: list[Block] = [self._headline()]
         if len(self.by_predicted) > 1:
             blocks.append(self._by_label())

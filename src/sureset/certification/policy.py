@@ -161,11 +161,11 @@ class Policy(RowPolicy, Result):
             "Pass the decisions that this policy's decide returned.",
         )
         y, sample = read_sample(y, len(decisions), decisions.passed, groups)
-        summary = decision_summary(self.counted(replace(decisions, policy=self), y, sample), self)
+        summary = decision_summary(self._counted(replace(decisions, policy=self), y, sample), self)
         if strata is None:
             return summary
         require_same_length(len(decisions), "the decisions", strata=strata)
-        wrong = self.is_wrong(decisions, y, sample)
+        wrong = self._is_wrong(decisions, y, sample)
         found = StratumCounts.of(strata, None, sample, decisions.passed, wrong).decided
         return replace(summary, by_stratum={k: StratumDecisions(*own) for k, own in found.items()})
 
@@ -207,7 +207,7 @@ class Policy(RowPolicy, Result):
         withheld = self.rule.withheld | dict.fromkeys(sorted(columns), reason)
         return replace(self, rule=replace(self.rule, withheld=withheld, uncapped=None))
 
-    def for_all_rows(self) -> "Policy":
+    def _for_all_rows(self) -> "Policy":
         """A rule with the same promises, for where nothing can say which rows are eligible."""
         return for_all_rows([self])[0]
 
@@ -286,8 +286,8 @@ class Policy(RowPolicy, Result):
     def _headline(self) -> str:
         return self._statement._headline()
 
-    def blocks(self) -> list[Block]:
-        return self._statement.blocks()
+    def _blocks(self) -> list[Block]:
+        return self._statement._blocks()
 
     @cached_property
     def _statement(self) -> RuleStatement:

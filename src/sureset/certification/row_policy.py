@@ -101,13 +101,13 @@ class RowPolicy:
         mask = read_eligible(eligible, len(proposals), "the batch")
         return self._decided(proposals, mask, alpha, regions)
 
-    def counted(
+    def _counted(
         self, decisions: Decisions, y: ColumnLike, sample: Sample | None = None
     ) -> DecisionCounts:
         """Counts that add across chunks. With a `sample`, `y` is for its rows only."""
         return DecisionCounts.of(decisions, self._truth(decisions, y, sample), sample)
 
-    def is_wrong(self, decisions: Decisions, y: ColumnLike, sample: Sample | None = None) -> Bools:
+    def _is_wrong(self, decisions: Decisions, y: ColumnLike, sample: Sample | None = None) -> Bools:
         """Which of the labelled rows the rule passed with a wrong answer."""
         passed, top = (labelled(own, sample) for own in (decisions.passed, decisions.top_columns))
         return np.asarray(passed & (top != self._truth(decisions, y, sample)))

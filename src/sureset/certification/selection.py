@@ -76,7 +76,7 @@ class Selection(Result):
     def to_dict(self) -> dict[str, object]:
         return {"top": self.top.tolist(), "selected": self.selected.tolist()}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         given, chosen = (
             np.bincount(top, minlength=len(self.classes))
             for top in (self._top_columns, self._top_columns[self.selected])
@@ -196,7 +196,7 @@ class Outliers(Result):
     def to_dict(self) -> dict[str, object]:
         return dict(plain({"max_error": self.max_error, **self._columns()}))
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         blocks: list[Block] = [
             f"{self.selected.sum():,} of {len(self):,} rows are selected as outliers. The expected "
             f"share of ordinary rows among those selected is at most {level(self.max_error)}. That "
@@ -289,7 +289,7 @@ class OutlierCalibration(Result):
     def to_dict(self) -> dict[str, object]:
         return {"rows": len(self.scores)}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         return [
             f"Calibrated on the scores of {len(self.scores):,} ordinary rows. The smallest "
             f"p-value that a row can get is {1 / (len(self.scores) + 1):.2g}."

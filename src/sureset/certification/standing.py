@@ -90,7 +90,7 @@ class CertificateStanding(Result):
         """By stratum and label, the decisions' estimated error, if the mix has moved."""
         return self._errors
 
-    def notice(self, is_allowed: bool) -> str:
+    def _notice(self, is_allowed: bool) -> str:
         """What has happened, what was done about it, and what to do next."""
         done = "Those rows go to review; allow_drift=True (--allow-drift) would accept them anyway."
         if is_allowed:
@@ -115,7 +115,7 @@ class CertificateStanding(Result):
     def _columns(self) -> Frame:
         return columns_of([{"label": name, **vars(one)} for name, one in self.by_predicted.items()])
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         if self.class_mix is None or not self.class_mix.has_moved:
             return ["Nothing in the batch's class mix speaks against the certificate."]
         if self.applies:
@@ -185,7 +185,7 @@ class MixJudgement:
         """What the user must be told of each rule that has lapsed."""
         return {
             label: ("" if label is None else f"For the label {label!r}: ")
-            + standing.notice(self.allow_drift)
+            + standing._notice(self.allow_drift)
             for label, standing in self.standings.items()
             if not standing.applies
         }

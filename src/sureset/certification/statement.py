@@ -15,8 +15,7 @@ from sureset.certification.decisions import OUTSIDE_SET, Decider
 from sureset.certification.outcomes import DecisionSummary, stratum_table
 from sureset.certification.proposals import LabelledProposals
 from sureset.certification.risk import Certificate, Wording
-from sureset.certification.risks import RISKS
-from sureset.certification.rule import NO_RULE
+from sureset.certification.rule import NO_RULE, RISKS
 from sureset.certification.spec import RuleSpec
 
 _REASONS_SHOWN, _NAMED = 8, 4
@@ -104,7 +103,7 @@ class RuleStatement:
     def by_predicted(self) -> dict[Label, ClassRule]:
         return {name: self._class_rule(at) for at, name in enumerate(self.policy.proposer.answers)}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         if self._withheld_because:
             return [self._headline()]
         if not self.summary.accepted:

@@ -67,7 +67,7 @@ class Console:
 
             write_report(report, result, title=title)
             result += Summary(facts={"report": str(report)}, closing=[f"The report is {report}."])
-        blocks = result.blocks() if self._details else result.brief()
+        blocks = result._blocks() if self._details else result.brief()
         self.flush(but=[] if self._as_json else [b for b in blocks if isinstance(b, str)])
         text = json.dumps(result.to_dict(), allow_nan=False) if self._as_json else as_text(blocks)
         with printing():

@@ -22,12 +22,12 @@ from sureset.cli.options import (
 )
 from sureset.cli.recipes import (
     ColumnOptions,
+    MethodOptions,
     Objective,
     RuleOptions,
     ScoreOptions,
     Seed,
     SetOptions,
-    TrainingOptions,
     Trees,
     read_recipe,
 )
@@ -51,7 +51,7 @@ def fit(
     sets: SetOptions,
     rule: RuleOptions,
     score: ScoreOptions,
-    training: TrainingOptions,
+    training: MethodOptions,
     seed: Seed = 0,
     reading: ReadingOptions,
 ) -> None:

@@ -160,7 +160,7 @@ class ScoreOptions(OptionGroup):
 
 
 @dataclass(frozen=True)
-class TrainingOptions(OptionGroup):
+class MethodOptions(OptionGroup):
     """Which model is trained, and on which rows."""
 
     model: Annotated[str | None, _method("NAME", "auto (a blend of models) or forest.")] = None

@@ -248,7 +248,7 @@ def with_warnings(calibration: Calibration, alpha: float) -> Calibration:
     """The calibration, after warnings about classes without a promise, or never predicted."""
     if calibration.proba is not None:
         _warn_if_never_predicted(calibration, alpha)
-    if calibration.by_class == "auto" and (exceptions := calibration.promise(alpha).exceptions):
+    if calibration.by_class == "auto" and (exceptions := calibration._promise(alpha).exceptions):
         warn(exceptions)
     return calibration
 
@@ -352,7 +352,7 @@ def _warn_if_never_predicted(calibration: Calibration, alpha: float) -> None:
     blind = [at for at in np.flatnonzero(~proba[:100].any(axis=0)) if not proba[:, at].any()]
     if not blind:
         return
-    limits = calibration.promise(alpha).limits[calibration.strata, labels]
+    limits = calibration._promise(alpha).limits[calibration.strata, labels]
     admitted = np.intersect1d(blind, labels[(calibration.scores <= limits) & (limits < np.inf)])
     if len(admitted):
         names = calibration.classes[admitted].tolist()

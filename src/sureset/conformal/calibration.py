@@ -203,7 +203,7 @@ class Calibration(Result):
     def effective_rows(self) -> float:
         return len(self.labels) if self.weights is None else effective_rows(self.weights)
 
-    def promise(self, alpha: float = 0.1, assurance: float | None = None) -> SetPromise:
+    def _promise(self, alpha: float = 0.1, assurance: float | None = None) -> SetPromise:
         """What sets at this level are promised to do."""
         return self._promises[check_level(alpha, assurance, self.weights)]
 
@@ -327,7 +327,7 @@ class Calibration(Result):
         promise, score = self._announced_promise(alpha, assurance), self.nonconformity
         is_weighted = weights is not None or self.weights is not None
         if isinstance(score, CompiledScore) and not self.smooth and not is_weighted:
-            matrix = self.read(proba) if self.logits else class_columns(proba, self.class_names)
+            matrix = self._read(proba) if self.logits else class_columns(proba, self.class_names)
             codes = self._read_strata(strata, len(matrix))
             mask, rounded = sets_within(
                 matrix, score.formula, score.parameters, promise.limits, codes
@@ -346,14 +346,14 @@ class Calibration(Result):
         """The sets at each of several levels, from one ranking, and without warnings."""
         scored = self._scored(proba, context)
         p_values = self._ranked(scored, context.weights)
-        for promise in map(self.promise, alphas):
+        for promise in map(self._promise, alphas):
             yield scored.sets(p_values > promise.alpha, promise)
 
     def _p_values(self, proba: PredictorOutput | TableLike, context: RowContext) -> Floats:
         return self._ranked(self._scored(proba, context), context.weights)
 
     def _coverage(self, alpha: float) -> CoverageStatement:
-        return self.promise(alpha).statement
+        return self._promise(alpha).statement
 
     @property
     def _weights(self) -> Floats | None:
@@ -369,12 +369,12 @@ class Calibration(Result):
 
     def _announced_promise(self, alpha: float, assurance: float | None) -> SetPromise:
         """The promise, with a warning if it puts a label in every set."""
-        promise = self.promise(alpha, assurance)
+        promise = self._promise(alpha, assurance)
         if promise.shortage:
             warn(promise.shortage)
         return promise
 
-    def read(self, proba: object, name: str = "proba") -> Array:
+    def _read(self, proba: object, name: str = "proba") -> Array:
         """New rows as checked float32 probabilities, in the order of the classes."""
         return as_probabilities(class_columns(proba, self.class_names, name), self.logits)
 
@@ -424,7 +424,7 @@ class Calibration(Result):
     ) -> Iterator[tuple[PredictionSets, Ints]]:
         """The set that each calibration row gets from all the others, with its label, in blocks."""
         refuse_weights(self.weights, "An estimate of errors")
-        promise, is_smoothed = self.promise(alpha, assurance), self.smooth and assurance is None
+        promise, is_smoothed = self._promise(alpha, assurance), self.smooth and assurance is None
         for rows in row_blocks(len(self.labels), len(self.class_names)):
             labels, strata = self.labels[rows], self.strata[rows]
             scores = self._label_scores(rows)
@@ -476,7 +476,7 @@ class Calibration(Result):
         }
         return dict(plain(described))
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         by: dict[bool | str, str] = {"auto": "class with enough rows", "clustered": "cluster"}
         parts = [f"each of {len(self.stratum_names):,} strata"] if self.stratum_names else []
         if self.by_class:

@@ -133,7 +133,7 @@ class CrossCalibration(Result):
         self, probas: _ByFold, alphas: Iterable[float], context: RowContext
     ) -> Iterator[PredictionSets]:
         p_values, scored = self._ranked(probas, context)
-        for promise in map(self.pooled.promise, alphas):
+        for promise in map(self.pooled._promise, alphas):
             yield scored.sets(p_values > promise.alpha, promise)
 
     def _p_values(self, probas: _ByFold, context: RowContext) -> Floats:
@@ -179,8 +179,8 @@ class CrossCalibration(Result):
     def to_dict(self) -> dict[str, Any]:
         return {**self.pooled.to_dict(), "folds": self.fold_count}
 
-    def blocks(self) -> list[Block]:
-        return [f"Cross-conformal, over {self.fold_count} folds.", *self.pooled.blocks()]
+    def _blocks(self) -> list[Block]:
+        return [f"Cross-conformal, over {self.fold_count} folds.", *self.pooled._blocks()]
 
 
 def pooled(calibration: object) -> Calibration:

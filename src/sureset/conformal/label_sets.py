@@ -67,7 +67,7 @@ class LabelAnswers(RowResult):
     label_names: tuple[Label, ...]
     codes: Array
     """Places in ("no", "yes", "review")."""
-    parts: tuple[Any, ...]
+    parts: tuple[LabelPart, ...]
     """Each label's own two-class sets or decisions."""
     index: RowIndex = None
 
@@ -120,11 +120,11 @@ class LabelAnswers(RowResult):
     def _with_parts(self, parts: Iterable[LabelPart]) -> Self:
         return replace(self.of(self.label_names, parts), index=self.index)
 
-    def sent_to_review(self, codes: Ints, reasons: Sequence[str]) -> Self:
+    def _sent_to_review(self, codes: Ints, reasons: Sequence[str]) -> Self:
         """Send every label of some rows to review. See `Decisions.sent_to_review`."""
         return self._with_parts(part.sent_to_review(codes, reasons) for part in self._decisions)
 
-    def counted(
+    def _counted(
         self, count: Callable[..., _Counts], truth: Bools, *sample: Sample | None
     ) -> list[_Counts]:
         """What `count` makes of each label's sets or decisions and its true answers."""
@@ -139,7 +139,7 @@ class LabelAnswers(RowResult):
     def to_dict(self) -> dict[Any, Any]:
         return {name: answers.to_numpy().tolist() for name, answers in self._columns().items()}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         shares = (mask.sum(axis=0) / max(len(self), 1) for mask in (self.yes, self.no, self.review))
         rows = [
             (str(name), *map(percent, cells))
@@ -219,13 +219,6 @@ class LabelSets(SetResult):
     def _names(self) -> tuple[Label, ...]:
         return self.label_names
 
-    # OLD
-    @property
-    def proba(self) -> Array:
-        return self.preference
-
-    # END
-
     @property
     def alpha(self) -> float:
         return self.promise.alpha
@@ -257,6 +250,6 @@ class LabelSets(SetResult):
             "size": self.sizes.tolist(),
         }
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         mean = number(self.sizes.sum() / max(len(self), 1))
         return [f"{len(self):,} sets, of mean size {mean}. {self.promise}"]

@@ -101,7 +101,7 @@ class MultilabelCalibration(CalibrationByOutcome):
         short = [
             name
             for name, label in self.by_label.items()
-            if (promise := label.promise(alpha)).exceptions or promise.shortage
+            if (promise := label._promise(alpha)).exceptions or promise.shortage
         ]
         if not short:
             return ""
@@ -199,7 +199,10 @@ class MultilabelCalibration(CalibrationByOutcome):
         context: RowContext,
         control: str = "missed_share",
     ) -> LabelSets:
-        matrix, promise = label_probabilities(proba, self.label_names), self.promise(alpha, control)
+        matrix, promise = (
+            label_probabilities(proba, self.label_names),
+            self._promise(alpha, control),
+        )
         if promise.shortage:
             warn(promise.shortage)
         codes = read_strata(context.strata, self.stratum_names, len(matrix), "every label")
@@ -209,7 +212,7 @@ class MultilabelCalibration(CalibrationByOutcome):
             self.label_names, mask, matrix, promise, codes, row_index(proba, len(mask))
         )
 
-    def promise(self, alpha: float = 0.1, control: str = "missed_share") -> LabelSetPromise:
+    def _promise(self, alpha: float = 0.1, control: str = "missed_share") -> LabelSetPromise:
         """What sets at this level are promised to do."""
         check_choice(control, "control", CONTROLS)
         return LabelSetPromise(
@@ -238,7 +241,7 @@ class MultilabelCalibration(CalibrationByOutcome):
         """
         codes = read_strata(stratum, self.stratum_names, None, "every label")
         return float(
-            self._thresholds(self.promise(alpha, control))[0 if codes is None else codes[0]]
+            self._thresholds(self._promise(alpha, control))[0 if codes is None else codes[0]]
         )
 
     def _thresholds(self, promise: LabelSetPromise) -> Floats:
@@ -290,7 +293,7 @@ class MultilabelCalibration(CalibrationByOutcome):
         }
         return dict(plain(described))
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         rows = [(str(k), f"{n:,}") for k, n in zip(self.label_names, self._positives, strict=True)]
         opening = f"Calibrated {len(rows):,} labels on {self.rows:,} rows."
         return [opening, Table("", ("label", "rows with it"), rows)]

@@ -205,7 +205,7 @@ class PredictionSets(SetResult):
             "size": self.sizes.tolist(),
         }
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         def cells(row: int) -> tuple[str, ...]:
             top, labels = self._names[self.preference[row].argmax()], self[row]
             return str(top), "{" + ", ".join(map(str, labels)) + "}", str(len(labels))

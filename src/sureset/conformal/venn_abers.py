@@ -79,7 +79,7 @@ class CalibratedProbabilities(RowResult):
         parts = {"proba": self.proba, "low": self.low, "high": self.high}
         return dict(plain({"classes": self.class_names, **parts}))
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         def cells(row: int) -> tuple[str, ...]:
             top = self.proba[row].argmax()
             shares = (percent(part[row, top]) for part in (self.proba, self.low, self.high))
@@ -149,9 +149,9 @@ class ProbabilityCalibration(Result):
         array([[0.33, 0.67]])
         """
         rounded = as_probabilities(class_columns(proba, self.class_names), self.logits)
-        return self.calibrated(rounded)._indexed_like(proba)
+        return self._calibrated(rounded)._indexed_like(proba)
 
-    def calibrated(self, rounded: Array) -> CalibratedProbabilities:
+    def _calibrated(self, rounded: Array) -> CalibratedProbabilities:
         """As `predict`, for probabilities that have been read and checked."""
         proba, low, high = np.empty((3, *rounded.shape))
 
@@ -167,7 +167,7 @@ class ProbabilityCalibration(Result):
     def to_dict(self) -> dict[str, Any]:
         return {"classes": list(self.class_names), "rows": self.rows, "logits": self.logits}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         return [
             f"Probabilities for {len(self.class_names):,} classes, calibrated by Venn-Abers on "
             f"{self.rows:,} rows. For rows like those, a perfectly calibrated probability lies "

@@ -1,4 +1,4 @@
-"""Is coverage as promised? The tests, counts that know their promise, and what evaluations share."""
+"""Is coverage as promised? The tests, and counts that know their promise."""
 
 import math
 from collections.abc import Sequence
@@ -166,7 +166,7 @@ class RegionEvaluation(Result):
     verdict: str
     sampling: str
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         sampled = [self.sampling] if self.sampling else []
         return [self._headline(), *sampled, self._overall(), *self._breakdowns()]
 

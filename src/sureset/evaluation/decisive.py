@@ -165,7 +165,7 @@ class DecisiveError(Result):
         pairs = zip(self.by_predicted.items(), self.share_by_predicted.values(), strict=True)
         return columns_of([{"answer": k, "share": share, "error": e} for (k, e), share in pairs])
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         rows = [
             (name, percent(self.share_by_predicted[name]), rate.described("never given"))
             for name, rate in self.by_predicted.items()

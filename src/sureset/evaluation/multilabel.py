@@ -56,7 +56,7 @@ class ByLabel(Result):
         frames = [result.to_frame() for result in self.by_label.values()]
         return pd.concat(frames, keys=list(self.by_label), names=["of_label", None])
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         return [self._table]
 
 
@@ -88,7 +88,7 @@ class LabelAnswerCounts(EvaluationCounts):
 
     @classmethod
     def of(cls, answers: LabelAnswers, truth: Bools, sample: Sample | None = None) -> Self:
-        by_label = np.array(answers.counted(OutcomeCounts.of, truth, sample), object)
+        by_label = np.array(answers._counted(OutcomeCounts.of, truth, sample), object)
         return cls(by_label, label_names=answers.label_names)
 
     def evaluation(self) -> ByLabel:

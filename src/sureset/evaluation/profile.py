@@ -78,7 +78,7 @@ class LevelProfile(Result):
         arrays = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
         return {"alpha": self.alphas} | {k: v for k, v in arrays.items() if v.ndim == 1}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         rates = (self.singleton_rate, self.singleton_error, self.empty_rate)
         rows = [
             (level(1 - alpha), percent(coverage), number(size), *map(percent, others))
@@ -205,7 +205,7 @@ class IntervalProfile(Result):
         names = ("coverage", "mean_width", "interval_score")
         return {"alpha": self.alphas} | {name: getattr(self, name) for name in names}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         rows = [
             (level(1 - alpha), percent(coverage), quantity(width), quantity(score))
             for alpha, coverage, width, score in zip(

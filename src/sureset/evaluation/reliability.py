@@ -137,7 +137,7 @@ class Reliability(Result):
     def _columns(self) -> Frame:
         return columns_of([vars(tenth) for tenth in self.bins])
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         rows = [
             (
                 f"{level(tenth.start)} to {level(tenth.stop)}",
@@ -259,7 +259,7 @@ class ExceedanceEvaluation(Result):
             f"the estimates and the outcomes {agreement}."
         )
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         if self.verdict == TOO_FEW_LABELS:
             return [self._headline()]
         rows = [

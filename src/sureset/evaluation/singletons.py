@@ -98,9 +98,9 @@ class SingletonError(Result):
             ]
         )
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         if self.class_mix and not self.class_mix.explains_batch:
-            return self.class_mix.blocks()
+            return self.class_mix._blocks()
         rows = [
             (str(name), percent(self.share_by_predicted[name]), rate.described("never given alone"))
             for name, rate in self.by_predicted.items()
@@ -118,7 +118,7 @@ class SingletonError(Result):
             "an estimate, not a guarantee:",
             Table("", ("lone label", "of all rows", "wrong (95% interval)"), rows),
             Table("", ("set size", "calibration rows", "misses the true label"), sizes),
-            *(self.class_mix.blocks() if self.class_mix else []),
+            *(self.class_mix._blocks() if self.class_mix else []),
         ]
 
 
@@ -264,7 +264,7 @@ class PosteriorError(Result):
             "value": frame_column([self.exact, self.smoothed, *labels.values()]),
         }
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         rows = [("exact", _shown(self.exact)), ("smoothed", _shown(self.smoothed))]
         rows += [(f"a lone {name}", _shown(value)) for name, value in self.by_predicted.items()]
         title = f"Upper estimates from the set sizes of {self.rows:,} rows (not a guarantee)"

@@ -159,7 +159,7 @@ class Breakdown(Result):
     def _columns(self) -> Frame:
         return columns_of([{"stratum": k, **plain(row)} for k, row in self.by_stratum.items()])
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         def line(name: Label, row: StratumEvaluation) -> list[str]:
             cells = [str(name), f"{row.rows:,}", str(row.coverage)]
             if row.automated is None or row.error is None:

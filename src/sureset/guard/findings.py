@@ -248,7 +248,7 @@ class DriftReport(Result):
                 "allow_drift=True); the model's promises then do not apply."
             )
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         return [*self._sentences()]
 
     def _headline(self) -> str:

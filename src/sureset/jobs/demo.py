@@ -10,7 +10,7 @@ from sureset.data.layout import Input
 from sureset.jobs.evaluate import evaluate
 from sureset.jobs.fit import fit
 from sureset.jobs.labelled import Roles
-from sureset.jobs.summary import Rank, Summary
+from sureset.jobs.summary import Prominence, Summary
 from sureset.jobs.tasks.task import Request
 from sureset.models.base import Progress
 from sureset.pipeline.fitting.splitting import DuplicateGroups, Units
@@ -39,7 +39,7 @@ def demo(folder: Path, on_progress: Progress) -> Summary:
         *checked.answer[:2],
     ]
     facts = {"fit": fitted, "evaluate": checked}
-    return Summary((fitted + checked).ranked(Rank.DETAIL), facts, headline=words)
+    return Summary((fitted + checked).ranked(Prominence.DETAIL), facts, headline=words)
 
 
 def _write_tables(folder: Path) -> None:

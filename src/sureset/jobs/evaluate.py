@@ -50,7 +50,7 @@ def evaluate(
     if total.by_stratum and request.strata:
         breakdown = total.by_stratum.breakdown(request.strata)
         facts = {"breakdown": breakdown}
-        found += Summary(facts=facts, headline=[breakdown._headline()], notes=breakdown.blocks())
+        found += Summary(facts=facts, headline=[breakdown._headline()], notes=breakdown._blocks())
     found += about_audit
     if not found.facts.get("looks_like_training_rows"):
         found += checking.repeats_training_rows(job.predictor.seen, total.training_rows)

@@ -12,8 +12,7 @@ from sureset.data.labels import LabelLists, read_labels
 from sureset.data.schema.schema import Schema
 from sureset.jobs.labelled import KnownOutcomes, LabelledTable, label_matrix
 from sureset.jobs.rows import is_filled
-from sureset.models.own import ReadyMade
-from sureset.models.targets import ReadyMadeTargets
+from sureset.models.own import ReadyMade, ReadyMadeTargets
 
 _FORECAST_PARTS = ("prediction", "spread", "lower", "upper")
 

@@ -71,7 +71,7 @@ def answer_table(
         return total
 
     with SpooledTemporaryFile(_HELD_IN_MEMORY) as file:
-        spool = _Spool(file)
+        spool = _HeldTables(file)
         total = answer_all(spool.write, None)
         about_input = job.input_summary(total.inputs, stop_if_broken=not job.request.allow_drift)
         judgement = job.predictor.judge(total.to_judge, job.request)
@@ -110,7 +110,7 @@ def _lapses(judgement: Judgement) -> Summary:
     return summary
 
 
-class _Spool:
+class _HeldTables:
     """Tables that wait in a temporary file, in order."""
 
     def __init__(self, file: IO[bytes]) -> None:

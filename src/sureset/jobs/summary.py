@@ -12,7 +12,7 @@ MOST_LINES = 30
 _MORE = "Give --details for more."
 
 
-class Rank(IntEnum):
+class Prominence(IntEnum):
     """How soon a finding is said."""
 
     ALERT = 0
@@ -30,7 +30,7 @@ class Rank(IntEnum):
 class Finding:
     """One paragraph or table, and how soon it is said."""
 
-    rank: Rank
+    rank: Prominence
     block: Block
 
 
@@ -69,7 +69,7 @@ class Summary(Result):
         notes: Iterable[Block] = (),
         closing: Iterable[str] = (),
     ) -> None:
-        by_rank = zip(Rank, (alerts, headline, notes, details, closing), strict=True)
+        by_rank = zip(Prominence, (alerts, headline, notes, details, closing), strict=True)
         self.findings = tuple(Finding(rank, block) for rank, blocks in by_rank for block in blocks)
         self.facts: dict[str, Any] = dict(facts or {})
         self.figures: tuple[Any, ...] = tuple(figures)
@@ -77,7 +77,7 @@ class Summary(Result):
     @classmethod
     def of(cls, **results: Result | None) -> "Summary":
         """Each result as a fact, and in full among the details."""
-        details = [block for result in results.values() if result for block in result.blocks()]
+        details = [block for result in results.values() if result for block in result._blocks()]
         return cls(details, results)
 
     def __add__(self, other: "Summary") -> "Summary":
@@ -88,22 +88,25 @@ class Summary(Result):
     def __getitem__(self, name: str) -> Any:
         return self.facts[name]
 
-    def ranked(self, *ranks: Rank) -> list[Block]:
+    def ranked(self, *ranks: Prominence) -> list[Block]:
         """The findings of these ranks, each said once."""
         return _each_once([f.block for rank in ranks for f in self.findings if f.rank == rank])
 
     @property
     def answer(self) -> list[Block]:
-        return self.ranked(Rank.ALERT, Rank.HEADLINE)
+        return self.ranked(Prominence.ALERT, Prominence.HEADLINE)
 
     @property
     def alerts(self) -> list[Block]:
-        return self.ranked(Rank.ALERT)
+        return self.ranked(Prominence.ALERT)
 
     def brief(self) -> list[Block]:
         """As much as fits on a screen. What comes last gives way first."""
-        kept, closing = self.ranked(Rank.ALERT, Rank.HEADLINE, Rank.NOTE), self.ranked(Rank.CLOSING)
-        has_more = len(self.blocks()) > len(kept) + len(closing)
+        kept, closing = (
+            self.ranked(Prominence.ALERT, Prominence.HEADLINE, Prominence.NOTE),
+            self.ranked(Prominence.CLOSING),
+        )
+        has_more = len(self._blocks()) > len(kept) + len(closing)
         while True:
             ending = " ".join(map(str, [*closing, _MORE] if has_more else closing))
             blocks = [*kept, ending] if ending else kept
@@ -111,8 +114,8 @@ class Summary(Result):
                 return blocks
             kept, has_more = kept[:-1], True
 
-    def blocks(self) -> list[Block]:
-        return self.ranked(*Rank)
+    def _blocks(self) -> list[Block]:
+        return self.ranked(*Prominence)
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain(self.facts))

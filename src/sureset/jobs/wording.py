@@ -94,7 +94,7 @@ def reliance(models: Sequence[object]) -> Summary:
     facts = {"reliance": found.shares}
     if list(found.shares.values()) == [1]:  # a lone column has it all, which says nothing
         return Summary(facts=facts)
-    return Summary(found.blocks(), facts, [found], notes=[found._headline()])
+    return Summary(found._blocks(), facts, [found], notes=[found._headline()])
 
 
 def table_read(rows: int, features: int, name: str) -> str:
@@ -126,7 +126,7 @@ def weighted(
         "certified, since those rows are not like the new ones."
     )
     facts = {"alpha": alpha, "calibration": calibration}
-    return Summary(calibration.blocks(), facts, headline=[promise])
+    return Summary(calibration._blocks(), facts, headline=[promise])
 
 
 def id_clash(name: str) -> str:

@@ -12,6 +12,7 @@ from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Ints, TableLike
 from sureset._base.labels import Label
 from sureset._base.parallel import over_rows
+from sureset.conformal.regions import as_forecast
 from sureset.data.schema.schema import Schema
 from sureset.scores.residuals import Forecast
 
@@ -48,12 +49,6 @@ def over_blocks(work: Callable[[slice], None], rows: int, block_rows: int, row_c
 def as_matrix(output: Output) -> Array:
     """The output of a model that is known to give probabilities, or confidences."""
     assert not isinstance(output, Forecast)
-    return output
-
-
-def as_forecast(output: Output) -> Forecast:
-    """The output of a model that is known to predict numbers."""
-    assert isinstance(output, Forecast)
     return output
 
 

@@ -48,7 +48,7 @@ class Reliance(Result):
         whole = sum(totals.values()) or 1
         return cls({name: share / whole for name, share in totals.most_common()})
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         ranked = list(self.shares.items())[:_MOST_LISTED]
         rows = [(name, percent(share)) for name, share in ranked if share]
         table = Table("Reliance on each column", ("column", "share"), rows)

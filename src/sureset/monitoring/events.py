@@ -130,7 +130,9 @@ class Events(ABC):
             # Sets hold the probabilities already read, and those of several folds averaged.
             read = answered.result if isinstance(answered.result, PredictionSets) else output
             made = self.policy._decide_rows(read, RowContext(context.strata), eligible)
-            for at, decisions in enumerate([made] if isinstance(made, Decisions) else made.parts):
+            for at, decisions in enumerate(
+                [made] if isinstance(made, Decisions) else made._parts_of(Decisions)
+            ):
                 answered.rows["decided"][:, at] = _accepted_as(decisions)
         return answered
 

@@ -42,7 +42,7 @@ class IntervalEvents(Events):
             policy is None or isinstance(policy.calibration, RegressionCalibration),
             "policy must be what sureset.certify returned for this regression calibration.",
         )
-        band, self._promise = calibration.band, calibration.promise(settings.alpha)
+        band, self._promise = calibration.band, calibration._promise(settings.alpha)
         centres = _centres(band)
         slack = 0.0 if calibration.method == "split" else _PREDICTION_SLACK * float(centres.std())
         self.drift = DriftWatch(centres, slack=slack, findings=_FINDINGS)

@@ -153,7 +153,7 @@ class ClassEvents(SetEvents):
 
     def estimates(self, recent: Array) -> tuple[PosteriorError, SingletonError | None]:
         alpha = self.settings.alpha
-        promise, mask = self._pooled.promise(alpha), self._mask(recent["set"])
+        promise, mask = self._pooled._promise(alpha), self._mask(recent["set"])
         posterior = posterior_from(SetCounts.of(PredictionSets(mask, promise, mask)), promise)
         if self.adapter:  # the calibration rows say nothing of sets at a moving level
             return posterior, None
@@ -190,7 +190,7 @@ class LabelEvents(SetEvents):
         self._firsts = np.cumsum([len(self.stratum_names) + 1, *map(len, self._pools)])
 
         risk = self.risk / 2 / (len(by_label) + 1)
-        rows = calibration.promise(alpha).stratum_rows[: self._firsts[0]]
+        rows = calibration._promise(alpha).stratum_rows[: self._firsts[0]]
         limits = [pools.limits(risk) for pools in self._pools]
         limits.insert(0, upper_bound(alpha * (rows + 1), rows, risk / len(rows)))
         bits = ((len(by_label) + 7) // 8,)
@@ -216,9 +216,11 @@ class LabelEvents(SetEvents):
     def regions(self, output: PredictorOutput, context: RowContext) -> AnsweredRows:
         assert not isinstance(output, Forecast)
         sets = self.calibration._regions(output, self.settings.alpha, context)
-        rows, proba = np.zeros(len(sets), self.record), sets.proba
+        rows, proba = np.zeros(len(sets), self.record), sets.preference
         rows["set"], rows["stratum"] = _packed(sets.mask), sets.strata
-        by_label = self.calibration.predict(output, sets.alpha, strata=context.strata).parts
+        by_label = self.calibration.predict(output, sets.alpha, strata=context.strata)._parts_of(
+            PredictionSets
+        )
         for column, name in enumerate(("may_be_no", "may_be_yes")):
             rows[name] = _packed(np.column_stack([label.mask[:, column] for label in by_label]))
         p_values = None

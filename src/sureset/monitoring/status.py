@@ -67,7 +67,7 @@ class History(Result):
     def _columns(self) -> dict[str, Array]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         lines = [
             (f"{end:,}", f"{labelled:,}", *map(percent, rates), quantity(size))
             for end, labelled, *rates, size in zip(*self._columns().values(), strict=True)
@@ -265,7 +265,7 @@ class MonitorStatus(Result):
             [{**summary, "alarms": "; ".join(alarm.finding for alarm in self.alarms)}]
         )
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         return [self._headline(), *self._details()]
 
     def _headline(self, remedy: str = "recalibrate on recent labelled rows") -> str:
@@ -299,7 +299,10 @@ class MonitorStatus(Result):
             blocks.append(Table("", ("among labelled rows", "rows", "share (95% interval)"), rates))
         if self.posterior is not None:
             blocks.append(f"What follows is for the latest {self.posterior.rows:,} rows.")
-            blocks += [*(self.estimate.blocks() if self.estimate else []), *self.posterior.blocks()]
+            blocks += [
+                *(self.estimate._blocks() if self.estimate else []),
+                *self.posterior._blocks(),
+            ]
         return blocks
 
     def _verdict(self, remedy: str) -> str:

@@ -94,7 +94,7 @@ class PoolCoverageWatch:
     """A counter for each pool that has a promise of its own, and a last one for all rows."""
 
     def __init__(self, calibration: Calibration, alpha: float) -> None:
-        self._calibration, self._promise = calibration, calibration.promise(alpha)
+        self._calibration, self._promise = calibration, calibration._promise(alpha)
         promise, sizes = self._promise, self._promise.ranks.sizes
         pool_of, is_promised = promise.pools.pool_of, np.zeros(len(sizes), np.bool_)
         # A class that borrows the overall threshold has no promise of its own.

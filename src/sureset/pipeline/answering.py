@@ -133,7 +133,7 @@ class AnswerColumns:
 
     def _probabilities(self, sets: PredictionSets, judged: MixJudgement | None) -> Floats:
         """Calibrated, and then moved to the batch's class mix by Bayes' rule."""
-        proba = self.venn_abers.calibrated(sets.preference).proba
+        proba = self.venn_abers._calibrated(sets.preference).proba
         mix = judged and judged.has_moved and judged.estimate and judged.estimate.class_mix
         if not (mix and mix.has_moved):
             return proba

@@ -115,9 +115,10 @@ class Backtest(Result):
 
     @property
     def reason(self) -> str:
-        return f"{self.column} is after {self.shown(self.latest)}, and the data changes with time"
+        latest = self._shown_time(self.latest)
+        return f"{self.column} is after {latest}, and the data changes with time"
 
-    def shown(self, time: float) -> str:
+    def _shown_time(self, time: float) -> str:
         """A time as the user would write it."""
         if not self.is_date:
             return f"{time:.10g}"
@@ -133,9 +134,9 @@ class Backtest(Result):
         opening = f"The data changes with {self.column!r}. When tested on later rows, {failures}."
         if not self.is_rolling:
             return (
-                f"{opening} So rows dated after {self.shown(self.latest)} get no decision and no "
-                f"promise of coverage. To serve later rows, fit with --time {self.column!r} (in "
-                "Python, time=)."
+                f"{opening} So rows dated after {self._shown_time(self.latest)} get no decision "
+                "and no promise of coverage. To serve later rows, fit with --time "
+                f"{self.column!r} (in Python, time=)."
             )
         steps = [opening]
         if self.rule_failure and self.strictness:
@@ -157,7 +158,11 @@ class Backtest(Result):
 
     def _records(self) -> list[dict[str, object]]:
         return [
-            {"start": self.shown(period.start), "end": self.shown(period.end), "rows": period.rows}
+            {
+                "start": self._shown_time(period.start),
+                "end": self._shown_time(period.end),
+                "rows": period.rows,
+            }
             | {name: getattr(period, name) for name in ("coverage", "automated", "error", "missed")}
             for period in self.periods
         ]
@@ -166,14 +171,14 @@ class Backtest(Result):
         return columns_of(self._records())
 
     def to_dict(self) -> dict[str, Any]:
-        described = {"holds": self.holds, "latest": self.shown(self.latest)}
+        described = {"holds": self.holds, "latest": self._shown_time(self.latest)}
         return super().to_dict() | described | {"periods": plain(self._records())}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         has_rule = any(period.answers for period in self.periods)
         lines = [
             (
-                f"{self.shown(period.start)} to {self.shown(period.end)}",
+                f"{self._shown_time(period.start)} to {self._shown_time(period.end)}",
                 f"{period.rows:,}",
                 *(
                     percent(rate.value)

@@ -101,9 +101,9 @@ class Predictor:
         if isinstance(content, Predictor):
             # Only a guard can say which rows are eligible.
             if content.policy and not content.guard:
-                return replace(content, policy=content.policy.for_all_rows())
+                return replace(content, policy=content.policy._for_all_rows())
             return content
-        policy = content.for_all_rows() if isinstance(content, Policy | MultilabelPolicy) else None
+        policy = content._for_all_rows() if isinstance(content, Policy | MultilabelPolicy) else None
         calibration = policy.calibration if policy else content
         if not isinstance(calibration, AnyCalibration):
             raise InputError(
@@ -200,7 +200,7 @@ class Predictor:
             if not options.allow_drift:
                 report.raise_if_broken()
             if report.broken or report.drifted:
-                warn(" ".join(map(str, report.blocks())))
+                warn(" ".join(map(str, report._blocks())))
         answers = self.answer(batch, options, lazily=True)
         if answers.decisions is not None and len(answers.decisions) < FEWEST_ROWS:
             return answers
@@ -284,7 +284,7 @@ class Predictor:
     def disclaimer(self, rows: int) -> str:
         """The words for so many such rows."""
         test = self.backtests[0]
-        which = "" if test.is_rolling else f" are dated after {test.shown(test.latest)}, and"
+        which = "" if test.is_rolling else f" are dated after {test._shown_time(test.latest)}, and"
         return (
             f"{rows:,} rows{which} have no promise of coverage: in a test on later rows, the data "
             f"changed with {test.column!r}."

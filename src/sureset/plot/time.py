@@ -56,7 +56,7 @@ def backtest(result: Backtest, quantity: str = "coverage", *, ax: Axes | None = 
         chart.guide(places, [1 - result.alpha] * len(places), "promised")
     else:
         chart.ax.set_ylim(0, min(1.3 * highest(values), 1.02) or 1)
-    starts = [result.shown(period.start) for period in result.periods]
+    starts = [result._shown_time(period.start) for period in result.periods]
     step = 1 + len(places) // 4
     chart.ax.set_xticks(places[::step], starts[::step])
     return chart.finish()

@@ -65,7 +65,7 @@ def render(summary: Summary, *, title: str) -> str:
         highlights=highlights(summary.facts),
         sections=sections(summary),
         drawn=drawn,
-        blocks=[block for block in summary.blocks() if block not in answer],
+        blocks=[block for block in summary._blocks() if block not in answer],
         version=__version__,
     )
 

@@ -13,7 +13,7 @@ from sureset._base.labels import factorize
 from sureset.models.forest.training import ForestLearner
 from sureset.pipeline.comparison import contenders, protocol
 from sureset.pipeline.comparison.compare import compare
-from sureset.pipeline.comparison.protocol import Protocol
+from sureset.pipeline.comparison.protocol import Experiment
 from sureset.pipeline.comparison.study import size_at_coverage
 from sureset.pipeline.fitting import classification
 from sureset.scores import HCS, KnnDistance
@@ -234,5 +234,5 @@ def test_smoothed_coverage_is_exact_for_tuned_and_distance_scores(blobs, copies)
             groups=np.arange(len(y)) // copies if copies > 1 else None,
         )
         covered += [result.at(score).coverage.mean for score in scores]
-    assert len(next(Protocol.read(split="70/29/1").runs(np.zeros(100, int))).test) == 1
+    assert len(next(Experiment.read(split="70/29/1").runs(np.zeros(100, int))).test) == 1
     assert all(binomtest(int(count), tables, 0.7).pvalue > 0.001 for count in covered)

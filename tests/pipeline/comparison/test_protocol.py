@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 from sureset import InputError
 from sureset._base.parallel import thread_count
 from sureset.pipeline.comparison import protocol
-from sureset.pipeline.comparison.protocol import Protocol, Spread, each_run, read_levels
+from sureset.pipeline.comparison.protocol import Experiment, Spread, each_run, read_levels
 from sureset.pipeline.fitting.splitting import DuplicateGroups
 
 
@@ -20,7 +20,7 @@ def parts(run):
 
 def test_a_split_is_training_then_calibration_then_test_in_every_class():
     labels = np.repeat([0, 1, 2], [700, 200, 100])
-    runs = list(Protocol.read(split="60/30/10", seeds="13,25").runs(labels))
+    runs = list(Experiment.read(split="60/30/10", seeds="13,25").runs(labels))
     for run in runs:
         counts = [np.bincount(labels[part]).tolist() for part in parts(run)]
         assert counts == [[420, 120, 60], [210, 60, 30], [70, 20, 10]]
@@ -29,14 +29,14 @@ def test_a_split_is_training_then_calibration_then_test_in_every_class():
 
 def test_a_seed_gives_the_same_run_among_any_others():
     labels = np.arange(100) % 3
-    (alone,) = Protocol.read(seeds=25).runs(labels)
-    _, among = Protocol.read(seeds=[13, 25]).runs(labels)
+    (alone,) = Experiment.read(seeds=25).runs(labels)
+    _, among = Experiment.read(seeds=[13, 25]).runs(labels)
     assert all(map(np.array_equal, parts(alone), parts(among)))
     assert alone.seed == among.seed
 
 
 def test_each_repeat_tests_every_row_once():
-    plan = Protocol.read(cv="3x4")
+    plan = Experiment.read(cv="3x4")
     runs = list(plan.runs(np.arange(160) % 2))
     assert len(runs) == len(plan) == len({run.seed for run in runs}) == 12
     for first in (0, 4, 8):
@@ -53,7 +53,7 @@ def test_no_group_is_in_two_parts_and_no_part_is_empty(groups, options):
     groups = np.array(groups)
     try:
         runs = list(
-            Protocol.read(**options).runs(np.arange(len(groups)) % 2, DuplicateGroups(groups))
+            Experiment.read(**options).runs(np.arange(len(groups)) % 2, DuplicateGroups(groups))
         )
     except InputError as error:
         assert "need at least" in str(error)  # noqa: PT017
@@ -66,7 +66,7 @@ def test_no_group_is_in_two_parts_and_no_part_is_empty(groups, options):
 
 @pytest.mark.parametrize("split", ["60/30/10", "0.6/0.3/0.1", " 60 / 30 / 10", (60, 30, 10)])
 def test_ways_to_write_a_split(split):
-    plan = Protocol.read(split=split)
+    plan = Experiment.read(split=split)
     assert (plan.test_size, plan.calibration_size) == pytest.approx((0.1, 1 / 3))
 
 
@@ -94,7 +94,7 @@ def test_ways_to_write_a_split(split):
 )
 def test_bad_plans_are_refused(options, message):
     with pytest.raises(InputError, match=message):
-        Protocol.read(**options)
+        Experiment.read(**options)
 
 
 def test_the_second_papers_levels():
@@ -116,7 +116,7 @@ def test_a_spread_passes_over_runs_without_the_class():
 
 def test_runs_that_share_rows_do_not_make_a_difference_out_of_nothing():
     """Each row has its own luck, with a mean of 0, and ten repeats would count it tenfold."""
-    plan, random = Protocol.read(cv="10x10"), np.random.default_rng(0)
+    plan, random = Experiment.read(cv="10x10"), np.random.default_rng(0)
     tests = np.array([run.test for run in plan.runs(np.zeros(200, int))])
     differences = random.normal(size=(400, 200))[:, tests].mean(axis=2)
     alarms = sum(abs(one.mean()) > plan.margin(one) for one in differences)

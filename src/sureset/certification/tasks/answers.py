@@ -74,7 +74,7 @@ class AnswerCalibration(Result):
         right = int(self.correct.sum())
         return {"rows": len(self.correct), "right": right, "strata": list(self.stratum_names)}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         share = percent(float(self.correct.mean()))
         return [f"Calibrated on {len(self.correct):,} answers, of which {share} were right."]
 

@@ -71,7 +71,7 @@ class ClassProposer(Proposer):
             require(output.promise.class_names == self.answers, "These sets have other classes.")
             return self._top(output.preference)
         if self.calibration.logits:
-            return self._top(self.calibration.read(output))
+            return self._top(self.calibration._read(output))
         return self._top(class_columns(output, self.answers))
 
     def calibration_rows(self) -> tuple[Proposals, Ints]:
@@ -96,13 +96,13 @@ class ClassProposer(Proposer):
         if type(self.calibration.nonconformity) is not Hinge:
             return math.inf
         # The top label's hinge score is its doubt, but for rounding.
-        limits = self.calibration.promise(alpha).limits.min(axis=0)
+        limits = self.calibration._promise(alpha).limits.min(axis=0)
         return np.asarray(2 * _NEAR_ONE + (not self.by_odds) - limits)
 
     def regions(self, proposals: Proposals, alpha: float) -> PredictionSets | None:
         if (mask := self._mask(proposals, alpha)) is None:
             return None
-        promise = self.calibration.promise(alpha)
+        promise = self.calibration._promise(alpha)
         return PredictionSets(mask, promise, checked(proposals.output), proposals.strata)
 
     def special_regions(self, output: Any, alpha: float, context: RowContext) -> Regions | None:
@@ -145,7 +145,7 @@ class ClassProposer(Proposer):
     def _mask(self, proposals: Proposals, alpha: float) -> Bools | None:
         """The plain sets, unless they need features."""
         calibration, matrix = self.calibration, proposals.output
-        score, limits = calibration.nonconformity, calibration.promise(alpha).limits
+        score, limits = calibration.nonconformity, calibration._promise(alpha).limits
         assert score is not None
         if score.reads_features:
             if matrix is not calibration.proba:

@@ -77,7 +77,7 @@ class ValueProposer(Proposer):
 
     def regions(self, proposals: Proposals, alpha: float) -> PredictionIntervals:
         return self.calibration._intervals(
-            self.calibration.promise(alpha), proposals.output, proposals.strata
+            self.calibration._promise(alpha), proposals.output, proposals.strata
         )
 
     def columns(self, regions: Regions, review: Bools | None) -> Frame:

@@ -173,7 +173,7 @@ class RegressionCalibration(Result):
             return alpha, assurance
         return alpha / 2, assurance and (1 + assurance) / 2
 
-    def promise(self, alpha: float = 0.1, assurance: float | None = None) -> IntervalPromise:
+    def _promise(self, alpha: float = 0.1, assurance: float | None = None) -> IntervalPromise:
         """What intervals at this level are promised to do."""
         return self._promises[check_level(alpha, assurance, self.weights)]
 
@@ -236,7 +236,7 @@ class RegressionCalibration(Result):
             f"{level(1 - alpha)}, {'in each stratum' if self.stratum_names else 'over all rows'}. "
             + (INTERVAL_GUARANTEES[self.method] if self.weights is None else WEIGHTED_GUARANTEE)
         )
-        return CoverageStatement.of(coverage, self.promise(alpha).shortage)
+        return CoverageStatement.of(coverage, self._promise(alpha).shortage)
 
     def predict(
         self,
@@ -278,7 +278,7 @@ class RegressionCalibration(Result):
         context: RowContext,
         assurance: float | None = None,
     ) -> PredictionIntervals:
-        promise, forecast = self.promise(alpha, assurance), as_forecast(output)
+        promise, forecast = self._promise(alpha, assurance), as_forecast(output)
         if promise.shortage:
             warn(promise.shortage)
         strata = self._read_strata(context.strata, forecast)
@@ -290,7 +290,7 @@ class RegressionCalibration(Result):
         """The intervals at each of several levels, with no warning of too few rows."""
         forecast = as_forecast(output)
         strata = self._read_strata(context.strata, forecast)
-        for promise in map(self.promise, alphas):
+        for promise in map(self._promise, alphas):
             yield self._intervals(promise, forecast, strata, context.weights)
 
     def _intervals(
@@ -315,7 +315,7 @@ class RegressionCalibration(Result):
 
     def _left_out_intervals(self, alpha: float) -> PredictionIntervals:
         """The interval that each calibration row gets from all the others, with folds pooled."""
-        return self._left_out_intervals_for(self.promise(alpha))
+        return self._left_out_intervals_for(self._promise(alpha))
 
     def _left_out_intervals_for(self, promise: IntervalPromise) -> PredictionIntervals:
         refuse_weights(self.weights, "An estimate of errors")
@@ -405,7 +405,7 @@ class RegressionCalibration(Result):
         }
         return dict(plain(described))
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         counts = [f"{len(self.y):,} rows"]
         if self.stratum_names:
             counts.append(f"in {len(self.stratum_names):,} strata")

@@ -153,7 +153,7 @@ class PredictiveDistributions(RowResult):
     def to_dict(self) -> dict[str, Any]:
         return dict(plain(self._columns()))
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         quantiles = np.column_stack([self.quantile(share) for share in _SHOWN])
         rows = self._numbered(lambda row: map(quantity, quantiles[row]))
         title = f"Quantiles of {len(self):,} predictive distributions"

@@ -177,7 +177,7 @@ class PredictionIntervals(RowResult):
     def to_dict(self) -> dict[str, Any]:
         return dict(plain({"alpha": self.alpha, **self._columns()}))
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         def cells(row: int) -> Iterable[str]:
             return map(quantity, self[row]) if self[row] else ("empty", "")
 

@@ -168,7 +168,7 @@ class JointIntervals(RowResult):
     def to_dict(self) -> dict[str, Any]:
         return dict(plain({"alpha": self.alpha, **self._columns()}))
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         def cells(row: int) -> Iterator[str]:
             for intervals in self.by_target.values():
                 yield " to ".join(map(quantity, intervals[row])) or "empty"
@@ -227,7 +227,7 @@ class JointCalibration(CalibrationByOutcome):
         largest = np.max([target._reaching_ranks for target in self.calibrations], axis=0)
         return Ranks.of(largest, first.strata, len(first.stratum_rows))
 
-    def promises(self, alpha: float) -> list[IntervalPromise]:
+    def _target_promises(self, alpha: float) -> list[IntervalPromise]:
         """What each target's intervals are promised to do. They share their ranks."""
         ranks, alpha = self._largest_ranks, check_share(alpha, "alpha")
         rank = (np.minimum(ranks.thresholds(alpha), ranks.sizes) + 1).astype(np.int64)
@@ -240,7 +240,7 @@ class JointCalibration(CalibrationByOutcome):
                 f"targets need up to {(ends + 1) / alpha:,.0f} at alpha {alpha:g}. Add calibration "
                 "rows, or raise alpha."
             )
-        promises = (target.promise(alpha) for target in self.calibrations)
+        promises = (target._promise(alpha) for target in self.calibrations)
         return [replace(promise, end_ranks=rank, shortage=shortage) for promise in promises]
 
     def _coverage(self, alpha: float) -> CoverageStatement:
@@ -249,7 +249,7 @@ class JointCalibration(CalibrationByOutcome):
             f"with probability at least {level(1 - alpha)}, "
             f"{'in each stratum' if self.stratum_names else 'over all rows'}."
         )
-        return CoverageStatement.of(coverage, self.promises(alpha)[0].shortage)
+        return CoverageStatement.of(coverage, self._target_promises(alpha)[0].shortage)
 
     def predict(
         self,
@@ -287,7 +287,7 @@ class JointCalibration(CalibrationByOutcome):
     def _regions(
         self, output: PredictorOutput, alpha: float, context: RowContext
     ) -> JointIntervals:
-        promises = self.promises(alpha)
+        promises = self._target_promises(alpha)
         if promises[0].shortage:
             warn(promises[0].shortage)
         return self._intervals(promises, output, context)
@@ -295,7 +295,7 @@ class JointCalibration(CalibrationByOutcome):
     def _regions_at(
         self, output: PredictorOutput, alphas: Iterable[float], context: RowContext
     ) -> Iterator[JointIntervals]:
-        return (self._intervals(self.promises(alpha), output, context) for alpha in alphas)
+        return (self._intervals(self._target_promises(alpha), output, context) for alpha in alphas)
 
     def _intervals(
         self, promises: list[IntervalPromise], output: PredictorOutput, context: RowContext
@@ -317,7 +317,7 @@ class JointCalibration(CalibrationByOutcome):
     def to_dict(self) -> dict[str, Any]:
         return dict(plain({"rows": len(self.calibrations[0].y), "by_target": self.by_target}))
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         return [
             f"Calibrated the targets {listing(self.target_names)} together, on "
             f"{len(self.calibrations[0].y):,} rows."

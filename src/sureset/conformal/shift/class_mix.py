@@ -149,7 +149,7 @@ class BatchCounts(Counts):
 
 def _preference(values: object, calibration: Calibration) -> Array:
     if calibration.nonconformity:
-        return calibration.read(values, "batch")
+        return calibration._read(values, "batch")
     return -comparable(class_columns(values, calibration.class_names, "batch"), "A score")
 
 
@@ -220,7 +220,7 @@ class ClassMix(Result):
             ]
         )
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         if not self.explains_batch:
             return [UNEXPLAINED]
         if not self.has_moved:

@@ -102,7 +102,7 @@ class Tuned(Result):
         pairs = zip(WEIGHTS, found.T, strict=False)
         return {name: float(weights.std(ddof=1)) for name, weights in pairs}
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         rows = [
             (
                 f"{tried.score} (chosen)" if tried.chosen else tried.score,

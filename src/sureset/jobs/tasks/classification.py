@@ -60,7 +60,7 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
         super().__init__(predictor, request)
         assert isinstance(predictor.calibration, Calibration | CrossCalibration)
         self.calibration, self.pooled = predictor.calibration, pooled(predictor.calibration)
-        self.names, self.promise = self.pooled.class_names, self.pooled.promise(self.alpha)
+        self.names, self.promise = self.pooled.class_names, self.pooled._promise(self.alpha)
         self.input_names, self.reads_logits = tuple(map(str, self.names)), self.pooled.logits
         self.coverage = self.calibration._coverage(self.alpha)
 
@@ -71,12 +71,12 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
         estimate = singleton_error(calibration, self.alpha)
         facts = {"alpha": self.alpha, "calibration": calibration}
         headline = wording.rule(policy) + wording.estimate(estimate, is_covered=self.is_covered)
-        summary = Summary(calibration.blocks(), facts, headline=headline)
+        summary = Summary(calibration._blocks(), facts, headline=headline)
         summary += Summary.of(singleton_error=estimate, policy=policy)
         if self.pooled.proba is None:
             return summary
         curve = policy.curve if policy else automation_curve(calibration)
-        summary += Summary(curve.blocks() if policy else [], {"curve": curve})
+        summary += Summary(curve._blocks() if policy else [], {"curve": curve})
         if not self.request.figures:
             return summary
         profile = level_profile(self.pooled, dict.fromkeys(self.levels))
@@ -118,7 +118,7 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
             said = wording.estimate(estimate, posterior.singleton_rate, is_covered=is_covered)
             summary += Summary([self._lone_labels(sets, estimate)], headline=said)
         if mix and mix.has_moved:
-            summary += Summary(mix.blocks(), notes=[mix._headline()])
+            summary += Summary(mix._blocks(), notes=[mix._headline()])
         if decisions is None:
             return summary
         standing = judgement.mix.standings[None]
@@ -154,7 +154,7 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
         sets, calibrated = answers.regions, None
         assert isinstance(sets, PredictionSets)
         if self.pooled.proba is not None and not self.is_weighted:
-            proba = self.predictor.columns.venn_abers.calibrated(sets.preference).proba
+            proba = self.predictor.columns.venn_abers._calibrated(sets.preference).proba
             calibrated = ReliabilityCounts.of(proba, y, sample)
         by_level: Iterable[PredictionSets] = ()
         if self.request.figures:
@@ -194,7 +194,7 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
         if proba is not None and not self.is_weighted:
             is_wrong = proba.argmax(axis=1) != self.pooled.labels
             summary = too_few_errors("is wrong", found.top, is_wrong)
-        summary += Summary([*evaluation.blocks(), *self.coverage.exceptions], facts)
+        summary += Summary([*evaluation._blocks(), *self.coverage.exceptions], facts)
         if calibrated and calibrated.bins:
             line = f"With predict --probabilities, the ECE would be {percent(calibrated.ece)}."
             summary += Summary([line], {"calibrated_reliability": calibrated})

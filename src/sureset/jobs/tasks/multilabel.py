@@ -56,7 +56,7 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
         self.calibration, self.rules = predictor.calibration, predictor.policy
         self.names, self.control = self.calibration.label_names, request.control or "missed_share"
         self.input_names = tuple(map(str, self.names))
-        self.promise = self.calibration.promise(self.alpha, self.control)
+        self.promise = self.calibration._promise(self.alpha, self.control)
         self.coverage = self.calibration._coverage(self.alpha)
 
     @property
@@ -120,7 +120,7 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
         self, decisions: Decisions | LabelAnswers, y: Array, sample: Sample
     ) -> Sequence[DecisionCounts]:
         assert isinstance(decisions, LabelAnswers)
-        return decisions.counted(DecisionCounts.of, self._asked(y), sample)
+        return decisions._counted(DecisionCounts.of, self._asked(y), sample)
 
     def accepted_and_wrong(
         self, decisions: Decisions | LabelAnswers, y: Array, sample: Sample
@@ -152,7 +152,7 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
         return truth[:, self.rules.columns]
 
     def _by_label(self, counts: CountsList[DecisionCounts]) -> ByLabel | None:
-        return self.rules.summaries(list(counts), "Certified decisions") if self.rules else None
+        return self.rules._summaries(list(counts), "Certified decisions") if self.rules else None
 
     def _figures(self) -> Summary:
         if not self.request.figures:

@@ -96,7 +96,7 @@ class Regression(Task[WidthCounts, ValueOutcomeCounts]):
             f". Its width is estimated to be {quantity(expected.mean_width)} on average."
         )
         summary = Summary(
-            [*calibration.blocks(), *expected._breakdowns()],
+            [*calibration._blocks(), *expected._breakdowns()],
             {"alpha": self.alpha, "calibration": calibration, "estimate": expected},
             headline=[*self._if_deciding(wording.rule(self.policy)), width],
         )
@@ -166,7 +166,7 @@ class Regression(Task[WidthCounts, ValueOutcomeCounts]):
         if not self.is_weighted:
             summary = too_few_errors("is far off", found.far, self._errors > self._large_error)
         summary += Summary(
-            [*evaluation.blocks(), *self.coverage.exceptions],
+            [*evaluation._blocks(), *self.coverage.exceptions],
             {field.name: getattr(evaluation, field.name) for field in fields(evaluation)},
             headline=[*self._if_deciding(wording.decided(decisions)), evaluation._headline()],
         )
@@ -174,7 +174,7 @@ class Regression(Task[WidthCounts, ValueOutcomeCounts]):
         summary += Summary.of(decisive_error=decisive, decisions=decisions)
         chances = [at_value.evaluation() for at_value in found.exceeding]
         summary += Summary(
-            [block for chance in chances for block in chance.blocks()],
+            [block for chance in chances for block in chance._blocks()],
             {"exceeding": chances},
             headline=[chance._headline() for chance in chances if self.request.exceeding],
         )
@@ -221,7 +221,7 @@ class JointRegression(Task[CountsList[WidthCounts], JointCounts]):
 
     def describe(self) -> Summary:
         joint = self.calibration
-        pairs = zip(joint.calibrations, joint.promises(self.alpha), strict=True)
+        pairs = zip(joint.calibrations, joint._target_promises(self.alpha), strict=True)
         widths = (part._left_out_intervals_for(promise).width.mean() for part, promise in pairs)
         return Summary.of(calibration=joint) + self._widths(widths, "Estimate: the")
 
@@ -252,7 +252,7 @@ class JointRegression(Task[CountsList[WidthCounts], JointCounts]):
     def evaluation(self, counts: EvaluateCounts[JointCounts]) -> Summary:
         found = counts.regions.evaluation()
         facts = {field.name: getattr(found, field.name) for field in fields(found)}
-        return Summary(found.blocks(), facts, headline=[found._headline()])
+        return Summary(found._blocks(), facts, headline=[found._headline()])
 
     def _widths(self, widths: Iterable[float], opening: str) -> Summary:
         by_target = dict(zip(self.names, widths, strict=True))

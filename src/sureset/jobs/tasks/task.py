@@ -93,7 +93,7 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
         predictor, tests = self.predictor, self.predictor.backtests
         findings = fit_findings(tests, predictor.copies)
         of_fit = Summary(
-            [block for test in tests for block in test.blocks()],
+            [block for test in tests for block in test._blocks()],
             {"copies": predictor.copies, "backtest": tests[0] if tests else None},
             [test for test in tests if test.is_rolling and test.periods],
             alerts=[found.text for found in findings if found.rank is FindingRank.ALERT],
@@ -148,7 +148,7 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
     ) -> Sequence[DecisionCounts]:
         assert self.policy is not None
         assert isinstance(decisions, Decisions)
-        return [self.policy.counted(decisions, y, sample)]
+        return [self.policy._counted(decisions, y, sample)]
 
     def accepted_and_wrong(
         self, decisions: Decisions | LabelAnswers, y: Array, sample: Sample
@@ -156,7 +156,7 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
         """How far the rule accepts each row, and how far it is wrong on each labelled row."""
         assert self.policy is not None
         assert isinstance(decisions, Decisions)
-        return decisions.passed, self.policy.is_wrong(decisions, y, sample)
+        return decisions.passed, self.policy._is_wrong(decisions, y, sample)
 
     @abstractmethod
     def evaluation(self, counts: EvaluateCounts[OutcomeCountsT]) -> Summary:

@@ -21,7 +21,7 @@ from sureset.models.base import Progress, no_progress
 from sureset.models.own import built_in_name, learner_for
 from sureset.pipeline.comparison.contenders import SetStudy
 from sureset.pipeline.comparison.intervals import IntervalComparison, IntervalStudy
-from sureset.pipeline.comparison.protocol import Protocol, read_levels
+from sureset.pipeline.comparison.protocol import Experiment, read_levels
 from sureset.pipeline.comparison.sets import Comparison
 from sureset.pipeline.comparison.study import Study
 from sureset.pipeline.fitting.calibrator import calibrator_for
@@ -163,7 +163,7 @@ def compare(
     >>> result.to_frame().shape[0], list(result.profiles)
     (18, ['hinge', 'aps'])
     """
-    protocol = Protocol.read(split=split, seeds=seeds, cv=cv, calibration_size=calibration_size)
+    protocol = Experiment.read(split=split, seeds=seeds, cv=cv, calibration_size=calibration_size)
     levels, alpha = read_levels(alphas, alpha, LEVELS)
     check_choice(task, "task", _STUDIES)
     recipe = Recipe.of(

@@ -13,7 +13,7 @@ from sureset.conformal.calibrate import CalibrationSettings, build_calibration
 from sureset.conformal.regions import RowContext
 from sureset.conformal.tuning.tune import tune
 from sureset.data.schema.encoding import Encoding
-from sureset.pipeline.comparison.protocol import Protocol
+from sureset.pipeline.comparison.protocol import Experiment
 from sureset.pipeline.comparison.sets import Comparison
 from sureset.pipeline.comparison.study import (
     Observation,
@@ -107,7 +107,7 @@ class SetStudy(Study[Score | str, Observation]):
             yield Observation.of(cal, alpha, testing, context, test.y, choice)
 
     def comparison(
-        self, results: Mapping[ScoreAndLevel, list[Observation]], protocol: Protocol
+        self, results: Mapping[ScoreAndLevel, list[Observation]], protocol: Experiment
     ) -> Comparison:
         recipe, classes = self.recipe, classes_of(self.table)
         return Comparison(

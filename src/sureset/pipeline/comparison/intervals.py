@@ -16,7 +16,7 @@ from sureset.conformal.regions import RowContext
 from sureset.conformal.regression.calibration import build_regression
 from sureset.evaluation.intervals import IntervalCounts, even_width_edges
 from sureset.evaluation.profile import IntervalProfile, interval_profile
-from sureset.pipeline.comparison.protocol import Protocol, Spread
+from sureset.pipeline.comparison.protocol import Experiment, Spread
 from sureset.pipeline.comparison.study import (
     Advice,
     ScoreAndLevel,
@@ -64,7 +64,7 @@ class IntervalComparison(Result):
     """
 
     rows: int
-    protocol: Protocol
+    protocol: Experiment
     alpha: float
     profiles: dict[str, IntervalProfile]
     _runs: dict[ScoreAndLevel, Floats]
@@ -106,7 +106,7 @@ class IntervalComparison(Result):
     def _overview(self) -> list[Block]:
         return list(self.advice.sentences)
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         def table(at: int, measure: str) -> Table:
             spreads = {key: Spread.of(runs[:, at]) for key, runs in self._runs.items()}
             cells = {key: spread.shown(_MEASURES[measure]) for key, spread in spreads.items()}
@@ -152,7 +152,7 @@ class IntervalStudy(Study[Residual | None, IntervalCounts]):
             yield replace(counted, stratum_rows=np.zeros(0, int), stratum_covered=np.zeros(0, int))
 
     def comparison(
-        self, results: Mapping[ScoreAndLevel, list[IntervalCounts]], protocol: Protocol
+        self, results: Mapping[ScoreAndLevel, list[IntervalCounts]], protocol: Experiment
     ) -> IntervalComparison:
         alpha = self.recipe.alpha
 

@@ -34,7 +34,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Protocol:
+class Experiment:
     """Each seed gives one split, or one round of `folds` folds."""
 
     seeds: tuple[int, ...]
@@ -54,9 +54,9 @@ class Protocol:
     ) -> Self:
         """`split` is training/calibration/test, and `cv` is folds or repeats x folds.
 
-        >>> print(Protocol.read(split="60/30/10", seeds="13,25"))
+        >>> print(Experiment.read(split="60/30/10", seeds="13,25"))
         2 splits into 60% training, 30% calibration and 10% test rows
-        >>> print(Protocol.read(cv="3x10"))
+        >>> print(Experiment.read(cv="3x10"))
         3 x 10 folds, with 25% of each fold's other rows for calibration
         """
         given = None if seeds is None else _read_seeds(seeds)

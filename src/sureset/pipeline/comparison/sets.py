@@ -12,7 +12,7 @@ from sureset._base.frames import Frame
 from sureset._base.inputs import Floats, check_choice
 from sureset._base.labels import Label
 from sureset.evaluation.profile import LevelProfile
-from sureset.pipeline.comparison.protocol import Protocol
+from sureset.pipeline.comparison.protocol import Experiment
 from sureset.pipeline.comparison.study import Advice, Measurement, best_score, level_table
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _NOTABLE_SHORTFALL = 0.02
 
 
 def advise(
-    scores: Sequence[Measurement], protocol: Protocol, objective: str, classes: Sequence[Label]
+    scores: Sequence[Measurement], protocol: Experiment, objective: str, classes: Sequence[Label]
 ) -> Advice:
     """Which score to use, and how it stands to each of the others."""
     costs, aim = {result.score: result._costs for result in scores}, _AIMS[objective]
@@ -130,7 +130,7 @@ class Comparison(Result):
 
     rows: int
     class_names: tuple[Label, ...]
-    protocol: Protocol
+    protocol: Experiment
     alpha: float
     """The level that is described in full."""
     by_class: bool | str
@@ -216,7 +216,7 @@ class Comparison(Result):
         """The advice, and every score's figures at the main level."""
         return [*self.advice.sentences, self._scores_table]
 
-    def blocks(self) -> list[Block]:
+    def _blocks(self) -> list[Block]:
         pooling = _POOLING.get(self.by_class, "by class")
         return [
             *self._overview(),

@@ -22,7 +22,7 @@ from sureset.evaluation.profile import LevelProfile, profile_of
 from sureset.evaluation.sets import OutcomeCounts
 from sureset.evaluation.singletons import left_out_counts
 from sureset.models.base import Progress
-from sureset.pipeline.comparison.protocol import Protocol, Run, Spread, each_run
+from sureset.pipeline.comparison.protocol import Experiment, Run, Spread, each_run
 from sureset.pipeline.fitting.calibrator import Calibrator, calibrator_for
 from sureset.pipeline.fitting.fit import Fitting, Stage
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
@@ -164,7 +164,7 @@ class Study(ABC, Generic[_Score, _Observed]):
     scores: Mapping[str, _Score]
     alphas: tuple[float, ...]
 
-    def compare(self, protocol: Protocol, on_progress: Progress) -> Result:
+    def compare(self, protocol: Experiment, on_progress: Progress) -> Result:
         plan = protocol.runs(self.balanced, self.duplicates)
         runs = each_run(self.run, plan, len(protocol), len(self.table), on_progress)
         return self.comparison({key: [run[key] for run in runs] for key in runs[0]}, protocol)
@@ -202,7 +202,7 @@ class Study(ABC, Generic[_Score, _Observed]):
 
     @abstractmethod
     def comparison(
-        self, results: Mapping[ScoreAndLevel, list[_Observed]], protocol: Protocol
+        self, results: Mapping[ScoreAndLevel, list[_Observed]], protocol: Experiment
     ) -> Result:
         """What the runs come to, from the list of their results for each score and level."""
 
@@ -227,7 +227,7 @@ class Advice:
     sentences: tuple[str, ...]
 
 
-def best_score(costs: Mapping[str, Floats], protocol: Protocol) -> str:
+def best_score(costs: Mapping[str, Floats], protocol: Experiment) -> str:
     """The first score, unless another's cost in each run is lower by more than their noise."""
     first = next(iter(costs))
     better = [name for name in costs if protocol.beats(costs[name], costs[first])]

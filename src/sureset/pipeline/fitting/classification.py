@@ -106,7 +106,7 @@ class ClassCalibrator(Calibrator):
     ) -> CoveragePromises:
         assert isinstance(calibration, Calibration)
         names, rows = calibration.class_names, calibration.class_rows
-        promised = np.flatnonzero(calibration.promise(self.recipe.alpha).has_own_coverage)
+        promised = np.flatnonzero(calibration._promise(self.recipe.alpha).has_own_coverage)
         by_class = {f" of {names[at]!r}": (later.y == at, int(rows[at])) for at in promised}
         return super().coverage_promises(calibration, calibration_rows, later) | by_class
 

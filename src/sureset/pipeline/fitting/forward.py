@@ -106,6 +106,7 @@ class _Trial:
             output, self._summaries[1] = answers.output, self._judged(predictor, answers)
         else:
             output = predictor.ask(self.batch.X)
+        assert not isinstance(output, list)  # a trial has one model, and no folds
         self.later = HeldOut(table, rows, output)
         self.promises = task.coverage_promises(predictor.calibration, calibration_rows, self.later)
 

@@ -8,14 +8,13 @@ import numpy as np
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, ColumnLike, Floats, Ints, require_same_length
 from sureset._base.labels import factorize
-from sureset.conformal.regions import RowContext
+from sureset.conformal.regions import RowContext, as_forecast
 from sureset.conformal.weights import learn_weights
 from sureset.models.base import (
     Learner,
     ModelInput,
     Output,
     Target,
-    as_forecast,
     as_matrix,
     row_count,
     take_output,

@@ -9,6 +9,7 @@ from sureset._base.columns import FeatureTable, as_columns
 from sureset._base.errors import require
 from sureset._base.inputs import TableLike
 from sureset._base.labels import Label
+from sureset.conformal.regions import as_forecast
 from sureset.conformal.regression.calibrate import bounds_by_target, target_names
 from sureset.conformal.regression.calibration import (
     RegressionCalibration,
@@ -25,13 +26,12 @@ from sureset.models.base import (
     Model,
     ModelInput,
     Target,
+    TargetModels,
     Trained,
     TrainingOptions,
-    as_forecast,
 )
 from sureset.models.forest.model import Forest
-from sureset.models.own import FrozenLearner, ReadyMadeLearner
-from sureset.models.targets import OwnTarget, TargetModels
+from sureset.models.own import FrozenLearner, OwnTarget, ReadyMadeLearner
 from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.recipe import Recipe
@@ -217,7 +217,9 @@ class JointCalibrator(Calibrator):
 
     def _each(self, names: Sequence[Label]) -> list[IntervalCalibrator]:
         bounds = bounds_by_target(self.recipe.bounds, names)
-        return [IntervalCalibrator(replace(self.recipe, bounds=pair)) for pair in bounds]
+        return [
+            IntervalCalibrator(replace(self.recipe, bounds=read_bounds(pair))) for pair in bounds
+        ]
 
 
 def _by_target(rows: HeldOut) -> list[HeldOut]:
