@@ -1,6 +1,5 @@
 """Every public name is documented in the numpydoc style, and has real types."""
 
-import dataclasses
 import inspect
 import re
 import types
@@ -120,11 +119,14 @@ def test_a_result_describes_attributes_that_it_has(name):
     kind = PUBLIC[name]
     described = entries(kind, "Attributes")
     assert described
-    assert described <= {*dir(kind), *(field.name for field in dataclasses.fields(kind))}
+    assert described <= {
+        *dir(kind),
+        *(name for base in kind.__mro__ for name in inspect.get_annotations(base)),
+    }
 
 
 def test_tab_completion_shows_only_what_is_documented():
-    cal = sureset.calibrate([[0.9, 0.1], [0.2, 0.8]] * 60, ["no", "yes"] * 60)
+    cal = sureset.calibrate([[0.9, 0.1], [0.2, 0.8]] * 60, ["no", "yes"] * 59 + ["yes", "no"])
     policy = sureset.certify(cal)
     for result in (cal, cal.predict([[0.9, 0.1]]), policy, policy.decide([[0.9, 0.1]])):
         methods = set(dir(result)) - entries(type(result), "Attributes") - {"to_dict", "to_frame"}

@@ -58,6 +58,10 @@ class Summary(Result):
     (20, ['All is well.'])
     """
 
+    facts: dict[str, Any]
+    findings: tuple[Finding, ...]
+    figures: tuple[Any, ...]
+
     def __init__(
         self,
         details: Iterable[Block] = (),
@@ -71,8 +75,8 @@ class Summary(Result):
     ) -> None:
         by_rank = zip(Prominence, (alerts, headline, notes, details, closing), strict=True)
         self.findings = tuple(Finding(rank, block) for rank, blocks in by_rank for block in blocks)
-        self.facts: dict[str, Any] = dict(facts or {})
-        self.figures: tuple[Any, ...] = tuple(figures)
+        self.facts = dict(facts or {})
+        self.figures = tuple(figures)
 
     @classmethod
     def of(cls, **results: Result | None) -> "Summary":
