@@ -131,7 +131,7 @@ def test_tab_completion_shows_only_what_is_documented():
     for result in (cal, cal.predict([[0.9, 0.1]]), policy, policy.decide([[0.9, 0.1]])):
         methods = set(dir(result)) - entries(type(result), "Attributes") - {"to_dict", "to_frame"}
         assert all(entries(getattr(result, name), "Parameters") for name in methods)
-        assert {*methods} >= METHODS.intersection(dir(type(result)))
+        assert set(dir(result)) >= METHODS.intersection(dir(type(result)))
 
 
 @pytest.mark.parametrize("name", CALLS)
