@@ -1,4 +1,5 @@
 from . import dask as dask
+from . import mlflow as mlflow
 from . import plot as plot
 from . import scores as scores
 from ._base.errors import DriftError as DriftError
