@@ -25,7 +25,7 @@ def test_a_model_and_an_empty_file_can_be_replaced(run, model):
     Path("empty").touch()
     run(f"{FIT} -o empty")
     run(f"{FIT} -o model")
-    assert Path("model").read_bytes() == Path("empty").read_bytes()
+    assert run("info model --json")["model_id"] == run("info empty --json")["model_id"]
 
 
 def test_an_id_named_like_an_answer_is_refused_at_fit(run, model, loans):

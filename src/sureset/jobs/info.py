@@ -55,4 +55,8 @@ def _contents(predictor: Predictor, reads: Sequence[str]) -> str:
     if len(columns) > _MOST_COLUMNS:
         read.append(f"and {len(columns) - _MOST_COLUMNS:,} more")
     described = "; ".join(read) or listing(reads)
-    return f"The model{target} is {predictor.description}. It reads {described}."
+    made = f", and it was fitted at {predictor.history[0].time}" if predictor.history else ""
+    return (
+        f"The model{target} is {predictor.description}. Its id is {predictor.id}{made}. "
+        f"It reads {described}."
+    )

@@ -21,6 +21,7 @@ from sureset.data.layout import Input, Layout, find_columns
 from sureset.data.schema.schema import Schema
 from sureset.jobs import wording
 from sureset.jobs.counts import InputCounts
+from sureset.jobs.identity import identity
 from sureset.jobs.rows import (
     LateOutcomes,
     Outcomes,
@@ -162,8 +163,8 @@ class Job:
         return id_hashes(read_text(chunk, self.groups)) if self.groups else None
 
     def input_summary(self, counts: InputCounts, *, stop_if_broken: bool) -> Summary:
-        """What there is to say about the rows themselves, whatever the answers."""
-        predictor, summary = self.predictor, Summary()
+        """What there is to say about the model and the rows themselves, whatever the answers."""
+        predictor, summary = self.predictor, identity(self.predictor)
         if unseen := counts.in_unseen_strata:
             note = f"{unseen:,} rows are in a stratum that calibration never saw."
             summary += Summary(facts={"unseen_stratum_rows": unseen}, notes=[note])

@@ -108,6 +108,8 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         For `singleton_error`, `certify`, `Monitor` and the like.
     policy_ : Policy or None
         The certified rule, if a limit or a cost was set. Print it to read its promises.
+    model_id_ : str
+        A digest of all that decides a row.
     backtest_ : Backtest or None
         How the promises fared on later rows, if the rows had a time or a column of dates.
     reliance_ : Reliance or None

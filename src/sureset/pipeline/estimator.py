@@ -59,6 +59,11 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         return self._fitted().policy
 
     @property
+    def model_id_(self) -> str:
+        """A digest of all that decides a row. The same table and seed give the same one."""
+        return self._fitted().id
+
+    @property
     def reliance_(self) -> Reliance | None:
         """How much the built-in blend relies on each column, or None for any other model."""
         return Reliance.of(self._fitted().models)

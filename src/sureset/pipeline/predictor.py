@@ -1,7 +1,8 @@
 """A fitted model with its promises. It answers without importing a trainer."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence, Sized
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -38,6 +39,7 @@ from sureset.pipeline.answering import (
     Judgement,
 )
 from sureset.pipeline.backtest import Backtest
+from sureset.pipeline.provenance import Provenance, digest
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.residuals import Forecast
 
@@ -81,6 +83,8 @@ class Predictor:
     """The smallest hashes of the training rows, by which to notice those rows again."""
     has_groups: bool = False
     """Whether its rows came in groups, as fresh rows then will."""
+    history: tuple[Provenance, ...] = field(default=(), metadata={"decides_nothing": True})
+    """Its fit, and each later calibration."""
 
     def __post_init__(self) -> None:
         require(
@@ -118,6 +122,21 @@ class Predictor:
             settings = vars(policy.decisive) if isinstance(policy, Policy) else {}
         recipe = Recipe.of(task=_TASKS[type(calibration)], **settings)
         return cls(recipe, (model,), calibration, policy)
+
+    @cached_property
+    def id(self) -> str:
+        """A digest of all that decides a row."""
+        return digest(self)
+
+    def after_step(
+        self, step: str, X: object = None, y: Sized = (), old: Self | None = None
+    ) -> Self:
+        """With one more step in its history, which used these labelled rows and began at `old`."""
+        previous_id = None
+        with suppress(InputError):  # the user's own estimator may have no digest
+            previous_id = old.id if old else None
+        made = Provenance.now(step, X, y, len(y), previous_id)
+        return replace(self, history=(*self.history, made))
 
     @property
     def reads_output(self) -> bool:

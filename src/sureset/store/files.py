@@ -35,7 +35,10 @@ _ORIGIN = "_predictor"
 
 def write_file(path: Path | str, content: object) -> None:
     packer = Packer()
-    write_archive(path, {"content": packer.node(content)}, packer.arrays)
+    parts = {"content": packer.node(content)}
+    if isinstance(content, Predictor):
+        parts["model_id"] = content.id
+    write_archive(path, parts, packer.arrays)
 
 
 def read_file(path: Path | str, function: Callable[[Array], Array] | None = None) -> Any:
@@ -48,6 +51,9 @@ def read_file(path: Path | str, function: Callable[[Array], Array] | None = None
             saved = upgraded(saved, unpacker.value(manifest.get("layout")), manifest["version"])
         content = builder.built(saved)
         require(is_dataclass(content) or _is_monitor(content), "it holds no model")
+        if isinstance(content, Predictor) and "model_id" in manifest:
+            # As it was written, so that no later release gives the file another.
+            vars(content)["id"] = str(manifest["model_id"])
     require(
         builder.used_function or function is None,
         f"{path} holds its own score, so leave out nonconformity=.",
@@ -115,7 +121,9 @@ def save(obj: "Result | Score | Residual | Monitor | ConformalEstimator", path: 
             "Your own estimator is yours to pickle, and the whole wrapper pickles with it. "
             "Its .calibration_ and .policy_ can be saved here on their own.",
         )
-        content = replace(predictor, recipe=replace(predictor.recipe, alpha=obj.alpha))
+        content = predictor
+        if obj.alpha != predictor.recipe.alpha:
+            content = replace(predictor, recipe=replace(predictor.recipe, alpha=obj.alpha))
     elif isinstance(obj, Monitor):
         content = (obj.state, obj.calibration, obj.policy)
     else:

@@ -14,6 +14,7 @@ _PLACES = {
     # Fitted models
     "predictor": "pipeline.predictor.Predictor",
     "recipe": "pipeline.recipe.Recipe",
+    "provenance": "pipeline.provenance.Provenance",
     "layout": "data.layout.Layout",
     "backtest": "pipeline.backtest.Backtest",
     "period": "pipeline.backtest.Period",

@@ -22,6 +22,7 @@ from sureset.data.formats.chunks import Chunk
 from sureset.data.layout import Input
 from sureset.evaluation.profile import LEVELS
 from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts
+from sureset.jobs.identity import identity
 from sureset.jobs.rows import Outcomes, checked_output
 from sureset.jobs.summary import Summary
 from sureset.jobs.wording import reliance
@@ -100,7 +101,9 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
             notes=[found.text for found in findings if found.rank is not FindingRank.ALERT],
         )
         promised = self.promised(self.is_covered)
-        return promised + self.describe() + of_fit + reliance(predictor.models)
+        return (
+            promised + self.describe() + of_fit + reliance(predictor.models) + identity(predictor)
+        )
 
     def promised(self, is_kept: bool) -> Summary:
         """The promise of coverage, unless the rows are outside it, and any exceptions to it."""

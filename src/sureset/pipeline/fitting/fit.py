@@ -247,4 +247,4 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
         if finding.rank != FindingRank.NOTE:
             warn(finding.text)
     check_own_columns(table, predictor.models[0], task.recipe)
-    return predictor
+    return predictor.after_step("fit", table.X, table.target)

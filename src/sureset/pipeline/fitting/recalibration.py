@@ -82,7 +82,8 @@ def recalibrate(
     _require_like_the_fit(old, table)
     _refuse_training_rows(old, table)
     fair = np.flatnonzero(is_fair[rows])
-    return Recalibration(_calibrated(old, task.again(calibration), table, fair), table, fair)
+    fresh = _calibrated(old, task.again(calibration), table, fair)
+    return Recalibration(fresh.after_step("recalibrate", table.X, table.target, old), table, fair)
 
 
 def _reader_of(predictor: Predictor) -> Learner:
