@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need a cluster and the synthetic study, which tests/cli and tests/comparison set up.
 # tests/cli/test_monthly_loop.py plays the reviewers for the examples about claims.
-RUN_ELSEWHERE = ("claims.sureset", "claims-2", "--scheduler", "tv_viewer", "client=")
+RUN_ELSEWHERE = ("claims.sureset", "claims-2", "--scheduler", "tv_viewer", "client=", "pyspark")
 SLOW = ("compare", "reproductions")
 
 

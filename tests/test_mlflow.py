@@ -69,6 +69,18 @@ def test_it_gives_the_table_of_predict(task):
     assert {path.suffix for path in Path("flavour").iterdir()} == {"", ".sureset"}
 
 
+@pytest.mark.parametrize("kind", [np.str_, np.bool_, np.int64])
+def test_no_decision_stays_blank_when_cast_as_for_spark(kind):
+    known, columns = loans(0, 600), ["income", "age"]
+    clf = sureset.ConformalClassifier("forest", trees=10, max_error=0.1)
+    clf.fit(known[columns], (known["outcome"] == "good").astype(kind))
+    sureset.mlflow.save_model(clf, "flavour")
+    new = loans(1, 200)[columns]
+    decided = mlflow.pyfunc.load_model("flavour").predict(new)["decision"].astype(kind)
+    assert 0 < decided.count() < 200
+    assert decided.notna().tolist() == clf.decide(new).accepted.tolist()
+
+
 def test_a_broken_batch_is_stopped():
     model, new = saved(), loans(1, 300)
     with pytest.raises(sureset.DriftError):

@@ -129,6 +129,21 @@ def log_model(
     )
 
 
+class _Column(pd.Series):  # type: ignore[misc]
+    """For Spark, MLflow casts each column, which would turn no decision into "None" or False."""
+
+    def astype(self, dtype: object, *others: object, **options: object) -> pd.Series:
+        if self.dtype != object or not self.hasnans:
+            return super().astype(dtype, *others, **options)
+        cells, is_filled = self.to_numpy(copy=True), self.notna().to_numpy()
+        cells[is_filled] = pd.Series(cells[is_filled]).astype(dtype).tolist()
+        return pd.Series(cells, self.index, object, self.name)
+
+
+class _Answers(pd.DataFrame):  # type: ignore[misc]
+    _constructor_sliced = _Column
+
+
 class _Answering:
     """What MLflow calls."""
 
@@ -139,7 +154,10 @@ class _Answering:
         given = params or {}
         table = self._answered(rows, given.get("partial", False), given.get("allow_drift", False))
         columns = {name: _plain(table[name]) for name in table.column_names}
-        return pa.table(columns).to_pandas().set_axis(rows.index)
+        frame = pa.table(columns).to_pandas(integer_object_nulls=True).set_axis(rows.index)
+        texts = frame.select_dtypes(exclude=["number", "bool"]).astype(object)
+        frame[texts.columns] = texts.where(texts.notna(), None)  # NaN would not be valid JSON
+        return _Answers(frame)
 
     def signature(self, partial: bool) -> ModelSignature:
         job = Job(self._predictor, Input({}), Request())
