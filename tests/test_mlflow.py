@@ -70,15 +70,18 @@ def test_it_gives_the_table_of_predict(task):
 
 
 @pytest.mark.parametrize("kind", [np.str_, np.bool_, np.int64])
-def test_no_decision_stays_blank_when_cast_as_for_spark(kind):
-    known, columns = loans(0, 600), ["income", "age"]
-    clf = sureset.ConformalClassifier("forest", trees=10, max_error=0.1)
+def test_no_decision_stays_empty_when_cast_for_spark(kind, monkeypatch):
+    monkeypatch.setattr(sureset.mlflow, "_is_in_spark", lambda: True)
+    known, columns = loans(0, 3000), ["income", "age"]
+    clf = sureset.ConformalClassifier(trees=10, max_error=0.08)
     clf.fit(known[columns], (known["outcome"] == "good").astype(kind))
     sureset.mlflow.save_model(clf, "flavour")
     new = loans(1, 200)[columns]
-    decided = mlflow.pyfunc.load_model("flavour").predict(new)["decision"].astype(kind)
-    assert 0 < decided.count() < 200
-    assert decided.notna().tolist() == clf.decide(new).accepted.tolist()
+    model = mlflow.pyfunc.load_model("flavour")
+    assert model.metadata.get_output_schema().input_dict()["decision"].type.name == "string"
+    is_decided = model.predict(new)["decision"].astype(np.str_) != ""
+    assert 0 < is_decided.sum() < 200
+    assert is_decided.tolist() == clf.decide(new).accepted.tolist()
 
 
 def test_a_broken_batch_is_stopped():

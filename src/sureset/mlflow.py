@@ -129,21 +129,6 @@ def log_model(
     )
 
 
-class _Column(pd.Series):  # type: ignore[misc]
-    """For Spark, MLflow casts each column, which would turn no decision into "None" or False."""
-
-    def astype(self, dtype: object, *others: object, **options: object) -> pd.Series:
-        if self.dtype != object or not self.hasnans:
-            return super().astype(dtype, *others, **options)
-        cells, is_filled = self.to_numpy(copy=True), self.notna().to_numpy()
-        cells[is_filled] = pd.Series(cells[is_filled]).astype(dtype).tolist()
-        return pd.Series(cells, self.index, object, self.name)
-
-
-class _Answers(pd.DataFrame):  # type: ignore[misc]
-    _constructor_sliced = _Column
-
-
 class _Answering:
     """What MLflow calls."""
 
@@ -155,9 +140,13 @@ class _Answering:
         table = self._answered(rows, given.get("partial", False), given.get("allow_drift", False))
         columns = {name: _plain(table[name]) for name in table.column_names}
         frame = pa.table(columns).to_pandas(integer_object_nulls=True).set_axis(rows.index)
-        texts = frame.select_dtypes(exclude=["number", "bool"]).astype(object)
-        frame[texts.columns] = texts.where(texts.notna(), None)  # NaN would not be valid JSON
-        return _Answers(frame)
+        # MLflow casts Spark's labels to text, which would make "None" a decision.
+        blank = "" if _is_in_spark() else None
+        for field in table.schema:
+            if pa.types.is_dictionary(field.type):
+                labels = frame[field.name].astype(object)
+                frame[field.name] = labels.where(labels.notna(), blank)
+        return frame
 
     def signature(self, partial: bool) -> ModelSignature:
         job = Job(self._predictor, Input({}), Request())
@@ -190,6 +179,11 @@ def _load_pyfunc(path: Path | str) -> _Answering:
     return _Answering(Predictor.of(read_file(path)))
 
 
+def _is_in_spark() -> bool:
+    spark = sys.modules.get("pyspark")
+    return bool(spark and spark.TaskContext.get())
+
+
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Labels as themselves, since MLflow and Spark have no type for categories."""
     return column.cast(_without_codes(column.type))
@@ -202,7 +196,7 @@ def _without_codes(kind: pa.DataType) -> pa.DataType:
 
 
 def _type_of(kind: pa.DataType) -> DataType | Array:
-    kind = _without_codes(kind)
+    """Labels count as text, the one type that Spark can leave empty."""
     if pa.types.is_list(kind):
         return Array(_type_of(kind.value_type))
     if pa.types.is_boolean(kind):
