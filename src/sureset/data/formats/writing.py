@@ -1,5 +1,6 @@
 """Writing a table chunk by chunk, whole or not at all, with users' text kept as text."""
 
+import codecs
 import json
 import math
 import shutil
@@ -8,8 +9,10 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,12 +23,25 @@ from sureset.data.formats.atomic import printing, refuse_overwriting, replacing
 from sureset.data.formats.chunks import refuse_duplicates
 from sureset.data.schema.cells import first_true, flat, matches, quoted, raw_bytes
 
+if TYPE_CHECKING:
+    from xlsxwriter import Workbook
+
 _LIST_ITEMS_AT_ONCE = 2_000_000
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
 _FORMULA_START = "^(?:[\t\r]|[\\s\u00a0]*[-+=@\uff0b\uff0d\uff1d\uff20])"
 _HARMLESS = r"[-+]|[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?"
 
 Write = Callable[[pa.Table], None]
+
+
+@dataclass(frozen=True)
+class Styling:
+    """For a table that people will work on in a spreadsheet."""
+
+    marks_utf_8: bool = False
+    """Excel garbles a CSV file's accents unless it starts with a byte order mark."""
+    prepare: Callable[["Workbook"], None] | None = None
+    """Is given a workbook that has its sheet and no cells yet."""
 
 
 class TableWriter:
@@ -48,13 +64,15 @@ class TableWriter:
 
 
 @contextmanager
-def table_writer(path: Path | str, *, inputs: Sequence[Path | str | None]) -> Iterator[TableWriter]:
+def table_writer(
+    path: Path | str, *, inputs: Sequence[Path | str | None], styling: Styling | None = None
+) -> Iterator[TableWriter]:
     """Write in the format that the suffix names; "-" is CSV on standard output.
 
     Nothing appears unless the block succeeds.
     """
     refuse_overwriting(path, inputs)
-    start = _format(Path(path))
+    start = _format(Path(path), styling or Styling())
     if str(path) != "-":
         _refuse_losing(Path(path))
     with _to_standard_output() if str(path) == "-" else replacing(path) as temporary:  # noqa: SIM117
@@ -80,18 +98,18 @@ def _refuse_losing(path: Path) -> None:
     )
 
 
-def _format(path: Path) -> Callable[[Path, ExitStack, pa.Table], Write]:
+def _format(path: Path, styling: Styling) -> Callable[[Path, ExitStack, pa.Table], Write]:
     name = path.name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
     compression = "gzip" if name.endswith(".gz") else None
     if suffix in ("", ".csv", ".txt", ".tsv"):
-        return partial(_start_csv, "\t" if suffix == ".tsv" else ",", compression)
+        return partial(_start_csv, "\t" if suffix == ".tsv" else ",", compression, styling)
     require(
         suffix in (".parquet", ".xlsx") and not compression,
         f"The name {path} does not say which format to write. "
         "End it in .csv, .tsv, .csv.gz, .parquet or .xlsx.",
     )
-    return _start_parquet if suffix == ".parquet" else _start_workbook
+    return _start_parquet if suffix == ".parquet" else partial(_start_workbook, styling)
 
 
 @contextmanager
@@ -106,7 +124,12 @@ def _to_standard_output() -> Iterator[Path]:
 
 
 def _start_csv(
-    delimiter: str, compression: str | None, path: Path, closing: ExitStack, empty: pa.Table
+    delimiter: str,
+    compression: str | None,
+    styling: Styling,
+    path: Path,
+    closing: ExitStack,
+    empty: pa.Table,
 ) -> Write:
     guard = _FormulaGuard()
     closing.push(lambda failure, *_: None if failure else guard.announce())
@@ -116,6 +139,8 @@ def _start_csv(
         return pa.table([guard.cells(flat(column)) for column in table.columns], names=names)
 
     stream = closing.enter_context(pa.output_stream(path, compression=compression))
+    if styling.marks_utf_8:
+        stream.write(codecs.BOM_UTF8)
     options = arrow_csv.WriteOptions(delimiter=delimiter)
     writer = arrow_csv.CSVWriter(stream, as_cells(empty).schema, write_options=options)
     closing.enter_context(writer)
@@ -131,7 +156,7 @@ def _start_parquet(path: Path, closing: ExitStack, empty: pa.Table) -> Write:
     return lambda table: writer.write_table(table.cast(schema))
 
 
-def _start_workbook(path: Path, closing: ExitStack, empty: pa.Table) -> Write:
+def _start_workbook(styling: Styling, path: Path, closing: ExitStack, empty: pa.Table) -> Write:
     import xlsxwriter
 
     too_large = "Write .csv or .parquet instead."
@@ -143,6 +168,8 @@ def _start_workbook(path: Path, closing: ExitStack, empty: pa.Table) -> Write:
     book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": scratch})
     sheet, row = book.add_worksheet(), 0
     sheet.freeze_panes(1, 0)
+    if styling.prepare:
+        styling.prepare(book)
 
     def close() -> None:
         try:
