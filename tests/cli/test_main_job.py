@@ -150,11 +150,11 @@ def test_a_bad_last_row_leaves_the_earlier_file(run, model, monkeypatch):
     assert not list(Path().glob(".*"))
 
 
-def test_an_audit_samples_accepted_rows(run, model):
+def test_an_audit_samples_all_rows(run, model):
     run("predict model new.csv -o all.csv")
     run("predict model new.csv -o out.csv --audit 0.3")
     accepted, audited = read("all.csv")["decision"].notna(), read("out.csv")["reason"] == "audit"
-    assert not audited[~accepted].any()
+    assert 0.2 < audited[~accepted].mean() < 0.4
     assert 0.2 < audited[accepted].mean() < 0.4
 
 

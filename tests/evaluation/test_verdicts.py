@@ -65,7 +65,9 @@ def test_copies_of_a_few_rows_are_not_mistaken_for_evidence():
 def audit(random, accepted, y, share=0.05):
     """Decisions, and the outcomes of the rows that a person then sees."""
     is_seen = ~accepted | (random.random(len(y)) < share)
-    return SimpleNamespace(passed=accepted), np.where(is_seen, y, np.nan)
+    alike = dict.fromkeys(("confidence", "top_columns"), np.zeros(len(y)))
+    decisions = SimpleNamespace(passed=accepted, centre=None, _draws=None, **alike)
+    return decisions, np.where(is_seen, y, np.nan)
 
 
 def test_sets_are_weighted_when_only_reviewed_and_audited_rows_have_labels():

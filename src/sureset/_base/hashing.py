@@ -122,6 +122,11 @@ def uniforms(seed: int, ids: Array, stream: DrawPurpose) -> Floats:
     return draws
 
 
+def audit_draws(keys: Array, seed: int | None = None) -> Floats:
+    """An audit takes the rows that draw less than its share. Every model draws the same."""
+    return uniforms(seed or 0, keys, DrawPurpose.AUDIT)
+
+
 def seed_and_ids(rows: int, seed: object, row_ids: object, default_seed: int) -> tuple[int, Array]:
     """What a call's draws depend on. Without ids they are fresh."""
     if row_ids is None:

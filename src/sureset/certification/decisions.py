@@ -11,11 +11,14 @@ from numpy.typing import ArrayLike
 from sureset._base.display import Block, Result, Table, plain
 from sureset._base.errors import require
 from sureset._base.frames import Choices, Frame, to_numpy
+from sureset._base.hashing import audit_draws
 from sureset._base.inputs import Array, Bools, Floats, Ints, check_number, require_same_length
 from sureset.certification.proposals import Proposals, Proposer
 from sureset.certification.rule import ACCEPTED, Rule
+from sureset.conformal.label_sets import queue_of
 from sureset.conformal.regions import Regions
 from sureset.conformal.sets import PredictionSets
+from sureset.scores.residuals import Forecast
 
 AUDIT, UNSURE, RIVAL = "audit", "not confident enough", "could be another class"
 OUTSIDE_SET = "its set holds only other answers"
@@ -62,6 +65,10 @@ class Decisions(Result):
         On an accepted row, how often such decisions were wrong in calibration. It is an estimate.
     centre : ndarray of float or None
         For regression, the value that an accepted row is given.
+    for_audit : ndarray of bool
+        The rows that were drawn for audit. Show people neither their answers nor their reasons.
+    queue : ndarray of int
+        The positions of the rows for people, in the order to do them: the audit, then the rest.
     reasons : tuple of str
         Why rows go to review. `reason_codes` has each row's place in it, or -1.
 
@@ -89,6 +96,9 @@ class Decisions(Result):
     """The error of each row's lone label under that mix. It is worked out only for a table."""
     _outdated: Bools | None = None
     """The rows that time has left behind, of which the calibration rows say nothing."""
+    _draws: Floats | None = None
+    _passed: Bools | None = None
+    """With an audit, each row's draw, and the rows that the rule itself accepts."""
 
     @cached_property
     def reasons(self) -> tuple[str, ...]:
@@ -117,9 +127,17 @@ class Decisions(Result):
     @property
     def passed(self) -> Bools:
         """The rows that the rule accepts, including those then drawn for audit."""
+        return self.accepted if self._passed is None else self._passed
+
+    @property
+    def for_audit(self) -> Bools:
         if AUDIT not in self.reasons:
-            return self.accepted
-        return np.asarray(self.accepted | (self.reason_codes == self.reasons.index(AUDIT)))
+            return np.zeros(len(self), np.bool_)
+        return np.asarray(self.reason_codes == self.reasons.index(AUDIT))
+
+    @property
+    def queue(self) -> Ints:
+        return queue_of(self.accepted, self)
 
     @property
     def top(self) -> Array:
@@ -143,7 +161,7 @@ class Decisions(Result):
         return len(self.top_columns)
 
     def sent_to_review(self, codes: ArrayLike, reasons: Sequence[str]) -> Self:
-        """Send some rows to review, whatever they had before.
+        """Send some rows to review, whatever they had before. An audited row stays one.
 
         Parameters
         ----------
@@ -165,7 +183,11 @@ class Decisions(Result):
         places = np.array([place[Reason(reason)] for reason in reasons], np.int64)
         updated = self.reason_codes.copy()
         updated[rows] = places[codes[rows]]
-        return replace(self, reason_codes=updated, _reasons=merged)
+        if self._passed is None:
+            return replace(self, reason_codes=updated, _reasons=merged)
+        updated = np.where(self.for_audit, self.reason_codes, updated)
+        passed = self._passed & (codes < 0)
+        return replace(self, reason_codes=updated, _reasons=merged, _passed=passed)
 
     def withheld(self, rows: Bools, reason: str) -> Self:
         """Send the accepted ones among some rows to review.
@@ -179,10 +201,10 @@ class Decisions(Result):
         -------
         Decisions
         """
-        return self.sent_to_review(np.where(self.accepted & rows, 0, ACCEPTED), (reason,))
+        return self.sent_to_review(np.where(self.passed & rows, 0, ACCEPTED), (reason,))
 
     def audited(self, share: float, draws: ArrayLike) -> Self:
-        """Send a random share of the accepted rows to review, so that they get a label.
+        """Send a random share of all the rows to audit, so that their labels are a fair sample.
 
         Parameters
         ----------
@@ -196,7 +218,19 @@ class Decisions(Result):
         """
         draws = np.asarray(draws)
         require_same_length(len(self), "the decisions", draws=draws)
-        return self.withheld(draws < check_number(share, "The audit share", most=1), AUDIT)
+        is_drawn = draws < check_number(share, "The audit share", most=1)
+        drawn = self.sent_to_review(np.where(is_drawn, 0, ACCEPTED), (AUDIT,))
+        return replace(drawn, _draws=draws, _passed=self.passed)
+
+    def _draws_by(self, row_ids: object) -> Floats:
+        """What `sureset predict` draws for these rows, given the same ids or the same output."""
+        from sureset.data.labels import id_columns, row_keys
+
+        output = self.proposals.output
+        if isinstance(output, Forecast):
+            output = np.column_stack([part for part in output.parts().values() if part is not None])
+        numbers = self.confidence[:, None] if output is None else output
+        return audit_draws(row_keys(id_columns(row_ids), len(self), lambda: numbers))
 
     def _table(self) -> Frame:
         """The columns of `sureset predict`: the rows' sets or intervals, and then the rule's."""

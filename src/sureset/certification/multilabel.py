@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, Table, level, percent
 from sureset._base.errors import require
+from sureset._base.hashing import audit_draws
 from sureset._base.labels import Label
 from sureset._base.multilabel import label_probabilities, true_labels
 from sureset._base.rates import ratio
 from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
 from sureset.certification.policy import Policy, certified_again, for_all_rows
 from sureset.certification.risk import limit_range
-from sureset.certification.standing import judged
+from sureset.certification.standing import each_part, judged
 from sureset.certification.statement import NOTABLE_COST, cap_remark
 from sureset.conformal.label_sets import YES, LabelAnswers
 from sureset.conformal.multilabel import MultilabelCalibration, two_class_probabilities
@@ -84,6 +85,8 @@ class MultilabelPolicy(Result):
         eligible: ArrayLike | None = None,
         strata: ArrayLike | None = None,
         alpha: float | None = None,
+        row_ids: ArrayLike | None = None,
+        audit: float | None = None,
         allow_drift: bool = False,
         partial: bool = False,
     ) -> LabelAnswers:
@@ -98,6 +101,10 @@ class MultilabelPolicy(Result):
             Needed if the calibration has strata.
         alpha : float, optional
             The level of the answers that will be shown beside these, if not the policy's own.
+        row_ids : array-like, optional
+            A lasting id for each row, which fixes its draw for the audit.
+        audit : float, optional
+            Send this share of all the rows to audit, with the draws of `predict --audit`.
         allow_drift, partial : bool, default False
             As for `Policy.decide`. Each label's certificate is judged under its own mix.
 
@@ -106,6 +113,12 @@ class MultilabelPolicy(Result):
         LabelAnswers
         """
         answers = self._decide_rows(proba, RowContext(strata=strata), eligible, alpha=alpha)
+        if audit is not None:
+            from sureset.data.labels import id_columns, row_keys
+
+            matrix = label_probabilities(proba, self.calibration.label_names)
+            draws = audit_draws(row_keys(id_columns(row_ids), len(matrix), lambda: matrix))
+            answers = each_part(answers, lambda part: part.audited(audit, draws))
         answers = answers._indexed_like(proba)
         return answers if partial else judged(self, answers, allow_drift)
 
@@ -168,7 +181,7 @@ class MultilabelPolicy(Result):
         ByLabel
             With a `DecisionSummary` for each label.
         """
-        y, sample = read_sample(y, len(decisions), decisions.passed, groups)
+        y, sample = read_sample(y, len(decisions), decisions, groups)
         truth = true_labels(y, self.calibration.label_names)[:, self.columns]
         return self._summaries(
             decisions._counted(DecisionCounts.of, truth, sample),

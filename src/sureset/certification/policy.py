@@ -88,6 +88,7 @@ class Policy(RowPolicy, Result):
         alpha: float | None = None,
         sets: PredictionSets | PredictionIntervals | None = None,
         row_ids: ArrayLike | None = None,
+        audit: float | None = None,
         allow_drift: bool = False,
         partial: bool = False,
         **parts: ArrayLike | None,
@@ -112,7 +113,9 @@ class Policy(RowPolicy, Result):
         sets : PredictionSets or PredictionIntervals, optional
             Those sets, if you have them. By default they are the calibration's own.
         row_ids : array-like, optional
-            A lasting id for each row. It fixes a smoothed calibration's draws, as `--id` does.
+            A lasting id for each row. It fixes the row's random draws, as `--id` does.
+        audit : float, optional
+            Send this share of all the rows to audit, with the draws of `predict --audit`.
         allow_drift : bool, default False
             Accept rows although their certificate has lapsed. The promises then do not apply.
         partial : bool, default False
@@ -128,6 +131,8 @@ class Policy(RowPolicy, Result):
         context = RowContext(strata=strata, ids=self.proposer.keys(output, row_ids))
         decisions = self._decide_rows(output, context, eligible, sets, alpha)
         decisions = replace(decisions, index=row_index(proba, len(decisions)))
+        if audit is not None:
+            decisions = decisions.audited(audit, decisions._draws_by(row_ids))
         return decisions if partial else judged(self, decisions, allow_drift)
 
     def evaluate(
@@ -160,7 +165,7 @@ class Policy(RowPolicy, Result):
             isinstance(decisions, Decisions) and tuple(decisions.classes) == self.class_names,
             "Pass the decisions that this policy's decide returned.",
         )
-        y, sample = read_sample(y, len(decisions), decisions.passed, groups)
+        y, sample = read_sample(y, len(decisions), decisions, groups)
         summary = decision_summary(self._counted(replace(decisions, policy=self), y, sample), self)
         if strata is None:
             return summary

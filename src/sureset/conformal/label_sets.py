@@ -37,7 +37,26 @@ class LabelDecisions(Protocol):
     @property
     def top_columns(self) -> Ints: ...
 
+    @property
+    def confidence(self) -> Floats: ...
+
+    @property
+    def centre(self) -> Floats | None: ...
+
+    @property
+    def for_audit(self) -> Bools: ...
+
+    @property
+    def _draws(self) -> Floats | None: ...
+
     def sent_to_review(self, codes: Ints, reasons: Sequence[str], /) -> Self: ...
+
+
+def queue_of(accepted: Bools, decisions: LabelDecisions) -> Ints:
+    """The rows for people. Audits go by their draws, so those that are done are a random sample."""
+    audits, draws = np.flatnonzero(decisions.for_audit), decisions._draws
+    audits = audits if draws is None else audits[np.argsort(draws[audits], kind="stable")]
+    return np.append(audits, np.flatnonzero(~accepted & ~decisions.for_audit))
 
 
 LabelPart = PredictionSets | LabelDecisions
@@ -53,6 +72,8 @@ class LabelAnswers(RowResult):
         The label of each column.
     yes, no, review : ndarray of bool, of shape (rows, labels)
         Which answer each row gets for each label. Exactly one of the three is true.
+    for_audit, queue : ndarray
+        From a certified rule, as in `Decisions`.
 
     Examples
     --------
@@ -93,6 +114,14 @@ class LabelAnswers(RowResult):
     def passed(self) -> Bools:
         """The rows of which a rule decides every label, including those then drawn for audit."""
         return np.asarray(np.all([part.passed for part in self._decisions], axis=0))
+
+    @property
+    def for_audit(self) -> Bools:
+        return self._decisions[0].for_audit
+
+    @property
+    def queue(self) -> Ints:
+        return queue_of(np.asarray(~self.review.any(axis=1)), self._decisions[0])
 
     @classmethod
     def of(cls, names: tuple[Label, ...], parts: Iterable[LabelPart]) -> Self:

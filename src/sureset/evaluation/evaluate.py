@@ -1,14 +1,14 @@
 """`evaluate`: any task's sets, intervals or answers against the true outcomes."""
 
 from dataclasses import replace
-from typing import Protocol, TypedDict, Unpack, overload
+from typing import TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import Result
 from sureset._base.errors import require
-from sureset._base.inputs import Array, Bools, check_number, require_same_length
+from sureset._base.inputs import Array, check_number, require_same_length
 from sureset._base.multilabel import true_labels
 from sureset._base.rates import Sample, labelled
 from sureset.conformal.label_sets import LabelAnswers, LabelSets
@@ -19,6 +19,7 @@ from sureset.conformal.regression.joint import JointIntervals, target_columns
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.venn_abers import CalibratedProbabilities
 from sureset.evaluation.coverage import EvaluationCounts
+from sureset.evaluation.fairness import Decided
 from sureset.evaluation.intervals import (
     IntervalCounts,
     IntervalEvaluation,
@@ -44,14 +45,6 @@ from sureset.evaluation.strata import StratumCounts
 from sureset.scores.residuals import finite
 
 AnyRegions = PredictionSets | PredictionIntervals | JointIntervals | LabelSets
-
-
-class Decided(Protocol):
-    """What a certified rule's `decide` returns."""
-
-    @property
-    def passed(self) -> Bools:
-        """The rows that the rule accepts, including those then drawn for audit."""
 
 
 class _EvaluationOptions(TypedDict, total=False):
@@ -150,7 +143,7 @@ def evaluate(
         (exceeding is not None) == isinstance(sets, PredictiveDistributions),
         "exceeding= names the value to check for the result of predict_distribution, and only it.",
     )
-    y, sample = read_sample(y, len(sets), None if decisions is None else decisions.passed, groups)
+    y, sample = read_sample(y, len(sets), decisions, groups)
     require(
         strata is None or isinstance(sets, AnyRegions),
         "strata= applies to sets and intervals. Leave it out.",

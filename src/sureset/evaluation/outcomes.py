@@ -7,20 +7,22 @@ from numpy.typing import ArrayLike
 
 from sureset._base.errors import InputError, listing, require, warn
 from sureset._base.hashing import id_hashes
-from sureset._base.inputs import Bools, Ints, on_host, require_same_length
+from sureset._base.inputs import Array, Bools, Ints, on_host, require_same_length
 from sureset._base.labels import Label, encode
 from sureset._base.probabilities import as_table
 from sureset._base.rates import Count, Sample, SampleCount, estimated
+from sureset.evaluation.fairness import ChosenLabels, Decided
 
 
 def read_sample(
-    y: ArrayLike, rows: int, accepted: Bools | None, groups: ArrayLike | None
+    y: ArrayLike, rows: int, decisions: Decided | None, groups: ArrayLike | None
 ) -> tuple[ArrayLike, Sample | None]:
     """The outcomes that are known, and how their rows were sampled, unless they are just rows.
 
-    `accepted` marks the rows that a rule passed, which get a label only in an audit.
+    A label that can't stand for the rows that have none is left out.
     """
     y, is_labelled = without_blanks(y)
+    accepted = None if decisions is None else decisions.passed
     require_same_length(rows, "the batch", y=is_labelled, groups=groups, decisions=accepted)
     if is_labelled.all() and groups is None:
         return y, None
@@ -32,6 +34,11 @@ def read_sample(
             "have labels, pass decisions= too, and they will be weighted to stand for all rows. "
             "Leave rows out only if their labels are missing by chance."
         )
+    if decisions is not None and not is_labelled.all():
+        chosen = ChosenLabels.of(decisions, is_labelled)
+        for finding in chosen.findings():
+            warn(finding)
+        y, is_labelled = _among(y, chosen.usable()[is_labelled]), chosen.usable()
     return y, Sample.of(
         is_labelled, accepted, None if groups is None else id_hashes(groups, "groups")
     )
@@ -41,15 +48,24 @@ def without_blanks(y: Any) -> tuple[ArrayLike, Bools]:
     import pandas as pd
 
     y = y.toarray() if hasattr(y, "toarray") else on_host(y)
-    is_list = isinstance(y, list | tuple)
-    values = np.fromiter(y, object, len(y)) if is_list else np.atleast_1d(np.asarray(y))
+    values = _values(y)
     is_labelled = ~pd.isna(values).all(axis=tuple(range(1, values.ndim)))
-    if is_labelled.all():
-        return y, is_labelled
+    return _among(y, is_labelled), is_labelled
+
+
+def _among(y: Any, rows: Bools) -> ArrayLike:
+    """Some rows of outcomes in any form."""
+    if rows.all():
+        return y  # type: ignore[no-any-return]
     if (table := as_table(y)) is not None:
-        return table[np.flatnonzero(is_labelled)].to_native(), is_labelled
-    kept = values[is_labelled]
-    return kept.tolist() if kept.dtype == object else kept, is_labelled
+        return table[np.flatnonzero(rows)].to_native()  # type: ignore[no-any-return]
+    kept = _values(y)[rows]
+    return kept.tolist() if kept.dtype == object else kept
+
+
+def _values(y: Any) -> Array:
+    is_list = isinstance(y, list | tuple)
+    return np.fromiter(y, object, len(y)) if is_list else np.atleast_1d(np.asarray(y))
 
 
 def read_outcomes(y: ArrayLike, classes: tuple[Label, ...]) -> Ints:
@@ -75,8 +91,8 @@ def sampling(rows: Count) -> str:
         return ""
     (others, accepted), (reviewed, audited) = rows.rows, rows.labelled
     found = (
-        f"{audited:,} of the {accepted:,} accepted rows have a label, and {reviewed:,} of the "
-        f"{others:,} rows for review."
+        f"{audited:,} of the {accepted:,} accepted rows have a label that counts, and "
+        f"{reviewed:,} of the {others:,} rows for review."
     )
     if np.isnan(estimated(rows)):
         fix = "Label some of the rows for review." if audited else "Audit some accepted rows."

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from sureset._base.errors import require, warn
 from sureset._base.frames import Frame
-from sureset._base.inputs import Array, Bools, Floats, check_share
+from sureset._base.inputs import Array, Bools, Floats, check_number, check_share
 from sureset._base.rates import Counts
 from sureset.certification.decisions import Decisions
 from sureset.certification.standing import MixCounts, MixJudgement
@@ -52,7 +52,7 @@ class AnswerOptions:
 
     alpha: float | None = None
     audit: float | None = None
-    """The share of the accepted rows to send to review as well."""
+    """The share of all the rows to send to audit."""
     allow_drift: bool = False
     seed: int | None = None
     p_values: bool = False
@@ -75,11 +75,11 @@ class AnswerOptions:
                 "Answers have no sets, so leave out --alpha.",
             )
         if self.audit is not None:
-            check_share(self.audit, "--audit")
+            check_number(self.audit, "The audit share", most=1)
             require(
                 has_rule,
-                "--audit samples the rows that a certified rule accepts, and this model has no "
-                "such rule. Make it with --max-error.",
+                "An audit checks a certified rule, and this model has none. Make it with "
+                "--max-error.",
             )
 
 

@@ -133,6 +133,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         *,
         strata: ArrayLike | None = None,
         row_ids: ArrayLike | None = None,
+        audit: float | None = None,
         allow_drift: bool = False,
         partial: bool = False,
     ) -> Decisions:
@@ -150,6 +151,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         row_ids : array-like, optional
             A lasting id for each row, which fixes its random draws as `--id` does. A model from
             `sureset fit` finds its own id columns in `X`.
+        audit : float, optional
+            Send this share of all the rows to audit, with the draws of `predict --audit`.
         allow_drift : bool, default False
             Go on although the batch looks broken, or its class mix has changed. The promises then
             do not apply.
@@ -166,7 +169,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         DriftError
             If the batch is plainly unlike the training data.
         """
-        predictor, options = self._fitted(), AnswerOptions(allow_drift=allow_drift)
+        predictor, options = self._fitted(), AnswerOptions(audit=audit, allow_drift=allow_drift)
         require(
             predictor.policy,
             "Only a certified rule accepts rows, and this model has none. "

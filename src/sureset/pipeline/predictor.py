@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sureset._base.errors import InputError, require, warn
-from sureset._base.hashing import DrawPurpose, refuse_reuse, row_hashes, uniforms
+from sureset._base.hashing import audit_draws, refuse_reuse, row_hashes
 from sureset._base.inputs import Array, Bools, Floats, check_count, require_array
 from sureset.certification.decisions import Decisions
 from sureset.certification.multilabel import MultilabelPolicy
@@ -255,9 +255,7 @@ class Predictor:
 
     def audit_draws(self, batch: Batch, options: AnswerOptions) -> Floats:
         """A number from 0 to 1 for each row. An audit takes those below its share."""
-        usual = self._of_classes.seed if self._of_classes else self.recipe.random_state
-        seed = usual if options.seed is None else options.seed
-        return uniforms(seed, batch.keys, DrawPurpose.AUDIT)
+        return audit_draws(batch.keys, options.seed)
 
     @cached_property
     def columns(self) -> AnswerColumns:
