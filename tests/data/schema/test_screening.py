@@ -81,3 +81,21 @@ def test_no_false_alarm_on_the_public_data(data_folder):
         X = pd.read_csv(path, nrows=3_000)
         found |= {path.stem: list(screen(X, np.zeros(len(X), int)).left_out)}
     assert {name: columns for name, columns in found.items() if columns} == {"bank": ["id"]}
+
+
+def test_a_column_that_only_one_of_several_classes_has_is_left_out():
+    y = np.random.default_rng(1).integers(3, size=200)
+    leaks = {
+        "reason": np.where(y == 2, np.array(["late", "unsigned"])[ROWS % 2], None),
+        "refund": np.where(y == 0, NOISE**2, 0),
+        "closed": np.where(y == 1, np.nan, NOISE),
+    }
+    honest = {
+        "petal": np.where(y == 0, 10, 0) + NOISE,
+        "health": np.where(y == 1, "poor", np.array(["good", "fair"])[ROWS % 2]),
+        "remark": np.where(ROWS % 3, None, "urgent"),
+    }
+    X = pd.DataFrame(leaks | honest)
+    assert screen(X, y).left_out.keys() == giveaways(X, y).keys() == leaks.keys()
+    labels = np.column_stack([y == 2, Y == 1])
+    assert list(screen(X[["reason", "remark"]], labels).left_out) == ["reason"]

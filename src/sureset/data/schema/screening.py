@@ -241,10 +241,37 @@ def _text_reason(texts: Texts, codes: Array) -> str:
 
 def _giveaway_test(target: Array, is_named: bool) -> Callable[[Parsed], bool]:
     """Whether a column gives away any of several numbers, or the combination of several labels."""
+    rows = np.random.default_rng(0).permutation(len(target))[:_MOST_ROWS]
+    sample = target[rows] if is_named and target.dtype.kind != "f" else None
     if target.ndim > 1 and target.dtype.kind != "f":
         target = np.unique(target, axis=0, return_inverse=True)[1]
     tests = [_GiveawayTest(values, is_named) for values in np.atleast_2d(target.T)]
-    return lambda column: any(test(column) for test in tests)
+    return lambda column: (
+        any(test(column) for test in tests)
+        or (sample is not None and _marks_one_class(column[0], column[1][rows], sample))
+    )
+
+
+def _marks_one_class(kind: Kind, cells: Floats, target: Array) -> bool:
+    """Whether just the rows of one class, or with one label, have anything in a column.
+
+    Nothing is a blank, or one value for all the others, such as 0 or "none". A measure or a
+    category that only sets a class apart, as a petal's length does, is an honest feature.
+    """
+    is_blank = cells < 0 if isinstance(kind, Texts) else np.isnan(cells)
+    values, counts = np.unique(cells, return_counts=True)
+    for is_marked in (is_blank, ~is_blank, cells != values[counts.argmax()]):
+        marked = np.count_nonzero(is_marked)
+        chances = marked * (1 - marked / len(cells))
+        if 2 * chances < _FEWEST_CHANCES:
+            continue
+        if target.ndim > 1:
+            has_class = target[:, target[is_marked].sum(axis=0).argmax()] != 0
+        else:
+            has_class = target == np.bincount(target[is_marked]).argmax()
+        if np.count_nonzero(is_marked != has_class) <= _CLASS_SLACK * chances:
+            return True
+    return False
 
 
 class _GiveawayTest:
