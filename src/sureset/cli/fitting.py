@@ -83,7 +83,7 @@ def calibrate(
     logits: Annotated[
         bool, option(None, "The classes' columns hold logits, not probabilities.", "--logits")
     ] = False,
-    columns: Annotated[ColumnOptions, Without("keep", "text", "time")],
+    columns: Annotated[ColumnOptions, Without("keep", "text")],
     sets: SetOptions,
     rule: RuleOptions,
     score: ScoreOptions,

@@ -39,7 +39,7 @@ class ColumnOptions(OptionGroup):
     weights: Weights = None
     time: Annotated[
         str | None,
-        column("Dates or numbers that order the rows: earlier rows train, later calibrate."),
+        column("Dates or numbers that order the rows, to test on later ones; or none."),
     ] = None
 
     def _parsed(self) -> dict[str, object]:

@@ -67,7 +67,9 @@ def calibrate(
     numbers = data.parse(schema, table.chunk).values[known.rows]
     check = partial(checked_output, task, columns.model, known.classes or (), table.logits)
     numbers = checked_in(table.chunk, check, numbers, np.flatnonzero(known.rows))
-    rows = table.labelled_rows(calibrator, ReadyMadeLearner(columns.model), numbers, known)
+    rows = table.labelled_rows(
+        calibrator, ReadyMadeLearner(columns.model), numbers, known, columns.names
+    )
     predictor = fitting.fit(calibrator, rows)
     _require_free_ids(table.ids, predictor, rows)
     opening = (

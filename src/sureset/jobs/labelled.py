@@ -1,7 +1,9 @@
 """Reading a whole labelled table, and catching the usual slips in it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +11,15 @@ import pyarrow as pa
 
 from sureset._base.columns import FeatureTable
 from sureset._base.errors import InputError, listing, require, warn
-from sureset._base.inputs import Array, Bools
+from sureset._base.inputs import Array, Bools, Ints
 from sureset._base.labels import Label, factorize, folded
 from sureset.data.formats.chunks import Chunk
 from sureset.data.labels import LabelLists, check_spellings, read_labels
 from sureset.data.layout import Input, Layout, find_columns
+from sureset.data.schema.column import DATE
+from sureset.data.schema.kinds import learn_kinds
 from sureset.data.schema.numbers import looks_numeric
-from sureset.data.schema.schema import Schema
+from sureset.data.schema.schema import Parsed, Schema, parse_files
 from sureset.data.schema.screening import screen_file
 from sureset.jobs.rows import distinct_ids, is_filled, numeric_targets, read_filled, weights_in
 from sureset.jobs.summary import Summary
@@ -26,6 +30,7 @@ from sureset.pipeline.fitting.labelled import LabelledRows
 from sureset.pipeline.fitting.splitting import Timeline
 
 MOST_CLASSES = 10_000
+_NO_TIME = "none"
 _MANY_VALUES, _FEW_ROWS_EACH = 50, 10
 
 
@@ -71,7 +76,10 @@ class LabelledTable:
         self.strata = roles.strata and source.find(roles.strata, "--strata")
         self.weights = roles.weights and source.find(roles.weights, "--weights")
         self.logits = roles.logits
-        self.time = roles.time and source.find(roles.time, "--time")
+        self.is_timeless = roles.time == _NO_TIME and _NO_TIME not in source.columns
+        self.time = (
+            roles.time and source.find(roles.time, "--time") if not self.is_timeless else None
+        )
         self.ids = find_columns(source, roles.ids, "--id")
         named = find_columns(source, roles.features, "--features")
         self.trusted = {*named, *find_columns(source, roles.keep, "--keep")}
@@ -86,7 +94,7 @@ class LabelledTable:
         ignored = find_columns(source, roles.ignore, "--ignore")
         others = {*self.targets, self.groups, self.weights, *self.ids, *ignored}
         self.candidates = [name for name in named or source.columns if named or name not in others]
-        self.inputs = [name for name in self.candidates if name != self.strata]
+        self.inputs = [name for name in self.candidates if name not in (self.strata, self.time)]
         """The candidates that may hold another model's output."""
         self.chunk: Chunk = source.read()
         require(len(self.chunk.table), f"{source.name} has a header but no rows.")
@@ -194,11 +202,19 @@ class LabelledTable:
         )
 
     def labelled_rows(
-        self, task: Calibrator, learner: Learner, X: ModelInput, known: KnownOutcomes
+        self,
+        task: Calibrator,
+        learner: Learner,
+        X: ModelInput,
+        known: KnownOutcomes,
+        output: Sequence[str] = (),
     ) -> LabelledRows:
-        """The rows to fit, with their groups, strata, ids, weights and time."""
+        """The rows to fit, with their groups, strata, ids, weights and time.
+
+        `output` names the columns of `X`, where that is another model's output.
+        """
         rows = known.rows
-        return LabelledRows.of(
+        table = LabelledRows.of(
             learner,
             X,
             task.target(known.y, known.classes),
@@ -208,6 +224,25 @@ class LabelledTable:
             weights=weights_in(self.chunk, self.weights, self.data, rows) if self.weights else None,
             time=self._timeline(self.time, rows) if self.time else None,
         )
+        read = getattr(X, "names", None) or output
+        others = set(self.source.columns).difference(read, self.targets, [self.weights])
+        unread = {
+            name: partial(self._unread, name, np.flatnonzero(rows))
+            for name in self.source.columns
+            if name in others
+        }
+        return replace(table, unread=unread, is_timeless=self.is_timeless)
+
+    def _unread(self, name: str, labelled: Ints, rows: Ints) -> Parsed | None:
+        """Some labelled rows of a column that no model reads, and so may hold anything."""
+        with suppress(InputError):
+            some = self.chunk.table.select([name]).take(labelled[rows])
+            cells = replace(self.data.cells(self.chunk), table=some, find=list)
+            column = learn_kinds(cells, [name]).columns[name]
+            # Ids are given out as time passes, so their order is no reason to doubt that it does.
+            if column.kind == DATE or name not in (*self.ids, self.groups):
+                return parse_files([column], [cells])[0][0]
+        return None
 
     def labels(self, name: str | None, role: str, rows: Bools) -> pa.Array | None:
         """Some rows of the column that plays this part, if one does."""

@@ -7,11 +7,13 @@ from enum import IntEnum
 from typing import Any
 
 from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent, plain
+from sureset._base.errors import listing
 from sureset._base.frames import Frame
 from sureset._base.inputs import check_count, check_number, check_share
 from sureset._base.rates import Rate
 
 _ANY_TIME = 1e300
+ROW_ORDER = "row order"
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,13 @@ class Backtest(Result):
     """The promises, tested forward in time: an estimator's `backtest_`.
 
     With `time=`, a model is fitted before each of several periods and judged on it. Without, the
-    same is done for two periods along each date column. A steady process is taken for a changing
-    one at most about 1% of the time.
+    same is done for two periods along each sign of time, such as a date column. A steady process
+    is taken for a changing one at most about 1% of the time.
 
     Attributes
     ----------
     column : str
-        What orders the rows.
+        What orders the rows: a column, or "row order" for their order in the table.
     periods : tuple of Period
         Each has `start`, `end` and `rows`, the rates `coverage`, `automated` and `error`, and
         `missed`. They describe the rule as it was asked for, before any tightening.
@@ -74,6 +76,8 @@ class Backtest(Result):
     strictness : float
         1 if the rule stands; the share of its limits at which it was certified instead, if it
         was tightened; and 0 if it was withheld.
+    is_inferred : bool
+        Whether `column` was taken for time because of how the rows change along it.
     reason : str
         What a row is told that goes to review because it is dated after a test that failed.
 
@@ -91,13 +95,14 @@ class Backtest(Result):
     column: str
     is_date: bool
     is_rolling: bool
-    """Whether the user named the time. If not, only rows dated after `latest` are affected."""
+    """Whether the fit went by this time. If not, only rows dated after `latest` are affected."""
     latest: float
     alpha: float
     periods: tuple[Period, ...]
     coverage_failure: str = ""
     rule_failure: str = ""
     strictness: float = 1.0
+    is_inferred: bool = False
 
     def __post_init__(self) -> None:
         check_share(self.alpha, "alpha")
@@ -116,6 +121,10 @@ class Backtest(Result):
     @property
     def reason(self) -> str:
         latest = self._shown_time(self.latest)
+        if self.is_inferred:
+            return (
+                f"{self.column} is above {latest}, the largest in the table that was sorted by it"
+            )
         return f"{self.column} is after {latest}, and the data changes with time"
 
     def _shown_time(self, time: float) -> str:
@@ -124,20 +133,38 @@ class Backtest(Result):
             return f"{time:.10g}"
         return str(datetime.date(1970, 1, 1) + datetime.timedelta(days=int(time // 1)))
 
-    def _headline(self) -> str:
-        """The outcome in plain words, with what to do about it."""
+    def _headline(self, others: Sequence["Backtest"] = ()) -> str:
+        """The outcome in plain words, with what to do about it. `others` have expired as it has."""
         failures = "; and ".join(filter(None, (self.coverage_failure, self.rule_failure)))
-        if not self.periods:
-            return f"There are too few rows or times in {self.column!r} to test on later rows."
-        if self.holds:
-            return f"When the model was fitted, its promises held in a test along {self.column!r}."
-        opening = f"The data changes with {self.column!r}. When tested on later rows, {failures}."
-        if not self.is_rolling:
+        along = "the order of the rows" if self.column == ROW_ORDER else repr(self.column)
+        if self.expires and self.is_inferred:
             return (
-                f"{opening} So rows dated after {self._shown_time(self.latest)} get no decision "
-                "and no promise of coverage. To serve later rows, fit with --time "
+                f"The table is sorted by {along}, which may count time, and the promises did not "
+                f"carry over to its larger values. So they end at {self._shown_time(self.latest)}, "
+                "its largest."
+            )
+        if self.expires:
+            limits = [f"{t.column!r} after {t._shown_time(t.latest)}" for t in others[:2]]
+            also = f" The same goes for {' and '.join(limits)}" if others else ""
+            also += f", and for {listing(t.column for t in others[2:])}" if others[2:] else ""
+            return (
+                f"The data changes with {along}. When tested on later rows, {failures}. So rows "
+                f"dated after {self._shown_time(self.latest)} get no decision and no promise of "
+                f"coverage.{also}{'.' * bool(also)} To serve later rows, fit with --time "
                 f"{self.column!r} (in Python, time=)."
             )
+        inferred = (
+            f"The data changes with {along}, so that is taken for time, as with --time. If it is "
+            "not time, give --time none (in Python, time=False)."
+        ) * self.is_inferred
+        if not self.periods:
+            few = f"There are too few rows or times in {along} to test on later rows."
+            return f"{inferred} {few}".lstrip()
+        if self.holds:
+            held = f"When the model was fitted, its promises held in a test along {along}."
+            return f"{inferred} {held}".lstrip()
+        opening = inferred or f"The data changes with {along}."
+        opening += f" When tested on later rows, {failures}."
         steps = [opening]
         if self.rule_failure and self.strictness:
             steps.append(
@@ -208,13 +235,24 @@ class FitFinding:
     text: str
 
 
+def backtest_details(backtests: Sequence[Backtest]) -> list[Block]:
+    """Each test's periods once, though several columns may share it."""
+    tests = {test.periods: test for test in reversed(backtests)}.values()
+    return [block for test in reversed(tests) for block in test._blocks()[test.expires :]]
+
+
 def fit_findings(backtests: Sequence[Backtest], copies: int) -> list[FitFinding]:
     """What a fit found that its user should know, the gravest first. An alert undoes a promise."""
-    findings = [
-        FitFinding(FindingRank.NOTE if test.holds else FindingRank.ALERT, test._headline())
-        for test in backtests
-        if test.is_rolling or not test.holds
-    ]
+    expired = [test for test in backtests if test.expires and not test.is_inferred]
+    findings = [FitFinding(FindingRank.ALERT, expired[0]._headline(expired[1:]))] if expired else []
+    for test in backtests:
+        if test.is_rolling:
+            usual = FindingRank.WARNING if test.is_inferred else FindingRank.NOTE
+            findings.append(
+                FitFinding(usual if test.holds else FindingRank.ALERT, test._headline())
+            )
+        elif test.is_inferred:
+            findings.append(FitFinding(FindingRank.NOTE, test._headline()))
     if copies:
         text = (
             f"{copies:,} of the labelled rows are copies of other rows, or repeat their id. "

@@ -12,7 +12,7 @@ from sureset._base.columns import FeatureTable, Kind, Texts, arrow_column, as_co
 from sureset._base.errors import InputError, listing, require, suggestion
 from sureset._base.inputs import Floats
 from sureset._base.parallel import over_rows
-from sureset.data.schema.categories import EXACT
+from sureset.data.schema.categories import EXACT, UNSEEN, learn_categories
 from sureset.data.schema.cells import as_text, is_text, matches, trimmed
 from sureset.data.schema.column import CATEGORY, CLOCK, DATE, NUMBER, PROSE, Column, ColumnReader
 from sureset.data.schema.conventions import RawTable
@@ -91,6 +91,19 @@ class Schema:
             columns.append(replace(column, decimal=decimal, percent=True))
         numeric = [name for name in names if kinds.columns[name].kind == NUMBER]
         return cls(tuple(columns)), [note for name in numeric for note in kinds.notes.get(name, [])]
+
+    def with_categories_of(self, X: object) -> "Schema":
+        """Also knowing the categories that recur in these rows. The others keep their codes."""
+        rows, columns = self.parse(X), list(self.columns)
+        for at, (column, kind) in enumerate(zip(self.columns, rows.kinds, strict=True)):
+            if column.kind == CATEGORY and isinstance(kind, Texts):
+                cells = rows.values[:, at]
+                unseen = cells[column.read(kind, cells) == UNSEEN]
+                counts = np.bincount(unseen.astype(np.intp))
+                recurring = [(kind[code], int(counts[code])) for code in np.flatnonzero(counts > 1)]
+                added = learn_categories(recurring, column.match)
+                columns[at] = replace(column, categories=column.categories + added)
+        return replace(self, columns=tuple(columns))
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ from sureset.jobs.rows import Outcomes, checked_output
 from sureset.jobs.summary import Summary
 from sureset.jobs.wording import reliance
 from sureset.pipeline.answering import AnswerOptions, Answers, Judgement
-from sureset.pipeline.backtest import FindingRank, fit_findings
+from sureset.pipeline.backtest import FindingRank, backtest_details, fit_findings
 from sureset.pipeline.predictor import Predictor
 
 _TASKS = {
@@ -94,7 +94,7 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
         predictor, tests = self.predictor, self.predictor.backtests
         findings = fit_findings(tests, predictor.copies)
         of_fit = Summary(
-            [block for test in tests for block in test._blocks()],
+            backtest_details(tests),
             {"copies": predictor.copies, "backtest": tests[0] if tests else None},
             [test for test in tests if test.is_rolling and test.periods],
             alerts=[found.text for found in findings if found.rank is FindingRank.ALERT],

@@ -17,9 +17,10 @@ from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.duplicates import duplicate_groups
 from sureset.pipeline.fitting.forward import ForwardTester
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
+from sureset.pipeline.fitting.order import InferredTimeSplitter
 from sureset.pipeline.fitting.screening import check_own_columns
 from sureset.pipeline.fitting.sizing import SMALL_SHARE, first_share, second_share
-from sureset.pipeline.fitting.splitting import RandomSplitter, Split, TimeSplitter
+from sureset.pipeline.fitting.splitting import RandomSplitter, Split, Timeline, TimeSplitter
 from sureset.pipeline.predictor import Predictor, is_numeric
 
 _TUNING_FOLDS, _FEWEST_TO_FOLD = 3, 30
@@ -65,6 +66,9 @@ class Fitting:
         calibration, policy = self.task.calibration(held_out, tuning), None
         if guard is None and self._has_guard:
             guard = Guard.learn(table.features(stage.training))
+            if table.time:  # the later rows may be the only ones with a December
+                schema = guard.schema.with_categories_of(table.features(held_out.rows))
+                guard = replace(guard, schema=schema)
         if recipe.certifies:
             policy = certified(
                 calibration,
@@ -196,9 +200,10 @@ class Fitting:
 def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progress) -> Predictor:
     """Train a model on some of the rows, unless it is trained, and calibrate it on the others.
 
-    Then test the promises forward in time: along the table's time, or else along each date column.
+    Then test the promises forward in time: along the table's time, or else along each sign of one.
     """
-    duplicates, rows, time = duplicate_groups(table), np.arange(len(table)), table.time
+    rows, time = np.arange(len(table)), table.time
+    duplicates = duplicate_groups(replace(table, time=None) if time and time.is_inferred else table)
     require(
         time is None or task.recipe.method == "split",
         "With a time, the earlier rows train and the later ones calibrate. Use the method 'split'.",
@@ -212,11 +217,10 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
 
     def splitter() -> RandomSplitter:
         seed = task.recipe.random_state
-        return (
-            TimeSplitter(duplicates, seed, time.values)
-            if time
-            else RandomSplitter(duplicates, seed)
-        )
+        if time is None:
+            return RandomSplitter(duplicates, seed)
+        kind = InferredTimeSplitter if time.is_inferred else TimeSplitter
+        return kind(duplicates, seed, time.values)
 
     fitting = Fitting(task, table, splitter(), on_progress)
     stage = fitting.staged(rows)
@@ -234,11 +238,18 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
         probed = probe.staged(earlier)
         return probe.calibrated(probed), len(probed.held_out)
 
+    answered = [stage.held_out]
+    if stage.tuning and stage.tuning is not stage.held_out and duplicates.units is None:
+        answered.append(stage.tuning)
+    backtests = ForwardTester(task, table, splitter(), refit).backtests(predictor, answered)
+    if isinstance(backtests, Timeline):
+        in_time = type(task)(replace(task.recipe, method="split"))
+        return fit(in_time, replace(table, time=backtests), on_progress)
     trained = rows[:0] if table.learner.is_trained else stage.training
     trained = trained[duplicates.originals(trained)]
     predictor = replace(
         predictor,
-        backtests=ForwardTester(task, table, splitter(), refit).backtests(predictor),
+        backtests=backtests,
         copies=duplicates.copies,
         has_groups=table.groups is not None and bool(table.groups.max() < len(table) - 1),
         seen=predictor.sketch(table.features(trained)) if len(trained) else None,

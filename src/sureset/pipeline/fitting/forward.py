@@ -21,11 +21,11 @@ from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.outcomes import DecisionSummary, decision_summary
 from sureset.certification.policy import Policy
 from sureset.conformal.label_sets import LabelAnswers
-from sureset.data.schema.column import DATE
 from sureset.pipeline.answering import AnswerOptions, Answers
-from sureset.pipeline.backtest import Backtest, Period
+from sureset.pipeline.backtest import ROW_ORDER, Backtest, Period
 from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
+from sureset.pipeline.fitting.order import Sign, TimeSigns
 from sureset.pipeline.fitting.splitting import RandomSplitter, Timeline, cut_time
 from sureset.pipeline.predictor import Predictor
 
@@ -38,6 +38,8 @@ _RuleSummary = tuple[str, Policy, DecisionSummary]
 _LATEST_SHARES = (0.5, 0.25)
 _PERIODS, _BACKTESTED_SHARE, _PERIODS_OF_USE = 6, 0.6, 3
 _FEWEST_ROWS, _FEWEST_EARLIER = 100, 40
+# Rows that are known to change get less benefit of the doubt. Steady ones seldom come this far.
+_ONCE_CHANGED = 0.1
 _TIGHTER = (0.5, 0.25)
 _OPTIONS = AnswerOptions()
 
@@ -191,31 +193,52 @@ class ForwardTester:
     splitter: RandomSplitter
     refit: Refit
 
-    def backtests(self, predictor: Predictor) -> tuple[Backtest, ...]:
-        """The tests along the table's time, or else along each date column. Failures come first."""
-        time = self.table.time
+    def backtests(
+        self, predictor: Predictor, answered: Sequence[HeldOut]
+    ) -> tuple[Backtest, ...] | Timeline:
+        """The tests along the table's time, or else along each sign of one. Failures come first.
+
+        If the rows change along an order that new rows won't show, gives that order instead:
+        the model must then be fitted as if the user had named it.
+        """
+        table, tests = self.table, []
         # Only the real fit's warnings matter.
         with warnings.catch_warnings(action="ignore", category=SuresetWarning):
-            tests = [self._rolling(time)] if time else self._along_dates(predictor)
-        return tuple(sorted(tests, key=lambda test: test.holds))
+            if table.time:
+                return (self._rolling(table.time),)
+            # With weights, the promise is for other rows than these.
+            if table.is_timeless or table.weights is not None or len(table) < _FEWEST_ROWS:
+                return ()
+            schema = predictor.guard.schema if predictor.guard else None
+            signs = list(TimeSigns(table, schema, answered, self.task.recipe.task))
+            for sign in sorted(signs, key=lambda sign: sign.tells_later):
+                level = _ONCE_CHANGED if sign.changes else FALSE_ALARM_RATE
+                if sign.tells_later:
+                    tests += self._along(sign, level / len(signs))
+                # Rows are often in an order that is not time, so there a promise must fail too.
+                elif sign.timeline.name != ROW_ORDER or not all(
+                    test.holds for test in self._along(sign, level)
+                ):
+                    times = sign.timeline.values  # a row without a time can only train
+                    times = np.where(np.isnan(times), np.nanmin(times), times)
+                    return replace(sign.timeline, values=times, is_inferred=True)
+        return tuple(sorted(tests, key=lambda test: (test.holds, test.is_inferred)))
 
-    def _along_dates(self, predictor: Predictor) -> list[Backtest]:
-        """One test for each date column, on each of the last two quarters of its rows."""
-        # With weights, the promise is for other rows than these.
-        if not predictor.guard or self.table.weights is not None or len(self.table) < _FEWEST_ROWS:
+    def _along(self, sign: Sign, false_alarms: float) -> list[Backtest]:
+        """One test, on each of the last two quarters of the rows, for all of a sign's columns."""
+        times = sign.timeline.values
+        known = times[~np.isnan(times)]
+        if len(known) < _FEWEST_ROWS or np.ptp(known) == 0:
             return []
-        schema = predictor.guard.schema
-        if not (dated := [at for at, column in enumerate(schema.columns) if column.kind == DATE]):
+        trials = self._trials(times, sorted({cut_time(known, s) for s in _LATEST_SHARES}))
+        test = self._judged(sign.timeline, trials, false_alarms, False)
+        if not test.periods or (test.holds and test.is_inferred):
             return []
-        values, tests = schema.read(self.table.X), []
-        for at in dated:
-            times = values[:, at]
-            known = times[~np.isnan(times)]
-            if len(known) >= _FEWEST_ROWS and np.ptp(known) > 0:
-                timeline = Timeline(schema.names[at], times, is_date=True)
-                trials = self._trials(times, sorted({cut_time(known, s) for s in _LATEST_SHARES}))
-                tests.append(self._judged(timeline, trials, FALSE_ALARM_RATE / len(dated), False))
-        return [test for test in tests if test.periods]
+        others = [
+            replace(test, column=other.name, is_date=other.is_date, latest=_latest(other))
+            for other in sign.followers
+        ]
+        return [test] if test.holds else [test, *others]
 
     def _rolling(self, timeline: Timeline) -> Backtest:
         """A test on each of several periods, and the tightening that they call for."""
@@ -252,12 +275,20 @@ class ForwardTester:
             timeline.name,
             timeline.is_date,
             is_rolling,
-            float(np.nanmax(timeline.values)),
+            float(timeline.values.max()) if is_rolling else _latest(timeline),
             self.task.recipe.alpha,
             tuple(trial.period(timeline) for trial in trials if not trial.is_repeat),
             _failure([trial.coverage_checks() for trial in trials], each),
             _failure(of_rule, each),
+            is_inferred=timeline.is_inferred,
         )
+
+
+def _latest(timeline: Timeline) -> float:
+    """The last time that the rows speak for. A month or a year that is a number may still run."""
+    times = np.unique(timeline.values[~np.isnan(timeline.values)])
+    is_whole = timeline.is_date or timeline.is_inferred or len(times) < 2
+    return float(times[-1 if is_whole else -2])
 
 
 def _totals(by_period: Sequence[list[_Check]]) -> list[_Check]:

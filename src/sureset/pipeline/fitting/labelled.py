@@ -1,6 +1,7 @@
 """Labelled rows, with everything that travels with them through a fit."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from sureset._base.inputs import Array, Bools, ColumnLike, Floats, Ints, require
 from sureset._base.labels import factorize
 from sureset.conformal.regions import RowContext, as_forecast
 from sureset.conformal.weights import learn_weights
+from sureset.data.schema.schema import Parsed
 from sureset.models.base import (
     Learner,
     ModelInput,
@@ -39,6 +41,10 @@ class LabelledRows:
     """Likelihood ratios, under covariate shift."""
     folds: Ints | None = None
     """Each row's fold, where the user's own splitter has chosen them."""
+    unread: Mapping[str, Callable[[Ints], Parsed | None]] = field(default_factory=dict)
+    """How to get some rows of each column that the model doesn't read, which may yet be a time."""
+    is_timeless: bool = False
+    """Whether the user has said that nothing orders the rows in time."""
 
     @classmethod
     def of(

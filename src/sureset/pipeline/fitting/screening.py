@@ -1,5 +1,6 @@
 """Screening in Python: leaving columns out, or refusing a model that leans on a give-away."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.columns import as_columns
 from sureset._base.errors import InputError, require, subject, warn
 from sureset._base.inputs import Ints, TableLike
+from sureset.data.schema.schema import Parsed
 from sureset.data.schema.screening import GIVES_AWAY, giveaways, screen
 from sureset.models.base import Learner, Model, ModelInput, Target
 from sureset.pipeline.fitting.labelled import LabelledRows
@@ -32,7 +35,7 @@ def screened_rows(
     folds: Ints | None = None,
 ) -> LabelledRows:
     """A table from Python, without the columns that would only mislead a built-in model."""
-    timeline, recurring = (None, []) if time is None else time_among(X, time)
+    timeline, recurring = (None, []) if time is None or time is False else time_among(X, time)
     features: ModelInput = X
     if learner.reads_columns:  # the user's own estimator gets every column
         found = screen(
@@ -49,7 +52,15 @@ def screened_rows(
     table = LabelledRows.of(
         learner, features, target, groups=groups, strata=strata, time=timeline, weights=weights
     )
-    return replace(table, given=X, folds=folds)
+    return replace(table, given=X, folds=folds, unread=_dated_index(X), is_timeless=time is False)
+
+
+def _dated_index(X: TableLike) -> dict[str, Callable[[Ints], Parsed]]:
+    """A data frame's dates may be in its index."""
+    index: Any = getattr(X, "index", None)
+    if getattr(getattr(index, "dtype", None), "kind", "") != "M":
+        return {}
+    return {str(index.name or "index"): lambda rows: as_columns(index[rows].to_frame()).column(0)}
 
 
 def check_own_columns(table: LabelledRows, model: Model, recipe: Recipe) -> None:

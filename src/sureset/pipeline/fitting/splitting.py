@@ -187,6 +187,8 @@ class Timeline:
     name: str
     values: Floats
     is_date: bool
+    is_inferred: bool = False
+    """Whether it was taken for time, and not named by the user."""
 
     def __len__(self) -> int:
         return len(self.values)
