@@ -26,6 +26,8 @@ class Input:
     day_first: bool | None = None
     name: str = "the table"
     """What messages call a table in memory."""
+    since: str | None = None
+    """Of a ledger, the time of the first rows to read."""
 
     @property
     def path(self) -> Path | str | None:
@@ -50,6 +52,7 @@ class Input:
             sheet=self.sheet,
             expected=expected,
             usual=usual,
+            since=self.since,
         )
 
     def cells(self, chunk: Chunk) -> RawTable:

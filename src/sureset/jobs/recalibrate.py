@@ -1,5 +1,6 @@
 """From a model file and fresh labelled rows to a new model file, with no training."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from sureset._base.labels import Label
 from sureset.certification.decisions import Decisions
 from sureset.certification.outcomes import DecisionSummary
 from sureset.certification.policy import Policy
+from sureset.data.formats.reading import LATEST_CHANGE
 from sureset.data.layout import Input
 from sureset.jobs.fit import saved
 from sureset.jobs.job import Job
@@ -24,7 +26,8 @@ from sureset.pipeline.predictor import Predictor
 
 def recalibrate(model: Path | str, data: Input, request: Request, output: Path | str) -> Summary:
     """Calibrate and certify the same model again, and say how the new rule differs."""
-    job = Job(model, data, request)
+    # Of a ledger, the rows from before a change would certify a rule for a world that has gone.
+    job = Job(model, replace(data, since=data.since or LATEST_CHANGE), request)
     old = job.predictor
     require(
         old.recipe.model or old.layout,

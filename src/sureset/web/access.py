@@ -136,12 +136,16 @@ def serving(
             thread.join()
 
 
-def _listener(host: str, port: int, token: str | None) -> socket.socket:
+def require_safe_host(host: str, token: str | None) -> None:
     require(
         token or is_loopback(host),
         f"On {host}, anyone who can reach this machine could use the server. Set a long secret in "
         "SURESET_TOKEN, or leave out --host.",
     )
+
+
+def _listener(host: str, port: int, token: str | None) -> socket.socket:
+    require_safe_host(host, token)
     require(0 <= port <= 65_535, f"--port must be from 0 to 65535, not {port}.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:

@@ -22,6 +22,9 @@ from sureset.data.formats.memory import MemoryTable
 if TYPE_CHECKING:
     from sureset.data.formats.parquet import ParquetPiece
 
+LATEST_CHANGE = "the latest change"
+"""As `since`: a ledger's rows after a promise last failed or a certificate lapsed, if one has."""
+_SQLITE_START = b"SQLite format 3\0"
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _TABLE_NAME = re.compile(
     r"(.*)\.(?:parquet|parq|pq|xls[xm]?|ods|(?:csv|tsv|tab|jsonl|ndjson)(?:\.gz)?)|[^.]*", re.I
@@ -91,6 +94,7 @@ def open_table(
     sheet: str | None = None,
     expected: Sequence[str] = (),
     usual: Mapping[str, str] | None = None,
+    since: str | None = None,
 ) -> TableSource:
     """Open a file, a folder of files with the same columns, or standard input ("-").
 
@@ -105,13 +109,24 @@ def open_table(
     _check_options(encoding, delimiter)
     _check_options(habits.get("encoding"), usual_delimiter)
 
+    names = ["standard input" if str(path) == "-" else str(path)]
+
     def open_file(file: Path, root: Path) -> _File:
         name = "standard input" if str(file) == "-" else str(file)
         is_stream = str(file) == "-" or not file.is_file()
         open_bytes = _Spool(file).open if is_stream else partial(_open_file, file)
         with open_bytes() as stream:
             start = stream.read(4)
+            is_database = start + stream.read(12) == _SQLITE_START
         # Imported here because each format's library takes a while to load.
+        if is_database:
+            from sureset.data.formats.ledger import LedgerFile
+
+            require(not is_stream, "A ledger cannot be read from a pipe. Give the file's path.")
+            ledger = LedgerFile(file, since, is_after_change=since == LATEST_CHANGE)
+            names.append(ledger.name)
+            return ledger
+        require(since in (None, LATEST_CHANGE), f"--since is for a ledger, and {name} is not one.")
         if start == b"PAR1":
             from sureset.data.formats.parquet import ParquetFile
 
@@ -148,7 +163,7 @@ def open_table(
             f"Only one of {paths[0]} and {file_path} has the column {listing(sorted(different))}. "
             "The files of a folder must have the same columns.",
         )
-    return TableSource("standard input" if str(path) == "-" else str(path), files)
+    return TableSource(names[-1], files)
 
 
 def memory_table(table: object, name: str) -> TableSource:
