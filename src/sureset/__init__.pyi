@@ -33,6 +33,7 @@ from .monitoring.monitor import Monitor as Monitor
 from .pipeline.classifier import ConformalClassifier as ConformalClassifier
 from .pipeline.comparison.compare import compare as compare
 from .pipeline.regressor import ConformalRegressor as ConformalRegressor
+from .review.review import Review as Review
 from .store.files import load as load
 from .store.files import save as save
 

@@ -60,6 +60,8 @@ def save_all(folder):
             X, number
         )
 
+    review = sureset.Review(proba, model=plain_cal, max_error=0.4, max_missed={0: 0.5})
+    review.record(review.pending[:3], labels[review.pending[:3]])
     objects = {
         "scores": (*(make() for make in BY_NAME.values()), scores.Tempered("aps", 2)),
         "smoothed": calibrated("aps", smooth=True, seed=1, by_class="clustered"),
@@ -78,6 +80,7 @@ def save_all(folder):
         "answers": sureset.certify_answers(proba[:, 0], labels == 0, 0.4),
         "outliers": sureset.calibrate_outliers(points[:, 0]),
         "monitor": monitor,
+        "review": review,
         "classifier": classifier(max_error=0.4),
         "classifier-cv": classifier(method="cv"),
         "regression": sureset.certify(regression, 0.4, cutoff=0.5),
@@ -133,6 +136,8 @@ def answers(model):
     """What a user would get from it."""
     if isinstance(model, Score):
         return plain(model(PROBA))
+    if isinstance(model, sureset.Review):
+        return plain([model.pending, model.run(lambda rows: rows % 3).labels])
     if isinstance(model, sureset.Monitor):
         model.update(PROBA, [0, 1, None, 2], row_ids=[0, 41, 42, 43])
         status = model.status()

@@ -17,10 +17,12 @@ from sureset.scores.base import Score
 from sureset.scores.residuals import Residual
 from sureset.store.archive import FORMAT_VERSION, open_archive, write_archive
 from sureset.store.nodes import SAVEABLE, Builder, Packer, Unpacker
+from sureset.store.records import RECORDS, record_of
 
-if TYPE_CHECKING:  # neither is needed to predict
+if TYPE_CHECKING:  # none is needed to predict
     from sureset.monitoring.monitor import Monitor
     from sureset.pipeline.estimator import ConformalEstimator
+    from sureset.review.review import Review
 
 _ESTIMATORS = {
     "classification": "ConformalClassifier",
@@ -28,7 +30,7 @@ _ESTIMATORS = {
     "regression": "ConformalRegressor",
     "joint": "ConformalRegressor",
 }
-_STATES = ("monitor_state", "MonitorState")  # in versions 2 and 1
+_STATES = ("review_state", "monitor_state", "MonitorState")  # the last in version 1
 _ORIGIN = "_predictor"
 """Where a loaded calibration keeps the rest of its file, so that it and its rules save whole."""
 
@@ -65,7 +67,7 @@ def read_file(path: Path | str, function: Callable[[Array], Array] | None = None
 
 
 def holds_model(path: Path | str) -> bool:
-    """Whether this is one of our files, and not a monitor's state. It reads only the manifest."""
+    """Whether this is one of our files, and no monitor or review. It reads only the manifest."""
     try:
         with open_archive(path) as (manifest, _):
             content = manifest["content"]
@@ -90,13 +92,13 @@ def _require_same_scores(calibration: Calibration) -> None:
 
 
 def save(obj: "Result | Score | Residual | Monitor | ConformalEstimator", path: Path | str) -> None:
-    """Save a calibration, policy, score or monitor, or an estimator with a built-in model.
+    """Save a calibration, policy, score, monitor or review, or an estimator with a built-in model.
 
     The file appears whole or not at all. It holds no pickle, and every later release opens it.
 
     Parameters
     ----------
-    obj : calibration, policy, score, monitor or fitted estimator
+    obj : calibration, policy, score, monitor, review or fitted estimator
         An estimator that wraps a model of your own is refused: pickle it, or save its
         `calibration_` or `policy_` here.
     path : path
@@ -124,6 +126,8 @@ def save(obj: "Result | Score | Residual | Monitor | ConformalEstimator", path: 
         content = predictor
         if obj.alpha != predictor.recipe.alpha:
             content = replace(predictor, recipe=replace(predictor.recipe, alpha=obj.alpha))
+    elif hasattr(obj, "_resume"):
+        content = cast("Review", obj)._state
     elif isinstance(obj, Monitor):
         content = (obj.state, obj.calibration, obj.policy)
     else:
@@ -147,7 +151,7 @@ def load(path: Path | str, *, nonconformity: Callable[[Array], Array] | None = N
 
     Returns
     -------
-    estimator, calibration, policy, score or monitor
+    estimator, calibration, policy, score, monitor or review
         What was saved. A file of `sureset fit` gives a fitted estimator. One of `sureset calibrate`
         gives its policy if it has one, and else its calibration.
 
@@ -170,6 +174,8 @@ def load(path: Path | str, *, nonconformity: Callable[[Array], Array] | None = N
     content = read_file(path, nonconformity)
     if _is_monitor(content):
         return sureset.Monitor.resume(*content)
+    if record_of(content) is RECORDS["review_state"]:
+        return sureset.Review._resume(content)
     if not isinstance(content, Predictor):
         return content
     if content.reads_output:

@@ -70,6 +70,11 @@ _PLACES = {
     "monitor_totals": "monitoring.state.StreamTotals",
     "evidence": "monitoring.detectors.DetectorState",
     "periods": "monitoring.detectors.PeriodCounts",
+    # Reviews
+    "review_state": "review.state.ReviewState",
+    "review_spec": "review.state.ReviewSpec",
+    "review_round": "review.state.Round",
+    "suggestions": "review.state.Suggestions",
     # Scores
     "aps": "scores.APS",
     "brier": "scores.Brier",

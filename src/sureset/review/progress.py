@@ -1,0 +1,90 @@
+"""How far a review has come, and what a finished one verifies, in words."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sureset._base.display import Block, Result, level, quantity
+from sureset._base.errors import listing
+from sureset.review.state import ReviewState, Step
+
+_PURPOSES = {
+    "learning": "for the model to learn from",
+    "checking": "drawn at random to check the answers",
+    "finishing": "whose answers could not be verified",
+}
+
+
+def rows_in_words(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
+@dataclass(frozen=True, repr=False)
+class Progress(Result):
+    """How far a review has come.
+
+    Attributes
+    ----------
+    rows, reviewed, pending : int
+        The table's rows; those that people have answered here; and those left in this round.
+    round : int
+        How many rounds have begun.
+    step : str
+        "learning", "checking", "finishing" or "done".
+    expected : int or None
+        An estimate of the rows that the whole review asks about, once there is a basis for one.
+    checked, wrong : int
+        The rows of the random checks that are answered, and the wrong answers among them.
+    cant_tell : int
+        The rows for which people could not tell.
+    """
+
+    rows: int
+    reviewed: int
+    pending: int
+    round: int
+    step: Step | Literal["done"]
+    expected: int | None
+    checked: int
+    wrong: int
+    cant_tell: int
+
+    def _blocks(self) -> list[Block]:
+        so_far = f"People have answered {self.reviewed:,} of {rows_in_words(self.rows)}"
+        if self.step == "done":
+            return [f"{so_far}, in {self.round} round{'s' * (self.round != 1)}."]
+        now = (
+            f"Round {self.round} asks about {rows_in_words(self.pending)}, {_PURPOSES[self.step]}."
+        )
+        if self.expected is None:
+            outlook = "An estimate of the rows in all will follow this round."
+        elif self.step == "finishing":
+            outlook = f"That makes {self.expected:,} in all."
+        else:
+            rounded = int(float(f"{self.expected:.2g}"))
+            outlook = f"The review is estimated to take about {min(rounded, self.rows):,} in all."
+        return [" ".join([*([f"{so_far}."] if self.reviewed else []), now, outlook])]
+
+
+def statement(state: ReviewState) -> str:
+    """The one sentence of what is verified."""
+    spec, unseen, own = state.spec, int(state.is_open.sum()), state.suggestions
+    if not unseen or own is None:
+        return "People saw every row, so no label rests on a model."
+    wrong, decisive, claims = "are wrong", spec.decisive, []
+    if decisive and decisive.cutoff is not None:
+        wrong = f"are on the wrong side of {quantity(decisive.cutoff)}"
+    elif decisive:
+        wrong = f"are off by more than {decisive.spelled(0.5)}"
+    if spec.max_error:
+        among = f"all {rows_in_words(len(state))}"
+        if spec.error_of == "accepted":
+            among = f"the {rows_in_words(unseen)} that nobody looked at"
+        claims.append(f"at most {level(spec.max_error)} of {among} {wrong}")
+    names = decisive.answers if decisive else state.classes
+    for share in dict.fromkeys(own.limits.values()):
+        classes = [names[at] for at, limit in own.limits.items() if limit == share]
+        which = listing(classes) if len(classes) == 1 else f"each of {listing(classes)}"
+        claims.append(f"at most {level(share)} of the rows that are truly {which} were missed")
+    # A seed that was chosen for its outcome voids the promise, so readers get to see it.
+    seed = f" (seed {spec.seed})" if spec.seed else ""
+    return f"Verified with {level(spec.assurance)} assurance{seed}: {', and '.join(claims)}."

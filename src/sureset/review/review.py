@@ -1,0 +1,600 @@
+"""`Review`: finishing one table with people's help, under a promise about that very table."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sureset._base.display import Block, Result, Table, plain
+from sureset._base.errors import InputError, require
+from sureset._base.frames import Choices, Frame
+from sureset._base.inputs import Array, Bools, ColumnLike, Floats, Ints, TableLike
+from sureset._base.labels import Label, check_classes
+from sureset._base.probabilities import row_index
+from sureset.certification.policy import Policy
+from sureset.certification.spec import USUAL_MAX_ERROR, RuleSpec
+from sureset.conformal.regions import Conformal
+from sureset.data.schema.screening import screen
+from sureset.models.base import ModelInput, row_count
+from sureset.pipeline.predictor import Predictor
+from sureset.review import suggestions
+from sureset.review.labels import CANT_TELL as CANT_TELL
+from sureset.review.labels import LabelIndex, NewLabels, read_labels
+from sureset.review.progress import Progress, rows_in_words, statement
+from sureset.review.rounds import next_round
+from sureset.review.state import GIVEN, NOT_ASKED, ErrorOf, ReviewSpec, ReviewState, Suggestions
+from sureset.review.table import table_digest
+
+if TYPE_CHECKING:  # a review of answers needs neither
+    import pandas as pd
+
+    from sureset.pipeline.estimator import ConformalEstimator
+
+MissedShares: TypeAlias = float | Mapping[Label, float]
+
+
+class Review(Result):
+    """Finish a table within a limit on errors, and show people as few rows as that allows.
+
+    People answer rounds of rows, and the model's answers stand for the rest. The rows that serve as
+    evidence are drawn at random from this table, so the promise assumes nothing about it.
+
+    Parameters
+    ----------
+    X : table or array
+        The rows to label.
+    y : array-like, optional
+        The labels that some rows already have, with None or NaN for the others.
+    model : fitted estimator, policy or calibration, optional
+        Without one, the built-in blend is trained round by round. For a policy or a calibration,
+        `X` holds your own model's output.
+    max_error : float, optional
+        The share that may be wrong. With no limit given, the model's limits hold, or else 0.05.
+    max_missed : float or dict, optional
+        The share of a class's rows that may end with another label: for each class that is known
+        when the checks begin, or for those that a dict names.
+    assurance : float, optional
+        The chance that every limit is kept. By default it is the model's, or 0.9.
+    error_of : {"accepted", "all"}, default "accepted"
+        Whether `max_error` is a share of the rows that nobody looked at, or of the whole table.
+    classes : list, optional
+        Every label that people may give. Without it, a new label makes a new class.
+    tolerance : float or str, optional
+        For regression, a width: an answer is wrong if it is off by more than half of it.
+    cutoff : float, optional
+        For regression, an answer is wrong if the true value is on the other side of this.
+    seed : int, default 0
+        Fixes the draws, together with the table. Choose it once: `statement` names any but 0.
+
+    Attributes
+    ----------
+    done : bool
+    pending : ndarray of int
+        The positions of the rows that wait for an answer, in the order to show them.
+    blind : bool
+        Whether this round is a random sample, whose rows must be shown with no suggestion.
+    progress : Progress
+        How far it has come, and an estimate of the rows that it will ask about in all.
+    statement : str
+        The sentence of what is verified, once it is done.
+    labels : ndarray
+        Each row's label. It is None where people could not tell, and for the model's rows until
+        the review is done.
+    source : ndarray of str
+        "person" or "model".
+    reviewed : ndarray of bool
+        The rows that people were asked about.
+    fair : ndarray of bool
+        The labelled rows that make a random sample of the table, and so may calibrate a rule.
+    rounds : int
+    classes : tuple
+
+    Examples
+    --------
+    >>> random = np.random.default_rng(0)
+    >>> confidence = 1 - random.random(5000) ** 4 / 2
+    >>> truth = np.where(random.random(5000) < confidence, "yes", "no")
+    >>> review = Review.from_answers(["yes"] * 5000, confidence, max_error=0.05)
+    >>> review = review.run(lambda rows: truth[rows])
+    >>> bool(review.reviewed.mean() < 0.4), bool((review.labels != truth).mean() < 0.05)
+    (True, True)
+    """
+
+    def __init__(
+        self,
+        X: TableLike,
+        y: ColumnLike | None = None,
+        *,
+        model: "ConformalEstimator | Predictor | Policy | Conformal | None" = None,
+        max_error: float | None = None,
+        max_missed: MissedShares | None = None,
+        assurance: float | None = None,
+        error_of: ErrorOf = "accepted",
+        classes: Sequence[Label] | None = None,
+        tolerance: float | str | None = None,
+        cutoff: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        predictor = None if model is None else _predictor_of(model)
+        rule = predictor.recipe.rule if predictor else RuleSpec()
+        if (tolerance, cutoff) != (None, None):
+            rule = replace(rule, tolerance=tolerance, cutoff=cutoff)
+        spec = _spec(rule, max_error, max_missed, assurance, error_of, seed)
+        index, own = _index(classes), None
+        require(row_count(X), "There are no rows to review.")
+        if predictor:
+            known = suggestions.classes_of(predictor)
+            require(
+                bool(known) != bool(spec.decisive),
+                "tolerance and cutoff are for regression. Leave them out."
+                if known
+                else "Say when a predicted value is wrong, with tolerance or cutoff.",
+            )
+            for label in known:
+                index.place(label, exactly=classes is None)
+            own = suggestions.from_model(predictor, X, spec, index)
+        else:
+            suggestions.missed_limits(spec, index, is_closed=classes is not None)
+        self._begin(spec, (X,), index, classes is not None, y, own)
+
+    @classmethod
+    def from_answers(
+        cls,
+        answers: ColumnLike,
+        confidence: ColumnLike,
+        *,
+        y: ColumnLike | None = None,
+        max_error: float | None = None,
+        max_missed: MissedShares | None = None,
+        assurance: float = 0.9,
+        error_of: ErrorOf = "accepted",
+        classes: Sequence[Label] | None = None,
+        tolerance: float | str | None = None,
+        cutoff: float | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """Review any system's answers, such as a language model's.
+
+        Parameters
+        ----------
+        answers : array-like
+            An answer for each row. A row goes to people if its answer is blank, or is not one of
+            the `classes`. Answers that differ only in case, spacing or a final stop are the same.
+        confidence : array-like
+            Any number that is larger for surer answers. A poor one costs rows, and nothing else.
+        y, max_error, max_missed, assurance, error_of, classes, tolerance, cutoff, seed : optional
+            As for `Review`.
+
+        Returns
+        -------
+        Review
+        """
+        rule = RuleSpec(tolerance=tolerance, cutoff=cutoff)
+        spec, index = _spec(rule, max_error, max_missed, assurance, error_of, seed), _index(classes)
+        is_closed = classes is not None
+        into = None if spec.decisive else index
+        values = read_labels(answers, into, "answers", new="blank" if is_closed else "add")
+        require(len(values), "There are no rows to review.")
+        limits = suggestions.missed_limits(spec, index, is_closed=is_closed)
+        own = suggestions.from_answers(values, confidence, limits)
+        review = cls.__new__(cls)
+        review._begin(spec, (answers, confidence), index, is_closed, y, own)
+        return review
+
+    def _begin(
+        self,
+        spec: ReviewSpec,
+        table: tuple[Any, ...],
+        index: LabelIndex,
+        is_closed: bool,
+        y: ColumnLike | None,
+        own: Suggestions | None,
+    ) -> None:
+        rows = row_count(table[0])
+        said = np.full(rows, np.nan)
+        if y is not None:
+            into = None if spec.decisive else index
+            said = read_labels(y, into, "y", new="refuse" if is_closed else "add")
+            require(len(said) == rows, f"There are {rows:,} rows, but y has {len(said):,}.")
+        said[np.isinf(said)] = np.nan
+        asked_in, digest = np.where(np.isnan(said), NOT_ASKED, GIVEN), table_digest(*table)
+        classes = tuple(index.classes)
+        self._take(ReviewState(spec, digest, classes, is_closed, said, asked_in, own, own is None))
+        self._join(table[0])
+
+    @classmethod
+    def _resume(cls, state: ReviewState) -> Self:
+        review = cls.__new__(cls)
+        review._take(state)
+        return review
+
+    def _take(self, state: ReviewState) -> None:
+        self._state, self._is_verified = state, False
+        self._features: ModelInput | None = None
+        self._index: LabelIndex | None = None
+        self.index: pd.Index | None = None
+
+    def _join(self, X: TableLike) -> None:
+        state = self._state
+        self.index = row_index(X, len(state))
+        if state.learns:
+            # Ids are left out. A column that gives the label away is welcome, as the check judges.
+            self._features = screen(X, (state.ties < 0.5).astype(np.int64)).features
+
+    def attach(self, X: TableLike | ColumnLike, confidence: ColumnLike | None = None) -> Self:
+        """Join a loaded review to its table. One that trains its own model needs this to go on.
+
+        Parameters
+        ----------
+        X : table or array
+            The same rows in the same order; or, after `from_answers`, the answers.
+        confidence : array-like, optional
+            After `from_answers`, their confidence.
+
+        Returns
+        -------
+        self
+        """
+        require(
+            table_digest(*((X,) if confidence is None else (X, confidence))) == self.digest,
+            "The table has changed since this review began, and what it verifies would not hold. "
+            "Give the table as it was, or start a new review with the labels so far as y.",
+        )
+        self._join(X)
+        return self
+
+    def record(self, rows: ArrayLike, labels: ColumnLike) -> None:
+        """Take people's labels for some or all of the pending rows, or correct earlier ones.
+
+        Parameters
+        ----------
+        rows : array-like of int
+            Positions in the table.
+        labels : array-like
+            One for each. "?" means that the person can't tell, which counts as a wrong answer. A
+            blank leaves the row as it was.
+        """
+        state, places = self._state, self._asked_rows(rows)
+        index = None if self.is_regression else self._labels()
+        self._index = None  # until all is well, since reading may add classes to it
+        new: NewLabels = "refuse" if state.is_closed else "add"
+        said = read_labels([labels] if np.isscalar(labels) else labels, index, "labels", new=new)
+        require(
+            len(said) == len(places),
+            f"There are {rows_in_words(len(places))}, but {len(said):,} labels. Give one for each.",
+        )
+        is_given = ~np.isnan(said)
+        state.said[places[is_given]] = said[is_given]
+        state.classes = tuple(index.classes) if index else ()
+        self._index, self._is_verified = index, False
+
+    def undo(self, rows: ArrayLike) -> None:
+        """Take back answers of the latest round, whose rows then wait again.
+
+        Parameters
+        ----------
+        rows : array-like of int
+            Positions in the table. To change an answer of an earlier round, `record` it again.
+        """
+        state, places = self._state, self._asked_rows(rows)
+        require(
+            (state.asked_in[places] == len(state.rounds) - 1).all(),
+            "Only answers of the latest round can be taken back. Record the right label instead.",
+        )
+        state.said[places], self._is_verified = np.nan, False
+
+    def run(self, ask: Callable[[Ints], ColumnLike]) -> Self:
+        """Ask for round after round, until the table is finished.
+
+        Parameters
+        ----------
+        ask : callable
+            Given the positions of some rows, it returns their labels. If it raises an error, the
+            review keeps all earlier answers, and can be run again.
+
+        Returns
+        -------
+        self
+        """
+        while len(rows := self.pending):
+            self.record(rows, ask(rows.copy()))
+            require(
+                not np.isnan(self._state.said[rows]).all(),
+                'ask left every row blank. It must give a label, or "?" where it can\'t tell.',
+            )
+        return self
+
+    def shortlist(self, rows: ArrayLike) -> list[tuple[Label, ...]]:
+        """The likeliest labels of some rows, to show beside them. A random sample gets none.
+
+        Parameters
+        ----------
+        rows : array-like of int
+            Positions of rows that have been asked about.
+
+        Returns
+        -------
+        list of tuple
+        """
+        state, places = self._state, self._asked_rows(rows)
+        if (own := state.suggestions) is None:
+            return [()] * len(places)
+        best = own.values[places, None]
+        if own.runners_up is not None:
+            best = np.column_stack([best, own.runners_up[places]])
+        is_blind = np.array([*(one.rate > 0 for one in state.rounds), True])[state.asked_in[places]]
+        lists = self._spelled(np.where(is_blind[:, None], np.nan, best)).tolist()
+        return [tuple(label for label in one if label is not None) for one in lists]
+
+    def read_label(self, text: Label) -> Label | None:
+        """The class that a typed label stands for, or None if it would be a new one.
+
+        Parameters
+        ----------
+        text : str or number
+
+        Returns
+        -------
+        label or None
+        """
+        at = self._labels().find(text)
+        return None if at is None else self.classes[at]
+
+    @property
+    def round_complete(self) -> bool:
+        """Whether no row waits. Unlike `pending` and `done`, this never begins the next round."""
+        return not np.isnan(self._state.said[~self._state.is_open]).any()
+
+    @property
+    def done(self) -> bool:
+        state = self._state
+        while not self._is_verified and self.round_complete:
+            if choice := next_round(state, self._train):
+                state.asked_in[choice.rows] = len(state.rounds)
+                state.rounds += (choice.round,)
+            self._is_verified = choice is None
+        return self._is_verified
+
+    @property
+    def round_rows(self) -> Ints:
+        """All rows of the latest round, shuffled."""
+        state = self._begun()
+        rows = np.flatnonzero(state.asked_in == max(len(state.rounds) - 1, 0))
+        return rows[np.argsort(state.draws[rows])]
+
+    @property
+    def pending(self) -> Ints:
+        rows = np.empty(0, np.int64) if self.done else self.round_rows
+        return rows[np.isnan(self._state.said[rows])]
+
+    @property
+    def blind(self) -> bool:
+        return not self.done and self._state.rounds[-1].rate > 0
+
+    @property
+    def history(self) -> tuple[tuple[str, int, int | None], ...]:
+        """Each round's step, its rows, and the wrong answers in it unless it trained the model."""
+        state, _ = self._state, self.done
+        wrong, rounds = state.wrong, enumerate(state.rounds)
+        return tuple(
+            (one.step, int(rows.sum()), None if one.step == "learning" else int(wrong[rows].sum()))
+            for at, one in rounds
+            if (rows := state.asked_in == at).any()
+        )
+
+    @property
+    def rounds(self) -> int:
+        return len(self.history)
+
+    @property
+    def progress(self) -> Progress:
+        state, done, asked = self._state, self.done, self.reviewed
+        is_answered = asked & ~np.isnan(state.said)
+        checks = [at for at, one in enumerate(state.rounds) if one.risk]
+        is_checked = is_answered & np.isin(state.asked_in, checks)
+        expected = 0 if done else state.rounds[-1].expected
+        return Progress(
+            len(state),
+            int(is_answered.sum()),
+            int(asked.sum() - is_answered.sum()),
+            self.rounds,
+            "done" if done else state.rounds[-1].step,
+            None if expected is None else max(expected, int(asked.sum())),
+            int(is_checked.sum()),
+            int(state.wrong[is_checked].sum()),
+            int(np.isinf(state.said).sum()),
+        )
+
+    @property
+    def statement(self) -> str:
+        if not self.done:
+            raise InputError(f"Nothing is verified until the review is done. {self.progress}")
+        return statement(self._state)
+
+    @property
+    def labels(self) -> Array:
+        labels = self._spelled(self._final())
+        is_plain = len(kinds := set(map(type, labels))) == 1 and kinds < {int, float, bool}
+        return np.array(labels.tolist()) if is_plain else labels
+
+    @property
+    def said(self) -> Array:
+        """What people said of each row: a label, `CANT_TELL` or None."""
+        said = self._spelled(self._state.said)
+        said[np.isinf(self._state.said)] = np.array([CANT_TELL], object)
+        return said
+
+    @property
+    def source(self) -> Array:
+        return self._sources().to_numpy()
+
+    @property
+    def reviewed(self) -> Bools:
+        state, _ = self._state, self.done
+        return np.asarray(~state.is_open & (state.asked_in != GIVEN))
+
+    @property
+    def fair(self) -> Bools:
+        state = self._state
+        if self.round_complete and not state.is_open.any():
+            return np.isfinite(state.said)
+        # A round that is only partly answered is no sample, since people skip the hard rows.
+        complete = state.rounds if self.round_complete else state.rounds[:-1]
+        reach = 1 - math.prod(1 - one.rate for one in complete)
+        return np.asarray((state.draws < reach) & np.isfinite(state.said))
+
+    @property
+    def answers(self) -> Array | None:
+        """The model's answer for every row, once there is a model."""
+        own = self._state.suggestions
+        return None if own is None else self._spelled(own.values)
+
+    @property
+    def confidence(self) -> Floats | None:
+        """The chance that the model gives each answer, or else its score."""
+        if (own := self._state.suggestions) is None:
+            return None
+        return own.confidence if own.doubt is None else 1 - own.doubt
+
+    @property
+    def wrong(self) -> Bools:
+        return self._state.wrong
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        return self._state.classes
+
+    @property
+    def is_regression(self) -> bool:
+        return self.options.decisive is not None
+
+    @property
+    def options(self) -> ReviewSpec:
+        return self._state.spec
+
+    @property
+    def digest(self) -> str:
+        return self._state.digest
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """Any text that should be saved with the review."""
+        return self._state.notes
+
+    def to_dict(self) -> dict[str, Any]:
+        """The options, the progress and the statement, as plain values that JSON can hold."""
+        verified = {"done": self.done, "statement": self.statement if self.done else None}
+        return {**plain(asdict(self.options)), **self.progress.to_dict(), **verified}
+
+    def _columns(self) -> Frame:
+        final = self._final()
+        codes = np.nan_to_num(final, nan=-1).astype(np.int64) if self.classes else None
+        labels = final if codes is None else Choices(codes, self.classes)
+        return {"label": labels, "source": self._sources()}
+
+    def _blocks(self) -> list[Block]:
+        progress = self.progress
+        blocks = [*([self.statement] if self.done else []), *progress._blocks()]
+        if progress.cant_tell:
+            blocks.append(f"People could not tell for {rows_in_words(progress.cant_tell)}.")
+        history = self.history if self.done else self.history[:-1]
+        lines = [
+            [str(number), step, f"{rows:,}", "-" if wrong is None else f"{wrong:,}"]
+            for number, (step, rows, wrong) in enumerate(history, 1)
+        ]
+        header = ["round", "step", "rows", "wrong answers"]
+        return [*blocks, Table("", header, lines)] if lines else blocks
+
+    def _begun(self) -> ReviewState:
+        """With its first round chosen, but never a later one."""
+        _ = self._state.rounds or self.done
+        return self._state
+
+    def _train(self) -> Suggestions | None:
+        if self._features is None:
+            raise InputError("This review trains on its table. Give it with review.attach(X).")
+        return suggestions.from_training(self._features, self._state)
+
+    def _labels(self) -> LabelIndex:
+        self._index = self._index or LabelIndex(self.classes)
+        return self._index
+
+    def _asked_rows(self, rows: ArrayLike) -> Ints:
+        places, state = np.atleast_1d(np.asarray(rows)), self._begun()
+        require(
+            places.ndim == 1 and (places.dtype.kind in "iu" or not places.size),
+            "rows must be positions in the table, as review.pending gives them.",
+        )
+        places = places.astype(np.int64)
+        is_stray = (places < 0) | (places >= len(state))
+        is_stray[~is_stray] = state.asked_in[places[~is_stray]] == NOT_ASKED
+        if is_stray.any():
+            raise InputError(
+                f"Row {places[is_stray][0]} has not been asked about. Give rows of review.pending."
+            )
+        return places
+
+    def _final(self) -> Floats:
+        state = self._state
+        said = np.where(np.isinf(state.said), np.nan, state.said)
+        if self.done and state.suggestions is not None:
+            return np.where(state.is_open, state.suggestions.values, said)
+        return said
+
+    def _sources(self) -> Choices:
+        state, by_model = self._state, 1 if self.done else -1
+        return Choices(np.where(np.isnan(state.said), by_model, 0), ("person", "model"))
+
+    def _spelled(self, values: Floats) -> Array:
+        if self.is_regression:
+            return np.where(np.isfinite(values), values.astype(object), np.array(None))
+        codes = np.where(np.isfinite(values), values, -1).astype(np.int64)
+        return np.asarray(np.array([*self.classes, None], object)[codes])
+
+
+def _predictor_of(model: object) -> Predictor:
+    if hasattr(model, "_fitted"):
+        model = model._fitted()
+    require(
+        not hasattr(model, "fit"),
+        f"model must be one of sureset's, not a {type(model).__name__}. Give its answers and their "
+        "probabilities to Review.from_answers.",
+    )
+    predictor = Predictor.of(model)
+    if isinstance(model, Policy):
+        return replace(predictor, recipe=replace(predictor.recipe, rule=model.terms))
+    return predictor
+
+
+def _index(classes: Sequence[Label] | None) -> LabelIndex:
+    return LabelIndex(() if classes is None else check_classes(classes))
+
+
+def _spec(
+    rule: RuleSpec,
+    max_error: float | None,
+    max_missed: MissedShares | None,
+    assurance: float | None,
+    error_of: ErrorOf,
+    seed: int,
+) -> ReviewSpec:
+    """The options, with the model's limits where none is given. Of several, the strictest holds."""
+    if max_error is None and max_missed is None:
+        error, missed = rule.max_error, rule.max_missed
+        max_error = min(error.values()) if isinstance(error, Mapping) else error
+        if isinstance(missed, Mapping):
+            max_missed = {key: v for key, v in missed.items() if v != "auto" and v != 1} or None
+        elif missed != "auto" and missed != 1:
+            max_missed = missed
+    return ReviewSpec(
+        max_error=USUAL_MAX_ERROR if max_error is None and max_missed is None else max_error,
+        max_missed=max_missed,
+        assurance=rule.assurance if assurance is None else assurance,
+        error_of=error_of,
+        tolerance=rule.tolerance,
+        cutoff=rule.cutoff,
+        seed=seed,
+    )
