@@ -331,12 +331,14 @@ def test_a_figure_that_is_over_its_limit_within_noise_is_named_as_such(policy):
     assert "as promised only within noise: error is 6.5% for 'repaid', over 5%" in opening
 
 
-def test_sets_by_class_have_their_say_whether_or_not_they_are_given():
+def test_sets_by_class_have_their_say_in_an_old_rule_whether_or_not_they_are_given():
     overruled = []
     for max_error in (0.02, 0.1, 0.3):
         proba, y = classified(np.random.default_rng(0), 4000, prior=[0.85, 0.1, 0.05])
         cal = calibrate(proba, y, by_class=True)
         policy = certify(cal, max_error, alpha=0.3)
+        assert not any("its set" in reason for reason in policy._statement.summary.to_review)
+        policy = replace(policy, rule=replace(policy.rule, obeys_sets=True))
         own, given = policy.decide(proba), policy.decide(proba, sets=cal.predict(proba, 0.3))
         assert (own.reason_codes == given.reason_codes).all()
         overruled.append("its set holds only other answers" in own.to_dict()["reason"])

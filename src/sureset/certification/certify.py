@@ -13,6 +13,7 @@ from sureset._base.hashing import row_hashes
 from sureset._base.inputs import Array, require_same_length
 from sureset._base.labels import Label
 from sureset._base.multilabel import label_probabilities, true_labels
+from sureset.certification.guide import Guide
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.policy import Policy
 from sureset.certification.proposals import LabelledProposals, Proposer, read_eligible
@@ -90,7 +91,9 @@ def certify(
     max_missed : "auto", float or dict, default "auto"
         The share of a class's true rows that may be accepted as something else. A number is
         certified, and 1 lifts the cap. "auto" holds it on average to the larger of `alpha` and
-        twice `max_error`.
+        twice `max_error`; among three classes or more, more loosely for a small class that shows
+        no sign of being swallowed. Without `max_error`, a class that has a limit is not itself
+        accepted, unless every class has one.
     assurance : float, default 0.9
         The chance, over calibration sets, that the certified limits hold.
     per_class : "auto" or bool, default "auto"
@@ -101,8 +104,8 @@ def certify(
     simultaneous : bool, default True
         Make all the certified limits hold at once, and not just each on its own.
     alpha : float, optional
-        The level of the sets that will be shown beside the decisions. No answer is accepted that a
-        set with other answers leaves out. It is 0.1, unless ``max_missed=1``.
+        The level of the sets that will be shown beside the decisions, to which an accepted
+        answer is added if they rule it out. It is 0.1, unless ``max_missed=1``.
     eligible : array-like of bool, optional
         The calibration rows that a rule of your own lets through. `decide` then needs it too.
     tuning : (output, y), optional
@@ -217,19 +220,30 @@ def certify_answers(
 
 
 def certified(
-    cal: object, spec: RuleSpec, *, eligible: ArrayLike | None = None, tuning: Tuning | None = None
+    cal: object,
+    spec: RuleSpec,
+    *,
+    eligible: ArrayLike | None = None,
+    tuning: Tuning | None = None,
+    earlier: Policy | MultilabelPolicy | None = None,
 ) -> Policy | MultilabelPolicy:
-    """What `certify` does, with the rule's options as one value."""
+    """What `certify` does, with the rule's options as one value.
+
+    An `earlier` rule for the same model stands in for `tuning`, with what its own rows showed.
+    """
     require(
         tuning is None or (isinstance(tuning, tuple | list) and len(tuning) == 2),
         "tuning must be a pair (proba, y), for rows other than the calibration rows.",
     )
     spec = spec.certifying()
     if not isinstance(cal, MultilabelCalibration):
-        return _policies([_inputs(cal, spec, eligible, tuning)], eligible)[0]
+        assert not isinstance(earlier, MultilabelPolicy)
+        return _policies([_inputs(cal, spec, eligible, tuning, earlier)], eligible)[0]
+    before = earlier.by_label if isinstance(earlier, MultilabelPolicy) else {}
     tunings, specs = _tuning_by_label(cal, tuning), dict(_spec_by_label(spec, cal.label_names))
     all_inputs = [
-        _inputs(cal.by_label[name], specs[name], eligible, tunings.get(name)) for name in specs
+        _inputs(cal.by_label[name], specs[name], eligible, tunings.get(name), before.get(name))
+        for name in specs
     ]
     return MultilabelPolicy(cal, tuple(specs), tuple(_policies(all_inputs, eligible)))
 
@@ -297,7 +311,11 @@ def _policies(all_inputs: list[RuleInputs], eligible: ArrayLike | None) -> list[
 
 
 def _inputs(
-    cal: object, spec: RuleSpec, eligible: ArrayLike | None, tuning: Tuning | None
+    cal: object,
+    spec: RuleSpec,
+    eligible: ArrayLike | None,
+    tuning: Tuning | None,
+    earlier: Policy | None,
 ) -> RuleInputs:
     proposer = proposer_for(cal, spec)
     proposals, truth = proposer.calibration_rows()
@@ -305,7 +323,8 @@ def _inputs(
         proposals, truth, read_eligible(eligible, len(truth), "the calibration")
     )
     if tuning is None:
-        return RuleInputs(proposer, spec, rows)
+        is_alike = earlier is not None and earlier.terms.decisive == spec.decisive
+        return RuleInputs(proposer, spec, rows, earlier.guide if earlier and is_alike else None)
     guiding = proposer.propose(tuning[0])
     outcomes = proposer.truth(tuning[1], guiding.centre)
     require_same_length(len(guiding), "the tuning output", y=outcomes)
@@ -315,7 +334,7 @@ def _inputs(
         "tuning holds the calibration rows, or many of them, which would void the certificate. "
         "Give other rows, or leave it out.",
     )
-    return RuleInputs(proposer, spec, rows, guide)
+    return RuleInputs(proposer, spec, rows, Guide.of(guide, len(proposer.answers)))
 
 
 def _overlap(first: LabelledProposals, second: LabelledProposals) -> bool:

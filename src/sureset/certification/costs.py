@@ -44,7 +44,7 @@ class Costs:
         A threshold that the guide chose is bounded like any fixed one. Without a guide it is one
         of a few that are set by counts, and the bound holds for all of those at once.
         """
-        guide, chance = self.inputs.guide, promise.chance or 0
+        guide, chance = self.inputs.guide_rows, promise.chance or 0
         if guide is not None and len(guiding) >= _FEWEST_GUIDING and promise.stratum is None:
             guide_cuts = Cuts.of(guide.proposals.confidence[guiding], guide.wrong[guiding])
             threshold = self._cheapest(guide, guiding, guide_cuts, np.arange(len(guide_cuts.rows)))

@@ -237,6 +237,8 @@ class Decisions(Result):
         proposer, accepted, regions = self.policy.proposer, self.accepted, self._regions
         if regions is None and self.alpha:
             regions = proposer.regions(self.proposals, self.alpha)
+        if regions is not None:
+            regions = proposer.widened(regions, self.proposals, accepted)
         columns = {} if regions is None else proposer.columns(regions, ~accepted)
         estimates = np.asarray(columns.get("error", np.nan))
         if isinstance(regions, PredictionSets) and self._lone_errors:

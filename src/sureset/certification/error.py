@@ -1,7 +1,7 @@
 """`max_error`: the share of accepted rows that are wrong."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +9,11 @@ import numpy as np
 from sureset._base.display import level, percent
 from sureset._base.errors import listing
 from sureset._base.inputs import Bools, Floats, Ints
-from sureset._base.rates import upper_bound
 from sureset.certification.costs import Costs
+from sureset.certification.pools import FEWEST_GUIDING
 from sureset.certification.proposals import LabelledProposals, rows_by
 from sureset.certification.risk import (
+    LUCK,
     NO_ROWS,
     TIES,
     TOO_FEW_ROWS,
@@ -20,12 +21,12 @@ from sureset.certification.risk import (
     UNDECIDED,
     Certificate,
     Gates,
+    Restraints,
     Risk,
     RuleInputs,
     Wording,
     limit_range,
 )
-from sureset.certification.spec import USUAL_MAX_ERROR
 from sureset.certification.thresholds import (
     Cuts,
     certified_cuts,
@@ -35,9 +36,8 @@ from sureset.certification.thresholds import (
     prospects,
 )
 
-_AMPLE = 10  # times the fewest rows that can pass
-_FAR_OVER = 3  # times the limit
-_FEWEST_GUIDING = 200
+_AGAINST_LUCK = 0.01  # of a promise's chance
+_PLAINLY_WORSE, _LUCKY_ROWS, _BETTER_THAN_EVEN = 3, 2, 0.4
 _ROUND_ERRORS = (0.1, 0.2, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50)
 _LITTLE, _UNLIKELY = 0.1, 0.03
 _MANY_TIED, _LOOKS = 0.2, 200
@@ -68,10 +68,10 @@ class ErrorRisk(Risk):
                 1 - spec.assurance,
                 int(given[group].sum()),
             )
-            for stratum, given in zip(inputs.strata, counts, strict=True)
-            for group in _groups(inputs, given, limits)
+            for stratum, given, pool in zip(inputs.strata, counts, inputs.pooled, strict=True)
+            for group in _groups(pool, limits)
         ]
-        if not (inputs.guide and spec.simultaneous and asked is not None and promises[1:]):
+        if not (inputs.guide_rows and spec.simultaneous and asked is not None and promises[1:]):
             return promises
         return [
             replace(promise, chance=(promise.chance or 0) * _need(promise, guide, spec.strictness))
@@ -79,29 +79,25 @@ class ErrorRisk(Risk):
         ]
 
     def certify(
-        self, inputs: RuleInputs, planned: Sequence[Certificate], held: Bools
+        self, inputs: RuleInputs, planned: Sequence[Certificate], restraints: Restraints
     ) -> list[Certificate]:
+        """Give the promises about error their thresholds."""
         promises, rows, costs = self.among(planned), inputs.evidence, Costs.of(inputs)
         groups = inputs.members(promises, np.where(rows.eligible, rows.proposals.answers, -1))
         certificates = []
         for promise, group, guiding in zip(
             promises, groups, _guiding(inputs, promises), strict=True
         ):
-            cuts = _cuts(rows, _counted(rows, group, held, is_pool=len(promise.answers) > 1))
             if not promise.rows:
                 certificates.append(replace(promise, reason=NO_ROWS))
             elif costs and promise.limit == 1:
-                certificates.append(costs.bounded(promise, cuts, group, guiding))
+                floor = _floor(restraints.gates, promise)
+                is_held = restraints.uncredited[group] | (rows.proposals.confidence[group] < floor)
+                cuts = _cuts(rows, group[rows.wrong[group] | ~is_held])
+                bounded = costs.bounded(promise, cuts, group, guiding)
+                certificates.append(replace(bounded, threshold=max(bounded.threshold, floor)))
             else:
-                guide = None
-                if (other := inputs.guide) is not None:
-                    guide = _cuts(other, _counted(other, guiding, ~other.eligible), len(guiding))
-                savings = costs.savings(rows, group, cuts.confidence) if costs else None
-                # Between two classes, whatever holds rows back does so by raising the threshold.
-                floor = -math.inf
-                if len(inputs.answers) == 2 and len(promise.answers) == 1:
-                    floor = rows.proposals.confidence[group[held[group]]].max(initial=floor)
-                certificates.append(_tested(inputs, promise, cuts, guide, savings, floor))
+                certificates.append(_tested(inputs, promise, group, guiding, restraints))
         return certificates
 
     def close(self, gates: Gates, certificate: Certificate) -> None:
@@ -126,6 +122,7 @@ class ErrorRisk(Risk):
         elif pooled:
             which = listing(pooled, _NAMED) if len(pooled) < classes else f"The {classes:,} classes"
             shared = f" {which} share that one promise, so a single class can be worse."
+        shared += _worst_in_pool(made, wording)
         strata = "" if made[0].stratum is None else " in each stratum"
         most = f"{limit_range(made)} of {scope}"
         if len({promise.limit for promise in made}) > 1 and len(made) == len(alone) <= _NAMED:
@@ -146,6 +143,12 @@ class ErrorRisk(Risk):
         if reason == NO_ROWS:
             return "No calibration row could be accepted, so there is nothing to test."
         least, target = fewest_rows(limit, certificate.chance or 0), level(limit)
+        if reason == LUCK:
+            return (
+                f"The tuning rows are wrong more than {target} of the time at every threshold, so "
+                f"a pass on {rows:,} calibration rows could only be luck. That takes a better "
+                "model, or many more labelled rows."
+            )
         its = "the" if len(certificate.answers) == len(wording.proposer.answers) else "its"
         if reason == TIES:
             why = (
@@ -187,57 +190,50 @@ def within_reach(inputs: RuleInputs, planned: Sequence[Certificate]) -> Bools:
     for promise, wrong in zip(promises, mistakes, strict=True):
         confidence = rows.proposals.confidence[wrong]
         limit = promise.limit * inputs.spec.strictness
-        most = most_losses(promise.rows + 1, limit, promise.chance or 0)
+        most = most_losses(promise.rows + 1, limit, 1 - inputs.spec.assurance)
         if 0 <= most < len(wrong):
             wrong = wrong[confidence >= np.sort(confidence)[-most - 1]]
         is_reached[wrong] = most >= 0
     return is_reached
 
 
-def _groups(inputs: RuleInputs, given: Ints, limits: Floats) -> Iterator[Ints]:
+def _groups(is_pooled: Bools, limits: Floats) -> Iterator[Ints]:
     """The answers that share each promise."""
-    spec, guide = inputs.spec, inputs.guide
-    is_own = np.full(len(limits), spec.per_class is not False)
-    asked = spec.max_error
-    is_free = spec.per_class == "auto" and not isinstance(asked, Mapping)
-    # Each of two answers has its own price, and so needs its own threshold.
-    if is_free and not (spec.review_cost is not None and len(limits) == 2):
-        limit = USUAL_MAX_ERROR if asked is None else limits[0]
-        expected: Floats | Ints = given
-        if guide and len(guide) >= _FEWEST_GUIDING and inputs.strata == [None]:
-            shares = np.bincount(guide.proposals.answers, minlength=len(given)) / len(guide)
-            expected = shares * given.sum()
-        is_own = expected >= _AMPLE * fewest_rows(limit, 1 - spec.assurance)
-        if guide and asked is not None:
-            is_own |= _far_over(guide, ~is_own, limit)
-    yield from np.flatnonzero(is_own & (limits > 0))[:, None]
-    if not is_own.all():
-        yield np.flatnonzero(~is_own)
+    yield from np.flatnonzero(~is_pooled & (limits > 0))[:, None]
+    if is_pooled.any():
+        yield np.flatnonzero(is_pooled)
 
 
-def _far_over(guide: LabelledProposals, is_pooled: Bools, limit: float) -> Bools:
-    """The classes that the guide shows to be far over the limit, at their pool's threshold."""
-    answers, confidence = guide.proposals.answers, guide.proposals.confidence
-    rows = is_pooled[answers]
-    cuts = Cuts.of(confidence[rows], guide.wrong[rows])
-    rows &= confidence >= cuts.confidence[cuts.wrong <= limit * cuts.rows].min(initial=np.inf)
-    accepted, right = (
-        np.bincount(answers[kept], minlength=len(is_pooled)) for kept in (rows, rows & ~guide.wrong)
+def _worst_in_pool(made: Sequence[Certificate], wording: Wording) -> str:
+    pooled = {column for promise in made if promise.answers[1:] for column in promise.answers}
+    rates = {
+        at: rate
+        for at, rate in enumerate(wording.errors)
+        if at in pooled and rate and rate.value > 0
+    }
+    if not rates:
+        return ""
+    # By the low end, so that one row of a tiny class doesn't hide a large one.
+    worst = max(rates, key=lambda at: rates[at].low)
+    return (
+        f" The worst was {wording.proposer.answers[worst]!r}, with {percent(rates[worst].value)} "
+        f"of its {rates[worst].rows:,} accepted rows wrong."
     )
-    least = 1 - upper_bound(right, accepted, 0.05 / max(is_pooled.sum(), 1))
-    return np.asarray(least > _FAR_OVER * limit)
 
 
 def _guiding(inputs: RuleInputs, promises: Sequence[Certificate]) -> list[Ints]:
     """The guide's rows for each promise. It has no strata, so it serves each of them whole."""
-    answers = inputs.guide.proposals.answers if inputs.guide else np.empty(0, np.int64)
+    guide = inputs.guide_rows
+    answers = np.empty(0, np.int64)
+    if guide:
+        answers = np.where(inputs.is_let_in(guide.proposals), guide.proposals.answers, -1)
     given = rows_by(answers, len(inputs.answers))
     return [np.concatenate([given[column] for column in promise.answers]) for promise in promises]
 
 
 def guide_cuts(inputs: RuleInputs, promises: Sequence[Certificate]) -> list[Cuts]:
     assert inputs.guide is not None
-    return [_cuts(inputs.guide, group) for group in _guiding(inputs, promises)]
+    return [_cuts(inputs.guide.rows, group) for group in _guiding(inputs, promises)]
 
 
 def _cuts(rows: LabelledProposals, group: Ints, size: int = 0) -> Cuts:
@@ -246,7 +242,7 @@ def _cuts(rows: LabelledProposals, group: Ints, size: int = 0) -> Cuts:
 
 def _need(promise: Certificate, guide: Cuts, strictness: float) -> float:
     """How much of a share of the risk a promise can use: little, if its fate is plain anyway."""
-    if guide.size < _FEWEST_GUIDING:
+    if guide.size < FEWEST_GUIDING:
         return 1.0
     limit, chance = promise.limit * strictness, promise.chance or 0
     is_sure = prospects(guide, promise.rows, limit, chance * _LITTLE**2)[1][-1] > 1 - _UNLIKELY
@@ -254,45 +250,91 @@ def _need(promise: Certificate, guide: Cuts, strictness: float) -> float:
     return _LITTLE if is_sure or is_lost else 1.0
 
 
-def _counted(rows: LabelledProposals, group: Ints, held: Bools, *, is_pool: bool = False) -> Ints:
-    """The rows that the test counts: every wrong one, but no right one that is held back anyway.
-
-    A class with no calibration row is never accepted, so in a pool the first right row of each
-    class is spent on letting that class in.
-    """
-    is_wrong = rows.wrong[group]
-    if not is_pool:
-        return np.asarray(group[is_wrong | ~held[group]])
-    right = group[~is_wrong & ~held[group]]
-    answers, confidence = rows.proposals.answers[right], rows.proposals.confidence[right]
-    highest = np.full(answers.max(initial=0) + 1, -np.inf)
-    np.maximum.at(highest, answers, confidence)
-    tops = np.flatnonzero(confidence == highest[answers])
-    right = np.delete(right, tops[np.unique(answers[tops], return_index=True)[1]])
-    return np.append(group[is_wrong], right)
+def _floor(gates: Gates, promise: Certificate) -> float:
+    """What the caps ask of a promise's threshold. A pool has one, so the highest of any answer."""
+    return float(gates.thresholds[promise._strata, list(promise.answers)].max())
 
 
 def _tested(
-    inputs: RuleInputs,
-    promise: Certificate,
-    cuts: Cuts,
-    guide: Cuts | None,
-    savings: Floats | None,
-    floor: float,
+    inputs: RuleInputs, promise: Certificate, group: Ints, guiding: Ints, restraints: Restraints
 ) -> Certificate:
     """With the lowest certified threshold, or the one that saves the most."""
     limit, chance = promise.limit * inputs.spec.strictness, promise.chance or 0
-    passed = np.flatnonzero(certified_cuts(cuts, promise.rows, limit, chance, guide, floor))
-    if len(passed):
-        at = passed[-1] if savings is None else passed[savings[passed].argmax()]
-        if savings is not None and savings[at] <= 0:
-            return promise
-        counted, lost = int(cuts.rows[at]), int(cuts.wrong[at])
-        return replace(promise, threshold=cuts.threshold(at), counted=counted, wrong=lost)
+    rows, answers, guide = inputs.evidence, list(promise.answers), None
+    is_against = False
+    if other := inputs.guide_rows:
+        is_against = _is_over_everywhere(_cuts(other, guiding), promise.rows, limit, chance)
+        is_kept = other.proposals.confidence[guiding] >= restraints.expected[answers].max()
+        guide = _cuts(other, guiding[is_kept | other.wrong[guiding]], len(guiding))
+    cuts, floor = _cuts(rows, group), _floor(restraints.gates, promise)
+    spent = np.sort(rows.proposals.confidence[group[restraints.uncredited[group]]])
+    uncredited = len(spent) - spent.searchsorted(cuts.confidence)
+    is_gated = np.isfinite(restraints.gates.ceilings[promise._strata].min(axis=0))
+    is_gated[answers] = (is_gated | restraints.absent)[answers] & (len(answers) > 1)
+
+    def certified(limit: float, chance: float, guide: Cuts | None = None) -> Bools:
+        return certified_cuts(
+            cuts,
+            promise.rows,
+            limit,
+            chance,
+            guide,
+            floor=floor,
+            uncredited=uncredited,
+            is_plain=not is_gated.any(),
+            doubt=restraints.doubt,
+        )
+
+    costs = Costs.of(inputs)
+    if not costs:
+        floor = max(floor, _likelier_right(cuts, inputs.proposer.even_odds))
+    if len(passed := np.flatnonzero(certified(limit, chance * _AGAINST_LUCK**is_against, guide))):
+        at = passed[-1]
+        if costs:
+            savings = costs.savings(rows, group, cuts.confidence[passed])
+            if savings.max() <= 0:
+                return promise
+            at = passed[savings.argmax()]
+        else:
+            # A last stretch that is mostly wrong stays out, though the rows above could carry it.
+            lead = (cuts.rows - 2 * cuts.wrong)[passed]
+            at = passed[lead.argmax()] if lead.max() - lead[-1] >= _PLAINLY_WORSE else at
+        counted, lost = int(cuts.rows[at] - uncredited[at]), int(cuts.wrong[at])
+        return replace(
+            promise, threshold=max(cuts.threshold(at), floor), counted=counted, wrong=lost
+        )
+    if is_against and certified(limit, chance, guide).any():
+        return replace(promise, reason=LUCK)
     looser = (share / 100 for share in _ROUND_ERRORS if share / 100 > limit)
-    certifiable = (
-        error for error in looser if certified_cuts(cuts, promise.rows, error, chance).any()
-    )
+    certifiable = next((error for error in looser if certified(error, chance).any()), None)
+    is_held = restraints.uncredited[group] | (rows.proposals.confidence[group] < floor)
+    counted_cuts = _cuts(rows, group[rows.wrong[group] | ~is_held])
+    return replace(_failed(inputs, promise, counted_cuts), certifiable_error=certifiable)
+
+
+def _likelier_right(cuts: Cuts, even_odds: float) -> float:
+    """The lowest threshold to allow. Under even odds, the rows must prove to be mostly right.
+
+    Many models are too modest, so their own word against an answer is not the last.
+    """
+    first = int(np.searchsorted(-cuts.confidence, -even_odds, "right"))
+    rows, wrong = np.append(0, cuts.rows)[first:], np.append(0, cuts.wrong)[first:]
+    # The best stretch is bound to end on right rows, so its last few show nothing.
+    kept = rows[(_BETTER_THAN_EVEN * rows - wrong).argmax()] - _LUCKY_ROWS
+    at = int(cuts.rows.searchsorted(kept, "right")) - 1
+    return float(cuts.confidence[at]) if at >= first else even_odds
+
+
+def _is_over_everywhere(guide: Cuts, rows: int, limit: float, chance: float) -> bool:
+    """Whether the guide is over the limit at every cut that has enough rows to be certified."""
+    least = fewest_rows(limit, chance)
+    is_telling = (guide.rows >= least) & (guide.rows * rows >= least * guide.size)
+    return bool(is_telling.any() and (guide.wrong > limit * guide.rows)[is_telling].all())
+
+
+def _failed(inputs: RuleInputs, promise: Certificate, cuts: Cuts) -> Certificate:
+    """With why no threshold passed, and how many more rows it might take."""
+    limit, chance = promise.limit * inputs.spec.strictness, promise.chance or 0
     # A handful of answers at the very top says nothing of the error there.
     places = cuts.spread(_LOOKS)
     telling = places[cuts.rows[places] >= min(cuts.size / 2, max(cuts.size / 20, 20))]
@@ -307,7 +349,6 @@ def _tested(
     return replace(
         promise,
         reason=reason,
-        certifiable_error=next(certifiable, None),
         more_rows=_more_rows(rows, wrong, limit, chance, len(inputs.evidence)),
     )
 

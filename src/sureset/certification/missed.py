@@ -1,7 +1,8 @@
 """`max_missed`: the share of a class's true rows that are accepted as something else.
 
 Among two classes, the threshold of the other answer rises. Among more, a row goes to review where
-this class is too probable, which leaves alone the answers that it is never mistaken for.
+this class is too probable, which leaves alone the answers that it is never mistaken for. Such a
+ceiling rests on nothing but wrong rows and counts, so that the tests of error stay exact.
 """
 
 import math
@@ -14,6 +15,7 @@ from sureset._base.display import level, percent
 from sureset._base.errors import listing, require, subject
 from sureset._base.inputs import Bools, Floats, Ints
 from sureset.certification.error import within_reach
+from sureset.certification.pools import expected_rows, missed_in_guide, shuffled
 from sureset.certification.risk import (
     TIES,
     TOO_FEW_ROWS,
@@ -24,11 +26,13 @@ from sureset.certification.risk import (
     Wording,
     limit_range,
 )
-from sureset.certification.spec import USUAL_ALPHA
 from sureset.certification.thresholds import Cuts, fewest_rows, most_losses
 from sureset.conformal.ranks import rows_needed, threshold_rank
 
 _NAMED = 4
+_FEWEST_FORGIVEN, _MOST_FORGIVEN = 3, 9
+_SCOUTS = 32
+_JUST_UNDER = 1 - 2.0**-20
 
 
 class MissedRisk(Risk):
@@ -48,43 +52,57 @@ class MissedRisk(Risk):
             )
             return []
         certified = inputs.spec.by_answer("max_missed", inputs.answers)
-        counts, planned = inputs.true_counts, []
-        for column, (limit, cap) in enumerate(zip(certified.tolist(), _caps(inputs), strict=True)):
+        counts, planned, is_many = inputs.true_counts, [], len(inputs.answers) > 2
+        is_pooled, caps = inputs.is_pooled, inputs.spec.usual_caps(inputs.answers)
+        # A pooled class's count is part of its pool's test, so it may not set a certified ceiling.
+        by_confidence = is_many and bool((is_pooled & (certified < 1)).any())
+        for column, (limit, cap) in enumerate(zip(certified.tolist(), caps.tolist(), strict=True)):
             chance: float | None = 1 - inputs.spec.assurance
             scopes = list(zip(inputs.strata, counts[:, column].tolist(), strict=True))
             if math.isnan(limit) and cap < 1:
                 limit, chance, rows = cap, None, int(counts[:, column].sum())
-                if counts[:, column].min() < rows_needed(cap):
+                if (is_many and is_pooled[column]) or counts[:, column].min() < rows_needed(cap):
                     scopes = [(None, rows)]
                 # Of two classes, the rare one is what the rule is for: hold it as well as we can.
-                if len(inputs.answers) == 2 and rows:
-                    limit = max(cap, math.ceil(1000 / (rows + 1)) / 1000)
+                if not is_many and rows:
+                    limit = max(cap, _mean_share(0, rows))
             if limit < 1:
-                planned += [
-                    Certificate(self.name, (column,), stratum, limit, chance, rows)
-                    for stratum, rows in scopes
-                ]
+                promise = Certificate(self.name, (column,), None, limit, chance, 0)
+                promise = replace(promise, by_confidence=by_confidence and bool(chance))
+                planned += [replace(promise, stratum=at, rows=rows) for at, rows in scopes]
         return planned
 
     def certify(
-        self, inputs: RuleInputs, planned: Sequence[Certificate], held: Bools
-    ) -> list[Certificate]:
+        self, inputs: RuleInputs, planned: Sequence[Certificate]
+    ) -> tuple[list[Certificate], Bools]:
+        """The promises with their thresholds, and the pooled rows that they might hold back."""
         promises, rows = self.among(planned), inputs.evidence
-        if not promises:
-            return []
+        certificates, stakes = [], {}
         # A certified limit needs an order of the rows that the calibration has no part in.
-        reach = within_reach(inputs, planned)
+        reach, by_class = within_reach(inputs, planned), _forgiven(inputs)
+        is_pooled = inputs.is_pooled
         groups = inputs.members(promises, rows.truth, rows.mistakes)
-        return [
-            _held(inputs, promise, group if promise.chance else group[reach[group]])
-            for promise, group in zip(promises, groups, strict=True)
-        ]
+        for promise, group in zip(promises, groups, strict=True):
+            at_stake, column = group if promise.chance else group[reach[group]], promise.answers[0]
+            if promise.chance or len(inputs.answers) == 2:
+                certificates.append(_held(inputs, promise, at_stake))
+                continue
+            forgiven = int(by_class[column])
+            at_stake = at_stake if len(at_stake) > forgiven else at_stake[:0]
+            if is_pooled[column] and len(at_stake):
+                stakes[promise] = at_stake
+            held = _held(inputs, promise, at_stake, is_firm=promise in stakes)
+            if held.counted:
+                limit = max(promise.limit, _mean_share(forgiven, promise.rows))
+                held = replace(held, limit=limit, wrong=min(max(held.wrong, forgiven), held.rows))
+            certificates.append(held)
+        return certificates, _held_early(inputs, stakes)
 
     def close(self, gates: Gates, certificate: Certificate) -> None:
         column, threshold = certificate.answers[0], certificate.threshold
         strata = certificate._strata
         thresholds, ceilings = gates.thresholds[strata], gates.ceilings[strata]
-        if thresholds.shape[1] == 2 or threshold == math.inf:
+        if thresholds.shape[1] == 2 or certificate.by_confidence or threshold == math.inf:
             others = np.arange(thresholds.shape[1]) != column
             thresholds[:, others] = np.maximum(thresholds[:, others], threshold)
         else:
@@ -95,6 +113,9 @@ class MissedRisk(Risk):
         capped = [
             promise for promise in certificates if promise.chance is None and promise.is_promised
         ]
+        usual = wording.spec.usual_caps(wording.proposer.answers)
+        small = [one for one in capped if len(usual) > 2 and one.limit > usual[one.answers[0]]]
+        capped = [promise for promise in capped if promise not in set(small)] if small else capped
         sentences = []
         for promises, how in ((certified, wording.assured), (capped, "On average")):
             if not promises:
@@ -103,7 +124,8 @@ class MissedRisk(Risk):
             whose = f"the true {names[0]!r} rows"
             if len(names) > 1:
                 whose = "each class's true rows"
-                if promises is certified and len(names) < len(wording.proposer.answers):
+                is_some = small if promises is capped else len(names) < len(usual)
+                if is_some:
                     whose = f"the true rows of each of {listing(names, _NAMED)}"
                 elif certified and promises is capped:
                     whose = "each other class's true rows"
@@ -118,6 +140,13 @@ class MissedRisk(Risk):
             sentences.append(
                 f"{how}, at most {limit_range(promises)} of {whose} are missed (accepted as "
                 f"something else); in calibration, {seen}."
+            )
+        if small:
+            who = subject(wording.names(small), "The class {} is", "The classes {} are")
+            sentences.append(
+                f"{who} small, so the cap there is looser: on average, at most "
+                f"{limit_range(small)} of the true rows are missed (accepted as something else). "
+                "A class that shows signs of being swallowed is held as tightly as its rows allow."
             )
         if free := wording.names([promise for promise in certificates if not promise.is_promised]):
             who = subject(free, "The class {} has", "The classes {} have")
@@ -141,23 +170,59 @@ class MissedRisk(Risk):
         )
 
 
-def _caps(inputs: RuleInputs) -> list[float]:
-    """What "auto" means for each class. Without `max_error` there is no cap."""
-    spec = inputs.spec
-    if spec.max_error is None:
-        return [1.0] * len(inputs.answers)
-    errors = spec.max_errors(inputs.answers)
-    errors = np.where(np.isnan(errors), np.nanmax(errors), errors)
-    return list(np.maximum(spec.alpha or USUAL_ALPHA, 2 * errors).tolist())
+def chance_of_a_ceiling(inputs: RuleInputs, planned: Sequence[Certificate]) -> float:
+    """Roughly how likely the guide makes it that some class will need one."""
+    from scipy.special import pdtr
+
+    promises = [one for one in MissedRisk().among(planned) if not one.by_confidence]
+    if len(inputs.answers) < 3 or not inputs.guide_rows or not promises:
+        return 0.0
+    if any(promise.chance for promise in promises):
+        return 1.0
+    missed = missed_in_guide(inputs)[0] * len(inputs.evidence)
+    allowed = np.floor(inputs.spec.usual_caps(inputs.answers) * (expected_rows(inputs) + 1)) - 1
+    is_clear = pdtr(np.maximum(allowed, _forgiven(inputs)), missed)
+    return 1 - float(is_clear[np.unique([one.answers[0] for one in promises])].prod())
 
 
-def _held(inputs: RuleInputs, promise: Certificate, at_stake: Ints) -> Certificate:
-    """With the lowest threshold that lets no more of the rows `at_stake` through than it may."""
+def _forgiven(inputs: RuleInputs) -> Ints:
+    """By class, the missed rows that are too few to show that it is being swallowed.
+
+    None are forgiven where the guide shows that already. Otherwise it is what chance allows a small
+    class at its cap, and for a large one too few to loosen its promise.
+    """
+    at_cap = inputs.spec.usual_caps(inputs.answers) * expected_rows(inputs)
+    by_chance = np.clip(at_cap + 1.5 * np.sqrt(at_cap), _FEWEST_FORGIVEN, _MOST_FORGIVEN)
+    return np.where(missed_in_guide(inputs)[1], 0, np.maximum(by_chance, at_cap / 2)).astype(int)
+
+
+def _mean_share(allowed: int, rows: int) -> float:
+    """What a class misses on average if so many of its calibration rows may be, rounded up."""
+    return min(math.ceil(1000 * (allowed + 1) / (rows + 1)) / 1000, 1)
+
+
+def _allowed(rows: Ints, limit: float) -> Ints:
+    return np.asarray(np.maximum(rows - threshold_rank(rows, limit), 0))
+
+
+def _ceilings(inputs: RuleInputs, column: int, at_stake: Ints) -> Floats:
+    """The ceiling that lets 0, 1, 2 ... of these rows through."""
+    chances = np.sort(inputs.evidence.proposals.output[at_stake, column].astype(np.float64))
+    return np.append(np.where(chances > 0, chances * _JUST_UNDER, -math.inf), math.inf)
+
+
+def _held(
+    inputs: RuleInputs, promise: Certificate, at_stake: Ints, *, is_firm: bool = False
+) -> Certificate:
+    """With the lowest threshold that lets no more of the rows `at_stake` through than it may.
+
+    A class with too few rows for the usual cap is left free, unless `is_firm`.
+    """
     limit, rows = promise.limit * inputs.spec.strictness, promise.rows
     if promise.chance is not None:
         allowed = most_losses(rows, limit, promise.chance)
-    elif rows >= rows_needed(promise.limit):
-        allowed = max(rows - int(threshold_rank(rows, limit)), 0)
+    elif is_firm or rows >= rows_needed(promise.limit):
+        allowed = int(_allowed(np.array(rows), limit))
     else:
         return replace(promise, threshold=-math.inf, reason=TOO_FEW_ROWS)
     if allowed < 0:
@@ -166,12 +231,44 @@ def _held(inputs: RuleInputs, promise: Certificate, at_stake: Ints) -> Certifica
     if len(at_stake) <= allowed:
         return promise
     proposals, column = inputs.evidence.proposals, promise.answers[0]
-    clearance: Floats = proposals.confidence
-    if len(inputs.answers) > 2:
-        clearance = -proposals.output[:, column].astype(np.float64)
-    is_missed, others = np.zeros(len(proposals), np.bool_), proposals.answers != column
-    is_missed[at_stake] = True
-    cuts = Cuts.of(clearance[others], is_missed[others])
-    if not (passing := int(np.searchsorted(cuts.wrong, allowed, "right"))):
-        return replace(promise, threshold=math.inf, reason=TIES)
-    return replace(promise, threshold=cuts.threshold(passing - 1))
+    if len(inputs.answers) > 2 and not promise.by_confidence:
+        threshold = -float(_ceilings(inputs, column, at_stake)[allowed])
+    else:
+        is_missed, others = np.zeros(len(proposals), np.bool_), proposals.answers != column
+        is_missed[at_stake] = True
+        cuts = Cuts.of(proposals.confidence[others], is_missed[others])
+        passing = int(np.searchsorted(cuts.wrong, allowed, "right"))
+        threshold = cuts.threshold(passing - 1) if passing else math.inf
+    return replace(promise, threshold=threshold, reason=TIES if threshold == math.inf else None)
+
+
+def _held_early(inputs: RuleInputs, stakes: dict[Certificate, Ints]) -> Bools:
+    """The pools' right rows that the gates would hold back, had the later ones not been seen.
+
+    A right row adds to its class's count, which can only loosen a ceiling or let the class in. So
+    each is judged by those before it in a random order, and none has a say in its own gate.
+    """
+    rows, proposals = inputs.evidence, inputs.evidence.proposals
+    is_held = np.zeros(len(rows), np.bool_)
+    if not inputs.pooled.any():
+        return is_held
+    strata = proposals.strata if inputs.strata[0] is not None else 0
+    right = np.flatnonzero(inputs.pooled[strata, proposals.answers] & rows.eligible & ~rows.wrong)
+    right = right[np.argsort(shuffled(rows, right))]
+    answers = proposals.answers[right]
+    known = inputs.true_counts.sum(axis=0) - np.bincount(answers, minlength=len(inputs.answers))
+    classes, first = np.unique(answers, return_index=True)
+    is_held[right[first[known[classes] == 0]]] = True
+    for promise, at_stake in stakes.items():
+        column = promise.answers[0]
+        is_own = answers == column
+        ceilings, chances = _ceilings(inputs, column, at_stake), proposals.output[right, column]
+        counts = np.arange(known[column], promise.rows + 1)
+        allowed = _allowed(counts, promise.limit * inputs.spec.strictness).clip(max=len(at_stake))
+        seen = is_own.cumsum() - is_own
+        # A small class's rows may cost less if they are all counted at once, and get no credit.
+        if (~is_own & (chances > ceilings[0]))[:_SCOUTS].sum() > 2 * (is_own[:_SCOUTS].sum() + 1):
+            seen[_SCOUTS:] = is_own.sum()
+            is_held[right[_SCOUTS:]] |= is_own[_SCOUTS:]
+        is_held[right] |= ~is_own & (chances > ceilings[allowed][seen])
+    return is_held

@@ -233,13 +233,23 @@ class DecisionSummary(Result):
         if self.error is None or not self.error.rows:
             return text
         errors = [check for check in self.promises if check.risk == "error" and check.rate.rows]
+        # With no limit on error, the certified classes are what the rule is about.
+        limited = [check for check in self.promises if check.is_certified and check.rate.rows]
+        if limited and not errors:
+            worst = max(limited, key=lambda check: check.rate.value / check.limit)
+            where = "" if worst.stratum is None else f" in the stratum {worst.stratum!r}"
+            text += (
+                f" Of the true {worst.labels[0]!r} rows{where}, {worst.rate} are missed (accepted "
+                f"as something else){_against([worst])}."
+            )
+        is_said = not errors and [check.labels for check in limited] == [(self.most_missed,)]
         text += f" Of those accepted, {self.error} are wrong{_against(errors)}."
         caps = [
             promise
             for promise in self.promises
             if promise.risk != "error" and promise.labels == (self.most_missed,)
         ]
-        if self.missed is not None and self.missed.value:
+        if self.missed is not None and self.missed.value and not is_said:
             text += (
                 f" Of the true {self.most_missed!r} rows, {self.missed} are missed (accepted as "
                 f"something else), the most of any class{_against(caps)}."
@@ -248,7 +258,7 @@ class DecisionSummary(Result):
             return f"{text} Verdict: {self.verdict}: {_breaches(broken)}."
         over = [
             promise
-            for promise in errors + caps
+            for promise in dict.fromkeys(errors + caps + limited)
             if promise.rate.value > promise.limit and promise.verdict == AS_PROMISED
         ]
         if not over:

@@ -108,8 +108,8 @@ class Policy(RowPolicy, Result):
         strata : array-like, optional
             Needed if the calibration has strata.
         alpha : float, optional
-            The level of the sets that will be shown, if it is not the policy's own. No answer is
-            accepted that a set with other answers leaves out.
+            The level of the sets that will be shown, if it is not the policy's own. An accepted
+            answer is added to a set that rules it out.
         sets : PredictionSets or PredictionIntervals, optional
             Those sets, if you have them. By default they are the calibration's own.
         row_ids : array-like, optional

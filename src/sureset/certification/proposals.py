@@ -128,6 +128,15 @@ class Proposer(ABC):
         """The rows whose set or interval is not empty, yet rules their answer out."""
         return None
 
+    def widened(self, regions: Regions, proposals: Proposals, accepted: Bools) -> Regions:
+        """These sets or intervals, with any accepted answer that they would have ruled out."""
+        return regions
+
+    @property
+    def even_odds(self) -> float:
+        """The confidence under which the model itself takes its answer to be likelier wrong."""
+        return -math.inf
+
     def surely_in_set(self, alpha: float) -> Floats | float:
         """By answer, a confidence from which its plain set must hold it. This only saves time."""
         return math.inf

@@ -8,6 +8,8 @@ import numpy as np
 from sureset._base.inputs import Floats
 from sureset.certification.certify import proposer_for
 from sureset.certification.error import ErrorRisk, guide_cuts
+from sureset.certification.guide import Guide
+from sureset.certification.pools import settled
 from sureset.certification.proposals import LabelledProposals, Proposals
 from sureset.certification.risk import RuleInputs
 from sureset.certification.rule import planned
@@ -33,6 +35,7 @@ def rehearse(cal: object, sizes: Sequence[int], spec: RuleSpec) -> Floats:
     asked = replace(spec, max_missed=1, review_cost=None, miss_cost=None)
     guide = LabelledProposals.of(*proposer.calibration_rows())
     proposals, shares = guide.proposals, np.zeros(len(sizes))
+    counts = Guide.of(guide, len(proposer.answers))
     order = np.lexsort((proposals.answers, proposals.strata))
     for at, size in enumerate(sizes):
         # A plan goes by counts alone, and these rows have the counts to be expected.
@@ -40,9 +43,8 @@ def rehearse(cal: object, sizes: Sequence[int], spec: RuleSpec) -> Floats:
         expected = Proposals(
             proposals.answers[rows], proposals.confidence[rows], proposals.strata[rows]
         )
-        inputs = RuleInputs(
-            proposer, asked, LabelledProposals.of(expected, guide.truth[rows]), guide
-        )
+        stand_ins = LabelledProposals.of(expected, guide.truth[rows])
+        inputs = settled(RuleInputs(proposer, asked, stand_ins, counts))
         promises = ErrorRisk().among(planned([inputs])[0])
         for promise, cuts in zip(promises, guide_cuts(inputs, promises), strict=True):
             if promise.rows and cuts.size:

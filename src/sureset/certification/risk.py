@@ -21,13 +21,14 @@ from sureset._base.inputs import (
     check_share,
 )
 from sureset._base.labels import Label
-from sureset._base.rates import upper_bound
-from sureset.certification.proposals import LabelledProposals, Proposer, rows_by
+from sureset._base.rates import Rate, upper_bound
+from sureset.certification.guide import Guide
+from sureset.certification.proposals import LabelledProposals, Proposals, Proposer, rows_by
 from sureset.certification.spec import RuleSpec
 
 NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS = "no rows", "too few rows", "too many errors"
-UNDECIDED, TIES = "too few rows to tell", "ties"
-_REASONS = (None, NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS, UNDECIDED, TIES)
+UNDECIDED, TIES, LUCK = "too few rows to tell", "ties", "a pass could only be luck"
+_REASONS = (None, NO_ROWS, TOO_FEW_ROWS, TOO_MANY_ERRORS, UNDECIDED, TIES, LUCK)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class Certificate:
         The smallest round limit, up to a half, that these rows would have passed.
     more_rows : int or None
         Roughly how many more labelled rows it would take.
+    by_confidence : bool
+        Among three classes or more, `threshold` is on the other answers' confidence, and not on
+        minus the probability of this class.
     """
 
     risk: str
@@ -74,6 +78,7 @@ class Certificate:
     reason: str | None = None
     certifiable_error: float | None = None
     more_rows: int | None = None
+    by_confidence: bool = False
 
     def __post_init__(self) -> None:
         require(self.answers, "A certificate needs answers.")
@@ -118,7 +123,24 @@ class RuleInputs:
     proposer: Proposer
     spec: RuleSpec
     evidence: LabelledProposals
-    guide: LabelledProposals | None = None
+    guide: Guide | None = None
+    pooled: Bools = field(default_factory=lambda: np.zeros((0, 0), np.bool_))
+    """For each of `strata`, the answers that share a promise, once that is settled."""
+    floors: tuple[float, ...] = ()
+    """The confidence under which each answer stays out of its pool, where the guide sets any."""
+
+    @cached_property
+    def is_pooled(self) -> Bools:
+        """The answers that share a promise in any stratum."""
+        return np.asarray(self.pooled.any(axis=0))
+
+    def is_let_in(self, proposals: Proposals) -> Bools:
+        floors = np.array(self.floors or [-math.inf] * len(self.answers))
+        return np.asarray(proposals.confidence >= floors[proposals.answers])
+
+    @property
+    def guide_rows(self) -> LabelledProposals | None:
+        return None if self.guide is None else self.guide.rows
 
     @property
     def answers(self) -> tuple[Label, ...]:
@@ -175,6 +197,22 @@ class Gates:
     ceilings: Floats
 
 
+@dataclass(frozen=True, eq=False)
+class Restraints:
+    """What the caps on missed rows do to a rule, which its tests of error must allow for."""
+
+    gates: Gates
+    """As the caps alone would set them."""
+    expected: Floats
+    """Each answer's threshold under the caps, going by the guide."""
+    uncredited: Bools
+    """The right calibration rows that a gate other than a threshold could hold back."""
+    absent: Bools
+    """The classes that calibration lacks, and that are therefore never accepted."""
+    doubt: float = 0.0
+    """How likely the guide made it that there would be such a gate."""
+
+
 @dataclass(frozen=True)
 class Wording:
     """What a risk needs to put its promises into words."""
@@ -183,6 +221,8 @@ class Wording:
     spec: RuleSpec
     rates: Mapping[Certificate, tuple[int, int]] = field(default_factory=dict)
     """Each promise's losses and trials among the calibration rows."""
+    errors: Sequence[Rate | None] = ()
+    """The wrong share of the calibration rows that are accepted as each answer."""
 
     def names(self, promises: Sequence[Certificate]) -> list[Label]:
         columns = dict.fromkeys(column for promise in promises for column in promise.answers)
@@ -205,15 +245,6 @@ class Risk(ABC):
     @abstractmethod
     def plan(self, inputs: RuleInputs) -> list[Certificate]:
         """The promises to make, with no threshold yet. It may look only at counts and the guide."""
-
-    @abstractmethod
-    def certify(
-        self, inputs: RuleInputs, planned: Sequence[Certificate], held: Bools
-    ) -> list[Certificate]:
-        """Give this risk's promises among those `planned` their thresholds.
-
-        `held` marks the calibration rows that earlier risks already send to review.
-        """
 
     @abstractmethod
     def close(self, gates: Gates, certificate: Certificate) -> None:

@@ -1,7 +1,7 @@
 """A certified rule together with its task, as it decides each row on its own."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ from sureset._base.inputs import (
 from sureset._base.labels import Label, label_array
 from sureset._base.rates import Sample, labelled, ratios
 from sureset.certification.decisions import OUTSIDE_SET, RIVAL, UNSURE, Decisions, Reason
+from sureset.certification.guide import Guide
 from sureset.certification.outcomes import (
     DecisionCounts,
 )
@@ -45,14 +46,15 @@ class RowPolicy:
     terms: RuleSpec
     eligible: Bools | None = None
     """Which calibration rows were eligible, if that is part of the rule."""
-    guide: LabelledProposals | None = field(default=None, metadata={"unsaved": True})
-    """The tuning rows, for `tightened`. They are not saved."""
+    guide: Guide | None = None
+    """What the tuning rows showed, for certifying again."""
 
     def __post_init__(self) -> None:
         require(
             self.rule.certificates
             and self.rule.answers == len(self.class_names)
-            and self.rule.strata == len(self.calibration.stratum_names),
+            and self.rule.strata == len(self.calibration.stratum_names)
+            and (self.guide is None or self.guide.fits(self.rule.answers)),
             "The parts of the policy don't fit together.",
         )
         if self.eligible is not None:
@@ -155,7 +157,7 @@ class RowPolicy:
         reasons, code_of = self._reasons
         codes = self.rule.stops(proposals, code_of)
         # The rule's own level always has its say, since the calibration's figures allow for it.
-        levels = {self.terms.set_level: None, alpha: sets} if alpha else {}
+        levels = {self.terms.set_level: None, alpha: sets} if alpha and self.rule.obeys_sets else {}
         for level, shown in levels.items():
             if not level or (shown is None and level == self.terms.set_level and self._is_in_sets):
                 continue

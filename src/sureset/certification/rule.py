@@ -11,18 +11,27 @@ from sureset._base.errors import require
 from sureset._base.inputs import Bools, Floats, Ints, check_count, frozen
 from sureset._base.parallel import kernel
 from sureset.certification.error import ErrorRisk
-from sureset.certification.missed import MissedRisk
+from sureset.certification.missed import MissedRisk, chance_of_a_ceiling
+from sureset.certification.pools import settled
 from sureset.certification.proposals import Proposals
-from sureset.certification.risk import Certificate, Gates, Risk, RuleInputs, promise_table
+from sureset.certification.risk import (
+    Certificate,
+    Gates,
+    Restraints,
+    Risk,
+    RuleInputs,
+    promise_table,
+)
 from sureset.certification.spec import RuleSpec
 from sureset.certification.thresholds import fewest_rows
 
-# In the order that they are certified. Error comes last, since it must allow for all the others.
-RISKS: dict[str, Risk] = {risk.name: risk for risk in (MissedRisk(), ErrorRisk())}
+_MISSED, _ERROR = MissedRisk(), ErrorRisk()
+RISKS: dict[str, Risk] = {risk.name: risk for risk in (_MISSED, _ERROR)}
 
 
 ACCEPTED = -1
 NO_RULE = "no certified rule for this class"
+UNLIMITED = "no limit covers rows accepted as this class"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +46,10 @@ class Rule:
     """The answers that are never accepted, whatever the certificates say, and why."""
     uncapped: float | None = None
     """The share of the calibration rows that `max_error` alone would accept, if that is more."""
+    floors: tuple[float, ...] = ()
+    """The confidence that each answer needs, whatever the certificates say, if any are set."""
+    obeys_sets: bool = True
+    """Whether a row whose set rules its answer out goes to review, as before format version 3."""
 
     def __post_init__(self) -> None:
         check_count(self.answers, "answers")
@@ -48,7 +61,9 @@ class Rule:
                 and (promise.stratum is None or promise.stratum < self.strata)
                 for promise in self.certificates
             )
-            and all(at in range(self.answers) for at in self.withheld),
+            and all(at in range(self.answers) for at in self.withheld)
+            and len(self.floors) in (0, self.answers)
+            and all(floor < math.inf for floor in self.floors),
             "The certificates don't fit the rule.",
         )
 
@@ -60,6 +75,7 @@ class Rule:
     def gates(self) -> Gates:
         shape = self.strata + 1, self.answers
         gates = Gates(np.full(shape, -math.inf), np.full(shape, math.inf))
+        gates.thresholds[:] = self.floors or -math.inf
         for promise in self.certificates:
             RISKS[promise.risk].close(gates, promise)
         gates.thresholds[:, list(self.withheld)] = math.inf
@@ -130,12 +146,13 @@ def _below(
 
 def certified_rules(all_inputs: Sequence[RuleInputs]) -> list[Rule]:
     """A rule from each of these. If they are simultaneous, all their promises hold at once."""
-    plans = planned(all_inputs)
-    return [_certified(inputs, plan) for inputs, plan in zip(all_inputs, plans, strict=True)]
+    tested = [settled(inputs) for inputs in all_inputs]
+    cases = zip(all_inputs, tested, planned(tested), strict=True)
+    return [_certified(*case) for case in cases]
 
 
 def planned(all_inputs: Sequence[RuleInputs]) -> list[list[Certificate]]:
-    """Each rule's promises, with the chance that each may take."""
+    """Each rule's promises, with the chance that each may take. Its pools must be settled."""
     plans = [
         [promise for risk in RISKS.values() for promise in risk.plan(inputs)]
         for inputs in all_inputs
@@ -176,43 +193,50 @@ def _shared(promises: Sequence[Certificate], total: float, spec: RuleSpec) -> li
     return list(shares.tolist())
 
 
-def _certified(inputs: RuleInputs, plan: Sequence[Certificate]) -> Rule:
-    rows, answers, error = inputs.evidence, len(inputs.answers), RISKS["error"]
-    is_known = inputs.true_counts.any(axis=0) | (answers == 1)
-    if asked := [column for promise in error.among(plan) for column in promise.answers]:
-        is_known &= np.isin(range(answers), asked)
-    withheld = dict.fromkeys(np.flatnonzero(~is_known).tolist(), NO_RULE)
-    empty = Rule(answers, len(inputs.proposer.calibration.stratum_names), (), withheld)
-    alpha, barred = inputs.spec.set_level, ~rows.eligible
-    if alpha and (outside := inputs.proposer.outside_set(rows.proposals, alpha)) is not None:
-        barred = barred | outside
-    *others, _ = RISKS.values()
-    rule, held = _held_back(inputs, plan, others, empty, barred)
-    # Lifting the cap leaves the sets their say only if their level was given.
-    barred = barred if inputs.spec.alpha else ~rows.eligible
-    is_capped = (held != barred).any()
-    rule, held = _held_back(_guided(inputs, others), plan, [error], rule, held)
-    if not (asked and is_capped):
+def _certified(whole: RuleInputs, inputs: RuleInputs, plan: Sequence[Certificate]) -> Rule:
+    """The caps come first, since the tests of error must allow for them."""
+    rows, answers, errors = inputs.evidence, len(inputs.answers), _ERROR.among(plan)
+    absent = (whole.true_counts.sum(axis=0) == 0) & (answers > 1)
+    is_asked = np.isin(range(answers), [column for promise in errors for column in promise.answers])
+    withheld = dict.fromkeys(np.flatnonzero(absent | (~is_asked & bool(errors))).tolist(), NO_RULE)
+    strata = len(inputs.proposer.calibration.stratum_names)
+    empty = Rule(answers, strata, (), obeys_sets=False)
+    caps, early = _MISSED.certify(inputs, plan)
+    capped = replace(empty, certificates=tuple(caps))
+    if not errors:
+        # A limit on missed rows says nothing of the rows that are accepted as that class.
+        limited = {promise.answers[0] for promise in caps}
+        withheld |= dict.fromkeys(limited if len(limited) < answers else (), UNLIMITED)
+        return replace(capped, withheld=withheld, floors=(inputs.proposer.even_odds,) * answers)
+
+    def tested(rule: Rule, restraints: Restraints) -> Rule:
+        made = _ERROR.certify(inputs, plan, restraints)
+        return replace(
+            rule, certificates=(*rule.certificates, *made), withheld=withheld, floors=inputs.floors
+        )
+
+    def automated(rule: Rule) -> float:
+        return float(np.mean((rule.stops(rows.proposals) < 0) & whole.evidence.eligible))
+
+    is_stopped = capped.stops(rows.proposals) >= 0
+    is_over = is_stopped & (
+        rows.proposals.confidence
+        >= capped.gates.thresholds[rows.proposals.strata, rows.proposals.answers]
+    )
+    uncredited, doubt = (early | is_over) & ~rows.wrong, chance_of_a_ceiling(inputs, plan)
+    rule = tested(capped, Restraints(capped.gates, _expected(inputs), uncredited, absent, doubt))
+    if not (is_stopped & rows.eligible).any():
         return rule
-    share = float(np.mean(~_held_back(inputs, plan, [error], empty, barred)[1]))
-    return replace(rule, uncapped=share) if share > np.mean(~held) else rule
+    lifted = Restraints(empty.gates, empty.gates.thresholds[0], np.zeros_like(early), absent)
+    share = automated(tested(empty, lifted))
+    return replace(rule, uncapped=share) if share > automated(rule) else rule
 
 
-def _held_back(
-    inputs: RuleInputs, plan: Sequence[Certificate], risks: Sequence[Risk], rule: Rule, held: Bools
-) -> tuple[Rule, Bools]:
-    """The rule with these risks certified too, and the calibration rows that it holds back."""
-    for risk in risks:
-        rule = replace(rule, certificates=(*rule.certificates, *risk.certify(inputs, plan, held)))
-        held = held | (rule.stops(inputs.evidence.proposals) >= 0)
-    return rule, held
-
-
-def _guided(inputs: RuleInputs, risks: Sequence[Risk]) -> RuleInputs:
-    """With the guide's rows held back as these risks would do, going by those rows alone."""
-    if inputs.guide is None:
-        return inputs
-    guiding = RuleInputs(inputs.proposer, replace(inputs.spec, per_stratum=False), inputs.guide)
-    empty = Rule(len(inputs.answers), len(inputs.proposer.calibration.stratum_names), ())
-    held = _held_back(guiding, planned([guiding])[0], risks, empty, ~inputs.guide.eligible)[1]
-    return replace(inputs, guide=replace(inputs.guide, eligible=~held))
+def _expected(inputs: RuleInputs) -> Floats:
+    """Where the caps would put the thresholds of two answers, going by the guide alone."""
+    caps: list[Certificate] = []
+    if inputs.guide_rows and len(inputs.answers) == 2:
+        spec = replace(inputs.spec, per_stratum=False)
+        guiding = settled(RuleInputs(inputs.proposer, spec, inputs.guide_rows, inputs.guide))
+        caps = _MISSED.certify(guiding, planned([guiding])[0])[0]
+    return np.asarray(Rule(len(inputs.answers), 0, tuple(caps)).gates.thresholds[0])

@@ -90,7 +90,7 @@ class RuleSpec:
 
     @cached_property
     def set_level(self) -> float | None:
-        """The level of the sets that no decision may fall outside of, if any."""
+        """The level of the sets that are shown beside decisions, if any."""
         return self.alpha or (None if self.max_missed == 1 else USUAL_ALPHA)
 
     def certifying(self) -> Self:
@@ -123,6 +123,14 @@ class RuleSpec:
             "With per_class=False there is one promise, so give one max_error.",
         )
         return self.by_answer("max_error", answers)
+
+    def usual_caps(self, answers: tuple[Label, ...]) -> Floats:
+        """What `max_missed="auto"` means for each class. Without `max_error` there is no cap."""
+        if self.max_error is None:
+            return np.ones(len(answers))
+        errors = self.max_errors(answers)
+        errors = np.where(np.isnan(errors), np.nanmax(errors), errors)
+        return np.asarray(np.maximum(self.alpha or USUAL_ALPHA, 2 * errors))
 
     def miss_costs(self, answers: tuple[Label, ...]) -> Floats:
         """By true class, with a last entry for any other truth. There must be costs."""

@@ -11,11 +11,11 @@ from sureset._base.errors import listing
 from sureset._base.inputs import Bools
 from sureset._base.labels import Label
 from sureset._base.rates import Rate, upper_bound
-from sureset.certification.decisions import OUTSIDE_SET, Decider
+from sureset.certification.decisions import Decider
 from sureset.certification.outcomes import DecisionSummary, stratum_table
 from sureset.certification.proposals import LabelledProposals
 from sureset.certification.risk import Certificate, Wording
-from sureset.certification.rule import NO_RULE, RISKS
+from sureset.certification.rule import NO_RULE, RISKS, UNLIMITED
 from sureset.certification.spec import RuleSpec
 
 _REASONS_SHOWN, _NAMED = 8, 4
@@ -131,15 +131,15 @@ class RuleStatement:
     def _withheld_because(self) -> str | None:
         """The one cause for which the whole rule is withheld, if there is one."""
         causes = {self.policy.rule.withheld.get(at) for at in range(self.policy.rule.answers)}
-        return (
-            causes.pop() if None not in causes and len(causes := causes - {NO_RULE}) == 1 else None
-        )
+        causes -= {NO_RULE, UNLIMITED}
+        return causes.pop() if len(causes) == 1 else None
 
     @cached_property
     def _wording(self) -> Wording:
         checks = zip(self.policy.rule.certificates, self.summary.promises, strict=True)
         rates = {promise: (check.losses, check.rate.rows) for promise, check in checks}
-        return Wording(self.policy.proposer, self.spec, rates)
+        errors = [label.error for label in self.summary.by_predicted.values()]
+        return Wording(self.policy.proposer, self.spec, rates, errors)
 
     @cached_property
     def _thresholds(self) -> list[float]:
@@ -176,7 +176,12 @@ class RuleStatement:
 
     def _reason(self, at: int, errors: list[Certificate]) -> str:
         rule = self.policy.rule
-        if (withheld := rule.withheld.get(at)) not in (None, NO_RULE):
+        if (withheld := rule.withheld.get(at)) == UNLIMITED:
+            return (
+                "The limit on missed rows says nothing of the rows accepted as that class. To "
+                "accept them too, give max_error (--max-error)."
+            )
+        if withheld not in (None, NO_RULE):
             return f"It is withheld: {withheld}."
         if withheld and not errors and RISKS["error"].among(rule.certificates):
             return "It was left out of max_error."
@@ -242,12 +247,6 @@ class RuleStatement:
         remarks, rule, spec = [], self.policy.rule, self.spec
         if is_named := (rule.uncapped or 0) >= self.summary.automated.value + NOTABLE_COST:
             remarks.append(cap_remark(rule.uncapped or 0))
-        outside = self.summary.to_review.get(OUTSIDE_SET, 0) / self.summary.rows
-        if outside >= NOTABLE_COST and not remarks:
-            remarks.append(
-                f"{percent(outside)} of rows go to review because their set holds only other "
-                "answers."
-            )
         limit, names = spec.max_error, self.policy.proposer.answers
         if isinstance(limit, float) and len(names) > 1:
             rows = np.bincount(self.rows.truth, minlength=len(names))

@@ -111,11 +111,17 @@ def certified_cuts(
     max_error: float,
     risk: float,
     guide: Cuts | None = None,
+    *,
     floor: float = -math.inf,
+    uncredited: Ints | None = None,
+    is_plain: bool = True,
+    doubt: float = 0.0,
 ) -> Bools:
-    """Which cuts are certified. Not all `rows` need count.
+    """Which cuts are certified, of those that reach `floor`.
 
-    `floor` is a confidence that the threshold will be raised above, whatever is certified here.
+    `uncredited` counts the right rows at each cut that a boundary must leave out. Unless the rule
+    `is_plain`, a gate that calibration set holds rows back, which a descent's proof does not cover.
+    So the more `doubt` there was of that beforehand, the more of the risk the boundary gets.
     """
     passed = np.zeros(len(cuts.rows), np.bool_)
     if cuts.size < fewest_rows(max_error, risk):
@@ -124,17 +130,18 @@ def certified_cuts(
     hopeful = np.append(cuts.errors, len(passed))[: len(passed)] - 1
     if not passes(cuts.wrong[hopeful], cuts.rows[hopeful], max_error, risk).any():
         return passed
-    start, share, window = _design(rows, max_error, risk, guide)
+    start, share, window = _design(rows, max_error, risk, guide, doubt)
     first = int(np.searchsorted(cuts.rows, start, "right")) - 1
-    if share and first >= 0 and floor < cuts.confidence[first]:
+    if share and first >= 0 and is_plain:
         tested = np.append(first, cuts.errors[cuts.errors > first])
         failed = tested[~passes(cuts.wrong[tested], cuts.rows[tested], max_error, risk * share)]
         passed[first : failed.min(initial=len(passed))] = True
     needed = boundary(rows, max_error, risk * (1 - share), window)
     within = np.searchsorted(cuts.wrong, len(needed))
     wrong = cuts.wrong[:within]
-    passed[:within] |= cuts.rows[:within] - wrong >= needed[wrong]
-    return passed
+    right = cuts.rows[:within] - wrong - (0 if uncredited is None else uncredited[:within])
+    passed[:within] |= right >= needed[wrong]
+    return np.asarray(passed & (cuts.confidence >= floor))
 
 
 def passes(wrong: Ints, rows: Ints, limit: float, risk: float) -> Bools:
@@ -149,7 +156,7 @@ def passes(wrong: Ints, rows: Ints, limit: float, risk: float) -> Bools:
 
 
 def _design(
-    rows: int, max_error: float, risk: float, guide: Cuts | None
+    rows: int, max_error: float, risk: float, guide: Cuts | None, doubt: float
 ) -> tuple[int, float, Window]:
     """The rows that a descent starts from, its share of the risk, and the boundary's window."""
     from scipy.special import bdtr
@@ -161,11 +168,12 @@ def _design(
         return _snapped(start, max_error, risk * share) if share else 0, share, ALL_ROWS
     if bdtr(1, rows, max_error) > risk:  # with no room for an error, there is nothing to choose
         return 0, 0.0, ALL_ROWS
+    share = _GUIDED_SHARE * (1 - doubt)
     places, chances = prospects(guide, rows, max_error, risk * _GUIDED_SHARE)
-    if len(sure := places[chances >= _SURE]):
+    if doubt < 0.5 and len(sure := places[chances >= _SURE]):
         start = guide.rows[sure[len(sure) // 2]] * rows / guide.size
-        return _snapped(start, max_error, risk * _GUIDED_SHARE), _GUIDED_SHARE, ALL_ROWS
-    is_worthwhile = rows * max_error < _AMPLE_ERRORS
+        return _snapped(start, max_error, risk * share), share, ALL_ROWS
+    is_worthwhile = rows * max_error < _AMPLE_ERRORS and doubt < 0.5
     return 0, 0.0, _best_window(rows, max_error, risk, guide) if is_worthwhile else ALL_ROWS
 
 

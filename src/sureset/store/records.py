@@ -57,6 +57,7 @@ _PLACES = {
     "policy": "certification.policy.Policy",
     "rule": "certification.rule.Rule",
     "rule_spec": "certification.spec.RuleSpec",
+    "guide": "certification.guide.Guide",
     "certificate": "certification.risk.Certificate",
     "class_task": "certification.tasks.classes.ClassProposer",
     "value_task": "certification.tasks.values.ValueProposer",

@@ -92,6 +92,19 @@ class ClassProposer(Proposer):
         mask = sets.mask if isinstance(sets, PredictionSets) else self._mask(proposals, alpha)
         return None if mask is None else _left_out(mask.view(np.uint8), proposals.answers)
 
+    def widened(self, regions: Regions, proposals: Proposals, accepted: Bools) -> Regions:
+        assert isinstance(regions, PredictionSets)
+        rows = np.flatnonzero(_left_out(regions.mask.view(np.uint8), proposals.answers) & accepted)
+        if not len(rows):
+            return regions
+        mask = regions.mask.copy()
+        mask[rows, proposals.answers[rows]] = True
+        return replace(regions, mask=mask)
+
+    @property
+    def even_odds(self) -> float:
+        return 0.5 - self.by_odds if len(self.answers) > 2 else -math.inf
+
     def surely_in_set(self, alpha: float) -> Floats | float:
         if type(self.calibration.nonconformity) is not Hinge:
             return math.inf

@@ -75,6 +75,15 @@ class ValueProposer(Proposer):
         side = self.decisive.answer(sets)
         return np.asarray((side >= 0) & (side != proposals.answers))
 
+    def widened(self, regions: Regions, proposals: Proposals, accepted: Bools) -> Regions:
+        assert isinstance(regions, PredictionIntervals)
+        if (outside := self.outside_set(proposals, regions.alpha, regions)) is None:
+            return regions
+        held = np.where(outside & accepted, np.asarray(proposals.centre), regions.low)
+        return replace(
+            regions, low=np.minimum(regions.low, held), high=np.maximum(regions.high, held)
+        )
+
     def regions(self, proposals: Proposals, alpha: float) -> PredictionIntervals:
         return self.calibration._intervals(
             self.calibration._promise(alpha), proposals.output, proposals.strata

@@ -9,6 +9,8 @@ import numpy as np
 from sureset._base.errors import InputError, require, warn
 from sureset._base.inputs import Array, Ints
 from sureset.certification.certify import certified
+from sureset.certification.multilabel import MultilabelPolicy
+from sureset.certification.policy import Policy
 from sureset.conformal.weights import refuse_weights
 from sureset.guard.model import Guard
 from sureset.models.base import Model, Output, Progress, TrainingOptions, join_outputs, no_progress
@@ -60,7 +62,12 @@ class Fitting:
         ways = {"split": self._split, "cv": self._cross, "oob": self._out_of_bag}
         return ways[self.recipe.method](rows)
 
-    def calibrated(self, stage: Stage, guard: Guard | None = None) -> Predictor:
+    def calibrated(
+        self,
+        stage: Stage,
+        guard: Guard | None = None,
+        earlier: Policy | MultilabelPolicy | None = None,
+    ) -> Predictor:
         """Calibrate and certify. The guard is part of the rule, so only training rows shape it."""
         recipe, table, held_out, tuning = self.recipe, self.table, stage.held_out, stage.tuning
         calibration, policy = self.task.calibration(held_out, tuning), None
@@ -75,6 +82,7 @@ class Fitting:
                 recipe.rule,
                 eligible=guard.inspect(table.features(held_out.rows)).eligible if guard else None,
                 tuning=self._guide(tuning) if tuning else None,
+                earlier=earlier,
             )
         return Predictor(recipe, stage.models, calibration, policy, guard)
 

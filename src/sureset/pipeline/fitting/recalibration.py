@@ -192,7 +192,7 @@ def _calibrated(old: Predictor, task: Calibrator, table: LabelledRows, rows: Int
     splitter = RandomSplitter(duplicate_groups(table), old.recipe.random_state)
     fitting = Fitting(task, table, splitter)
     held_out = fitting.asked(old.models[0], splitter.units(rows).independent_rows())
-    fresh = fitting.calibrated(Stage(old.models, rows[:0], held_out, None), old.guard)
+    fresh = fitting.calibrated(Stage(old.models, rows[:0], held_out, None), old.guard, old.policy)
     backtests = tuple(
         replace(test, latest=float(np.nanmax(old.dates(test, table.X), initial=test.latest)))
         if test.expires
