@@ -154,7 +154,7 @@ def test_an_audit_samples_all_rows(run, model):
     run("predict model new.csv -o all.csv")
     run("predict model new.csv -o out.csv --audit 0.3")
     accepted, audited = read("all.csv")["decision"].notna(), read("out.csv")["reason"] == "audit"
-    assert 0.2 < audited[~accepted].mean() < 0.4
+    assert 0.14 < audited[~accepted].mean() < 0.46  # three standard errors, for 75 rows
     assert 0.2 < audited[accepted].mean() < 0.4
 
 

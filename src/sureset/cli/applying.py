@@ -45,7 +45,7 @@ AllowDrift = Annotated[
 Control = Annotated[
     str | None, option("missed_share|all_labels", "Multi-label: what a set keeps within alpha.")
 ]
-Seed = Annotated[int | None, option("N", "For smoothing and audits (default: the model's).")]
+Seed = Annotated[int | None, option("N", "For other draws in smoothing and audits.")]
 Scheduler = Annotated[
     str | None, option("ADDRESS", "Run on this Dask cluster. DATA must be Parquet.")
 ]
@@ -80,7 +80,7 @@ class PredictOptions(OptionGroup):
         bool, option(None, "Add each class's calibrated probability.", "--probabilities")
     ] = False
     audit: Annotated[
-        float | None, option("SHARE", "Send this share of accepted rows to review as well.")
+        float | None, option("SHARE", "Send this share of all rows to audit (with --queue: 0.05).")
     ] = None
     allow_drift: AllowDrift = False
     quantiles: Annotated[
@@ -100,6 +100,9 @@ def predict(
     output: Annotated[
         Path, option("FILE", "CSV, TSV, xlsx or Parquet; - prints CSV.", "--output", "-o")
     ],
+    queue: Annotated[
+        Path | None, option("FILE", "Also write the rows for people, with an audit first.")
+    ] = None,
     asked: PredictOptions,
     scheduler: Scheduler = None,
     details: Details = False,
@@ -115,7 +118,13 @@ def predict(
         require(not (is_printed and as_json), "--json needs standard output. Give -o a file name.")
         request = columns.request(**asked.settings())
         summary = job.predict(
-            model, reading.table(data), output, request, run=run, on_progress=console.progress
+            model,
+            reading.table(data),
+            output,
+            request,
+            run=run,
+            on_progress=console.progress,
+            queue=queue,
         )
         console.show(summary, beside_table=is_printed)
 
@@ -129,6 +138,7 @@ def evaluate(
     report: Report = None,
     control: Control = None,
     seed: Seed = None,
+    allow_drift: AllowDrift = False,
     scheduler: Scheduler = None,
     details: Details = False,
     as_json: Json = False,
@@ -161,6 +171,7 @@ def evaluate(
             strata=strata,
             groups=groups,
             audit=audit,
+            allow_drift=allow_drift,
             exceeding=tuple(exceeding or ()),
         )
         summary = job.evaluate(

@@ -1,5 +1,6 @@
 """True outcomes as users have them: in groups, and often only for reviewed and audited rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from sureset._base.labels import Label, encode
 from sureset._base.probabilities import as_table
 from sureset._base.rates import Count, Sample, SampleCount, estimated
 from sureset.evaluation.fairness import ChosenLabels, Decided
+
+_STILL_OPEN = {"pending", "open", "waiting", "in review", "not yet", "tbd", "tbc", "todo", "to do"}
 
 
 def read_sample(
@@ -71,14 +74,25 @@ def _values(y: Any) -> Array:
 def read_outcomes(y: ArrayLike, classes: tuple[Label, ...]) -> Ints:
     """The column of each true label, or -1 for one that the model can't predict."""
     labels, unknown = encode(y, classes, "y")
-    if len(labels) > 1 and len(unknown) > 1 and labels.max() < 0:
-        raise InputError(
-            f"None of the labels ({listing(unknown)}) is a class ({listing(classes)}). "
-            "Spell them as in calibration."
-        )
+    refuse_slips(unknown, classes, has_known=bool(labels.max(initial=-1) >= 0))
     if unknown:
         warn(f"The model can't predict the label {listing(unknown)}; those rows count as misses.")
     return labels
+
+
+def refuse_slips(unknown: Sequence[Label], classes: Sequence[Label], *, has_known: bool) -> None:
+    """A label that is no class counts as an error, unless it is plainly no new class either."""
+    waiting = [label for label in unknown if str(label).strip().casefold() in _STILL_OPEN]
+    require(
+        not waiting,
+        f"The label {listing(waiting)} is not a class, and would count as an error. Where an "
+        "outcome is not known yet, leave it blank (in Python, None).",
+    )
+    require(
+        has_known or len(unknown) < 2,
+        f"None of the labels ({listing(unknown)}) is a class ({listing(classes)}). "
+        "Spell them as in calibration, and check that they come from the right column.",
+    )
 
 
 def sampling(rows: Count) -> str:

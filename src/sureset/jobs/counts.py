@@ -1,10 +1,11 @@
 """What a job counts in each chunk, and what the counts of a labelled table must allow for."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from sureset._base.display import percent
 from sureset._base.errors import warn
@@ -86,6 +87,8 @@ class PredictCounts(Counts, Generic[CountsT]):
     decisions: CountsList[DecisionCounts]
     """For each label that has a rule, or for the only rule, if there is one."""
     regions: CountsT
+    queue: list[tuple[pa.Table, pa.Table, pa.Array]] = field(default_factory=list)
+    """Each chunk's part of the file for reviewers, if one is asked for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,9 +120,8 @@ def for_whole_batch(
     rows that the rule accepts.
     """
     rows = counts.layers.sum()
-    (_, accepted), (_, audited) = rows.rows, rows.labelled
-    share = None if accepted > 2 * audited else audit or _drawn_share(counts.audit_draws)
-    if share:
+    accepted = rows.rows[1]
+    if share := kept_share(counts, audit):
         note = (
             f"Of the accepted rows, this table holds only an audit of about {percent(share)}. "
             "Coverage and missed rows allow for those that were left out."
@@ -146,6 +148,14 @@ def for_whole_batch(
         counts = with_accepted(counts, ordinary * usual / max(1 - usual, 1 / ordinary))
     warn(note)
     return counts, Summary(headline=[note])
+
+
+def kept_share(counts: EvaluateCounts[CountsT], audit: float | None) -> float | None:
+    """The share of the batch's accepted rows that the table holds, if it has only an audit."""
+    rows = counts.layers.sum()
+    return (
+        None if rows.rows[1] > 2 * rows.labelled[1] else audit or _drawn_share(counts.audit_draws)
+    )
 
 
 def _far_below(share: float) -> float:

@@ -1,27 +1,43 @@
 """`evaluate`: a model's promises against a labelled table of any size."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from sureset._base.errors import require
-from sureset._base.rates import Counts, Sample, counted, labelled
+from sureset._base.rates import Counts, Sample, counted
+from sureset.certification.standing import each_part
 from sureset.data.formats.chunks import Chunk
 from sureset.data.layout import Input
 from sureset.data.schema.schema import ParsedFeatures
 from sureset.evaluation.evaluate import covered_rows
+from sureset.evaluation.fairness import ChosenLabels
 from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.strata import StratumCounts
 from sureset.jobs import counts as checking
 from sureset.jobs.counts import CountsList, EvaluateCounts, InputCounts
 from sureset.jobs.job import Job, Runner, read_text, run_here
+from sureset.jobs.rows import outcomes_among, stated_draws
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request
 from sureset.jobs.wording import unlabelled
 from sureset.models.base import Progress, no_progress
+from sureset.pipeline.answering import AnswerCounts, Judgement
 from sureset.pipeline.predictor import Predictor
+
+_STOPPED = "the batch was stopped"
+
+
+@dataclass(frozen=True, eq=False)
+class _Pass(Counts):
+    """One pass over a table, with what shows whether another is needed."""
+
+    found: EvaluateCounts[Counts]
+    to_judge: AnswerCounts
+    chosen: ChosenLabels | None
 
 
 def evaluate(
@@ -35,18 +51,34 @@ def evaluate(
     """Check the model's promises against the rows that have a label."""
     job = Job(model, data, request)
     source = job.open(labelled=True)
-    total: EvaluateCounts[Counts] | None = None
-    for counts in run(partial(_count_chunk, job), job, source):
-        total = counts if total is None else total + counts
-        on_progress("Evaluating", total.inputs.rows, source.rows)
-    assert total is not None, "Even an empty table has a chunk."
+
+    def count_all(judgement: Judgement | None, cuts: Sequence[float] | None) -> _Pass:
+        total: _Pass | None = None
+        for counts in run(partial(_count_chunk, job, judgement, cuts), job, source):
+            total = counts if total is None else total + counts
+            on_progress("Evaluating", total.found.inputs.rows, source.rows)
+        assert total is not None, "Even an empty table has a chunk."
+        return total
+
+    first, usual = count_all(None, None), job.task.usually_accepted
+    total, chosen, given = first.found, first.chosen, first.found.labelled
     require(
-        total.labelled,
-        f"No row of {source.name} has a value in {job.layout.target!r}. Give labelled rows.",
+        given, f"No row of {source.name} has a value in {job.layout.target!r}. Give labelled rows."
     )
     about_input = job.input_summary(total.inputs, stop_if_broken=False)
-    total, about_audit = checking.for_whole_batch(total, request.audit, job.task.usually_accepted)
-    found = job.task.evaluation(total)
+    # Of a table with rows left out, nothing shows what `predict` made of the whole batch.
+    judgement, about_batch = None, Summary()
+    if chosen and not checking.kept_share(total, request.audit):
+        judgement, about_batch = _as_predicted(job, first.to_judge)
+    cuts, reasons = None, []
+    if chosen and given < total.inputs.rows and (chosen.usable() != chosen.has_label).any():
+        cuts, reasons = chosen.cuts, chosen.findings()
+        require(chosen.usable().any(), " ".join(["No label can be used.", *reasons]))
+    if judgement or cuts:
+        total = count_all(judgement, cuts).found
+    total, about_audit = checking.for_whole_batch(total, request.audit, usual)
+    about_audit += Summary(facts={"unused_labels": given - total.labelled}, headline=reasons)
+    found = about_batch + job.task.evaluation(total)
     if total.by_stratum and request.strata:
         breakdown = total.by_stratum.breakdown(request.strata)
         facts = {"breakdown": breakdown}
@@ -54,33 +86,70 @@ def evaluate(
     found += about_audit
     if not found.facts.get("looks_like_training_rows"):
         found += checking.repeats_training_rows(job.predictor.seen, total.training_rows)
-    left_out = unlabelled(total.inputs.rows - total.labelled)
+    left_out = unlabelled(total.inputs.rows - given)
     if sampling(total.layers.sum()):  # other rows stand for them, as the summary has said
         left_out = Summary(facts=left_out.facts)
     return found + left_out + about_input
 
 
-def _count_chunk(job: Job, chunk: Chunk) -> EvaluateCounts[Counts]:
+def _as_predicted(job: Job, counts: AnswerCounts) -> tuple[Judgement | None, Summary]:
+    """The judgement, if it takes any decision away, and what to say of it."""
+    judgement = job.predictor.judge(counts, job.request)
+    if job.request.allow_drift:
+        return None, Summary()
+    again = "Give --allow-drift for the figures of the rule itself."
+    if judgement.drift and judgement.drift.broken:
+        said = f"sureset predict stops at this batch, so no row has a decision. {again}"
+        return judgement, Summary(facts={"stopped": True}, alerts=[said])
+    if not judgement.changes_answers:
+        return None, Summary()
+    causes = [judgement.mix.standings[label]._cause for label in judgement.mix.notices]
+    said = f"sureset predict sends those rows to review, and so they count here. {again}"
+    return judgement, Summary(alerts=[" ".join([*causes[:1], said])] if causes else [])
+
+
+def _count_chunk(
+    job: Job, judgement: Judgement | None, cuts: Sequence[float] | None, chunk: Chunk
+) -> _Pass:
+    """`judgement` and `cuts` come from a first pass over the whole table."""
     predictor, task, batch = job.predictor, job.task, job.read(chunk)
     outcomes, has_outcome = job.outcomes(chunk)
     # Here --audit says how the table was made, and draws no rows.
     answers = predictor.answer(batch, replace(job.request, audit=None))
-    regions, decisions, y = answers.regions, answers.decisions, task.encoded(outcomes)
-    passed = None if decisions is None else decisions.passed
-    sample = Sample.of(has_outcome, passed, job.group_hashes(chunk))
+    regions, decisions, to_judge, chosen = (
+        answers.regions,
+        answers.decisions,
+        answers.counts(),
+        None,
+    )
+    if decisions is not None:
+        stated = stated_draws(chunk, job.data)
+        drawn = predictor.audit_draws(batch, job.request) if stated is None else stated
+        chosen = ChosenLabels.of(decisions, has_outcome, drawn)
+        if cuts:
+            usable = chosen.usable(cuts)
+            outcomes, has_outcome = outcomes_among(outcomes, usable[has_outcome]), usable
+        if judgement and judgement.drift and judgement.drift.broken:
+            everything = np.ones(len(decisions), np.bool_)
+            decisions = each_part(decisions, lambda part: part.withheld(everything, _STOPPED))
+        elif judgement:
+            decisions = answers.under(judgement).decisions
+    y = task.encoded(outcomes)
+    sample = Sample.of(has_outcome, chosen.passed if chosen else None, job.group_hashes(chunk))
     by_stratum = draws = None
     if job.request.strata:
         covered = None if regions is None else covered_rows(regions, y, sample)
         decided = () if decisions is None else task.accepted_and_wrong(decisions, y, sample)
         strata = read_text(chunk, job.request.strata)
         by_stratum = StratumCounts.of(strata, covered, sample, *decided)
-    if decisions is not None and job.layout.ids:
-        drawn = labelled(predictor.audit_draws(batch, job.request), sample)
-        draws = checking.binned_draws(drawn[sample.layers == 1])
+    if chosen and job.layout.ids:
+        draws = checking.binned_draws(
+            chosen.draws[has_outcome & chosen.passed & (chosen.draws >= 0)]
+        )
     seen = np.zeros(2, np.int64)
     if isinstance(batch.X, ParsedFeatures):
         seen = predictor.count_training_rows(batch.X.take(has_outcome))
-    return EvaluateCounts(
+    found = EvaluateCounts(
         InputCounts.of(predictor, batch),
         int(has_outcome.sum()),
         counted(sample.layers, 2, sample),
@@ -90,3 +159,4 @@ def _count_chunk(job: Job, chunk: Chunk) -> EvaluateCounts[Counts]:
         draws,
         seen,
     )
+    return _Pass(found, to_judge, chosen)

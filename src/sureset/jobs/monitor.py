@@ -23,7 +23,7 @@ from sureset.data.formats.writing import table_writer
 from sureset.data.layout import Input
 from sureset.jobs.counts import InputCounts
 from sureset.jobs.job import Job
-from sureset.jobs.rows import named_rows, spelled_id
+from sureset.jobs.rows import named_rows, spelled_id, stated_draws
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request
 from sureset.models.base import Progress, no_progress
@@ -68,7 +68,10 @@ def monitor(
             about_input = job.input_summary(counts, stop_if_broken=must_stop)
             writer = output and files.enter_context(table_writer(output, inputs=job.files))
             for chunk in source.chunks(job.chunk_rows):
-                regions = _feed(watcher, job, chunk, key)
+                try:
+                    regions = _feed(watcher, job, chunk, key)
+                except AmbiguousId as error:
+                    raise error.named(spelled_id(chunk, job.layout.ids, error.row)) from None
                 if writer:
                     writer.write(job.with_ids(chunk, _columns(regions)))
                 on_progress("Monitoring", chunk.first_row + len(chunk.table), read)
@@ -157,7 +160,7 @@ def _surveyed(job: Job, source: TableSource, on_progress: Progress) -> tuple[Inp
 
 def _feed(watcher: Monitor, job: Job, chunk: Chunk, key: int) -> Regions | Decisions:
     """The monitor makes the regions itself, since labels may have steered their level."""
-    batch = job.read(chunk)
+    batch, stated = job.read(chunk), stated_draws(chunk, job.data)
     return watcher._update(
         job.predictor.ask(batch.X),
         replace(batch.context, ids=batch.keys) if job.layout.ids else batch.context,
@@ -166,6 +169,7 @@ def _feed(watcher: Monitor, job: Job, chunk: Chunk, key: int) -> Regions | Decis
         eligible=batch.inspection.eligible if batch.inspection else None,
         batch_key=key,
         batch_start=chunk.first_row,
+        draws=job.predictor.audit_draws(batch, job.request) if stated is None else stated,
     )
 
 

@@ -1,6 +1,7 @@
 """`predict`: a model's answers for a table of any size."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -8,12 +9,14 @@ from typing import IO
 
 import pyarrow as pa
 
+from sureset._base.errors import require
 from sureset._base.rates import Counts
 from sureset.certification.outcomes import DecisionCounts
 from sureset.certification.standing import parts_of
 from sureset.data.formats.chunks import Chunk
 from sureset.data.formats.writing import table_writer
 from sureset.data.layout import Input
+from sureset.jobs.audit_queue import USUAL_AUDIT, queue_part, write_audit_queue
 from sureset.jobs.counts import CountsList, InputCounts, PredictCounts
 from sureset.jobs.job import Job, Runner, run_here
 from sureset.jobs.summary import Summary, alert
@@ -33,11 +36,15 @@ def predict(
     *,
     run: Runner = run_here,
     on_progress: Progress = no_progress,
+    queue: Path | None = None,
 ) -> Summary:
     """Write one row for each input row, in order. A broken batch writes nothing."""
+    if queue:
+        require(queue.resolve() != Path(output).resolve(), "--queue and -o need a name each.")
+        request = replace(request, audit=USUAL_AUDIT if request.audit is None else request.audit)
     job = Job(model, data, request)
     with table_writer(output, inputs=job.files) as writer:
-        found = answer_table(job, writer.write, run=run, on_progress=on_progress)
+        found = answer_table(job, writer.write, run=run, on_progress=on_progress, queue=queue)
     rows, where = found["rows"], "standard output" if str(output) == "-" else output
     closing = [f"Wrote {rows:,} rows to {where}."]
     if job.predictor.policy and rows:
@@ -51,6 +58,7 @@ def answer_table(
     *,
     run: Runner = run_here,
     on_progress: Progress = no_progress,
+    queue: Path | None = None,
 ) -> Summary:
     """Give `write` the answers, chunk by chunk, and say what they come to.
 
@@ -63,7 +71,7 @@ def answer_table(
         keep: Callable[[pa.Table], object], judgement: Judgement | None
     ) -> PredictCounts[Counts]:
         total: PredictCounts[Counts] | None = None
-        for table, counts in run(partial(_answer_chunk, job, judgement), job, source):
+        for table, counts in run(partial(_answer_chunk, job, judgement, bool(queue)), job, source):
             keep(table)
             total = counts if total is None else total + counts
             on_progress("Predicting", total.inputs.rows, source.rows)
@@ -83,23 +91,27 @@ def answer_table(
     rows, task = total.inputs.rows, job.task
     promised = task.promised(rows > 0 and not total.inputs.uncovered)
     answers = _lapses(judgement) + task.summarise(total, judgement)
+    if queue:
+        answers += write_audit_queue(job, queue, total.queue)
     return Summary(facts={"rows": rows}) + promised + answers + about_input
 
 
 def _answer_chunk(
-    job: Job, judgement: Judgement | None, chunk: Chunk
+    job: Job, judgement: Judgement | None, has_queue: bool, chunk: Chunk
 ) -> tuple[pa.Table, PredictCounts[Counts]]:
     answers = job.predictor.answer(job.read(chunk), job.request)
     if judgement is not None:
         answers = answers.under(judgement)
     columns, decisions = answers.columns(), answers.decisions
+    table = job.with_ids(chunk, columns)
     counts = PredictCounts(
         InputCounts.of(job.predictor, answers.batch),
         answers.counts(),
         CountsList.of(map(DecisionCounts.of, () if decisions is None else parts_of(decisions))),
         job.task.count_regions(answers, columns),
+        [queue_part(job, chunk, answers, table)] if has_queue else [],
     )
-    return job.with_ids(chunk, columns), counts
+    return table, counts
 
 
 def _lapses(judgement: Judgement) -> Summary:

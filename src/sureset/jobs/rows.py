@@ -19,9 +19,12 @@ from sureset.data.labels import id_keys, read_labels
 from sureset.data.layout import Input, Layout, find_columns
 from sureset.data.schema.cells import first_true
 from sureset.data.schema.schema import Schema
+from sureset.evaluation.fairness import DRAW_COLUMN
 from sureset.models.base import Model
 from sureset.monitoring.memory import is_repeated
 from sureset.scores.residuals import Forecast, finite
+
+_NOT_BY_PEOPLE = ({"model"}, {"model", "person"})
 
 Outcomes = tuple[Array | pa.Array, Bools]
 """The outcomes of the rows that have one, and which rows those are."""
@@ -47,6 +50,12 @@ class LateOutcomes:
         self._ids, its_ids = ids, find_columns(source, ids, "--id")
         target = ",".join(find_columns(source, [target], "--target"))
         chunk = source.read()
+        require(
+            "source" not in source.columns
+            or set(chunk.table["source"].unique().to_pylist()) not in _NOT_BY_PEOPLE,
+            f"Where 'source' is 'model', {source.name} has the model's own answers, which can't "
+            "check it. Give outcomes that people found, such as a review's fair sample.",
+        )
         self._y, has_outcome = read(chunk, target, table)
         hashes, is_named = named_rows(chunk, its_ids)
         _require_distinct(chunk, its_ids, hashes, has_outcome & is_named)
@@ -60,6 +69,10 @@ class LateOutcomes:
         _require_distinct(chunk, self._ids, hashes, has_outcome)
         rows = self._order[places[has_outcome]]
         return self._y.take(rows) if isinstance(self._y, pa.Array) else self._y[rows], has_outcome
+
+
+def outcomes_among(outcomes: Array | pa.Array, rows: Bools) -> Array | pa.Array:
+    return outcomes.filter(pa.array(rows)) if isinstance(outcomes, pa.Array) else outcomes[rows]
 
 
 def read_ids(chunk: Chunk, names: Sequence[str]) -> list[pa.Array]:
@@ -120,6 +133,19 @@ def weights_in(
             "likelihood ratio, and not its logarithm."
         )
     return np.asarray(values[kept])
+
+
+def stated_draws(chunk: Chunk, data: Input) -> Floats | None:
+    """What each row drew for the audit, where the table says so itself."""
+    if DRAW_COLUMN not in chunk.table.column_names:
+        return None
+    draws = data.parse(Schema.numbers([DRAW_COLUMN]), chunk).values[:, 0]
+    if (is_bad := (draws < 0) | (draws >= 1)).any():
+        raise InputError(
+            f"In {chunk.place(int(is_bad.argmax()))}, {DRAW_COLUMN!r} is not from 0 to below 1. "
+            "Give each row's random draw for the audit, or rename the column."
+        )
+    return np.asarray(draws, np.float64)
 
 
 def numeric_targets(

@@ -9,7 +9,7 @@ from sureset._base.inputs import Array, Floats
 from sureset._base.rates import Rate, SampleCount, ratio, ratios, upper_bound
 from sureset.monitoring.adaptation import LevelTracker
 from sureset.monitoring.detectors import HITS, LAYERS, TRIALS
-from sureset.monitoring.events import LABELLED
+from sureset.monitoring.events import LABEL_NOT_KEPT, LABELLED, SET_ASIDE
 from sureset.monitoring.status import (
     COVERAGE,
     DRIFT,
@@ -29,6 +29,7 @@ from sureset.monitoring.status import (
 from sureset.monitoring.stream import StreamRecorder
 
 _MOST_BY_CHANCE = 2.0  # standard errors
+_COUNTED = (LABELLED, LABEL_NOT_KEPT)
 
 
 class Assessment:
@@ -55,7 +56,8 @@ class Assessment:
         events, rules, totals, window = self._events, self._rules, self._totals, self._stream.window
         settings, adapter = events.settings, events.adapter
         tallies = self._stream.history.counts.sum(axis=0).transpose(1, 2, 0)
-        labelled = window.numbers()[window.column("labelled") > 0]
+        states = window.column("labelled")
+        labelled = window.numbers()[np.isin(states, _COUNTED)]
         first = int(labelled[-settings.recent]) if len(labelled) >= settings.recent else 1
         recent_coverage = self._observed(window[window.numbers(first)])[0]
         batch = self._stream.detectors.latest_labelled(totals.rows)
@@ -91,6 +93,7 @@ class Assessment:
             reused_ids=totals.reused_ids,
             corrected=totals.corrected,
             lost_labels=totals.lost_labels,
+            set_aside=int(np.count_nonzero(states == SET_ASIDE)),
             window=settings.window,
             alpha=settings.alpha,
             adapts=settings.adapt,
@@ -169,7 +172,8 @@ class Assessment:
         def by_layer(*values: Array | None) -> Floats:
             return np.array([np.bincount(layers, value, LAYERS) for value in values], np.float64)
 
-        among, is_trial = by_layer(None, rows["labelled"] > 0), rows["labelled"] > 0
+        is_trial = np.isin(rows["labelled"], _COUNTED)
+        among = by_layer(None, is_trial)
         is_trial &= ~np.isnan(rows["missed"])
         covered = by_layer(is_trial, np.where(is_trial, 1 - rows["missed"], 0))
         coverage = self._rate(covered, among=among)

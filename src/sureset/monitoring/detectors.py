@@ -7,7 +7,7 @@ order of a batch nor the order of its labels matters. See docs/proofs.md.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
@@ -87,12 +87,12 @@ class PeriodCounts:
         """The period of each row. Rows count from 1."""
         return _holding(self.starts, numbers)
 
-    def add_labels(self, numbers: Ints, layers: Ints) -> None:
+    def add_labels(self, numbers: Ints, layers: Ints, sign: int = 1) -> None:
         """Counter 0 has the rows as its trials, and those that get a label as its hits."""
         cells = np.bincount(
             self.holding(numbers) * LAYERS + layers, None, LAYERS * len(self.starts)
         )
-        self.counts[:, :, 0, HITS] += cells.reshape(-1, LAYERS)
+        self.counts[:, :, 0, HITS] += sign * cells.reshape(-1, LAYERS)
 
     def add(self, periods: Ints, layers: Ints, first: int, trials: Trials, sign: int = 1) -> None:
         """Count rows' trials, whose counters are numbered from `first`."""
@@ -225,6 +225,19 @@ class Detectors:
     def settle(self, rows: int, largest_group: int) -> None:
         """Make the alarms permanent. Part of a sorted batch is no evidence, so it must be whole."""
         self._raise(self._raised_at, rows, largest_group)
+
+    def reconsider(self, watches: Iterable[str], since: int, largest_group: int) -> None:
+        """Lift the alarms that their own rows no longer bear out, since labels have changed."""
+        is_open = np.zeros(len(self._goals), np.bool_)
+        for name in watches:
+            is_open[self._places[name]] = True
+        for row in np.unique(self._raised_at[is_open & (self._raised_at >= since)]):
+            again = np.where(is_open & (self._raised_at == row), 0, 1)
+            stop = int(self.periods.holding(np.array([row]))[0]) + 1
+            detectors = self._costs, self._goals, self._is_weighted
+            counts, stakes = self.periods.counts[:stop], self._stakes[:stop]
+            _raise(counts, stakes, *detectors, largest_group, int(row), again)
+            self._raised_at[again == 0] = 0
 
     def evidence(self) -> DetectorState:
         sizes = {name: len(watch.limits) for name, watch in self.watches.items()}

@@ -41,13 +41,15 @@ ForecastParts: TypeAlias = tuple[ArrayLike | None, ArrayLike | None, ArrayLike |
 """`spread`, `lower` and `upper`."""
 Values = TypeVar("Values")
 
-UNLABELLED, LABELLED, LABEL_NOT_KEPT = range(3)
+UNLABELLED, LABELLED, LABEL_NOT_KEPT, SET_ASIDE = range(4)
+"""A label that is set aside is not counted, since it can't stand for the rows without one."""
 _FIELDS = [
     ("id", np.uint64),
     ("mark", np.float64),
     ("group", np.uint32),
     ("stratum", np.int32),
     ("missed", np.float32),
+    ("draw", np.float32),
     ("labelled", np.uint8),
 ]
 
@@ -184,7 +186,7 @@ class Events(ABC):
     def check(self, rows: Array) -> None:
         """Refuse stored records that would index outside this model."""
         require_within(rows["stratum"], "stratum", 0, len(self.stratum_names))
-        require_within(rows["labelled"], "labelled", UNLABELLED, LABEL_NOT_KEPT)
+        require_within(rows["labelled"], "labelled", UNLABELLED, SET_ASIDE)
         self.rules.check(rows["decided"])
 
     def require_inputs(self, inputs: Collection[str]) -> None:

@@ -98,6 +98,7 @@ class RowWindow:
         """Take back `columns`, and give them as records in some order."""
         self.rows, ring = rows, self._ring
         slots = (self.numbers() - 1) % len(ring)
+        columns = {"draw": np.zeros(len(slots), np.float32)} | columns  # older states have none
         for name in ring.dtype.names or ():
             shape = (len(slots), *ring[name].shape[1:])
             require_array(columns.get(name), name, ring[name].dtype.type, shape)

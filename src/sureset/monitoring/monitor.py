@@ -23,6 +23,7 @@ from sureset.monitoring.assessment import Assessment
 from sureset.monitoring.events import AnswerEvents, AnyPolicy, Events, RowResults, listed
 from sureset.monitoring.intervals import IntervalEvents, JointEvents
 from sureset.monitoring.memory import NO_ID, content_key, named_key, scrambled
+from sureset.monitoring.sampling import draws_of
 from sureset.monitoring.sets import ClassEvents, LabelEvents
 from sureset.monitoring.state import MonitorSettings, MonitorState, StreamTotals, fingerprint
 from sureset.monitoring.status import Alarm, MonitorStatus
@@ -192,6 +193,7 @@ class Monitor:
             eligible=np.atleast_1d(eligible) if np.isscalar(eligible) else eligible,
             batch_key=batch_key,
             batch_start=batch_start,
+            draws=None if self.policy is None or row_ids is None else draws_of(row_ids),
         )
         if isinstance(result, PredictionIntervals | JointIntervals):  # a forecast has no index
             return result._indexed_like(lower if output is None else output)
@@ -207,8 +209,12 @@ class Monitor:
         eligible: ArrayLike | None = None,
         batch_key: int | str | None = None,
         batch_start: int = 0,
+        draws: Array | None = None,
     ) -> RowResults:
-        """`update`, for a model's own output. The context's `ids` are the `row_ids`."""
+        """`update`, for a model's own output, and with the rows' `draws` for the audit.
+
+        The context's `ids` are the `row_ids`.
+        """
         events, stream = self._events, self._stream
         start = check_count(batch_start, "batch_start", least=0)
         require(batch_key is not None or not start, "batch_start needs a batch_key.")
@@ -241,6 +247,8 @@ class Monitor:
                 rows["id"] = NO_ID if names is None else names
                 if names is not None and events.may_recur:
                     is_anew = stream.is_another_round(names, outcomes)
+            if draws is not None and len(draws) == len(rows):
+                rows["draw"] = draws
             if group_ids is not None:
                 rows["group"] = scrambled(group_ids, np.uint64(0))
             rows = stream.feed(answered, outcomes, key, start, is_anew=is_anew)
@@ -304,6 +312,7 @@ class Monitor:
             The alarms, the observed rates, the running estimates and the stream's history.
         """
         with self._lock:
+            self._stream.sift()
             return Assessment(self._stream).status()
 
     @property

@@ -27,6 +27,7 @@ from sureset.conformal.shift.class_mix import (
     PredictionCells,
     preference_of,
 )
+from sureset.evaluation.outcomes import refuse_slips
 from sureset.evaluation.sets import SetCounts
 from sureset.evaluation.singletons import (
     PosteriorError,
@@ -117,6 +118,7 @@ class ClassEvents(SetEvents):
         column, has_label = given_labels(y)
         given, unknown = encode(column, self._names, "y")
         if unknown:
+            refuse_slips(unknown, self._names, has_known=bool(given.max() >= 0))
             warn(
                 f"The label {listing(unknown)} is not one of the classes, so its rows count as "
                 f"wrong.{suggestion(unknown[0], self._names)} For a row without a label, pass None."

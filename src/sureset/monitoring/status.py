@@ -10,6 +10,7 @@ from sureset._base.frames import Frame
 from sureset._base.inputs import Array, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.rates import Rate
+from sureset.evaluation.fairness import HOW_TO_AUDIT
 from sureset.evaluation.singletons import PosteriorError, SingletonError
 from sureset.monitoring.detectors import PeriodCounts
 
@@ -189,6 +190,8 @@ class MonitorStatus(Result):
         Labels that replaced another.
     lost_labels : int
         Labels for rows that were never seen, or have left the window.
+    set_aside : int
+        Labels in the window that don't count yet, since they can't stand for the rows without one.
     level : float
         The alpha that the next set is made with. At 0 or below, a set has every label.
     coverage, recent_coverage : Rate
@@ -239,6 +242,7 @@ class MonitorStatus(Result):
     reused_ids: int
     corrected: int
     lost_labels: int
+    set_aside: int
     window: int
     alpha: float
     adapts: bool
@@ -397,5 +401,7 @@ class MonitorStatus(Result):
             "labels were corrected, and count as they now stand.": self.corrected,
             f"labels were not used, as their rows are not among the latest {self.window:,} that "
             "were fed.": self.lost_labels,
+            "labels don't count yet, since their rows are no random sample of those that wait for "
+            f"one. {HOW_TO_AUDIT}": self.set_aside,
         }
         return [f"{count:,} {words}" for words, count in counted.items() if count]

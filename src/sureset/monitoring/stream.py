@@ -6,10 +6,19 @@ from typing import Self
 import numpy as np
 
 from sureset._base.errors import InputError, require
+from sureset._base.hashing import combined_hashes
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset.monitoring.detectors import LAYERS, Detectors, PeriodCounts
-from sureset.monitoring.events import LABELLED, UNLABELLED, AnsweredRows, Events, Outcomes
+from sureset.monitoring.events import (
+    LABELLED,
+    SET_ASIDE,
+    UNLABELLED,
+    AnsweredRows,
+    Events,
+    Outcomes,
+)
 from sureset.monitoring.memory import NO_ID, BatchProgress, RowWindow, is_repeated
+from sureset.monitoring.sampling import usable_labels
 from sureset.monitoring.state import MonitorState, StreamTotals
 from sureset.monitoring.status import (
     DRIFT,
@@ -31,16 +40,40 @@ _BACKLOG = 512
 class AmbiguousId(InputError):
     """A late label's id names several rows. `row` is its place among the labels."""
 
+    cause = (
+        "names several rows that are waiting for a label, so it is unclear which one is meant. "
+        "Feed the whole rows again with their labels, or use ids that don't recur, such as the "
+        "customer and the month together."
+    )
+
     def __init__(self, row: int, name: str = "") -> None:
-        super().__init__(
-            f"The id {name} names several rows that are waiting for a label, so it is unclear "
-            "which one is meant. Feed the whole rows again with their labels, or use ids that "
-            "don't recur, such as the customer and the month together."
-        )
+        super().__init__(f"The id {name or f'in row {row} (counting from 0)'} {self.cause}")
         self.row = row
 
     def named(self, name: str) -> Self:
         return type(self)(self.row, name)
+
+
+class TwoOutcomes(AmbiguousId):
+    """One batch gives a row two different labels."""
+
+    cause = (
+        "comes more than once, with different outcomes. Keep the right one; or, if these are "
+        "different rows, give each an id of its own."
+    )
+
+
+def _differ(first: Array, second: Array) -> Bools:
+    return np.asarray((first != second).any(axis=tuple(range(1, first.ndim))))
+
+
+def _require_one_outcome(ids: Array, outcomes: Outcomes) -> None:
+    rows = np.flatnonzero(outcomes[1])
+    if len(rows) > 1 and len(rows := rows[is_repeated(ids[rows])]):
+        rows = rows[np.argsort(ids[rows], kind="stable")]
+        clash = (np.diff(ids[rows]) == 0) & _differ(outcomes[0][rows[1:]], outcomes[0][rows[:-1]])
+        if clash.any():
+            raise TwoOutcomes(int(rows[1:][clash].min()))
 
 
 class StreamRecorder:
@@ -59,6 +92,9 @@ class StreamRecorder:
         self.detectors, self.history = Detectors(events.watches), PeriodCounts.empty(TALLIES)
         self._backlog: list[tuple[bytes, float, int | None]] = []
         self._always = np.ones(1, np.bool_)
+        self._just_labelled = np.zeros(0, np.int64)
+        """The rows that the earlier chunks of a batch of labels were about."""
+        self._sifted, self._sifted_alarms = StreamTotals(), 0
 
     @property
     def rows(self) -> int:
@@ -85,6 +121,11 @@ class StreamRecorder:
         if self._can_wait(answered.rows):
             return self._put_off(answered, outcomes)
         events, rows, before = self.events, answered.rows, self.totals.rows
+        if outcomes is not None and len(rows) > 1 and rows["id"][0] != NO_ID:
+            names = combined_hashes(
+                rows["id"].copy(), events.drift.marks(answered.signal, answered.top).view(np.uint64)
+            )
+            _require_one_outcome(names, outcomes)
         known = 0 if key is None else self._batches.advance(key, start, len(rows))
         self._begin(continues=start > 0)
         rows["mark"] = events.drift.marks(answered.signal, answered.top)
@@ -168,6 +209,15 @@ class StreamRecorder:
             is_unclear = ~self.detectors.has_labels(found.previous[twice]) | is_repeated(ids[twice])
             if is_unclear.any():
                 raise AmbiguousId(int(twice[is_unclear.argmax()]))
+        _require_one_outcome(ids, outcomes)
+        earlier = self._just_labelled if continues else self._just_labelled[:0]
+        if len(earlier) and len(
+            again := np.flatnonzero(has_label & np.isin(found.latest, earlier))
+        ):
+            is_other = _differ(self.window[found.latest[again]]["outcome"], outcomes[0][again])
+            if is_other.any():
+                raise TwoOutcomes(int(again[is_other.argmax()]))
+        self._just_labelled = np.union1d(earlier, found.latest[has_label & (found.latest > 0)])
         self._begin(continues=continues)
         is_lost: Bools = has_label & (found.latest == 0)
         self._count(lost_labels=int(is_lost.sum()))
@@ -179,6 +229,35 @@ class StreamRecorder:
     def _begin(self, *, continues: bool) -> None:
         if not continues:
             self.detectors.settle(self._totals.rows, self._totals.largest_group)
+            if 2 * (self._totals.rows - self._sifted.rows) > self.events.settings.window:
+                self.sift()
+
+    def sift(self) -> None:
+        """Count only the remembered labels that can stand for the rows without one.
+
+        It reads the whole window, so it waits for a status, a new alarm, or the window to move on.
+        """
+        totals, events = self.totals, self.events
+        if totals == self._sifted or not (events.rules.count and totals.labelled):
+            return
+        numbers = self.window.numbers()
+        rows = self.window[numbers]
+        layers, state = events.layers(rows), rows["labelled"]
+        periods = self.detectors.periods.holding(numbers)
+        usable = usable_labels(rows, layers == 1, events.sizes(rows), periods)
+        back, out = usable & (state == SET_ASIDE), ~usable & (state == LABELLED)
+        for which, sign, now in ((back, 1, LABELLED), (out, -1, SET_ASIDE)):
+            self._judge(numbers, rows, layers, which, sign)
+            self._add_labels(numbers[which], layers[which], sign)
+            state[which] = now
+        if (moved := back | out).any():
+            self.window.write(numbers[moved], rows.compress(moved))
+            self._reconsider(numbers[moved])
+        self._sifted = totals
+
+    def _reconsider(self, numbers: Ints) -> None:
+        of_labels = (name for name in self.events.watches if name != DRIFT)
+        self.detectors.reconsider(of_labels, int(numbers.min()), self._totals.largest_group)
 
     def _count(self, **added: int) -> None:
         if changed := {name: getattr(self._totals, name) + n for name, n in added.items() if n}:
@@ -227,7 +306,7 @@ class StreamRecorder:
         if outcomes is not None:
             values, given = rows["outcome"].copy(), place[outcomes[1]]
             values[given], is_first[given] = outcomes[0][outcomes[1]], True
-            is_changed = (values != rows["outcome"]).any(axis=tuple(range(1, values.ndim)))
+            is_changed = _differ(values, rows["outcome"])
             is_changed &= rows["labelled"] == LABELLED
             lost = int(np.count_nonzero(is_first & (numbers <= 0)))
             is_first &= (rows["labelled"] == UNLABELLED) & (numbers > 0)
@@ -240,11 +319,13 @@ class StreamRecorder:
             weights = np.where(is_first, self._layer_weights()[layers], 0.0)
             events.adapt(rows, p_values, is_new | (numbers <= 0), is_new, weights)
         self._keep(numbers, rows, layers, is_new, is_first | is_changed)
+        if is_changed.any():
+            self._reconsider(numbers[is_changed])
         return rows if len(rows) == len(place) else rows.take(place)
 
-    def _add_labels(self, numbers: Ints, layers: Ints) -> None:
+    def _add_labels(self, numbers: Ints, layers: Ints, sign: int = 1) -> None:
         for periods in (self.detectors.periods, self.history):
-            periods.add_labels(numbers, layers)
+            periods.add_labels(numbers, layers, sign)
 
     def _keep(
         self, numbers: Ints, rows: Array, layers: Ints, is_new: Bools, has_new_label: Bools
@@ -283,10 +364,15 @@ class StreamRecorder:
     def raised(self) -> dict[str, Ints]:
         """For each watch's detectors, the row of the alarm, or 0."""
         totals = self.totals
-        return self.detectors.raised(totals.rows, totals.largest_group)
+        raised = self.detectors.raised(totals.rows, totals.largest_group)
+        if sum(map(np.count_nonzero, raised.values())) != self._sifted_alarms:
+            self.sift()
+            raised = self.detectors.raised(totals.rows, totals.largest_group)
+            self._sifted_alarms = sum(map(np.count_nonzero, raised.values()))
+        return raised
 
     def state(self, fingerprint: str) -> MonitorState:
-        self._catch_up()
+        self.sift()
         adapter = self.events.adapter
         return MonitorState(
             fingerprint,

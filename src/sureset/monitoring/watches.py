@@ -26,6 +26,7 @@ _QUANTILES = np.array([0.02, 0.1, 0.3, 0.5, 0.8])
 _MOST_GROUPS = 32
 # Marks this share of the calibration's range apart differ by more than rounding explains.
 _MARK_PRECISION = 2e-4
+MARKS_PER_LABEL = 10 / _MARK_PRECISION
 
 
 class DriftWatch:
@@ -70,7 +71,7 @@ class DriftWatch:
 
     def marks(self, signal: Floats, top: Ints | None) -> Floats:
         """A number for each row that changes by 1 or more if the model's answer does."""
-        return signal / self._unit + (0 if top is None else top * 10 / _MARK_PRECISION)
+        return signal / self._unit + (0 if top is None else top * MARKS_PER_LABEL)
 
     def _by_top(self, top: Ints | None, parts: int) -> list[Ints]:
         if top is None:

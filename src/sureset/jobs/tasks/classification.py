@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 import pyarrow as pa
 
 from sureset._base.display import Block, Table, level, number, percent
-from sureset._base.errors import InputError, listing, warn
+from sureset._base.errors import listing, warn
 from sureset._base.frames import Frame
 from sureset._base.inputs import Array
 from sureset._base.labels import Label, encode
@@ -24,6 +24,7 @@ from sureset.data.formats.chunks import Chunk
 from sureset.data.labels import check_spellings, read_labels
 from sureset.data.layout import Input
 from sureset.evaluation.evaluate import count_outcomes
+from sureset.evaluation.outcomes import refuse_slips
 from sureset.evaluation.profile import level_profile
 from sureset.evaluation.reliability import ReliabilityCounts
 from sureset.evaluation.sets import OutcomeCounts, SetCounts
@@ -181,7 +182,7 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
     ) -> tuple[Array, Array]:
         assert isinstance(decisions, Decisions)
         is_wrong = labelled(decisions.top_columns, sample) != y
-        return decisions.passed, (sample.layers == 1) & is_wrong
+        return decisions.passed, labelled(decisions.passed, sample) & is_wrong
 
     def evaluation(self, counts: EvaluateCounts[ClassOutcomeCounts]) -> Summary:
         found, proba, summary = counts.regions, self.pooled.proba, Summary()
@@ -216,10 +217,6 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
 
     def _mind_unknown_labels(self, counts: ClassOutcomeCounts, rows: int) -> None:
         unknown = sorted(counts.unknown)
-        if len(unknown) > 1 and int(counts.sets.class_rows[-1]) == rows:
-            raise InputError(
-                f"None of the labels ({listing(unknown)}) is a class ({listing(self.names)}). "
-                "Spell them as in calibration, or name another column with --target."
-            )
+        refuse_slips(unknown, self.names, has_known=int(counts.sets.class_rows[-1]) < rows)
         if unknown:
             warn(f"The model can't predict the label {listing(unknown)}.")
