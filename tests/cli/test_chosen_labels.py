@@ -110,9 +110,13 @@ def test_the_queue_has_a_blind_audit_first_which_is_enough_to_evaluate(run, task
     is_done = (queue.index < 300) | ((queue.index >= len(audit)) & (queue["region"] == "far"))
     queue["y"] = queue["id"].map(new.set_index("id")["y"]).where(is_done)
     queue.to_csv("done.csv", index=False)
-    truth = coverage(run("evaluate model new.csv --json"))["value"]
-    found = coverage(run("evaluate model new.csv --outcomes done.csv --json"))
-    assert found["low"] < truth < found["high"]
+    queue[:300].to_csv("audit.csv", index=False)
+    found, alone = (
+        coverage(run(f"evaluate model new.csv --outcomes {name} --json"))
+        for name in ("done.csv", "audit.csv")
+    )
+    assert found["rows"] >= 150
+    assert found["value"] == pytest.approx(alone["value"], abs=0.005)
     assert "lost" in run("predict model new.csv -o again.csv --queue done.csv", code=2).output
 
 
