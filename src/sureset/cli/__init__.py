@@ -10,6 +10,7 @@ from sureset import __version__
 from sureset.cli.applying import evaluate, info, monitor, predict, recalibrate
 from sureset.cli.fitting import calibrate, compare, demo, fit
 from sureset.cli.options import with_groups_spelled_out
+from sureset.cli.reviewing import review
 
 _APPLYING = {"predict", "evaluate", "monitor", "info"}
 
@@ -20,7 +21,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for command in (demo, fit, calibrate, predict, evaluate, compare, monitor, recalibrate, info):
+for command in (
+    demo,
+    review,
+    fit,
+    calibrate,
+    predict,
+    evaluate,
+    compare,
+    monitor,
+    recalibrate,
+    info,
+):
     app.command()(with_groups_spelled_out(command))
 
 
@@ -38,7 +50,8 @@ def _sureset(
 ) -> None:
     """Prediction sets, the error of their one-label answers, and certified decisions.
 
-    Exit codes: 0 done, 1 a fault in sureset, 2 bad input, 3 the data is unlike the model's.
+    Exit codes: 0 done, 1 a fault in sureset, 2 bad input, 3 the data is unlike the model's,
+    4 a review has rows for people.
     """
 
 

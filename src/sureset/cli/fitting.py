@@ -31,6 +31,7 @@ from sureset.cli.recipes import (
     Trees,
     read_recipe,
 )
+from sureset.cli.reviewing import Port, page_asker
 
 Target = Annotated[str, column("The column to predict, or for regression several: a,b.")]
 Task = Annotated[
@@ -197,17 +198,24 @@ def demo(
     output: Annotated[
         Path | None, option("FOLDER", "Keep its files in this new folder.", "--output", "-o")
     ] = None,
+    web: Annotated[
+        bool, option(None, "Review some handwritten digits yourself, in the browser.", "--web")
+    ] = False,
+    port: Port = None,
     details: Details = False,
     as_json: Json = False,
 ) -> None:
-    """Do the whole job on a real data set, offline."""
+    """Review one table and certify a rule for another, on real data, offline."""
     with running(as_json, details) as console, tempfile.TemporaryDirectory() as scratch:
         from sureset.jobs import demo
 
+        ask = page_asker(console, web, port=port)
         if output is not None:
             require(
                 output.parent.is_dir() and not output.exists(),
                 f"{output} must be a new folder, inside one that exists.",
             )
             output.mkdir()
-        console.show(demo.demo(output or Path(scratch), console.progress))
+        folder = output or Path(scratch)
+        summary = demo.review_demo(folder, ask)
+        console.show(summary if web else summary + demo.fit_demo(folder, console.progress))

@@ -18,6 +18,8 @@ from sureset.monitoring.status import History
 from sureset.pipeline.backtest import Backtest
 from sureset.plot.chart import MOST_NAMED, NAMED_AMONG_MANY, column_means, named, shortened
 from sureset.plot.levels import IntervalProfiles, Profiles
+from sureset.plot.review import errors_found, rows_seen
+from sureset.review.review import Review
 
 Draw = Callable[..., Axes]
 
@@ -59,6 +61,8 @@ def sections(summary: Summary) -> Iterator[Section]:
                 yield _backtest(result)
             case History():
                 yield _stream(result)
+            case Review():
+                yield _review(result)
             case Reliance():
                 yield _reliance(result)
             case Reliability() | dict():
@@ -282,6 +286,21 @@ def _backtest(result: Backtest) -> Section:
             Panel(title, caption, partial(plot.backtest, result, quantity))
             for applies, quantity, title, caption in panels
             if applies
+        ],
+    )
+
+
+def _review(result: Review) -> Section:
+    seen = "A random sample is drawn from all rows, and then any that it could not verify are seen."
+    found = "Where people saw only a few rows, one error moves a point a long way."
+    return Section(
+        "Where did people's work go?",
+        "From the rows of this table",
+        "The rows are put in order of the model's confidence, and each point is a tenth of them. "
+        "These are counts of what people found, and what is verified is in the sentence above.",
+        [
+            Panel("Rows that people saw", seen, partial(rows_seen, result)),
+            Panel("Errors among those rows", found, partial(errors_found, result)),
         ],
     )
 

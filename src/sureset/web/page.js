@@ -1,4 +1,4 @@
-// The review page. Users' text only ever reaches the document as textContent.
+// The review page. Users' text only ever reaches the document as text, never as markup.
 const $ = id => document.getElementById(id);
 const KEYED = 9, MOST_SHOWN = 300, POLL_MS = 700, RENEW_MS = 15000;
 const who = crypto.getRandomValues(new Uint32Array(3)).join("-");
@@ -120,6 +120,7 @@ function showRow(card) {
   }
   $("cells").replaceChildren(...card.cells.map(([name, value]) => {
     const cell = element("div", "", prose.has(name) ? "prose" : "");
+    cell.classList.toggle("drawing", value.includes("\n") && !/\p{L}/u.test(value));
     cell.append(element("dt", name), Object.assign(element("dd", value), { dir: "auto" }));
     return cell;
   }));
@@ -136,12 +137,14 @@ function showQuestion(question) {
   $("target").textContent = question.target;
   $("save").hidden = !allows_several && labels.length > 0;
   $("options").classList.toggle("many", isMany && !areOwnKeys());
+  $("options").classList.toggle("keypad", labels.length > 0 && areOwnKeys());
+  typed.classList.toggle("spare", labels.length > 0 && !mustType);
   Object.assign(typed, {
     value: "",
-    hidden: !(is_number || allows_new || isMany),
+    hidden: !(allows_new || mustType),
     inputMode: is_number ? "decimal" : "text",
     placeholder: is_number ? "Type a number" : !labels.length ? "Type the answer"
-      : isMany ? `Search ${labels.length.toLocaleString()} labels` : "Or type another label",
+      : mustType ? `Search ${labels.length.toLocaleString()} labels` : "Or type another label",
   });
   (mustType ? typed : $("row")).focus();
   offer();
@@ -184,8 +187,9 @@ function offer() {
   }
   $("options").replaceChildren(...options.map(option => {
     const button = Object.assign(element("button"), { type: "button", onclick: () => choose(option) });
-    if (option.key) button.append(element("kbd", option.key));
-    button.append(element("bdi", option.label));
+    if (option.key && option.key !== option.label.toLowerCase()) button.append(element("kbd", option.key));
+    const name = button.appendChild(element("bdi"));
+    name.append(...option.label.split(/(?<=_)/).flatMap(part => [part, element("wbr")]));
     if (option.isNew || likely.includes(option.label)) button.append(element("small", option.isNew ? "add as new" : "likely"));
     if (view.question.allows_several) button.ariaPressed = picked.has(option.label);
     return button;

@@ -71,13 +71,19 @@ def table_writer(
 
     Nothing appears unless the block succeeds.
     """
-    refuse_overwriting(path, inputs)
+    require_writable(path, inputs=inputs)
     start = _format(Path(path), styling or Styling())
-    if str(path) != "-":
-        _refuse_losing(Path(path))
     with _to_standard_output() if str(path) == "-" else replacing(path) as temporary:  # noqa: SIM117
         with ExitStack() as closing:
             yield TableWriter(partial(start, temporary, closing))
+
+
+def require_writable(path: Path | str, *, inputs: Sequence[Path | str | None]) -> None:
+    """Refuse a name that gives no format, or whose file would be a loss."""
+    refuse_overwriting(path, inputs)
+    _format(Path(path), Styling())
+    if str(path) != "-":
+        _refuse_losing(Path(path))
 
 
 def _refuse_losing(path: Path) -> None:
