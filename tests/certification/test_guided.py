@@ -1,0 +1,195 @@
+"""What tuning rows settle beforehand, what the usual cap costs, and what a rule won't accept."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import sureset
+from sureset import calibrate, certify, certify_answers
+from tests.certification.populations import Population, is_plausible, words
+from tests.certification.test_scopes import labelled
+from tests.simulation import assert_mean_at_least
+
+
+def many_classes(random, rows, swallowed=False):
+    """About 97% right among 150 classes. Class 0 may be taken for class 1, four times in five."""
+    y, logits = random.integers(150, size=rows), random.normal(size=(rows, 150))
+    logits[np.arange(rows), y] += 4.65
+    if swallowed:
+        logits[(y == 0) & (random.random(rows) < 0.8), 1] += 8
+    return softmax(4 * logits, axis=1), y
+
+
+def accepted(policy, proba):
+    """In batches too small to be judged, where a batch is judged at all."""
+    options = {"partial": True} if hasattr(policy.rule, "floors") else {}
+    return policy.decide(proba, **options).accepted
+
+
+@pytest.mark.parametrize("is_guided", [False, True])
+def test_the_usual_cap_costs_next_to_nothing_where_no_class_is_swallowed(is_guided):
+    random = np.random.default_rng(0)
+    proba, y = many_classes(random, 5000)
+    assert 0.96 < (proba.argmax(axis=1) == y).mean() < 0.98
+    left = []
+    for _ in range(4):
+        tuning = many_classes(random, 4000) if is_guided else None
+        policy = certify(calibrate(*many_classes(random, 2000)), tuning=tuning)
+        left.append(1 - accepted(policy, proba).mean())
+    assert np.mean(left) < 0.025
+    assert "are small, so the cap there is looser" in words(policy)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_guided", [False, True])
+def test_a_small_class_that_is_swallowed_is_held_to_the_usual_cap(is_guided, record_property):
+    random = np.random.default_rng(0)
+    proba, y = many_classes(random, 40_000, swallowed=True)
+    own = proba[y == 0]
+    is_other, missed = own.argmax(axis=1) != 0, []
+    assert is_other.mean() > 0.7
+    for _ in range(100):
+        rows, others = random.integers(len(y), size=2500), random.integers(len(y), size=4000)
+        tuning = (softmax(np.log(proba[others]) * 1.01, axis=1), y[others]) if is_guided else None
+        policy = certify(calibrate(proba[rows], y[rows], classes=range(150)), tuning=tuning)
+        missed.append((accepted(policy, own) & is_other).mean())
+    record_property("missed", np.mean(missed))
+    assert_mean_at_least(1 - np.array(missed), 0.9)
+    # Tuning rows also keep class 1 out of the pool, which leaves the cap little to do.
+    assert is_guided or np.mean(missed) > 0.02
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_guided", [False, True])
+def test_the_promise_holds_where_the_cap_holds_back_the_best_rows(is_guided, record_property):
+    """Class 2 hides among rows that are otherwise right, and the other rows are just too wrong."""
+    random, kinds = np.random.default_rng(0), 4000
+    hiding, top = np.arange(kinds) % 4 == 0, np.eye(3)[random.integers(2, size=kinds)]
+    other, doubt = top[:, [1, 0, 2]], random.uniform(0.1, 0.3, (kinds, 1))
+    rare = np.where(hiding, random.uniform(0.02, 0.05, kinds), 0.001)[:, None] * [0, 0, 1]
+    stated = top * (1 - doubt) + other * (doubt - rare[:, 2:]) + rare
+    truth = np.where(hiding[:, None], top * 0.97 + [0, 0, 0.03], top * 0.948 + other * 0.052)
+    known, broken, issued = Population(stated, truth, 3000), 0, 0
+    for _ in range(300):
+        tuning = known.draw(random, 3000) if is_guided else None
+        if tuning:
+            tuning = softmax(np.log(tuning[0]) * 1.01, axis=1), tuning[1]
+        cal = known.calibration(random)
+        broken += known.broken(certify(cal, per_class=False, tuning=tuning))
+        issued += certify(cal, per_class=False, max_missed=1).automated.value > 0.5
+    record_property("broken", broken / 300)
+    assert is_plausible(broken, 300, 0.1)
+    # A rule that was tested without the cap, and then given it, would be false this often.
+    assert not is_plausible(issued, 300, 0.1)
+
+
+def test_a_class_that_the_tuning_rows_do_not_support_stays_out_of_the_pool():
+    random = np.random.default_rng(0)
+
+    def draw(rows):
+        top = random.choice(3, rows, p=[0.6, 0.36, 0.04])
+        return labelled(random, top, np.where(top == 2, 0.24, 0.005), 3)
+
+    shares = []
+    for _ in range(20):
+        policy = certify(calibrate(*draw(350)), max_missed=1, tuning=draw(650))
+        proba, _ = draw(2000)
+        is_accepted, top = accepted(policy, proba), proba.argmax(axis=1)
+        shares.append([is_accepted[top == 2].mean(), is_accepted[top < 2].mean()])
+    unsupported, others = np.mean(shares, axis=0)
+    assert unsupported < 0.3
+    assert others > 0.9
+
+
+def test_the_summary_of_a_pool_gives_its_worst_class():
+    top = np.repeat([0, 1, 2], [200, 180, 20])
+    proba, y = labelled(np.random.default_rng(0), top, 0, 3)
+    proba[-4:], y[-4:] = [0.005, 0.005, 0.99], 0
+    opening = words(certify(calibrate(proba, y), max_missed=1))
+    assert "The worst was 2, with 20.0% of its 20 accepted rows wrong." in opening
+
+
+def test_no_rule_is_issued_where_a_pass_could_only_be_luck():
+    random = np.random.default_rng(0)
+    tuning = np.arange(650.0), np.arange(650) % 25 != 24
+    lucky = random.random(120), np.ones(120, bool)
+    assert certify_answers(*lucky, 0.02).automated.value == 1
+    policy = certify_answers(*lucky, 0.02, tuning=tuning)
+    assert policy.automated.value == 0
+    assert "could only be luck" in words(policy)
+    # Ample rows are no luck, so tuning rows that are out of date can't forbid a rule for ever.
+    ample = random.random(2000), np.arange(2000) > 5
+    assert certify_answers(*ample, 0.02, tuning=tuning).automated.value > 0.9
+
+
+def test_a_limit_on_missed_rows_alone_clears_rows_and_condemns_none():
+    random = np.random.default_rng(0)
+    late = random.beta(0.5, 1, 6000)
+    proba, y = np.column_stack([late, 1 - late]), np.where(random.random(6000) < late, "late", "ok")
+    cal = calibrate(proba[:3000], y[:3000])
+    policy = certify(cal, max_missed={"late": 0.05})
+    decisions = policy.decide(proba[3000:])
+    assert set(decisions.top[decisions.accepted]) == {"ok"}
+    assert "To accept them too, give max_error" in words(policy)
+    assert "go to review. Of the true 'late' rows" in words(policy.evaluate(decisions, y[3000:]))
+    both = certify(cal, 0.2, max_missed={"late": 0.05}).decide(proba[3000:])
+    assert set(both.top[both.accepted]) == {"ok", "late"}
+
+
+@pytest.mark.parametrize("options", [{"max_missed": 1}, {"max_missed": 0.5}])
+def test_an_answer_that_is_likelier_wrong_than_right_is_not_accepted(options):
+    random = np.random.default_rng(0)
+    proba = random.dirichlet([0.005] * 12, 4000)
+    proba[:80] = random.dirichlet([50] * 12, 80)
+    y = (proba.cumsum(axis=1)[:, :-1] < random.random((4000, 1))).sum(axis=1)
+    policy = certify(calibrate(proba, y), **options)
+    is_accepted = accepted(policy, proba)
+    assert not is_accepted[:80].any()
+    assert is_accepted.mean() > 0.95
+
+
+def test_a_modest_model_is_judged_by_its_record():
+    random = np.random.default_rng(0)
+    proba, y = labelled(random, random.integers(5, size=400), 0.005, 5)
+    modest = 0.2 * proba + 0.16
+    assert accepted(certify(calibrate(modest, y)), modest).mean() > 0.97
+
+
+def test_a_sure_model_loses_the_answers_that_are_mostly_wrong():
+    confidence = np.arange(2000)
+    policy = certify_answers(confidence, (confidence >= 40) | (confidence % 4 == 1))
+    assert policy.decide([20, 100]).accepted.tolist() == [False, True]
+
+
+def test_a_saved_rule_is_tightened_as_it_was_before_saving(tmp_path):
+    random = np.random.default_rng(0)
+
+    def draw(rows):
+        top = random.integers(20, size=rows)
+        return labelled(random, top, np.where(top == 7, 0.6, 0.002), 20)
+
+    sizes = []
+    for rows in (20_000, 200_000):
+        policy = certify(calibrate(*draw(1000)), max_missed=1, tuning=draw(rows))
+        sureset.save(policy, tmp_path / "rule")
+        sizes.append((tmp_path / "rule").stat().st_size)
+    again = sureset.load(tmp_path / "rule").tightened(0.9)
+    assert again.certificates == policy.tightened(0.9).certificates
+    assert np.flatnonzero(again.thresholds == np.inf).tolist() == [7]
+    assert sizes[1] < sizes[0] + 10_000
+
+
+def test_recalibrating_keeps_what_the_tuning_rows_showed():
+    random = np.random.default_rng(0)
+
+    def draw(rows):
+        """The features show the class, but half of those that look like class 3 are of others."""
+        looks = random.choice(4, rows, p=[0.32, 0.32, 0.32, 0.04])
+        is_other = (looks == 3) & (random.random(rows) < 0.45)
+        X = np.column_stack([np.eye(4)[looks] * 9, random.random(rows)])
+        return X + random.random(X.shape), np.where(is_other, random.integers(3, size=rows), looks)
+
+    model = sureset.ConformalClassifier("forest", trees=20, max_error=0.05, random_state=0)
+    model.fit(*draw(3000)).recalibrate(*draw(600))
+    pools = [one.answers for one in model.policy_.certificates if one.risk == "error"]
+    assert pools == [(3,), (0, 1, 2)]
