@@ -22,7 +22,7 @@ from sureset.certification.decisions import Decisions
 from sureset.certification.row_policy import RowPolicy
 from sureset.certification.tasks.classes import ClassProposer
 from sureset.conformal.calibration import Calibration
-from sureset.conformal.cross import CrossCalibration
+from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.label_sets import LabelAnswers
 from sureset.conformal.sets import PredictionSets
 from sureset.conformal.shift.class_mix import (
@@ -204,6 +204,11 @@ class MixJudgement:
         if self.notices or any(one.errors is not None for one in self.standings.values()):
             return True
         if self.counts.every is None or self.counts.every.rows < FEWEST_ROWS:
+            return False
+        assert isinstance(self.calibration, Calibration | CrossCalibration)
+        cells = PredictionCells.of(pooled(self.calibration))
+        # The estimate begins with the same test, and costs a hundred times as much.
+        if not cells_differ(cells.count(cells.of_calibration), self.counts.every.cells):
             return False
         mix = self.estimate and self.estimate.class_mix
         return bool(mix and mix.has_moved)

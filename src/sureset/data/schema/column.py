@@ -201,6 +201,14 @@ class ColumnReader:
         }
         self._orders = {self._sources[c.name]: c.day_first for c in columns if c.kind == DATE}
 
+    def plain_numbers(self, column: Column) -> Floats | None:
+        """A column that is already finite floats. For few rows, Arrow's calls are all the cost."""
+        cells = self._cells.table.column(self._sources[column.name])
+        if column.kind != NUMBER or cells.num_chunks != 1 or cells.null_count:
+            return None
+        values = np.from_dlpack(cells.chunk(0)) if cells.type == pa.float64() else None
+        return values if values is not None and np.isfinite(values).all() else None
+
     def read(self, column: Column) -> tuple[pa.Array, str]:
         """The column as float64 or text; and what is wrong, if some cells had to be left blank."""
         name = self._sources[column.name]
