@@ -255,8 +255,12 @@ def fit_findings(backtests: Sequence[Backtest], copies: int) -> list[FitFinding]
             findings.append(FitFinding(FindingRank.NOTE, test._headline()))
     if copies:
         text = (
-            f"{copies:,} of the labelled rows are copies of other rows, or repeat their id. "
-            "Each row and its copies stay on one side of the split, and count once as evidence."
+            f"{copies:,} of the labelled rows are copies of other rows, exactly or nearly, or "
+            "repeat their id. "
+            if copies > 1
+            else "One labelled row is a copy of another, exactly or nearly, or repeats its id. "
+        ) + (
+            "A row and its copies count once in a promise's favour, so that it holds for new rows."
         )
         findings.append(FitFinding(FindingRank.WARNING, text))
     return sorted(findings, key=lambda finding: finding.rank)

@@ -16,7 +16,7 @@ from sureset.guard.model import Guard
 from sureset.models.base import Model, Output, Progress, TrainingOptions, join_outputs, no_progress
 from sureset.pipeline.backtest import FindingRank, fit_findings
 from sureset.pipeline.fitting.calibrator import Calibrator
-from sureset.pipeline.fitting.duplicates import duplicate_groups
+from sureset.pipeline.fitting.duplicates import duplicate_groups, is_miss
 from sureset.pipeline.fitting.forward import ForwardTester
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.fitting.order import InferredTimeSplitter
@@ -27,6 +27,8 @@ from sureset.pipeline.predictor import Predictor, is_numeric
 
 _TUNING_FOLDS, _FEWEST_TO_FOLD = 3, 30
 _SPARED_SHARE = 0.25
+# Most real tables have a few copies, which change too little to warn of.
+_NOTABLE_COPIES = 0.02
 # A model for a test on later rows only has to fail as the real one would, not to be as good.
 _MOST_ROWS_TO_PROBE = 4_000
 
@@ -96,12 +98,22 @@ class Fitting:
                 tuning = self._out_of_fold(units.folds(_TUNING_FOLDS), "Tuning")[1]
         if tuning is not None:
             model, tuning = self.task.refined(model, tuning)
-        return Stage((model,), split.training, self.asked(model, split.held_out), tuning)
+        return Stage((model,), split.training, self.evidence(model, split.held_out), tuning)
 
     def asked(self, model: Model, rows: Ints) -> HeldOut:
         return HeldOut(
             self.table, rows, self.task.checked(model.predict(self.table.features(rows)))
         )
+
+    def evidence(self, model: Model, rows: Ints) -> HeldOut:
+        """Rows to calibrate on. Their copies may be honest, and so count if they are misses."""
+        held_out, twins = self.asked(model, rows), self.splitter.twins(rows)
+        if not len(twins):
+            return held_out
+        others = self.asked(model, twins)
+        misses = others.take(is_miss(others, held_out, self.recipe))
+        output = join_outputs([held_out.output, misses.output])
+        return HeldOut(self.table, np.concatenate([rows, misses.rows]), output)
 
     def _guide(self, tuning: HeldOut) -> tuple[Output, Array]:
         """The tuning rows as `certify` takes them. Only the table still has their logits."""
@@ -139,9 +151,12 @@ class Fitting:
         return Stage(models, rows, held_out, held_out)
 
     def _out_of_bag(self, rows: Ints) -> Stage:
-        rows = rows[self.splitter.duplicates.originals(rows)]
+        duplicates = self.splitter.duplicates
+        rows = rows[duplicates.originals(rows)]
+        if not duplicates.is_stated and duplicates.groups_among(rows) is not None:
+            rows = self.splitter.units(rows).independent_rows()
         require(
-            self.splitter.duplicates.groups_among(rows) is None,
+            duplicates.groups_among(rows) is None,
             "The method 'oob' can't keep groups, or the rows of one id, together: a row's "
             "near-copies are in the bag even when it is not, so coverage would fail. Use the "
             "method 'split' or 'cv'.",
@@ -166,7 +181,7 @@ class Fitting:
         if len(split.training):
             spared = self.splitter.units(split.training).independent_rows()
             model, tuning = task.refined(model, self.asked(model, spared))
-        held_out = self.asked(model, split.held_out)
+        held_out = self.evidence(model, split.held_out)
         if len(rows) == len(table):
             self.learner.check_unseen(table.X, table.target, model)
         task.check_held_out(held_out)
@@ -179,7 +194,7 @@ class Fitting:
             seed=recipe.random_state % 2**32,
             trees=recipe.trees,
             alpha=recipe.alpha,
-            groups=duplicates.groups_among(rows),
+            groups=duplicates.groups_to_train(rows),
             on_progress=lambda done, total: self.on_progress(doing, done, total),
             **wishes,
         )
@@ -211,7 +226,8 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
     Then test the promises forward in time: along the table's time, or else along each sign of one.
     """
     rows, time = np.arange(len(table)), table.time
-    duplicates = duplicate_groups(replace(table, time=None) if time and time.is_inferred else table)
+    stated = replace(table, time=None) if time and time.is_inferred else table
+    duplicates = duplicate_groups(stated, task.recipe.rule.per_stratum)
     require(
         time is None or task.recipe.method == "split",
         "With a time, the earlier rows train and the later ones calibrate. Use the method 'split'.",
@@ -247,8 +263,9 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
         return probe.calibrated(probed), len(probed.held_out)
 
     answered = [stage.held_out]
-    if stage.tuning and stage.tuning is not stage.held_out and duplicates.units is None:
-        answered.append(stage.tuning)
+    tuning = None if stage.tuning is stage.held_out else stage.tuning
+    if tuning and duplicates.groups_to_train(tuning.rows) is None:
+        answered.append(tuning)
     backtests = ForwardTester(task, table, splitter(), refit).backtests(predictor, answered)
     if isinstance(backtests, Timeline):
         in_time = type(task)(replace(task.recipe, method="split"))
@@ -262,7 +279,8 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
         has_groups=table.groups is not None and bool(table.groups.max() < len(table) - 1),
         seen=predictor.sketch(table.features(trained)) if len(trained) else None,
     ).after_backtests()
-    for finding in fit_findings(predictor.backtests, predictor.copies):
+    is_notable = predictor.copies > _NOTABLE_COPIES * len(table)
+    for finding in fit_findings(predictor.backtests, predictor.copies * is_notable):
         if finding.rank != FindingRank.NOTE:
             warn(finding.text)
     check_own_columns(table, predictor.models[0], task.recipe)

@@ -260,7 +260,8 @@ class InferredTimeSplitter(RandomSplitter):
         self._times = times
 
     def hold_out(self, rows: Ints, share: float) -> Split:
-        times, units = self._times[rows], self.units(rows)
+        units = self.units(rows)
+        rows, times = units.rows, self._times[units.rows]
         if times.min() == times.max():
             return units.hold_out(share)
         is_later = times >= cut_time(times, share)

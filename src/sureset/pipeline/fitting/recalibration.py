@@ -189,9 +189,10 @@ def _refuse_training_rows(predictor: Predictor, table: LabelledRows) -> None:
 
 def _calibrated(old: Predictor, task: Calibrator, table: LabelledRows, rows: Ints) -> Predictor:
     """The same model, guard and score, calibrated and certified on these rows."""
-    splitter = RandomSplitter(duplicate_groups(table), old.recipe.random_state)
+    duplicates = duplicate_groups(table, old.recipe.rule.per_stratum)
+    splitter = RandomSplitter(duplicates, old.recipe.random_state)
     fitting = Fitting(task, table, splitter)
-    held_out = fitting.asked(old.models[0], splitter.units(rows).independent_rows())
+    held_out = fitting.evidence(old.models[0], splitter.units(rows).independent_rows())
     fresh = fitting.calibrated(Stage(old.models, rows[:0], held_out, None), old.guard, old.policy)
     backtests = tuple(
         replace(test, latest=float(np.nanmax(old.dates(test, table.X), initial=test.latest)))

@@ -19,6 +19,7 @@ from sureset.models.base import row_count
 
 # Even the largest groups are left to training this often, or the model would know none of them.
 _MOST_HELD_OUT = 0.75
+_RARE_TWINS = 0.02
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,25 @@ class DuplicateGroups:
     units: Ints | None = None
     """Rows with the same code are one group, or copies of one row."""
     is_copy: Bools | None = None
-    """The rows that only repeat an earlier one, and so are no evidence."""
+    """The rows that only repeat others, and so are no evidence for a promise."""
     copies: int = 0
     """How many rows were found to repeat another row, or its id."""
+    is_made_up: Bools | None = None
+    """Rows that an oversampler made from two others. They neither train nor calibrate."""
+    excess: Floats | None = None
+    """Each copy's chance to calibrate beside its original, if rows only repeat honestly."""
+    strata: Ints | None = None
+    """Where no promise spans two strata, a unit can give a row to each."""
+    is_stated: bool = True
+    """Whether any unit comes from the user's groups or ids."""
+
+    def twins(self, held_out: Ints, random: np.random.Generator) -> Ints:
+        """The copies that these rows would have beside them, if rows only repeat honestly."""
+        if self.units is None or self.excess is None:
+            return held_out[:0]
+        chances = self.excess * np.isin(self.units, self.units[held_out])
+        chances[held_out] = 0
+        return np.flatnonzero(random.random(len(chances)) < chances)
 
     def originals(self, rows: Ints) -> Bools:
         return np.ones(len(rows), np.bool_) if self.is_copy is None else ~self.is_copy[rows]
@@ -47,6 +64,13 @@ class DuplicateGroups:
         """The rows' units, or None if no two of them belong together."""
         units = None if self.units is None else self.units[rows]
         return None if units is None or len(np.unique(units)) == len(rows) else units
+
+    def groups_to_train(self, rows: Ints) -> Ints | None:
+        """The same, unless twins are too rare to mislead the tuning. No promise rests on that."""
+        units = self.groups_among(rows)
+        if units is None or self.is_stated:
+            return units
+        return units if len(np.unique(units)) < (1 - _RARE_TWINS) * len(rows) else None
 
 
 @dataclass(frozen=True)
@@ -62,8 +86,12 @@ class Units:
     unit_of: Ints
     """Each of those rows' position in the order of units."""
     representatives: Ints
-    sizes: Ints
+    sizes: Floats
     offset: float
+    given: Ints
+    """The rows that units give when they are drawn."""
+    givers: Ints
+    """The position of the unit that gives each."""
 
     @classmethod
     def of(
@@ -78,6 +106,8 @@ class Units:
         `balanced` are codes to keep in proportion on both sides. That suits an experiment, but
         not a promise: it keeps a held-out row's classmates in training, unlike a new row's.
         """
+        if duplicates.is_made_up is not None:
+            rows = rows[~duplicates.is_made_up[rows]]
         shuffled = random.permutation(len(rows))
         is_copy = np.zeros(len(rows), np.bool_)
         if duplicates.is_copy is not None:
@@ -90,7 +120,14 @@ class Units:
         unit_of = np.empty(len(rows), np.int64)
         unit_of[shuffled] = np.argsort(order)[units]
         sizes = np.maximum(np.bincount(units[~is_copy], minlength=len(chosen)), 1)
-        return cls(rows, unit_of, chosen[order], sizes[order], random.random())
+        offset, given, givers, weights = random.random(), chosen, np.argsort(order), sizes * 1.0
+        if duplicates.strata is not None and duplicates.units is not None:
+            is_open = ~is_copy
+            is_open[firsts] = True
+            among, units = rows[shuffled[is_open]], units[is_open]
+            places, weights = _one_in_each_stratum(units, duplicates.strata[among], random)
+            given, givers = among[places], givers[units[places]]
+        return cls(rows, unit_of, chosen[order], weights[order], offset, given, givers)
 
     def __len__(self) -> int:
         return len(self.representatives)
@@ -98,7 +135,7 @@ class Units:
     def hold_out(self, share: float) -> Split:
         """Hold out units with about `share` of the rows, and always leave one on each side."""
         self._require(2)
-        total = int(self.sizes.sum())
+        total = float(self.sizes.sum())
         wanted = share * total**2 / float(self.sizes @ self.sizes)
         count = round(min(wanted, max(share, _MOST_HELD_OUT) * self._most_drawn))
         is_held = self._drawn(min(max(count, 1), len(self) - 1))
@@ -119,7 +156,7 @@ class Units:
 
     def independent_rows(self) -> Ints:
         """As many rows as can be drawn, where none is needed for training."""
-        return np.sort(self.representatives[self._drawn(max(int(self._most_drawn), 1))])
+        return self._given_by(self._drawn(max(int(self._most_drawn), 1)))
 
     @property
     def _most_drawn(self) -> float:
@@ -135,7 +172,10 @@ class Units:
         return is_drawn
 
     def _split(self, is_left_out: Bools, is_drawn: Bools) -> Split:
-        return Split(self.rows[~is_left_out[self.unit_of]], np.sort(self.representatives[is_drawn]))
+        return Split(self.rows[~is_left_out[self.unit_of]], self._given_by(is_drawn))
+
+    def _given_by(self, is_drawn: Bools) -> Ints:
+        return np.sort(self.given[is_drawn[self.givers]])
 
     def _require(self, least: int) -> None:
         what = "sample" if len(self) == len(self.rows) else "group"
@@ -144,6 +184,23 @@ class Units:
             f"There is only {len(self)} {what}, and training and calibration each need their own. "
             "Give more rows.",
         )
+
+
+def _one_in_each_stratum(
+    units: Ints, strata: Ints, random: np.random.Generator
+) -> tuple[Ints, Floats]:
+    """The places of the shuffled rows that their units give, and each unit's weight in the draw.
+
+    A unit weighs what it does in the stratum where it is largest, beside the other units there.
+    In the rest it gives a row less often, so that within a stratum every row has the same chance.
+    """
+    cells = units * (strata.max() + 1) + strata
+    _, places, counts = np.unique(cells, return_index=True, return_counts=True)
+    largest, weights = np.zeros(strata.max() + 1), np.zeros(units.max() + 1)
+    np.maximum.at(largest, strata[places], counts)
+    shares = counts / largest[strata[places]]
+    np.maximum.at(weights, units[places], shares)
+    return places[random.random(len(places)) * weights[units[places]] < shares], weights
 
 
 def folds_from(
@@ -178,6 +235,9 @@ class RandomSplitter:
 
     def hold_out(self, rows: Ints, share: float) -> Split:
         return self.units(rows).hold_out(share)
+
+    def twins(self, held_out: Ints) -> Ints:
+        return self.duplicates.twins(held_out, self._random)
 
 
 @dataclass(frozen=True, eq=False)
