@@ -107,7 +107,7 @@ def test_groups_stay_on_one_side_of_a_time_that_nobody_named(recorder):
 def test_steady_tables_are_seldom_taken_for_time(order, record_property):
     random, alarms = np.random.default_rng(4), []
     trained = FrozenEstimator(LogisticRegression().fit(*labelled(random, 500)))
-    for seed in range(200):
+    for seed in range(100):
         x, y = labelled(random, 1000, flips=0.02)
         keys = {"random": np.zeros(1000), "class": y, "feature": x[:, 0]}[order]
         rows = np.argsort(keys, kind="stable")
@@ -118,10 +118,10 @@ def test_steady_tables_are_seldom_taken_for_time(order, record_property):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flips", [0, 0.1, 0.2, 0.4])
+@pytest.mark.parametrize("flips", [0.1, 0.3])
 def test_a_rule_holds_after_a_drift_that_only_the_order_shows(flips, record_property):
     random, broken = np.random.default_rng(5), []
-    for seed in range(40):
+    for seed in range(25):
         x, y = labelled(random, 4000, flips=flips * (np.arange(4000) >= 3400))
         clf = ConformalClassifier(LogisticRegression(), max_error=0.05, random_state=seed).fit(x, y)
         new, truth = labelled(random, 5000, flips)

@@ -196,6 +196,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         time : str or array of shape (rows,), optional
             Dates or numbers that order the rows, or the name of their column in `X`. The model then
             trains on earlier rows and calibrates on later ones, and `backtest_` tests the promises.
+            By default, any sign of time is tested. False says that nothing orders the rows.
         weights : array of shape (rows,), optional
             Each row's likelihood ratio under covariate shift, as from `shift_weights`. They weight
             the calibration and not the model, and no rule can be certified with them.

@@ -271,6 +271,10 @@ class ForwardTester:
     ) -> Backtest:
         of_rule = [trial.rule_checks() for trial in trials]
         each = false_alarms / (1 + any(of_rule))
+        rule_failure = _failure(of_rule, each)
+        if is_rolling and timeline.is_inferred and not rule_failure:
+            errors = [[c for c in checks if c.promise.risk == "error"] for checks in of_rule]
+            rule_failure = _failure(errors, _ONCE_CHANGED)
         return Backtest(
             timeline.name,
             timeline.is_date,
@@ -279,7 +283,7 @@ class ForwardTester:
             self.task.recipe.alpha,
             tuple(trial.period(timeline) for trial in trials if not trial.is_repeat),
             _failure([trial.coverage_checks() for trial in trials], each),
-            _failure(of_rule, each),
+            rule_failure,
             is_inferred=timeline.is_inferred,
         )
 
