@@ -27,10 +27,12 @@ from sureset.pipeline.fitting.splitting import (
 from sureset.pipeline.predictor import is_numeric
 
 _MOST_ROWS, _MOST_CLASSES, _BLOCKS = 20_000, 8, 16
-# Rows in random order beat all the shuffles once in 200 tables.
-_SHUFFLES = 199
+# Rows in random order beat all the shuffles once in 100 tables.
+_SHUFFLES = 99
 # A model that is right and nearly sure has nothing to show, however its last digits move.
 _SMALLEST_MISS = 0.25
+# Close calls always go wrong at times, so a drift shows first among the sure answers.
+_SURE_POWER = 8
 _TOGETHER = 0.9
 # The middle half of evenly spread values spans 0.5 of their range; of a bell curve, about 0.25.
 _EVEN_SPREAD = 0.35
@@ -284,7 +286,7 @@ def _signals(part: HeldOut, task: str) -> tuple[Floats, Floats]:
     said, everyone = part.proba.reshape(len(part), -1), part.table.target.values
     if task == "answers":  # a confidence may be on any scale
         is_wrong = y == 0
-        misses = np.column_stack([is_wrong, is_wrong * _ranks(said)])
+        misses = np.column_stack([is_wrong, is_wrong * _ranks(said) ** 2])
         return misses, np.column_stack([y, said])
     if task == "classification":
         counts = np.bincount(everyone, minlength=said.shape[1])[: said.shape[1]]
@@ -293,7 +295,8 @@ def _signals(part: HeldOut, task: str) -> tuple[Floats, Floats]:
         counts = everyone.sum(axis=0, dtype=np.int64)
     common, off = np.argsort(-counts)[:_MOST_CLASSES], y - said
     off[np.abs(off) < _SMALLEST_MISS] = 0
-    misses = np.column_stack([off[:, common], np.abs(off).max(axis=1)])
+    worst = np.abs(off).max(axis=1)
+    misses = np.column_stack([off[:, common], worst, worst**_SURE_POWER])
     return misses, np.column_stack([y[:, common], said[:, common]])
 
 
