@@ -14,7 +14,6 @@ from filelock import FileLock
 from typer.testing import CliRunner
 
 from sureset.cli import app
-from tests.web.conftest import browser, tab  # noqa: F401
 
 QUEUE = Path("final-queue.csv")
 ANSWERS = (
@@ -92,6 +91,39 @@ def test_one_of_our_models_with_a_workbook(run, model):
     assert book.active.data_validations.count == 1
     assert "at most 15%" in finish(f"{line} -o final.xlsx", truth, queue)[1]
     assert set(read("final.xlsx")["source"]) == {"person", "model"}
+
+
+def test_a_models_probabilities_are_hidden_and_an_answer_can_be_corrected(run):
+    random = np.random.default_rng(0)
+    yes = random.beta(0.05, 0.05, 900).round(4)
+    label = np.where(random.random(900) < yes, "yes", "no")
+    data = pd.DataFrame({"id": range(900), "Ticket": "T", "no": 1 - yes, "yes": yes, "why": label})
+    data.drop(columns=["Ticket", "why"]).assign(label=label)[:400].to_csv("known.csv", index=False)
+    data[400:].to_parquet("data.parquet")
+    run("calibrate known.csv --target label --id id -o model")
+    line = "review data.parquet --using model --target label --ignore why --max-error 0.2"
+    run(line := f"{line} --classes yes,no -o final.parquet", code=4)
+    assert list(read()) == ["id", "Ticket", "sureset_ticket", "label"]
+    first(read(), label="maybe").to_csv(QUEUE, index=False)
+    assert "not one of --classes" in said(run(line, code=2))
+    QUEUE.unlink()
+
+    finish(line, pd.Series(label, data["id"].astype(str), name="label"))
+    first(read(), label="can't tell").to_csv(QUEUE, index=False)
+    assert "blank in 1 row" in said(run(line))
+    final = pd.read_parquet("final.parquet")
+    assert list(final["id"][final["label"].isna()]) == [int(read()["id"][0])]
+
+
+def test_a_start_that_fails_leaves_nothing(run, truth):
+    for slip, words in (
+        ("--max-error 5", "max_error"),
+        ("--queue queue.doc", "which format"),
+        ("--target guess", "another part"),
+        ("--port 8001", "--web"),
+    ):
+        assert words in said(run(f"{ANSWERS} {slip}", code=2))
+        assert [path.name for path in Path().iterdir()] == ["data.csv"]
 
 
 def test_no_model_and_a_few_labels(run, loans):
@@ -223,7 +255,7 @@ def test_work_outlasts_an_open_queue_a_second_run_and_a_torn_write(run, truth):
 
 
 @pytest.mark.slow
-def test_the_page_follows_the_rounds_and_outlasts_a_kill(run, truth, tab):  # noqa: F811
+def test_the_page_follows_the_rounds_and_outlasts_a_kill(run, truth, tab):
     def start():
         command = [sys.executable, "-m", "sureset", *ANSWERS.split(), "--web", "--port", "0"]
         server = subprocess.Popen(

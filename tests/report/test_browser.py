@@ -1,4 +1,3 @@
-import shutil
 import string
 
 import pytest
@@ -6,31 +5,11 @@ import pytest
 from sureset._base.display import printable
 from sureset.report.page import write_report
 
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
 DESKTOP, PHONE, PAPER = 1280, 360, 673
 CLIPPED_TEXT = """() => [...document.querySelectorAll('svg text')].filter(text => {
     const own = text.getBoundingClientRect(), box = text.ownerSVGElement.getBoundingClientRect();
     return own.left < box.left || own.right > box.right || own.bottom > box.bottom;
 }).map(text => text.textContent)"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        pytest.skip("chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program, args=OFFLINE)
-        yield browser
-        browser.close()
 
 
 @pytest.mark.parametrize("labels", ["two", "letters", "awkward"])

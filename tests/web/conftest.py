@@ -1,4 +1,3 @@
-import shutil
 from contextlib import ExitStack
 
 import pytest
@@ -7,7 +6,6 @@ from sureset._base.errors import require
 from sureset.jobs.queue.source import Card, Headway, Question
 from sureset.web.access import serving
 from sureset.web.desk import review_app
-from tests.report.test_browser import OFFLINE
 
 
 class Rows:
@@ -51,35 +49,3 @@ def served():
             return rows, closing.enter_context(serving(app, token=token))
 
         yield served
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        pytest.skip("chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program, args=OFFLINE)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def tab(browser):
-    """Open a page. No page may raise an error, or ask any other server for anything."""
-    opened, faults = [], []
-
-    def tab(address, **options):
-        page = browser.new_page(reduced_motion="reduce", **options)
-        page.set_default_timeout(20_000)
-        page.on("pageerror", faults.append)
-        page.on("request", lambda r: r.url.startswith(address) or faults.append(r.url))
-        page.goto(address)
-        opened.append(page)
-        return page
-
-    yield tab
-    for page in opened:
-        page.close()
-    assert faults == []

@@ -37,6 +37,8 @@ def review(
 ) -> Summary:
     """One run. `ask` gets more answers than the queue holds, as the page does."""
     require_writable(output, inputs=[table.data.path, table.roles.using])
+    if not queue.exists():
+        require_writable(queue, inputs=[])
     with opened(folder_beside(output), table) as folder:
         taken, listed = _take_in(folder, queue, new_classes)
         if ask is not None and not folder.review.done:

@@ -2,7 +2,7 @@
 const $ = id => document.getElementById(id);
 const KEYED = 9, MOST_SHOWN = 300, POLL_MS = 700, RENEW_MS = 15000;
 const who = crypto.getRandomValues(new Uint32Array(3)).join("-");
-const typed = $("typed");
+const typed = $("typed"), alphabet = new Intl.Collator(undefined, { numeric: true });
 
 let view = null;          // the server's last word
 let options = [];         // the labels on offer, in the order shown
@@ -171,7 +171,7 @@ function matching(labels, query) {
 function offer() {
   const { labels, allows_new } = view.question, likely = view.card.shortlist;
   const text = typed.value.trim(), query = plain(text), known = new Set(labels);
-  const sorted = [...labels].sort((a, b) => a.localeCompare(b, undefined, { numeric: true }));
+  const sorted = [...labels].sort(alphabet.compare);
   if (query) {
     options = matching(labels, query).slice(0, MOST_SHOWN).map(label => ({ label }));
     const isNew = allows_new && labels.length && !labels.some(label => plain(label) === query);

@@ -184,5 +184,9 @@ def opened(path: Path, table: ReviewTable) -> Iterator[ReviewFolder]:
         ) from None
     except OSError as error:
         raise InputError(f"Cannot keep the review in {path}: {error.strerror}.") from error
-    with held:
-        yield ReviewFolder(path, table)
+    try:
+        with held:
+            yield ReviewFolder(path, table)
+    finally:
+        if {file.name for file in path.iterdir()} <= {"lock"}:  # it never began
+            shutil.rmtree(path, ignore_errors=True)

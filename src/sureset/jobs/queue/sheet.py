@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sureset._base.errors import InputError, require
+from sureset._base.labels import folded
 from sureset.data.formats.atomic import refuse_overwriting
 from sureset.data.formats.writing import Styling, table_writer
 from sureset.data.labels import read_labels
@@ -50,7 +51,7 @@ def write_queue(
 
 def free_name(name: str, taken: Sequence[str]) -> str:
     """A name for a column of ours that none of the user's has."""
-    while name in taken:
+    while folded(name) in map(folded, taken):
         name = f"sureset_{name}"
     return name
 

@@ -78,7 +78,7 @@ class ReviewTable:
         )
         hidden = {self.target, *self.ids, *self.outputs}
         hidden.update(find_columns(source, roles.ignore, "--ignore"))
-        self.plain = [f.name for f in self.chunk.table.schema if not pa.types.is_nested(f.type)]
+        self.plain = [f.name for f in self.chunk.table.schema if _is_plain(f.type)]
         self.own = [name for name in self.plain if name not in hidden]
         """The columns that people see beside the ids."""
         require(
@@ -122,7 +122,9 @@ class ReviewTable:
 
     def cells(self, rows: Ints, names: tuple[str, ...]) -> list[tuple[str, ...]]:
         """Some rows as text."""
-        table = self.chunk.table.select(names).take(rows)
+        table = self.chunk.table.select(names)
+        # `take` joins a column's chunks first, which the page would wait for at every key.
+        table = table.slice(rows[0], 1) if len(rows) == 1 else table.take(rows)
         columns = (as_text(table[name], name).fill_null("").to_pylist() for name in names)
         return list(zip(*columns, strict=True)) if names else [()] * len(rows)
 
@@ -196,3 +198,8 @@ class ReviewTable:
         for note in notes:
             warn(note)
         return self.data.parse(schema, self.chunk).values[:, 0]
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    types = pa.types
+    return not (types.is_nested(kind) or types.is_binary(kind) or types.is_large_binary(kind))
