@@ -13,7 +13,12 @@ import pytest
 from filelock import FileLock
 from typer.testing import CliRunner
 
+from sureset import InputError
 from sureset.cli import app
+from sureset.data.layout import Input
+from sureset.jobs.queue.folder import opened
+from sureset.jobs.queue.rounds import Rounds
+from sureset.jobs.queue.table import ReviewRoles, ReviewTable
 
 QUEUE = Path("final-queue.csv")
 ANSWERS = (
@@ -304,3 +309,22 @@ def test_the_page_follows_the_rounds_and_outlasts_a_kill(run, truth, tab):
     assert len(seen) == len(set(seen)) > 5
     assert list(final["topic"][seen]) == list(truth[seen])
     assert set(final["source"][seen]) == {"person"}
+
+
+def test_what_the_page_takes_back_stays_taken_back(run, truth):
+    roles = ReviewRoles(target="topic", answer="guess", confidence="score", ids=("id",))
+    table = ReviewTable(Input("data.csv"), roles, {"max_error": 0.1, "error_of": "accepted"})
+    with opened(Path("final.review"), table) as folder:
+        rounds = Rounds(folder)
+        slip, unknown, kept = rounds.waiting(3)
+        assert rounds.card(slip).shortlist == []
+        for key, label in ((slip, "biling"), (unknown, None), (kept, "fraud")):
+            rounds.record(key, label)
+        rounds.retract(slip)
+        assert rounds.waiting(1) == [slip]
+        assert set(rounds.question().labels) == {*truth, "fraud"}
+        with pytest.raises(InputError, match="closed"):
+            rounds.record("600", "billing")
+    progress = run(ANSWERS, "--json", code=4)["progress"]
+    assert (progress["reviewed"], progress["cant_tell"]) == (2, 1)
+    assert read()["id"][0] == truth.index[int(slip)]
