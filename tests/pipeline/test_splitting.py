@@ -61,11 +61,11 @@ def households(random, count):
 
 
 @pytest.mark.parametrize("method", ["split", "cv"])
-def test_coverage_holds_on_new_groups_only_if_groups_are_given(method):
+def test_coverage_holds_on_new_groups_unless_rows_are_said_to_stand_alone(method):
     random, grouped, ungrouped = np.random.default_rng(1), [], []
     for seed in range(25):
         (X, y, groups), (new, truth, _) = households(random, 120), households(random, 100)
-        for given_groups, found in ((groups, grouped), (None, ungrouped)):
+        for given_groups, found in ((groups, grouped), (np.arange(len(y)), ungrouped)):
             clf = sureset.ConformalClassifier(
                 KNeighborsClassifier(20, weights="distance"),
                 nonconformity="hinge",
