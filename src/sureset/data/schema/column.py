@@ -206,8 +206,10 @@ class ColumnReader:
         cells = self._cells.table.column(self._sources[column.name])
         if column.kind != NUMBER or cells.num_chunks != 1 or cells.null_count:
             return None
-        values = np.from_dlpack(cells.chunk(0)) if cells.type == pa.float64() else None
-        return values if values is not None and np.isfinite(values).all() else None
+        if cells.type != pa.float64():
+            return None
+        values = np.asarray(np.from_dlpack(cells.chunk(0)), np.float64)
+        return values if np.isfinite(values).all() else None
 
     def read(self, column: Column) -> tuple[pa.Array, str]:
         """The column as float64 or text; and what is wrong, if some cells had to be left blank."""

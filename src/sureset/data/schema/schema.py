@@ -282,8 +282,8 @@ def parse_files(
     readers = [ColumnReader(cells, columns) for cells in files]
 
     def parse(column: Column) -> tuple[Parsed, str]:
-        if len(readers) == 1 and (values := readers[0].plain_numbers(column)) is not None:
-            return ("number", values), ""
+        if len(readers) == 1 and (floats := readers[0].plain_numbers(column)) is not None:
+            return ("number", floats), ""
         parts, faults = zip(*(reader.read(column) for reader in readers), strict=True)
         kind, values = arrow_column(pa.chunked_array(parts))
         cells = np.asarray(values)
