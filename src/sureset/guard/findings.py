@@ -89,6 +89,7 @@ class ColumnComparison:
     before: ColumnCounts
     now: ColumnCounts
     columns: int
+    rows_per_group: float
 
     def breakage(self) -> ColumnFinding | None:
         return self._mostly_gone() or self._other_size()
@@ -207,6 +208,7 @@ class ColumnComparison:
         return chance_of_rise(before, now) <= FALSE_STOP_RATE / (_STOP_TESTS * self.columns)
 
     def _reports(self, before: Share, now: Share) -> bool:
+        before, now = (Share(*(round(n / self.rows_per_group) for n in s)) for s in (before, now))
         return chance_of_rise(before, now) <= FALSE_REPORT_RATE / (_REPORT_TESTS * self.columns)
 
     def _finding(self, kind: str, problem: str) -> ColumnFinding:
@@ -239,11 +241,17 @@ class DriftReport(Result):
     broken: tuple[ColumnFinding, ...] = ()
     drifted: tuple[ColumnFinding, ...] = ()
 
-    def raise_if_broken(self) -> None:
-        """Raise `DriftError`, naming the columns, if any is broken."""
+    def raise_if_broken(self, subject: str = "This batch is") -> None:
+        """Raise `DriftError`, naming the columns, if any is broken.
+
+        Parameters
+        ----------
+        subject : str
+            The start of the message.
+        """
         if self.broken:
             raise DriftError(
-                " ".join(["This batch is unlike the training data.", *_listed(self.broken)])
+                " ".join([f"{subject} unlike the training data.", *_listed(self.broken)])
                 + " Mend the data, or go on regardless with --allow-drift (in Python, "
                 "allow_drift=True); the model's promises then do not apply."
             )

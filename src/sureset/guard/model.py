@@ -1,13 +1,21 @@
 """The guard: which rows go to review, and whether a batch is still like the training data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sureset._base.errors import require
-from sureset._base.inputs import Bools, Floats, Ints, TableLike, require_array, require_within
+from sureset._base.inputs import (
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    TableLike,
+    require_array,
+    require_within,
+)
 from sureset._base.parallel import over_rows
 from sureset.data.schema.categories import UNSEEN
 from sureset.data.schema.column import CATEGORY
@@ -24,6 +32,12 @@ from sureset.guard.counts import (
     place_cuts,
 )
 from sureset.guard.findings import FEWEST_ROWS, ColumnComparison, ColumnCounts, DriftReport
+from sureset.guard.gate import STRANGE, TOP_GRADE, Gate, StrangeRows
+from sureset.guard.views import FEW_CATEGORIES
+
+# Reliance is measured with noise, and in a wide table not at all for most columns. So every column
+# counts for a little, and many that break together always stop a batch.
+_SLIGHT_RELIANCE, _LEAST_RELIANCE = 0.02, 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +50,14 @@ class Inspection:
         Each row's index into `Guard.reasons`, or -1 if it has no fault.
     tally : Tally
         The rows' counts, which add across the chunks of a batch.
+    cells, by_grade : ndarray of int or None
+        Once the gate has seen the rows: each one's top class and grade, and their counts.
     """
 
     reason_codes: NDArray[np.int32]
     tally: GuardCounts
+    cells: Ints | None = None
+    by_grade: Ints | None = None
 
     @property
     def eligible(self) -> Bools:
@@ -61,6 +79,12 @@ class Guard:
         The training rows' counts against the cuts.
     rare_categories : ndarray of int64
         For each column, the training rows whose category would be unseen without them.
+    reliance : ndarray of float or None
+        Each column's share in what the model relies on, where that is known.
+    gate : Gate or None
+        What finds the rows that are strange as a whole. A fit adds it.
+    rows_per_group : float
+        The size of a typical training row's group. Its rows move together, and count as one.
 
     Examples
     --------
@@ -74,6 +98,9 @@ class Guard:
     cuts: NDArray[np.float32]
     training: GuardCounts
     rare_categories: Ints
+    reliance: Floats | None = None
+    gate: Gate | None = None
+    rows_per_group: float = 1.0
 
     def __post_init__(self) -> None:
         columns = len(self.schema.columns)
@@ -83,6 +110,11 @@ class Guard:
         known = self.training.above[:, SHAPE.start]
         require_within(self.rare_categories, "rare_categories", 0, self.training.rows)
         require_within(known - self.rare_categories, "rare_categories", 0, self.training.rows)
+        require(1 <= self.rows_per_group < np.inf, "rows_per_group must be at least 1.")
+        if self.reliance is not None:
+            require_array(self.reliance, "reliance", np.float64, (columns,))
+        if self.gate:
+            require_within(self.gate.view.sources, "sources", 0, columns - 1)
 
     @classmethod
     def learn(cls, X: TableLike) -> "Guard":
@@ -110,7 +142,8 @@ class Guard:
     @cached_property
     def reasons(self) -> tuple[str, ...]:
         """Why a row goes to review."""
-        return tuple(f"{fault} in {name}" for name in self.schema.names for fault in FAULTS)
+        faults = tuple(f"{fault} in {name}" for name in self.schema.names for fault in FAULTS)
+        return (*faults, STRANGE) if self.gate else faults
 
     def inspect(self, X: TableLike) -> Inspection:
         """Flag each row that is unlike every training row, and count the batch.
@@ -125,6 +158,28 @@ class Guard:
         Inspection
         """
         return _inspect(self.schema.read(X), self.cuts, self._is_fault, self._limits)
+
+    def _gated(self, inspection: Inspection, X: TableLike, output: object) -> Inspection:
+        """With each row's grade, which may need the model's output, and the strangest flagged."""
+        if self.gate is None:
+            return inspection
+        proba: Array | None = np.asarray(output) if self.gate.by_odds else None
+        grades, codes = self.gate.grades(self.schema.read(X), proba), inspection.reason_codes
+        if grades.max(initial=0) == TOP_GRADE:
+            codes = codes.copy()
+            codes[(grades == TOP_GRADE) & inspection.eligible] = len(self.reasons) - 1
+        cells = self.gate.cells(grades, output)
+        # A row with a fault of its own is no sign that others are amiss.
+        counts = self.gate.counts(cells[inspection.eligible])
+        return Inspection(codes, inspection.tally, cells, counts)
+
+    def _calibrated(self, X: TableLike, output: object) -> tuple["Guard", Bools]:
+        """The guard that compares batches with these calibration rows, and the eligible ones."""
+        inspection = self._gated(self.inspect(X), X, output)
+        if self.gate is None or inspection.by_grade is None:
+            return self, inspection.eligible
+        gate = replace(self.gate, calibration=inspection.by_grade)
+        return replace(self, gate=gate), inspection.eligible
 
     def judge(self, tally: GuardCounts) -> DriftReport:
         """Judge a whole batch.
@@ -141,30 +196,50 @@ class Guard:
         self._require_own(tally)
         if tally.rows < FEWEST_ROWS:
             return DriftReport(tally.rows)
-        broken, drifted = [], []
+        broken, drifted, relied_on = [], [], 0.0
         for at, column in enumerate(self.schema.columns):
             rare = int(self.rare_categories[at])
             before = ColumnCounts(self.training.rows, self.training.above[at].tolist(), rare)
             now = ColumnCounts(tally.rows, tally.above[at].tolist())
-            comparison = ColumnComparison(column, self.cuts[at], before, now, len(self.cuts))
+            comparison = ColumnComparison(
+                column, self.cuts[at], before, now, len(self.cuts), self.rows_per_group
+            )
             if finding := comparison.breakage():
                 broken.append(finding)
+                relied_on += self._relied_on[at]
             elif finding := comparison.drift():
                 drifted.append(finding)
+        if relied_on < _SLIGHT_RELIANCE:
+            broken, drifted = [], broken + drifted
         return DriftReport(tally.rows, tuple(broken), tuple(drifted))
+
+    def _strange(self, by_grade: Ints | None) -> StrangeRows | None:
+        """What to hold back of a batch with these counts, if it has too many strange rows."""
+        if self.gate is None or by_grade is None:
+            return None
+        return self.gate.judge(by_grade, self.rows_per_group)
 
     def _require_own(self, tally: GuardCounts) -> None:
         require(tally.above.shape == self.cuts.shape, "These counts come from another model.")
+
+    @cached_property
+    def _relied_on(self) -> Floats:
+        if self.reliance is None:
+            return np.ones(len(self.cuts))
+        return np.maximum(self.reliance, _LEAST_RELIANCE)
 
     @cached_property
     def _is_fault(self) -> Bools:
         """For each column, whether a blank is a fault, and whether an unseen category is.
 
         Neither is where training rows had it too, since the calibration rows then speak for it.
+        Nor is a new code, such as a booking's, in a column that the model hardly uses.
         """
         above = self.training.above
         has_categories = np.array([column.kind == CATEGORY for column in self.schema.columns])
         all_known = has_categories & (above[:, SHAPE.start] == above[:, ANY])
+        are_codes = [len(column.categories) > FEW_CATEGORIES for column in self.schema.columns]
+        all_known &= ~(np.array(are_codes) & (self._relied_on < _SLIGHT_RELIANCE))
         return np.column_stack([above[:, ANY] == self.training.rows, all_known])
 
     @cached_property

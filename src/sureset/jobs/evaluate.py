@@ -104,6 +104,7 @@ def _as_predicted(job: Job, counts: AnswerCounts) -> tuple[Judgement | None, Sum
     if not judgement.changes_answers:
         return None, Summary()
     causes = [judgement.mix.standings[label]._cause for label in judgement.mix.notices]
+    causes += [str(judgement.strange._blocks()[0])] if judgement.strange else []
     said = f"sureset predict sends those rows to review, and so they count here. {again}"
     return judgement, Summary(alerts=[" ".join([*causes[:1], said])] if causes else [])
 
@@ -150,7 +151,7 @@ def _count_chunk(
     if isinstance(batch.X, ParsedFeatures):
         seen = predictor.count_training_rows(batch.X.take(has_outcome))
     found = EvaluateCounts(
-        InputCounts.of(predictor, batch),
+        InputCounts.of(predictor, answers.batch),
         int(has_outcome.sum()),
         counted(sample.layers, 2, sample),
         CountsList.of(() if decisions is None else task.count_decisions(decisions, y, sample)),

@@ -161,8 +161,10 @@ def _surveyed(job: Job, source: TableSource, on_progress: Progress) -> tuple[Inp
 def _feed(watcher: Monitor, job: Job, chunk: Chunk, key: int) -> Regions | Decisions:
     """The monitor makes the regions itself, since labels may have steered their level."""
     batch, stated = job.read(chunk), stated_draws(chunk, job.data)
+    output = job.predictor.ask(batch.X)
+    batch = job.predictor.gated(batch, output)
     return watcher._update(
-        job.predictor.ask(batch.X),
+        output,
         replace(batch.context, ids=batch.keys) if job.layout.ids else batch.context,
         _outcomes(job, chunk) if job.layout.target else None,
         groups=job.group_hashes(chunk),

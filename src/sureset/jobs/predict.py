@@ -89,7 +89,7 @@ def answer_table(
             for table in spool:
                 write(table)
     rows, task = total.inputs.rows, job.task
-    promised = task.promised(rows > 0 and not total.inputs.uncovered)
+    promised = task.promised(rows > 0 and not (total.inputs.uncovered or judgement.strange))
     answers = _lapses(judgement) + task.summarise(total, judgement)
     if queue:
         answers += write_audit_queue(job, queue, total.queue)
@@ -115,8 +115,10 @@ def _answer_chunk(
 
 
 def _lapses(judgement: Judgement) -> Summary:
-    """An alert for each rule whose certificate no longer applies."""
-    summary = Summary()
+    """An alert for each rule whose certificate no longer applies, and for strange rows."""
+    summary = Summary(facts={"strange_rows": judgement.strange})
+    if notice := judgement.strange_notice:
+        summary += alert(notice)
     for label, notice in judgement.mix.notices.items():
         summary += alert(notice) + Summary(judgement.mix.standings[label]._details())
     return summary

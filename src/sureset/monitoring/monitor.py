@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,16 @@ from numpy.typing import ArrayLike
 
 from sureset._base.errors import InputError, require, warn
 from sureset._base.hashing import id_hashes
-from sureset._base.inputs import Array, Bools, check_count, require_same_length
+from sureset._base.inputs import (
+    Array,
+    Bools,
+    OtherKinds,
+    TableLike,
+    check_count,
+    require_same_length,
+)
+from sureset._base.probabilities import row_index
+from sureset.certification.decisions import Decisions
 from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration
@@ -21,6 +31,7 @@ from sureset.conformal.regression.joint import JointCalibration, JointIntervals
 from sureset.conformal.weights import refuse_weights
 from sureset.monitoring.assessment import Assessment
 from sureset.monitoring.events import AnswerEvents, AnyPolicy, Events, RowResults, listed
+from sureset.monitoring.fitted import FittedModel, GuardedFeed, Promises
 from sureset.monitoring.intervals import IntervalEvents, JointEvents
 from sureset.monitoring.memory import NO_ID, content_key, named_key, scrambled
 from sureset.monitoring.sampling import draws_of
@@ -50,10 +61,11 @@ class Monitor:
 
     Parameters
     ----------
-    cal : calibration or policy
+    cal : fitted estimator, calibration or policy
         For classes, regression, multi-label data or answers. A policy's limits are watched too.
-    alpha : float, default=0.1
-        The level of the sets or intervals.
+        With an estimator, the monitor takes rows of features, and guards the recent ones.
+    alpha : float, optional
+        The level of the sets or intervals: the estimator's, or else 0.1.
     policy : policy, optional
         The rule to watch, where `cal` is a calibration.
     false_alarm : float, default=0.01
@@ -95,9 +107,9 @@ class Monitor:
 
     def __init__(
         self,
-        cal: Conformal | AnswerCalibration | AnyPolicy,
+        cal: FittedModel | Conformal | AnswerCalibration | AnyPolicy,
         *,
-        alpha: float = 0.1,
+        alpha: float | None = None,
         policy: AnyPolicy | None = None,
         false_alarm: float = 0.01,
         adapt: bool = False,
@@ -106,6 +118,14 @@ class Monitor:
         recent: int = 5_000,
         seed: int | None = None,
     ) -> None:
+        self._model: Promises | None = None
+        self._recent: GuardedFeed | None = None
+        if isinstance(cal, FittedModel):
+            self._model, self._recent = cal._monitored()
+            require(policy is None or policy is self._model.policy, "Pass one policy, not two.")
+            policy, cal = self._model.policy, self._model.calibration
+        if alpha is None:
+            alpha = self._model.usual_alpha if self._model else 0.1
         if isinstance(cal, AnyPolicy):
             require(policy is None or policy is cal, "Pass one policy, not two.")
             policy, cal = cal, cal.calibration
@@ -114,7 +134,7 @@ class Monitor:
         )
         if type(cal) not in _EVENTS:
             raise InputError(
-                "Pass a calibration or a policy, such as an estimator's calibration_ or policy_, "
+                "Pass a calibration or a policy, or one of sureset's fitted estimators, "
                 f"not a {type(cal).__name__}."
             )
         refuse_weights(getattr(cal, "weights", None), "A monitor")
@@ -134,7 +154,7 @@ class Monitor:
 
     def update(
         self,
-        proba: ArrayLike | Sequence[ArrayLike] | None = None,
+        proba: TableLike | ArrayLike | Sequence[ArrayLike] | None = None,
         y: ArrayLike | None = None,
         *,
         row_ids: Ids | None = None,
@@ -148,6 +168,7 @@ class Monitor:
         upper: ArrayLike | None = None,
         batch_key: int | str | None = None,
         batch_start: int = 0,
+        allow_drift: bool = False,
     ) -> RowResults:
         """Feed one row or a batch, and get the answer that each had before its label was seen.
 
@@ -159,6 +180,7 @@ class Monitor:
         ----------
         proba, predictions : array-like
             The model's output, under either name: probabilities, predictions or confidences.
+            For the monitor of an estimator, the rows themselves.
         y : array-like, optional
             The true outcomes, with None or NaN for a row that has none yet.
         row_ids : array-like, optional
@@ -173,21 +195,38 @@ class Monitor:
             neither, a batch of at least 32 distinct rows is known by its content.
         batch_start : int, default=0
             Where this chunk begins in its batch.
+        allow_drift : bool, default=False
+            For an estimator, go on although the recent rows look broken.
 
         Returns
         -------
         PredictionSets, PredictionIntervals, JointIntervals, LabelSets or Decisions
             As the calibration gives them, but adapted if the monitor adapts.
+
+        Raises
+        ------
+        DriftError
+            If an estimator's recent rows are plainly unlike its training data.
         """
         require(proba is None or predictions is None, "Give proba or predictions, not both.")
         given = {"eligible": eligible, "strata": strata, "features": features}
         given |= {"spread": spread, "lower": lower, "upper": upper}
-        if inputs := [name for name, value in given.items() if value is not None]:
-            self._events.require_inputs(inputs)
+        inputs = [name for name, value in given.items() if value is not None]
         output = predictions if proba is None else proba
+        if self._recent:
+            if proba is None or inputs not in ([], ["strata"]):
+                raise InputError("This monitor has an estimator: give it rows, and not its output.")
+            answers = self._recent.checked(proba, RowContext(strata), allow_drift)
+            read, context = answers.output, replace(answers.context, ids=row_ids)
+            eligible = answers.eligible if self.policy else None
+        else:
+            if inputs:
+                self._events.require_inputs(inputs)
+            read = self._events.read(output, (spread, lower, upper))
+            context = RowContext(strata, ids=row_ids, features=features)
         result = self._update(
-            self._events.read(output, (spread, lower, upper)),
-            RowContext(strata, ids=row_ids, features=features),
+            read,
+            context,
             y,
             groups=groups,
             eligible=np.atleast_1d(eligible) if np.isscalar(eligible) else eligible,
@@ -195,9 +234,52 @@ class Monitor:
             batch_start=batch_start,
             draws=None if self.policy is None or row_ids is None else draws_of(row_ids),
         )
-        if isinstance(result, PredictionIntervals | JointIntervals):  # a forecast has no index
-            return result._indexed_like(lower if output is None else output)
+        # A forecast has no index, and nor has an estimator's output.
+        if self._recent or isinstance(result, PredictionIntervals | JointIntervals):
+            rows = lower if output is None else output
+            return replace(result, index=row_index(rows, len(result)))
         return result
+
+    def decide(
+        self,
+        X: TableLike,
+        y: ArrayLike | None = None,
+        *,
+        row_ids: Ids | None = None,
+        groups: Ids | None = None,
+        strata: ArrayLike | None = None,
+        allow_drift: bool = False,
+    ) -> Decisions:
+        """Feed an estimator's rows, and get their decisions, judged with the recent rows.
+
+        Parameters
+        ----------
+        X : table or array
+            One row or many, with the columns of `fit`.
+        y, row_ids, groups, strata : array-like, optional
+            As for `update`.
+        allow_drift : bool, default=False
+            As for the estimator's `decide`.
+
+        Returns
+        -------
+        Decisions
+
+        Raises
+        ------
+        DriftError
+            If the recent rows are plainly unlike the training data.
+        """
+        if not (self._recent and self.policy):
+            raise InputError("To decide, give the monitor an estimator fitted with max_error.")
+        answers = self._recent.checked(X, RowContext(strata), allow_drift)
+        context = replace(answers.context, ids=row_ids)
+        draws = None if row_ids is None else draws_of(row_ids)
+        self._update(
+            answers.output, context, y, groups=groups, eligible=answers.eligible, draws=draws
+        )
+        made: Decisions | OtherKinds = answers.decisions
+        return replace(made, index=row_index(X, len(made)))
 
     def _update(
         self,
@@ -325,7 +407,7 @@ class Monitor:
     def resume(
         cls,
         state: MonitorState,
-        cal: Conformal | AnswerCalibration | AnyPolicy,
+        cal: FittedModel | Conformal | AnswerCalibration | AnyPolicy,
         policy: AnyPolicy | None = None,
     ) -> Self:
         """Carry on from a state.
@@ -334,7 +416,7 @@ class Monitor:
         ----------
         state : MonitorState
             A monitor's `state`, or what `sureset.load` gives for a file of `sureset monitor`.
-        cal, policy : calibration or policy
+        cal, policy : fitted estimator, calibration or policy
             Those that the state was made with. Any other is refused.
 
         Returns
@@ -355,7 +437,7 @@ class Monitor:
         return monitor
 
     def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
-        return type(self).resume, (self.state, self.calibration, self.policy)
+        return type(self).resume, (self.state, self._model or self.calibration, self.policy)
 
     def __repr__(self) -> str:
         return f"Monitor({self.totals.rows:,} rows, {len(self.alarms)} alarms)"

@@ -6,7 +6,7 @@ batch's, which are judged once. Python, the commands and a cluster all take thes
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from sureset._base.errors import require, warn
 from sureset._base.frames import Frame
-from sureset._base.inputs import Array, Bools, Floats, check_number, check_share
+from sureset._base.inputs import Array, Bools, Floats, Ints, check_number, check_share
 from sureset._base.rates import Counts
 from sureset.certification.decisions import Decisions
-from sureset.certification.standing import MixCounts, MixJudgement
+from sureset.certification.standing import MixCounts, MixJudgement, each_part
 from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.certification.tasks.values import ValueProposer
 from sureset.conformal.calibration import Calibration
@@ -33,6 +33,7 @@ from sureset.data.labels import row_keys
 from sureset.evaluation.decisive import Decisive
 from sureset.guard.counts import GuardCounts
 from sureset.guard.findings import DriftReport
+from sureset.guard.gate import AMONG_STRANGE, StrangeRows
 from sureset.guard.model import Inspection
 from sureset.models.base import ModelInput, row_count
 
@@ -187,21 +188,34 @@ class AnswerCounts(Counts):
 
     guard: GuardCounts | None
     mix: MixCounts
+    grades: Ints | None = None
+    """The rows by top class and grade of strangeness."""
 
 
 @dataclass(frozen=True, eq=False)
 class Judgement:
-    """What only a whole batch can show: broken columns, and a class mix that has moved."""
+    """What only a whole batch can show: broken columns, a moved class mix and strange rows."""
 
     drift: DriftReport | None
     mix: MixJudgement
+    strange: StrangeRows | None = None
 
     @property
     def changes_answers(self) -> bool:
-        return self.mix.has_moved
+        return self.mix.has_moved or self.strange is not None
+
+    @property
+    def is_broken(self) -> bool:
+        return bool(self.drift and self.drift.broken)
+
+    @property
+    def strange_notice(self) -> str | None:
+        if self.strange is None:
+            return None
+        return self.strange._notice(self.mix.allow_drift, self.mix.policy is not None)
 
     def warn_of_lapses(self) -> None:
-        for notice in self.mix.notices.values():
+        for notice in filter(None, (self.strange_notice, *self.mix.notices.values())):
             warn(notice)
 
 
@@ -219,20 +233,38 @@ class Answers:
     maker: AnswerColumns
     judgement: Judgement | None = None
 
+    @property
+    def eligible(self) -> Bools | None:
+        """The rows that the guard lets the rule decide, if there is a guard."""
+        return self.batch.inspection.eligible if self.batch.inspection else None
+
     def counts(self) -> AnswerCounts:
         inspection, calibration = self.batch.inspection, self.maker.calibration
         mix = MixCounts() if self.decisions is None else MixCounts.of(self.decisions)
         if isinstance(calibration, Calibration | CrossCalibration) and self.decisions is None:
             is_estimated = calibration._weights is None
             mix = MixCounts(BatchCounts.of(self.regions, calibration) if is_estimated else None)
-        return AnswerCounts(inspection.tally if inspection else None, mix)
+        if inspection is None:
+            return AnswerCounts(None, mix)
+        return AnswerCounts(inspection.tally, mix, inspection.by_grade)
 
     def under(self, judgement: Judgement) -> Self:
         """These answers as part of the batch that was judged."""
         made = self.decisions
         if made is not None:
             made = judgement.mix.applied(made)
+        if made is not None and judgement.strange:
+            made = each_part(made, partial(self._among_strange, judgement.strange))
         return replace(self, decisions=made, judgement=judgement)
+
+    def _among_strange(self, strange: StrangeRows, part: Decisions) -> Decisions:
+        """Less the batch's strangest rows, and with no estimate of error: none would be true."""
+        assert self.batch.inspection is not None
+        assert self.batch.inspection.cells is not None
+        if not self.options.allow_drift:
+            part = part.withheld(strange.holds(self.batch.inspection.cells), AMONG_STRANGE)
+        unknown = np.full_like(part.policy.errors, np.nan)
+        return replace(part, _errors=unknown, _outdated=np.ones(len(part), np.bool_))
 
     def columns(self) -> Frame:
         """The columns of `sureset predict`, but for the ids."""
@@ -252,6 +284,8 @@ class Answers:
     def errors(self, in_calibration: Floats) -> Floats:
         """The estimated error of each lone label or decisive interval, where no rule decides."""
         errors, outdated = in_calibration, self.batch.outdated
+        if self.judgement and self.judgement.strange:
+            return np.full(len(errors), np.nan)
         if self.judgement and isinstance(self.regions, PredictionSets):
             errors = self.judgement.mix.lone_errors(self.regions)
         return errors if outdated is None else np.where(outdated, np.nan, errors)

@@ -34,6 +34,7 @@ from sureset.pipeline.fitting.recalibration import (
 from sureset.pipeline.fitting.screening import screened_rows
 from sureset.pipeline.fitting.splitting import folds_from
 from sureset.pipeline.predictor import Predictor
+from sureset.pipeline.recent import RecentRows
 from sureset.pipeline.recipe import Recipe
 
 
@@ -192,6 +193,9 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         if rows := predictor.uncovered(X):
             warn(predictor.disclaimer(rows))
         return predictor.ask(X)
+
+    def _monitored(self) -> tuple[Predictor, RecentRows]:
+        return self._fitted()._monitored()
 
     def _fitted(self) -> Predictor:
         check_is_fitted(self, "predictor_")

@@ -40,6 +40,7 @@ from sureset.pipeline.answering import (
 )
 from sureset.pipeline.backtest import Backtest
 from sureset.pipeline.provenance import Provenance, digest
+from sureset.pipeline.recent import RecentRows
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.residuals import Forecast
 
@@ -180,11 +181,9 @@ class Predictor:
 
     def answer(self, batch: Batch, options: AnswerOptions, *, lazily: bool = False) -> Answers:
         """Answer each row on its own. `lazily`, sets that no decision needs wait for a table."""
-        output, context, alpha = (
-            self.ask(batch.X),
-            self.context(batch, options),
-            self.alpha(options),
-        )
+        output = self.ask(batch.X)
+        batch = self.gated(batch, output)
+        context, alpha = self.context(batch, options), self.alpha(options)
         regions = None if lazily and self.policy else self.regions(output, alpha, context, options)
         answers = Answers(batch, options, context, output, regions, None, self.columns)
         if self.policy is None:
@@ -204,12 +203,18 @@ class Predictor:
 
         return replace(answers, decisions=each_part(made, completed))
 
+    def gated(self, batch: Batch, output: PredictorOutput) -> Batch:
+        """With the rows that are strange as a whole flagged too, which takes the model's output."""
+        if not (self.guard and self.guard.gate and batch.inspection):
+            return batch
+        return replace(batch, inspection=self.guard._gated(batch.inspection, batch.X, output))
+
     def judge(self, counts: AnswerCounts, options: AnswerOptions) -> Judgement:
         """What a whole batch's counts do to its answers. It is for the caller to stop or warn."""
         drift = self.guard.judge(counts.guard) if self.guard and counts.guard else None
         alpha, allow_drift = self.alpha(options), options.allow_drift
         mix = MixJudgement(self.calibration, self.policy, counts.mix, alpha, allow_drift)
-        return Judgement(drift, mix)
+        return Judgement(drift, mix, self.guard._strange(counts.grades) if self.guard else None)
 
     def answer_whole(self, batch: Batch, options: AnswerOptions) -> Answers:
         """Answer and judge a batch in memory: stop if it is broken, and warn if it has drifted."""
@@ -227,9 +232,18 @@ class Predictor:
         judgement.warn_of_lapses()
         return answers.under(judgement)
 
+    @property
+    def usual_alpha(self) -> float:
+        return self.recipe.alpha
+
+    def _monitored(self) -> tuple[Self, RecentRows]:
+        return self, RecentRows(self)
+
     def errors_of(self, sets: PredictionSets, X: ModelInput) -> Floats:
         """The `error` column of a whole batch's sets."""
-        batch = Batch(X, RowContext(), None, self._outdated(X), partial(self._content, X))
+        inspection = self.inspected(X) if self.guard and self.guard.gate else None
+        batch = Batch(X, RowContext(), inspection, self._outdated(X), partial(self._content, X))
+        batch = self.gated(batch, sets.preference)
         options = AnswerOptions(alpha=sets.alpha)
         answers = Answers(batch, options, batch.context, sets.preference, sets, None, self.columns)
         return answers.under(self.judge(answers.counts(), options)).errors(sets.errors)

@@ -129,7 +129,11 @@ def save(obj: "Result | Score | Residual | Monitor | ConformalEstimator", path: 
     elif hasattr(obj, "_resume"):
         content = cast("Review", obj)._state
     elif isinstance(obj, Monitor):
-        content = (obj.state, obj.calibration, obj.policy)
+        require(
+            not isinstance(obj._model, Predictor) or obj._model.recipe.model,
+            "The monitor of your own estimator is yours to pickle. Its .state can be saved here.",
+        )
+        content = (obj.state, obj._model or obj.calibration, obj.policy)
     else:
         require(is_dataclass(obj), f"The type {type(obj).__name__} can't be saved. {SAVEABLE}")
         calibration = getattr(obj, "calibration", obj)

@@ -24,6 +24,9 @@ _PLACES = {
     "encoding": "data.schema.encoding.Encoding",
     "guard": "guard.model.Guard",
     "tally": "guard.counts.GuardCounts",
+    "gate": "guard.gate.Gate",
+    "column_view": "guard.views.ColumnView",
+    "prototypes": "guard.prototypes.Prototypes",
     # Trained models
     "ready_made": "models.own.ReadyMade",
     "ready_made_targets": "models.own.ReadyMadeTargets",

@@ -95,12 +95,13 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
         sets, estimate = counts.regions, judgement.mix.estimate
         posterior, mix = posterior_from(sets, self.promise), estimate and estimate.class_mix
         is_explained = estimate is not None and (not mix or mix.explains_batch)
+        is_explained &= not judgement.strange
         facts = {
             "alpha": self.alpha,
             "mean_size": sets.labels / sets.rows if sets.rows else None,
             "singleton_rate": posterior.singleton_rate,
             "empty_rate": posterior.empty_rate,
-            "singleton_error": estimate,
+            "singleton_error": None if judgement.strange else estimate,
             "posterior_error": posterior if is_explained else None,
         }
         if not sets.rows:
@@ -118,7 +119,7 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
             is_covered = not counts.inputs.uncovered
             said = wording.estimate(estimate, posterior.singleton_rate, is_covered=is_covered)
             summary += Summary([self._lone_labels(sets, estimate)], headline=said)
-        if mix and mix.has_moved:
+        if mix and mix.has_moved and not judgement.strange:
             summary += Summary(mix._blocks(), notes=[mix._headline()])
         if decisions is None:
             return summary

@@ -101,7 +101,7 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
             },
             headline=[*_settled(decisions), sizes],
         )
-        errors = singleton_error(self.calibration, self.alpha)
+        errors = None if judgement.strange else singleton_error(self.calibration, self.alpha)
         return summary + Summary.of(singleton_error=errors, decisions=decisions)
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> Outcomes:

@@ -132,7 +132,8 @@ class Regression(Task[WidthCounts, ValueOutcomeCounts]):
             line += f" {percent(widths.decisive / rows)} are decisive: {self.decisive}."
         headline = [*self._if_deciding(wording.decided(decisions)), line] if rows else []
         summary = Summary(facts=facts, headline=headline)
-        return summary + Summary.of(decisive_error=self._estimate, decisions=decisions)
+        estimate = None if judgement.strange else self._estimate
+        return summary + Summary.of(decisive_error=estimate, decisions=decisions)
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> Outcomes:
         values, has_value = numeric_targets(chunk, [target], data, self.predictor.layout)

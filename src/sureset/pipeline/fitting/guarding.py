@@ -1,0 +1,73 @@
+"""A fit's guard. It is part of the rule, so only the training rows and their output shape it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sureset._base.inputs import Floats, Ints
+from sureset.guard.gate import Gate, GateRows
+from sureset.guard.model import Guard
+from sureset.guard.views import ColumnView
+from sureset.models.base import Model, Target
+from sureset.models.reliance import Reliance
+from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
+from sureset.pipeline.fitting.splitting import DuplicateGroups
+from sureset.pipeline.recipe import Recipe
+
+_MOST_ROWS, _GRADING_SHARE = 8_000, 0.25
+
+
+def learn_guard(
+    recipe: Recipe,
+    table: LabelledRows,
+    duplicates: DuplicateGroups,
+    models: tuple[Model, ...],
+    training: Ints,
+    tuning: HeldOut | None,
+) -> Guard:
+    """With a gate, where other rows are left to say how strange ordinary rows are."""
+    guard = Guard.learn(table.features(training))
+    guard = replace(guard, reliance=_reliance(guard, models))
+    if (groups := duplicates.groups_among(np.arange(len(table)))) is not None:
+        sizes = np.unique(groups, return_counts=True)[1]
+        guard = replace(guard, rows_per_group=float(sizes @ sizes / sizes.sum()))
+    if recipe.method != "split" or table.weights is not None:
+        return guard
+    # A forest's output out of bag comes from a third of its trees, and is unlike a new row's.
+    is_like_new = guard.reliance is not None or table.learner.is_trained
+    class_count = len(table.target.classes or ()) if recipe.task == "classification" else 1
+    tuning = tuning if class_count > 2 and is_like_new and not recipe.logits else None
+    rows = training[duplicates.originals(training)] if tuning is None else tuning.rows
+
+    random = np.random.default_rng(recipe.random_state)
+    places = np.sort(random.choice(len(rows), min(len(rows), _MOST_ROWS), replace=False))
+    rows = rows[places]
+    values = guard.schema.read(table.features(rows))
+    proba = None if tuning is None else tuning.proba[places]
+    classes = _classes(table.target.take(rows))
+
+    def part(kept: Ints) -> GateRows:
+        others = (None if own is None else own[kept] for own in (proba, classes))
+        return GateRows(values[kept], *others)
+
+    # A group stays on one side, since a row is never strange beside its own twin.
+    groups = duplicates.groups_among(rows)
+    units = np.unique(rows if groups is None else groups, return_inverse=True)[1]
+    order = random.permutation(units.max(initial=0) + 1)
+    is_grading = order[units] < _GRADING_SHARE * len(order)
+    view = ColumnView.learn(guard.schema, guard.cuts, values, guard.reliance)
+    shaping, grading = part(np.flatnonzero(~is_grading)), part(np.flatnonzero(is_grading))
+    return replace(guard, gate=Gate.learn(view, shaping, grading, class_count))
+
+
+def _reliance(guard: Guard, models: tuple[Model, ...]) -> Floats | None:
+    """None unless the model knows it, and some column helps."""
+    found = Reliance.of(models)
+    if found is None or not any(found.shares.values()):
+        return None
+    return np.array([found.shares[name] for name in guard.schema.names])
+
+
+def _classes(target: Target) -> Ints | None:
+    has_one_each = target.classes is not None and target.values.ndim == 1
+    return target.values.astype(np.int64) if has_one_each else None
