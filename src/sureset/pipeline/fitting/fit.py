@@ -18,6 +18,7 @@ from sureset.pipeline.backtest import FindingRank, fit_findings
 from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.duplicates import duplicate_groups, is_miss
 from sureset.pipeline.fitting.forward import ForwardTester
+from sureset.pipeline.fitting.guarding import learn_guard
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.fitting.order import InferredTimeSplitter
 from sureset.pipeline.fitting.screening import check_own_columns
@@ -74,15 +75,19 @@ class Fitting:
         recipe, table, held_out, tuning = self.recipe, self.table, stage.held_out, stage.tuning
         calibration, policy = self.task.calibration(held_out, tuning), None
         if guard is None and self._has_guard:
-            guard = Guard.learn(table.features(stage.training))
+            duplicates = self.splitter.duplicates
+            guard = learn_guard(recipe, table, duplicates, stage.models, stage.training, tuning)
             if table.time:  # the later rows may be the only ones with a December
                 schema = guard.schema.with_categories_of(table.features(held_out.rows))
                 guard = replace(guard, schema=schema)
+        eligible = None
+        if guard and (guard.gate or recipe.certifies):
+            guard, eligible = guard._calibrated(table.features(held_out.rows), held_out.output)
         if recipe.certifies:
             policy = certified(
                 calibration,
                 recipe.rule,
-                eligible=guard.inspect(table.features(held_out.rows)).eligible if guard else None,
+                eligible=eligible,
                 tuning=self._guide(tuning) if tuning else None,
                 earlier=earlier,
             )

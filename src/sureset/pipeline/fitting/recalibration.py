@@ -205,6 +205,7 @@ def _calibrated(old: Predictor, task: Calibrator, table: LabelledRows, rows: Int
         recipe=replace(old.recipe, method="split"),
         calibration=fresh.calibration,
         policy=fresh.policy,
+        guard=old.guard and fresh.guard,
         copies=splitter.duplicates.copies,
         backtests=backtests,
     ).after_backtests()
