@@ -19,7 +19,17 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need a cluster and the synthetic study, which tests/cli and tests/comparison set up.
 # tests/cli/test_monthly_loop.py plays the reviewers for the examples about claims.
-RUN_ELSEWHERE = ("claims.sureset", "claims-2", "--scheduler", "tv_viewer", "client=", "pyspark")
+# tests/web/test_live.py runs the service's.
+RUN_ELSEWHERE = (
+    "claims.sureset",
+    "claims-2",
+    "--scheduler",
+    "tv_viewer",
+    "client=",
+    "sureset serve",
+    "loans.ledger",
+    "pyspark",
+)
 SLOW = ("compare", "reproductions")
 
 

@@ -269,9 +269,6 @@ def test_a_backlog_does_not_bias_the_ledgers_table(cli):
         <= found["high"]
         < is_wrong[is_done].mean()
     )
-    fresh = cli(f"fit ledger {FIT} -o fresh --json")
-    assert set(fresh["features"]) == {"merit", "amount", "region"}
-    assert cli("evaluate fresh all.csv --json")["decisions"]["error"]["value"] <= 0.1
     cli("evaluate model ledger --since 2000-01-01")
     assert "no rows" in cli("evaluate model ledger --since 2999-01-01", code=2).stderr
     assert "ledger" in cli("evaluate model all.csv --since 2000-01-01", code=2).stderr

@@ -11,6 +11,7 @@ from sureset.cli.applying import evaluate, info, monitor, predict, recalibrate
 from sureset.cli.fitting import calibrate, compare, demo, fit
 from sureset.cli.options import with_groups_spelled_out
 from sureset.cli.reviewing import review
+from sureset.cli.serving import serve
 
 _APPLYING = {"predict", "evaluate", "monitor", "info"}
 
@@ -31,6 +32,7 @@ for command in (
     compare,
     monitor,
     recalibrate,
+    serve,
     info,
 ):
     app.command()(with_groups_spelled_out(command))

@@ -83,7 +83,7 @@ Model = Annotated[Path, typer.Argument(help="A file made by fit or calibrate.", 
 Data = Annotated[
     Path,
     typer.Argument(
-        help="CSV, TSV, xlsx or Parquet: a file, a folder, or - for standard input.",
+        help="CSV, TSV, xlsx, Parquet or a ledger: a file, a folder, or - for standard input.",
         metavar="DATA",
     ),
 ]
@@ -111,6 +111,7 @@ class ReadingOptions(OptionGroup):
     day_first: Annotated[
         bool | None, _reading(None, "How to read 01/02/2024.", "--day-first/--month-first")
     ] = None
+    since: Annotated[str | None, _reading("TIME", "Of a ledger, the rows from then on.")] = None
 
     def table(self, path: Path) -> "Input":
         from sureset.data.layout import Input

@@ -1,5 +1,6 @@
 """The guard: which rows go to review, and whether a batch is still like the training data."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -197,13 +198,7 @@ class Guard:
         if tally.rows < FEWEST_ROWS:
             return DriftReport(tally.rows)
         broken, drifted, relied_on = [], [], 0.0
-        for at, column in enumerate(self.schema.columns):
-            rare = int(self.rare_categories[at])
-            before = ColumnCounts(self.training.rows, self.training.above[at].tolist(), rare)
-            now = ColumnCounts(tally.rows, tally.above[at].tolist())
-            comparison = ColumnComparison(
-                column, self.cuts[at], before, now, len(self.cuts), self.rows_per_group
-            )
+        for at, comparison in enumerate(self._comparisons(tally)):
             if finding := comparison.breakage():
                 broken.append(finding)
                 relied_on += self._relied_on[at]
@@ -218,6 +213,19 @@ class Guard:
         if self.gate is None or by_grade is None:
             return None
         return self.gate.judge(by_grade, self.rows_per_group)
+
+    def _may_be_broken(self, tally: GuardCounts) -> bool:
+        """False where `judge` would find nothing broken, for a fraction of its work."""
+        return tally.rows >= FEWEST_ROWS and any(one.breakage() for one in self._comparisons(tally))
+
+    def _comparisons(self, tally: GuardCounts) -> Iterator[ColumnComparison]:
+        for at, column in enumerate(self.schema.columns):
+            rare = int(self.rare_categories[at])
+            before = ColumnCounts(self.training.rows, self.training.above[at].tolist(), rare)
+            now = ColumnCounts(tally.rows, tally.above[at].tolist())
+            yield ColumnComparison(
+                column, self.cuts[at], before, now, len(self.cuts), self.rows_per_group
+            )
 
     def _require_own(self, tally: GuardCounts) -> None:
         require(tally.above.shape == self.cuts.shape, "These counts come from another model.")

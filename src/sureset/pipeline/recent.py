@@ -10,6 +10,7 @@ from typing import Protocol
 from sureset._base.errors import warn
 from sureset.conformal.regions import RowContext
 from sureset.guard.findings import FEWEST_ROWS
+from sureset.guard.model import Guard
 from sureset.models.base import ModelInput, row_count
 from sureset.pipeline.answering import AnswerCounts, AnswerOptions, Answers, Batch, Judgement
 
@@ -17,6 +18,8 @@ _BLOCK_ROWS = 25
 # A broken column shows in a few rows, and should be forgotten soon after it is mended. A tenth of
 # strange rows, or a new class mix, takes many more to show.
 _ROWS_FOR_COLUMNS, _ROWS_FOR_SHARES = 100, 1_000
+# Judging shares takes far longer than answering a block, and one block hardly moves them.
+_NEW_SHARE = 0.2
 
 Block = tuple[int, AnswerCounts]
 
@@ -24,6 +27,8 @@ Block = tuple[int, AnswerCounts]
 class Answering(Protocol):
     """The steps of a predictor."""
 
+    @property
+    def guard(self) -> Guard | None: ...
     def read(self, X: ModelInput, context: RowContext | None = None) -> Batch: ...
     def answer(self, batch: Batch, options: AnswerOptions, *, lazily: bool = False) -> Answers: ...
     def judge(self, counts: AnswerCounts, options: AnswerOptions) -> Judgement: ...
@@ -35,11 +40,12 @@ class RecentRows:
     def __init__(self, predictor: Answering) -> None:
         self.predictor = predictor
         self.judgement: Judgement | None = None
-        """As of the last full block. It clears by itself as sound rows replace the others."""
+        """As of a recent block. It clears by itself as sound rows replace the others."""
         self._blocks: list[Block] = []
         self._pending: list[Block] = []
         self._lock = threading.Lock()
         self._warned_of: object = None
+        self._unjudged = 0
 
     def checked(self, X: ModelInput, context: RowContext, allow_drift: bool) -> Answers:
         """Answer some rows. Stop while the feed is broken, and warn once of any other trouble."""
@@ -80,9 +86,15 @@ class RecentRows:
         columns = [newest]
         if newest[0] < FEWEST_ROWS:
             columns = list(_latest(self._blocks, _ROWS_FOR_COLUMNS))
-        counts = replace(_joined(self._blocks)[1], guard=_joined(columns)[1].guard)
-        self.judgement = self.predictor.judge(counts, options)
-        if self.judgement.is_broken:  # once it is mended, these rows should not count for long
+        guard, tally, old = self.predictor.guard, _joined(columns)[1].guard, self.judgement
+        may_be_broken = guard and tally and guard._may_be_broken(tally)
+        self._unjudged += self._blocks[0][0]
+        is_stale = self._unjudged >= _NEW_SHARE * sum(rows for rows, _ in self._blocks)
+        if old is None or is_stale or may_be_broken or old.is_broken:
+            counts, self._unjudged = replace(_joined(self._blocks)[1], guard=tally), 0
+            self.judgement = self.predictor.judge(counts, options)
+        # Once the feed is mended, these rows should not count for long.
+        if self.judgement and self.judgement.is_broken:
             self._blocks = columns if newest[0] < FEWEST_ROWS else self._blocks[1:]
 
 
