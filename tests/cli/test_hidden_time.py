@@ -101,7 +101,7 @@ def test_what_calibration_saw_is_not_unseen(run):
     table[:730].to_csv("known.csv", index=False)
     december = table[table["day"] >= "2023-12"].head(31)
     pd.concat([december, december.assign(x=-december["x"])]).to_csv("new.csv", index=False)
-    run(f"{FIT} --time day --max-error 0.05")
+    run(f"{FIT} --time day --max-error 0.05 --calibration-size 0.6")
     assert run("predict model new.csv -o out.csv --json")["decisions"]["accepted"] > 50
     table.assign(month="Thermidor").to_csv("new.csv", index=False)
     run("predict model new.csv -o out.csv", code=3)
