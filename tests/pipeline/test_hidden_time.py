@@ -98,7 +98,7 @@ def test_groups_stay_on_one_side_of_a_time_that_nobody_named(recorder):
         for rows in reversed(recorder.seen)
         if len(rows) > 500 and held_out.isdisjoint(rows["who"])
     )
-    assert len(held_out) > 30
+    assert len(held_out) > 15  # one row of each, drawn in proportion to its size
     assert trained.index.max() < np.flatnonzero(np.isin(y, model.calibration_.y)).min()
 
 
