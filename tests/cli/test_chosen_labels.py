@@ -193,3 +193,49 @@ def test_an_alarm_is_lifted_when_its_labels_are_corrected_and_only_then(run, mon
     run("monitor model outcomes.csv", code=3)
     month[["id", "y"]].to_csv("outcomes.csv", index=False)
     assert run("monitor model outcomes.csv --json")["alarms"] == []
+
+
+def test_recalibrate_needs_a_fair_sample_and_finds_the_audit(run, month):
+    line = "recalibrate model new.csv --outcomes outcomes.csv -o newer"
+    riskiest_only(run, month, audit_first=False)
+    assert "no fair sample" in said(run(line, code=2))
+    riskiest_only(run, month, audit_first=True)
+    audited = (pd.read_csv("out.csv")["reason"] == "audit").sum()
+    assert audited <= run(f"{line} --json")["rows"] <= audited + 5
+
+
+def test_recalibrate_counts_an_unknown_label_as_an_error(run, month):
+    month.assign(y=month["y"].mask(month.index % 40 == 0, "fraud")).to_csv("all.csv", index=False)
+    assert "'fraud' count as errors" in said(run("recalibrate model all.csv -o newer"))
+    assert run("evaluate newer all.csv --json")["decisions"]["verdict"] == "as promised"
+
+
+def test_fit_makes_no_promise_from_chosen_labels_unless_it_knows_the_rule(run, model, loans):
+    table = loans("month.csv", 5_000, seed=2, opened="2020-06-01")
+    run("predict model month.csv --audit 0.1 -o out.csv --allow-drift")
+    out = pd.read_csv("out.csv")
+    table["outcome"] = table["outcome"].where(out["decision"].isna())
+    table.to_csv("log.csv", index=False)
+    line = "fit log.csv --target outcome --id id --ignore opened --model forest --trees 10 -o newer"
+    assert "--previous MODEL" in said(run(line, code=2))
+    found = run(f"{line} --previous model --json")
+    assert found["fair_rows"] == pytest.approx((out["reason"] == "audit").sum(), abs=5)
+    assert found["rows"] - found["fair_rows"] < found["training_rows"] < found["rows"]
+    loans("later.csv", 5_000, seed=3)
+    assert run("predict newer later.csv -o out.csv --json")["drift"]["drifted"] == []
+    assert run("evaluate newer later.csv --json")["verdict"] == "as promised"
+
+
+def test_a_table_can_state_its_draws_and_blanks_by_chance_stop_nothing(run):
+    table, draws = scored(6_000, 0), np.random.default_rng(9).random(6_000)
+    line = "calibrate log.csv --target y --id id --max-error 0.1 -o model"
+    table.assign(y=table["y"].where(draws < 0.5)).to_csv("log.csv", index=False)
+    run(line)
+    table["y"] = table["y"].where((draws < 0.1) | (table["default"] > 0.3))
+    table.to_csv("log.csv", index=False)
+    assert "sureset recalibrate" in said(run(line, code=2))
+    table.assign(audit_draw=draws).to_csv("log.csv", index=False)
+    run(line)
+    assert len(sureset.load("model").calibration.labels) == pytest.approx(
+        (draws < 0.1).sum(), abs=5
+    )

@@ -58,7 +58,9 @@ class RowPolicy:
             "The parts of the policy don't fit together.",
         )
         if self.eligible is not None:
-            require_array(self.eligible, "eligible", np.bool_, self.calibration.strata.shape)
+            unknown = getattr(self.calibration, "unknown_strata", None)
+            rows = len(self.calibration.strata) + (0 if unknown is None else len(unknown))
+            require_array(self.eligible, "eligible", np.bool_, (rows,))
             frozen(self.eligible)
 
     @property

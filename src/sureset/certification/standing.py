@@ -286,13 +286,16 @@ def certificate_standing(policy: RowPolicy, counts: Ints) -> CertificateStanding
         np.zeros(rule.gates.thresholds.shape, np.bool_),
         PredictionCells.of(policy.calibration),
     )
+    places = cells.of_calibration
+    if (unknown := policy.calibration.unknown_proba) is not None:
+        places = np.append(places, cells.place(unknown))
     found: list[tuple[ClassMix, dict[Label, ClassStanding]]] = []
     estimates: Floats | None = None
     judged = np.flatnonzero(counts[: rule.strata or 1].sum(axis=1) >= FEWEST_ROWS)
     for stratum in judged.tolist():
         is_in = own.proposals.strata == stratum if rule.is_by_stratum else True
         among = np.flatnonzero(own.eligible & is_in)
-        before = cells.count(cells.of_calibration[among])
+        before, among = cells.count(places[among]), among[own.truth[among] >= 0]
         batch = BatchCounts(counts[stratum].reshape(before.shape))
         is_open = rule.gates.thresholds[stratum] < math.inf
         if is_open.any() and cells_differ(

@@ -249,7 +249,7 @@ class RuleStatement:
             remarks.append(cap_remark(rule.uncapped or 0))
         limit, names = spec.max_error, self.policy.proposer.answers
         if isinstance(limit, float) and len(names) > 1:
-            rows = np.bincount(self.rows.truth, minlength=len(names))
+            rows = np.bincount(self.rows.truth + 1, minlength=len(names) + 1)[1:]
             if (others := 1 - rows.max() / rows.sum()) <= limit:
                 is_lifted = is_named or not RISKS["missed"].among(rule.certificates)
                 remarks.append(

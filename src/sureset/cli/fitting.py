@@ -45,6 +45,9 @@ def fit(
     target: Target,
     output: ModelOutput,
     task: Task = "classification",
+    previous: Annotated[
+        Path | None, option("MODEL", "The model whose rule chose which rows got labels.")
+    ] = None,
     report: Report = None,
     details: Details = False,
     as_json: Json = False,
@@ -60,7 +63,7 @@ def fit(
     with running(as_json, details) as console:
         from sureset.jobs import fit as job
 
-        check_outputs([data], model=output, report=report)
+        check_outputs([data, *filter(None, [previous])], model=output, report=report)
         summary = job.fit(
             reading.table(data),
             columns.roles(target),
@@ -68,6 +71,7 @@ def fit(
             output,
             figures=report is not None,
             on_progress=console.progress,
+            previous=previous,
         )
         console.show(summary, report=report, title=f"A model of {target!r} in {data.name}")
 

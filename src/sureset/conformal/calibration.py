@@ -131,8 +131,22 @@ class Calibration(Result):
     floored: Bools | None = None
     logits: bool = False
     weights: Floats | None = None
+    unknown_proba: Array | None = None
+    unknown_strata: Ints | None = None
+    """Further rows, whose label is no class. They shape no set, and are errors for any rule."""
 
     def __post_init__(self) -> None:
+        if self.unknown_proba is not None:
+            require_array(
+                self.unknown_proba, "unknown_proba", np.float32, (None, len(self.class_names))
+            )
+            places = range(len(self.stratum_names) + 1)
+            require_indices(
+                np.asarray(self.unknown_strata),
+                "unknown_strata",
+                self.unknown_proba.shape[:1],
+                places,
+            )
         classes, strata = len(check_classes(self.class_names)), max(len(self.stratum_names), 1)
         require_indices(self.labels, "labels", (None,), range(classes))
         rows = len(self.labels)

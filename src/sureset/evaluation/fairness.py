@@ -92,8 +92,11 @@ class ChosenLabels(Counts):
             return Layer(*sizes, audit.cut, gaps=audit.gaps)
         if not are_unlike(self.signals[rows], has_label):
             return Layer(*sizes, is_by_chance=True)
-        # A small layer has too few audited rows to prove the audit, but the other one can.
-        return Layer(*sizes, other.cut if other.is_evident and other.cut <= audit.cut else 0.0)
+        # With few rows or few gaps, a layer can't prove its audit. But the other layer may, and in
+        # a long run of labelled draws, the one gap that ended it is negligible in any case.
+        is_long = np.count_nonzero(self.draws[rows] < audit.cut) * _NEGLIGIBLE >= 1
+        is_shared = other.is_evident and 2 * audit.cut >= other.cut
+        return Layer(*sizes, audit.cut if is_long or is_shared else 0.0)
 
     @cached_property
     def cuts(self) -> tuple[float, ...]:

@@ -8,10 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from sureset._base.errors import SuresetWarning, listing, require
+from sureset._base.inputs import Bools
 from sureset.data.layout import Input
+from sureset.data.schema.schema import ParsedFeatures
+from sureset.evaluation.fairness import ChosenLabels
+from sureset.jobs.job import Job
 from sureset.jobs.labelled import LabelledTable, Roles
 from sureset.jobs.model_columns import output_columns
-from sureset.jobs.rows import checked_in, checked_output
+from sureset.jobs.rows import checked_in, checked_output, stated_draws
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request, task_for
 from sureset.jobs.wording import id_clash, table_read, unlabelled
@@ -20,6 +24,7 @@ from sureset.models.own import ReadyMadeLearner, built_in_name, learner_for
 from sureset.pipeline.answering import AnswerOptions
 from sureset.pipeline.fitting import fit as fitting
 from sureset.pipeline.fitting.calibrator import Calibrator, calibrator_for
+from sureset.pipeline.fitting.chosen import PartlyLabelled, chosen_by, fair_rows
 from sureset.pipeline.fitting.labelled import LabelledRows
 from sureset.pipeline.predictor import Predictor
 from sureset.pipeline.recipe import Recipe
@@ -34,18 +39,27 @@ def fit(
     *,
     figures: bool = False,
     on_progress: Progress = no_progress,
+    previous: Predictor | Path | None = None,
 ) -> Summary:
-    """Train a built-in model, tune, calibrate and save."""
+    """Train a built-in model, tune, calibrate and save. `previous` chose which rows got labels."""
     model = built_in_name(recipe.model, recipe.method)
     table, calibrator = _opened(data, roles, replace(recipe, model=model))
     learner = learner_for(model, calibrator.needs)
     known = table.outcomes(calibrator.recipe.task)
+    fair = _fair_rows(table, known.rows, previous)
     X, about_table = table.features(known, reads_prose=learner.reads_prose)
     rows = table.labelled_rows(calibrator, learner, X, known)
-    predictor = fitting.fit(calibrator, rows, on_progress)
+    partly = None
+    if fair is not None or not known.rows.all():
+        assert isinstance(X, ParsedFeatures)
+        partly = PartlyLabelled(data.parse(X.schema, table.chunk), known.rows, rows, fair)
+    predictor = fitting.fit(calibrator, partly.sample if partly else rows, on_progress, partly)
     _require_free_ids(table.ids, predictor, rows)
     assert predictor.guard is not None
     trained = predictor.guard.training.rows
+    if fair is not None:  # the guard has read the rows without a label too
+        trained -= len(known.rows) - len(rows)
+        about_table += _about_sample(fair)
     opening = (
         f"{table_read(len(X), X.width, table.name)}, and "
         f"trained {predictor.description} on {trained:,} of them."
@@ -64,13 +78,19 @@ def calibrate(
     task = calibrator.recipe.task
     columns = output_columns(table, task)
     known, schema = columns.known, table.number_schema(columns.names)
-    numbers = data.parse(schema, table.chunk).values[known.rows]
+    every, fair = data.parse(schema, table.chunk).values, _fair_rows(table, known.rows, None)
+    numbers = every[known.rows]
     check = partial(checked_output, task, columns.model, known.classes or (), table.logits)
     numbers = checked_in(table.chunk, check, numbers, np.flatnonzero(known.rows))
     rows = table.labelled_rows(
         calibrator, ReadyMadeLearner(columns.model), numbers, known, columns.names
     )
-    predictor = fitting.fit(calibrator, rows)
+    partly = None
+    if fair is not None or not known.rows.all():
+        kept = known.rows | ~np.isnan(every).any(axis=1)  # a row with no label needs no output
+        every = checked_in(table.chunk, check, every[kept], np.flatnonzero(kept))
+        partly = PartlyLabelled(every, known.rows[kept], rows, None if fair is None else fair[kept])
+    predictor = fitting.fit(calibrator, partly.sample if partly else rows, partly=partly)
     _require_free_ids(table.ids, predictor, rows)
     opening = (
         f"Read {len(rows):,} labelled rows from {table.name}, with the model's output in "
@@ -79,6 +99,34 @@ def calibrate(
     summary = Summary(facts={"rows": len(rows)}, notes=[opening])
     summary += unlabelled(len(known.rows) - len(rows))
     return saved(replace(predictor, layout=table.layout(schema)), output, summary, figures)
+
+
+def _fair_rows(
+    table: LabelledTable, has_label: Bools, previous: Predictor | Path | None
+) -> Bools | None:
+    """The fair sample among the labelled rows, where a rule or the table's own draws show one."""
+    draws, rows = stated_draws(table.chunk, table.data), len(has_label)
+    if previous is not None:
+        job = Job(previous, table.data, Request(ids=table.ids))
+        job.open()
+        chosen = chosen_by(
+            job.predictor, job.read(table.chunk), has_label, draws, if_whole="leave out --previous"
+        )
+    elif draws is not None:
+        chosen = ChosenLabels(np.zeros(rows, np.bool_), has_label, draws, np.empty((rows, 0)))
+        if chosen.layers[0].is_by_chance:
+            return None
+    else:
+        return None
+    return None if has_label.all() else fair_rows(chosen)
+
+
+def _about_sample(fair: Bools) -> Summary:
+    note = (
+        f"A rule chose which rows got labels, so the promises rest on the {fair.sum():,} that are "
+        "a fair sample. A larger audit gives more such rows, and a rule that automates more."
+    )
+    return Summary(facts={"fair_rows": int(fair.sum())}, notes=[note])
 
 
 def _opened(data: Input, roles: Roles, recipe: Recipe) -> tuple[LabelledTable, Calibrator]:

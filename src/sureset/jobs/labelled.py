@@ -21,6 +21,7 @@ from sureset.data.schema.kinds import learn_kinds
 from sureset.data.schema.numbers import looks_numeric
 from sureset.data.schema.schema import Parsed, Schema, parse_files
 from sureset.data.schema.screening import screen_file
+from sureset.evaluation.fairness import DRAW_COLUMN
 from sureset.jobs.rows import distinct_ids, is_filled, numeric_targets, read_filled, weights_in
 from sureset.jobs.summary import Summary
 from sureset.jobs.wording import unlabelled
@@ -92,7 +93,7 @@ class LabelledTable:
             f"{self.target!r} is the target, so it can't play another part too.",
         )
         ignored = find_columns(source, roles.ignore, "--ignore")
-        others = {*self.targets, self.groups, self.weights, *self.ids, *ignored}
+        others = {*self.targets, self.groups, self.weights, DRAW_COLUMN, *self.ids, *ignored}
         self.candidates = [name for name in named or source.columns if named or name not in others]
         self.inputs = [name for name in self.candidates if name not in (self.strata, self.time)]
         """The candidates that may hold another model's output."""
@@ -225,7 +226,9 @@ class LabelledTable:
             time=self._timeline(self.time, rows) if self.time else None,
         )
         read = getattr(X, "names", None) or output
-        others = set(self.source.columns).difference(read, self.targets, [self.weights])
+        others = set(self.source.columns).difference(
+            read, self.targets, [self.weights, DRAW_COLUMN]
+        )
         unread = {
             name: partial(self._unread, name, np.flatnonzero(rows))
             for name in self.source.columns

@@ -15,7 +15,7 @@ from sureset.data.formats.reading import LATEST_CHANGE
 from sureset.data.layout import Input
 from sureset.jobs.fit import saved
 from sureset.jobs.job import Job
-from sureset.jobs.rows import distinct_ids, read_filled
+from sureset.jobs.rows import distinct_ids, read_filled, stated_draws
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request
 from sureset.pipeline.answering import AnswerOptions
@@ -45,16 +45,19 @@ def recalibrate(model: Path | str, data: Input, request: Request, output: Path |
         strata=batch.context.strata,
         groups=read_filled(chunk, job.groups, "--groups") if job.groups else None,
         ids=distinct_ids(chunk, job.layout.ids, np.ones_like(has_label)),
+        names=batch.ids,
+        draws=stated_draws(chunk, data),
         allow_drift=request.allow_drift,
     )
     table, fair = fresh.table, fresh.fair
     opening = f"Read {len(table):,} labelled rows from {Path(source.name).name}."
     if len(fair) < len(table):
         opening += (
-            f" Reviewed rows have labels more often than accepted ones, so {len(fair):,} rows "
-            "that make a fair sample of the batch were used. A larger audit would give more."
+            f" A rule chose which rows got labels, so only the {len(fair):,} that are a fair "
+            "sample of the batch were used. A larger audit would give more."
         )
     summary = Summary(facts={"rows": len(fair), "labelled_rows": len(table)}, notes=[opening])
+    summary += Summary(notes=fresh.findings)
     if isinstance(old.policy, Policy):
         summary += _changes(old, fresh)
     return saved(fresh.predictor, output, summary, request.figures)

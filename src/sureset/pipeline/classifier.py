@@ -194,6 +194,8 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         *,
         time: str | ArrayLike | None = None,
         weights: ArrayLike | None = None,
+        previous: ConformalEstimator | None = None,
+        row_ids: ArrayLike | None = None,
         **params: object,
     ) -> Self:
         """Split the rows, train, choose a score, calibrate, and certify a rule if one is asked for.
@@ -218,6 +220,11 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         weights : array of shape (rows,), optional
             Each row's likelihood ratio under covariate shift, as from `shift_weights`. They weight
             the calibration and not the model, and no rule can be certified with them.
+        previous : fitted estimator, optional
+            The model whose rule chose which of these rows got labels. `X` is then the whole batch,
+            and `y` has None or NaN for the rest. Every label trains, and a fair sample calibrates.
+        row_ids : array of shape (rows,), optional
+            With `previous`, the ids that `decide` was given, by which its audit is found again.
         **params
             Passed to your own estimator's `fit`. Those with a value for each row, such as
             `sample_weight`, are cut to the rows that it trains on.
@@ -226,7 +233,17 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         -------
         self
         """
-        return self._fit(X, y, params, groups=groups, strata=strata, time=time, weights=weights)
+        return self._fit(
+            X,
+            y,
+            params,
+            previous,
+            row_ids,
+            groups=groups,
+            strata=strata,
+            time=time,
+            weights=weights,
+        )
 
     @property
     def calibration_(self) -> Calibration | OtherKinds:

@@ -2,18 +2,20 @@
 
 import copy
 import dataclasses
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, column_or_1d
+from sklearn.utils import Tags, _safe_indexing, column_or_1d, indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sureset._base.errors import require, warn
 from sureset._base.hashing import seed_or_fresh
-from sureset._base.inputs import BuiltIn, Classifier, Folds, OtherKinds, Regressor, TableLike
+from sureset._base.inputs import Bools, BuiltIn, Classifier, Folds, OtherKinds, Regressor, TableLike
 from sureset._base.probabilities import row_index
 from sureset.certification.decisions import Decisions
 from sureset.certification.policy import Policy
@@ -27,6 +29,7 @@ from sureset.models.reliance import Reliance
 from sureset.pipeline.answering import AnswerOptions
 from sureset.pipeline.backtest import Backtest
 from sureset.pipeline.fitting.calibrator import calibrator_for
+from sureset.pipeline.fitting.chosen import PartlyLabelled, chosen_by, fair_rows
 from sureset.pipeline.fitting.fit import fit
 from sureset.pipeline.fitting.recalibration import (
     recalibrate,
@@ -36,6 +39,13 @@ from sureset.pipeline.fitting.splitting import folds_from
 from sureset.pipeline.predictor import Predictor
 from sureset.pipeline.recent import RecentRows
 from sureset.pipeline.recipe import Recipe
+
+
+def _rows_of(values: Any, rows: Bools) -> Any:
+    """Some rows of a table or a column. A column's name, or None, stays as it is."""
+    if isinstance(values, str | None):
+        return values
+    return _safe_indexing(indexable(values)[0], np.flatnonzero(rows))
 
 
 class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
@@ -97,9 +107,12 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         *,
         groups: ArrayLike | None = None,
         strata: ArrayLike | None = None,
+        row_ids: ArrayLike | None = None,
         allow_drift: bool = False,
     ) -> Self:
         """Make a new calibration and rule from fresh labelled rows, with no training.
+
+        The level and the limits are the estimator's own, so `set_params` changes them.
 
         Parameters
         ----------
@@ -107,9 +120,11 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             Whole batches of rows that the model was not trained on.
         y : array-like
             Their outcomes, with None or NaN where one is unknown. If only reviewed and audited
-            rows have one, the reviewed rows are thinned so that they don't bias the new rule.
+            rows have one, a fair sample of them is used. A label that is no class is an error.
         groups, strata : array-like, optional
             As for `fit`, and needed if it was given them.
+        row_ids : array-like, optional
+            The ids that `decide` was given, by which its audit is found again.
         allow_drift : bool, default False
             Go on although the old rule accepts so few of the rows that they look like only the
             reviewed ones.
@@ -124,6 +139,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             *without_blanks(y),
             groups=groups,
             strata=strata,
+            names=self._ids(X, row_ids),
+            recipe=self._asked_for(),
             allow_drift=allow_drift,
         )
         return self._adopt(fresh.predictor)
@@ -176,8 +193,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             "Only a certified rule accepts rows, and this model has none. "
             "Fit it with max_error, such as max_error=0.05.",
         )
-        names = predictor.layout.ids if predictor.layout else ()
-        batch = predictor.read(X, RowContext(strata=strata), lambda: id_columns(row_ids, X, names))
+        batch = predictor.read(X, RowContext(strata=strata), self._ids(X, row_ids))
         answers = (
             predictor.answer(batch, options, lazily=True)
             if partial
@@ -219,13 +235,36 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     def _task(self, y: object) -> str:
         raise NotImplementedError
 
-    def _fit(self, X: TableLike, y: TableLike, params: dict[str, object], **by_row: Any) -> Self:
+    def _fit(
+        self,
+        X: TableLike,
+        y: TableLike,
+        params: dict[str, object],
+        previous: "ConformalEstimator | None",
+        row_ids: ArrayLike | None,
+        **by_row: Any,
+    ) -> Self:
+        batch, chosen = X, None
+        if previous is not None:
+            require(
+                isinstance(previous, ConformalEstimator),
+                "previous must be the fitted estimator that decided these rows, not a "
+                f"{type(previous).__name__}.",
+            )
+            (y, has_label), old = without_blanks(y), previous._fitted()
+            read = old.read(X, RowContext(by_row["strata"]), previous._ids(X, row_ids))
+            chosen = chosen_by(old, read, has_label, if_whole="leave out previous=")
+            if has_label.all():
+                chosen = None
+            else:
+                X, rows = _rows_of(X, has_label), by_row.items()
+                by_row = {name: _rows_of(column, has_label) for name, column in rows}
         recipe, splitter = self._recipe(y), self.folds if self.cv is None else self.cv
         if (folds := folds_from(splitter, X, y, by_row["groups"])) is not None:
             recipe = dataclasses.replace(recipe, folds=int(folds.max()) + 1)
         task = calibrator_for(recipe)
         params = {name: value for name, value in params.items() if value is not None}
-        passed_on = FitParams(params, X) if params else None
+        passed_on = FitParams(params, batch) if params else None
         learner = learner_for(task.recipe.model or self.estimator, task.needs, passed_on)
         if not learner.reads_columns and len(getattr(X, "shape", ())) == 2:
             validate_data(self, X, skip_check_array=True)
@@ -234,7 +273,24 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             inner._fitted().refuse_training_rows(X)
         target = task.target(self._checked_outcomes(y), learner.classes)
         table = screened_rows(learner, X, target, task.recipe, folds=folds, **by_row)
-        return self._adopt(fit(task, table))
+        if chosen is None:
+            return self._adopt(fit(task, table))
+        schema = getattr(table.X, "schema", None) if learner.reads_columns else None
+        batch = schema.parse(batch) if schema else learner.prepared(batch)
+        partly = PartlyLabelled(batch, chosen.has_label, table, fair_rows(chosen))
+        return self._adopt(fit(task, partly.sample, partly=partly))
+
+    def _ids(self, X: TableLike, row_ids: ArrayLike | None) -> Callable[[], Sequence[pa.Array]]:
+        """A model from `sureset fit` finds its own id columns."""
+        layout = self._fitted().layout
+        return lambda: id_columns(row_ids, X, layout.ids if layout else ())
+
+    def _asked_for(self) -> Recipe:
+        """The fit's recipe, with the level and the limits that `set_params` has left."""
+        recipe, params = self._fitted().recipe, self.get_params(deep=False)
+        names = params.keys() & {"alpha", *vars(recipe.rule)}
+        asked = Recipe.of(**recipe.settings() | {name: params[name] for name in names})
+        return recipe if asked.settings() == recipe.settings() else asked
 
     def _checked_outcomes(self, y: Any) -> Any:
         require(

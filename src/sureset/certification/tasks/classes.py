@@ -76,8 +76,16 @@ class ClassProposer(Proposer):
 
     def calibration_rows(self) -> tuple[Proposals, Ints]:
         calibration = self.calibration
-        proposals = self._top(np.asarray(calibration.proba))
-        return replace(proposals, strata=calibration.strata), calibration.labels
+        proba, strata, labels = (
+            np.asarray(calibration.proba),
+            calibration.strata,
+            calibration.labels,
+        )
+        if calibration.unknown_proba is not None and calibration.unknown_strata is not None:
+            proba = np.vstack([proba, calibration.unknown_proba])
+            strata = np.append(strata, calibration.unknown_strata)
+            labels = np.append(labels, np.full(len(calibration.unknown_proba), -1))
+        return replace(self._top(proba), strata=strata), labels
 
     def truth(self, y: Any, centre: Floats | None) -> Ints:
         return read_outcomes(y, self.answers)

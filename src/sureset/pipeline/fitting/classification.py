@@ -78,6 +78,10 @@ class ClassCalibrator(Calibrator):
     def calibration(
         self, held_out: HeldOut, tuning: HeldOut | None
     ) -> Calibration | CrossCalibration:
+        if (is_unknown := held_out.y < 0).any():
+            known = self.calibration(held_out.take(~is_unknown), tuning)
+            assert isinstance(known, Calibration)
+            return _with_unknown(known, held_out.take(is_unknown))
         recipe, table, score = self.recipe, held_out.table, self._score(held_out, tuning)
         plan = CalibrationSettings(
             recipe.by_class,
@@ -165,6 +169,13 @@ def require_clusterable(recipe: Recipe, *, is_distance: bool) -> None:
         recipe.by_class != "clustered" or not is_distance,
         "by_class='clustered' can't use a distance score.",
     )
+
+
+def _with_unknown(calibration: Calibration, rows: HeldOut) -> Calibration:
+    names, strata = calibration.stratum_names, np.zeros(len(rows), np.int64)
+    if rows.strata is not None:
+        strata = encode(rows.strata, names, "strata")[0] % (len(names) + 1)
+    return replace(calibration, unknown_proba=rows.proba.astype(np.float32), unknown_strata=strata)
 
 
 def _in_models_terms(y: TableLike, names: tuple[Label, ...]) -> Target:

@@ -16,6 +16,7 @@ from sureset.guard.model import Guard
 from sureset.models.base import Model, Output, Progress, TrainingOptions, join_outputs, no_progress
 from sureset.pipeline.backtest import FindingRank, fit_findings
 from sureset.pipeline.fitting.calibrator import Calibrator
+from sureset.pipeline.fitting.chosen import PartlyLabelled
 from sureset.pipeline.fitting.duplicates import duplicate_groups, is_miss
 from sureset.pipeline.fitting.forward import ForwardTester
 from sureset.pipeline.fitting.guarding import learn_guard
@@ -54,8 +55,10 @@ class Fitting:
         splitter: RandomSplitter,
         on_progress: Progress = no_progress,
         most_training: int | None = None,
+        partly: PartlyLabelled | None = None,
     ) -> None:
-        self._most_training = most_training
+        """With `partly`, the table is its fair sample, and its other labelled rows train too."""
+        self._most_training, self._partly = most_training, partly
         self.task, self.table, self.splitter = task, table, splitter
         self.recipe, self.learner, self.on_progress = task.recipe, table.learner, on_progress
 
@@ -76,7 +79,9 @@ class Fitting:
         calibration, policy = self.task.calibration(held_out, tuning), None
         if guard is None and self._has_guard:
             duplicates = self.splitter.duplicates
-            guard = learn_guard(recipe, table, duplicates, stage.models, stage.training, tuning)
+            guard = learn_guard(
+                recipe, table, duplicates, stage.models, stage.training, tuning, self._partly
+            )
             if table.time:  # the later rows may be the only ones with a December
                 schema = guard.schema.with_categories_of(table.features(held_out.rows))
                 guard = replace(guard, schema=schema)
@@ -194,8 +199,16 @@ class Fitting:
 
     def _train(self, rows: Ints, doing: str, **wishes: bool) -> tuple[Model, HeldOut | None]:
         recipe, table, duplicates = self.recipe, self.table, self.splitter.duplicates
+        partly, given = None if self.learner.is_trained else self._partly, rows
+        if partly:
+            rows, table, duplicates = (
+                partly.training(table, rows),
+                partly.labelled,
+                partly.duplicates,
+            )
+            given = np.flatnonzero(partly.has_label)[rows]
         training = TrainingOptions(
-            rows=rows,
+            rows=given,
             seed=recipe.random_state % 2**32,
             trees=recipe.trees,
             alpha=recipe.alpha,
@@ -210,7 +223,11 @@ class Fitting:
             return trained.model, None
         answered = rows if trained.held_out_rows is None else rows[trained.held_out_rows]
         held_out = HeldOut(table, answered, self.task.checked(trained.held_out))
-        return trained.model, held_out.take(duplicates.originals(answered))
+        held_out = held_out.take(duplicates.originals(answered))
+        if partly:  # the other rows are the hard ones, and would mislead whatever is tuned
+            places = partly.in_sample(held_out.rows)
+            held_out = HeldOut(self.table, places, held_out.output).take(places >= 0)
+        return trained.model, held_out if len(held_out) else None
 
     def _out_of_fold(
         self, splits: Iterable[Split], doing: str
@@ -225,7 +242,12 @@ class Fitting:
         return tuple(models), HeldOut(self.table, rows, output, folds)
 
 
-def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progress) -> Predictor:
+def fit(
+    task: Calibrator,
+    table: LabelledRows,
+    on_progress: Progress = no_progress,
+    partly: PartlyLabelled | None = None,
+) -> Predictor:
     """Train a model on some of the rows, unless it is trained, and calibrate it on the others.
 
     Then test the promises forward in time: along the table's time, or else along each sign of one.
@@ -251,8 +273,16 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
         kind = InferredTimeSplitter if time.is_inferred else TimeSplitter
         return kind(duplicates, seed, time.values)
 
-    fitting = Fitting(task, table, splitter(), on_progress)
+    chosen = partly if partly and partly.is_fair is not None else None
+    require(
+        not chosen or task.recipe.method == "split",
+        "A rule chose these labels, so only a fair sample of them may calibrate. Use the method "
+        "'split'.",
+    )
+    fitting = Fitting(task, table, splitter(), on_progress, partly=chosen)
     stage = fitting.staged(rows)
+    if partly and not chosen and table.weights is None:
+        partly.require_unchosen(task, stage.models[0], stage.held_out, duplicates.units)
     predictor = fitting.calibrated(stage)
     if predictor.guard is None and table.is_table and not is_numeric(table.X):
         # No rule rests on this guard. It reads the dates, and knows the training rows again.
@@ -274,7 +304,7 @@ def fit(task: Calibrator, table: LabelledRows, on_progress: Progress = no_progre
     backtests = ForwardTester(task, table, splitter(), refit).backtests(predictor, answered)
     if isinstance(backtests, Timeline):
         in_time = type(task)(replace(task.recipe, method="split"))
-        return fit(in_time, replace(table, time=backtests), on_progress)
+        return fit(in_time, replace(table, time=backtests), on_progress, partly)
     trained = rows[:0] if table.learner.is_trained else stage.training
     trained = trained[duplicates.originals(trained)]
     predictor = replace(

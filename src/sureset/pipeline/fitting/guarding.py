@@ -10,6 +10,7 @@ from sureset.guard.model import Guard
 from sureset.guard.views import ColumnView
 from sureset.models.base import Model, Target
 from sureset.models.reliance import Reliance
+from sureset.pipeline.fitting.chosen import PartlyLabelled
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.fitting.splitting import DuplicateGroups
 from sureset.pipeline.recipe import Recipe
@@ -24,9 +25,10 @@ def learn_guard(
     models: tuple[Model, ...],
     training: Ints,
     tuning: HeldOut | None,
+    partly: PartlyLabelled | None,
 ) -> Guard:
     """With a gate, where other rows are left to say how strange ordinary rows are."""
-    guard = Guard.learn(table.features(training))
+    guard = Guard.learn(partly.typical(training) if partly else table.features(training))
     guard = replace(guard, reliance=_reliance(guard, models))
     if (groups := duplicates.groups_among(np.arange(len(table)))) is not None:
         sizes = np.unique(groups, return_counts=True)[1]

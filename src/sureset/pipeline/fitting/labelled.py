@@ -1,7 +1,8 @@
 """Labelled rows, with everything that travels with them through a fit."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -86,6 +87,29 @@ class LabelledRows:
         """Some rows, as the model takes them."""
         return self.learner.take(self.X, rows)
 
+    def take(self, rows: Ints) -> Self:
+        """The table of just these rows."""
+
+        def codes(values: Ints | None) -> Ints | None:
+            return None if values is None else np.unique(values[rows], return_inverse=True)[1]
+
+        def among(read: Callable[[Ints], Parsed | None], some: Ints) -> Parsed | None:
+            return read(rows[some])
+
+        X = self.features(rows)
+        return replace(
+            self,
+            X=X,
+            given=X,
+            target=self.target.take(rows),
+            groups=codes(self.groups),
+            ids=codes(self.ids),
+            strata=None if self.strata is None else self.strata[rows],
+            time=self.time and replace(self.time, values=self.time.values[rows]),
+            weights=None if self.weights is None else self.weights[rows],
+            unread={name: partial(among, read) for name, read in self.unread.items()},
+        )
+
     def context(self, rows: Ints) -> RowContext:
         """What a predictor needs of some rows, beside their features."""
         strata = None if self.strata is None else self.strata[rows]
@@ -136,5 +160,5 @@ class HeldOut:
     def weights(self) -> Floats | None:
         return None if self.table.weights is None else self.table.weights[self.rows]
 
-    def take(self, places: Bools) -> "HeldOut":
+    def take(self, places: Bools | Ints) -> "HeldOut":
         return HeldOut(self.table, self.rows[places], take_output(self.output, places))

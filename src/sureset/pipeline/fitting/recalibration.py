@@ -1,33 +1,35 @@
 """A new calibration and rule from fresh labelled rows, with no training."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from sureset._base.errors import require
-from sureset._base.inputs import Array, Bools, ColumnLike, Ints, TableLike, require_same_length
-from sureset._base.rates import Share, chance_of_rise
-from sureset.certification.decisions import Decisions
-from sureset.certification.multilabel import MultilabelPolicy
-from sureset.certification.policy import Policy
-from sureset.certification.standing import parts_of
+from sureset._base.errors import listing, require
+from sureset._base.inputs import (
+    Array,
+    Bools,
+    ColumnLike,
+    Floats,
+    Ints,
+    TableLike,
+)
 from sureset.certification.tasks.answers import AnswerCalibration
-from sureset.conformal.label_sets import LabelAnswers
 from sureset.conformal.regions import RowContext
-from sureset.models.base import Learner, ModelInput
+from sureset.evaluation.outcomes import refuse_slips
+from sureset.models.base import Learner, ModelInput, Target
 from sureset.models.own import FrozenLearner, OwnLearner, OwnModel, ReadyMadeLearner, learner_for
-from sureset.pipeline.answering import AnswerOptions
 from sureset.pipeline.fitting.calibrator import Calibrator, calibrator_for
+from sureset.pipeline.fitting.chosen import chosen_by, fair_rows
 from sureset.pipeline.fitting.duplicates import duplicate_groups
 from sureset.pipeline.fitting.fit import Fitting, Stage
 from sureset.pipeline.fitting.labelled import LabelledRows
-from sureset.pipeline.fitting.splitting import RandomSplitter
+from sureset.pipeline.fitting.splitting import RandomSplitter, Split
 from sureset.pipeline.predictor import Predictor
+from sureset.pipeline.recipe import Recipe
 
-_BEYOND_CHANCE = 1e-3
-_PLAINLY_FEWER = 3
-_NEARLY_ALL = 0.9
+_SPARED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Recalibration:
     predictor: Predictor
     table: LabelledRows
     fair: Ints
+    findings: list[str]
 
 
 def recalibrate(
@@ -48,25 +51,30 @@ def recalibrate(
     strata: ColumnLike | None = None,
     groups: ColumnLike | None = None,
     ids: Array | None = None,
+    names: Callable[[], Sequence[pa.Array]] = tuple,
+    draws: Floats | None = None,
+    recipe: Recipe | None = None,
     allow_drift: bool = False,
 ) -> Recalibration:
-    """Calibrate and certify again. `y` is for the rows that have a label, and the rest for all."""
-    learner, rows = _reader_of(old), np.flatnonzero(has_label)
-    X, decisions = learner.prepared(old.parsed(X)), None
-    if old.policy:
-        decisions = old.answer(
-            old.read(X, RowContext(strata)), AnswerOptions(), lazily=True
-        ).decisions
-    require_same_length(len(decisions or has_label), "X", y=has_label)
-    require(has_label.any(), "No row has a label. Give labelled rows.")
-    is_fair = _fair_rows(old, decisions, has_label, allow_drift) if decisions else has_label
+    """Calibrate and certify again. `y` is for the rows that have a label, and the rest for all.
 
-    task, calibration = calibrator_for(old.recipe), old.calibration
-    names = None if isinstance(calibration, AnswerCalibration) else calibration._outcome_names
+    The rows' `names`, or else their `draws`, show the audit. A `recipe` replaces the old one.
+    """
+    learner, rows = _reader_of(old), np.flatnonzero(has_label)
+    X, is_fair, findings = learner.prepared(old.parsed(X)), has_label, []
+    require(has_label.any(), "No row has a label. Give labelled rows.")
+    if old.policy:
+        if_whole = None if allow_drift else "give --allow-drift (in Python, allow_drift=True)"
+        batch = old.read(X, RowContext(strata), names)
+        chosen = chosen_by(old, batch, has_label, draws, if_whole=if_whole)
+        is_fair, findings = fair_rows(chosen), chosen.findings()
+
+    task, calibration = calibrator_for(recipe or old.recipe), old.calibration
+    classes = None if isinstance(calibration, AnswerCalibration) else calibration._outcome_names
     table = LabelledRows.of(
         learner,
         learner.take(X, rows),
-        task.target(y, names),
+        task.target(y, classes),
         groups=_taken(groups, rows),
         strata=_taken(strata, rows),
         ids=_taken(ids, rows),
@@ -75,15 +83,22 @@ def recalibrate(
         len(old.models) == 1,
         "A cross-conformal model has no one model to calibrate again. Fit it again instead.",
     )
-    require(
-        names is None or table.target.classes == names,
-        "These rows have a label that the model can't predict. Fit it again, to learn that label.",
-    )
     _require_like_the_fit(old, table)
     _refuse_training_rows(old, table)
     fair = np.flatnonzero(is_fair[rows])
-    fresh = _calibrated(old, task.again(calibration), table, fair)
-    return Recalibration(fresh.after_step("recalibrate", table.X, table.target, old), table, fair)
+    target = table.target
+    if classes and (unknown := (target.classes or ())[len(classes) :]):
+        refuse_slips(unknown, classes, has_known=True)
+        target = Target(np.where(target.values < len(classes), target.values, -1), classes)
+        findings.append(
+            f"Rows labelled {listing(unknown)} count as errors, and the new rule allows for them. "
+            "No set can hold that label, so coverage is promised only for the model's own classes. "
+            "Fit again to learn it."
+        )
+    asked = replace(old, recipe=recipe or old.recipe)
+    fresh = _calibrated(asked, task.again(calibration), table, target, fair)
+    fresh = fresh.after_step("recalibrate", table.X, table.target, old)
+    return Recalibration(fresh, table, fair, findings)
 
 
 def _reader_of(predictor: Predictor) -> Learner:
@@ -97,69 +112,6 @@ def _taken(values: ColumnLike | None, rows: Ints) -> ColumnLike | None:
     if values is None:
         return None
     return values.take(rows) if isinstance(values, pa.Array) else np.asarray(values)[rows]
-
-
-def _fair_rows(
-    predictor: Predictor, decisions: Decisions | LabelAnswers, has_label: Bools, allow_drift: bool
-) -> Bools:
-    """Which of a batch's labelled rows make a random sample of the whole batch.
-
-    Reviewed rows get labels, and accepted ones only in an audit. Calibrating on all of them would
-    take the hard rows for typical, so the better labelled kind is thinned to match the other.
-    """
-    if has_label.all():
-        rule = predictor.policy
-        if isinstance(rule, MultilabelPolicy):  # any one label's rule will show it
-            rule = rule.policies[0]
-        require(
-            allow_drift or not (rule and _lacks_accepted(rule, parts_of(decisions)[0])),
-            "The old rule accepts far fewer of these rows than it did in calibration, as if they "
-            "were only the reviewed and audited ones, which would bias the new rule. Give the "
-            "whole batch, with the label left blank where it is unknown. If this is the whole "
-            "batch, give --allow-drift (in Python, allow_drift=True).",
-        )
-        return has_label
-
-    def labelled(rows: Bools) -> Share:
-        return Share(int(has_label[rows].sum()), int(rows.sum()))
-
-    passed = _passed(decisions, has_label)
-    rarer, commoner = sorted((passed, ~passed), key=lambda rows: labelled(rows).value)
-    if chance_of_rise(labelled(rarer), labelled(commoner)) > _BEYOND_CHANCE:
-        return has_label
-    share = labelled(rarer).value
-    require(
-        share,
-        f"None of the {rarer.sum():,} rows that the old rule "
-        f"{'accepted' if rarer is passed else 'sent to review'} has a label, so nothing can stand "
-        "for them. Label a random share of them; sureset predict --audit draws one.",
-    )
-    random = np.random.default_rng(predictor.recipe.random_state)
-    kept = random.permutation(np.flatnonzero(commoner & has_label))[: round(share * commoner.sum())]
-    fair = rarer & has_label
-    fair[kept] = True
-    return fair
-
-
-def _passed(decisions: Decisions | LabelAnswers, has_label: Bools) -> Bools:
-    """The rows that the old rule accepts, but for answers that were evidently all reviewed."""
-    passed = decisions.passed
-    if not isinstance(decisions, Decisions):
-        return passed
-    answers = decisions.top_columns
-    rows, labelled = (np.bincount(answers, rows) for rows in (passed, passed & has_label))
-    is_reviewed = (labelled > _NEARLY_ALL * rows) & (rows >= 10)
-    return np.asarray(passed & (is_reviewed.all() | ~is_reviewed[answers]))
-
-
-def _lacks_accepted(rule: Policy, decisions: Decisions) -> bool:
-    before = Share(round(rule.automated.value * rule.automated.rows), rule.automated.rows)
-    # A row that is too late or too odd for the rule goes to review in a whole batch too.
-    eligible = len(decisions) if decisions.eligible is None else int(decisions.eligible.sum())
-    now = Share(int(decisions.passed.sum()), eligible)
-    odds_fell = before.hits * now.rest.hits > _PLAINLY_FEWER * now.hits * before.rest.hits
-    is_far = before.value - now.value > before.value / _PLAINLY_FEWER
-    return odds_fell and is_far and chance_of_rise(now, before) < _BEYOND_CHANCE
 
 
 def _require_like_the_fit(predictor: Predictor, table: LabelledRows) -> None:
@@ -187,13 +139,25 @@ def _refuse_training_rows(predictor: Predictor, table: LabelledRows) -> None:
         FrozenLearner(model.estimator).check_unseen(table.X, table.target, model)
 
 
-def _calibrated(old: Predictor, task: Calibrator, table: LabelledRows, rows: Ints) -> Predictor:
-    """The same model, guard and score, calibrated and certified on these rows."""
+def _calibrated(
+    old: Predictor, task: Calibrator, table: LabelledRows, target: Target, rows: Ints
+) -> Predictor:
+    """The same model, guard and score, calibrated and certified on these rows.
+
+    `target` is the table's own, but with -1 for a label that is no class.
+    """
     duplicates = duplicate_groups(table, old.recipe.rule.per_stratum)
     splitter = RandomSplitter(duplicates, old.recipe.random_state)
-    fitting = Fitting(task, table, splitter)
-    held_out = fitting.evidence(old.models[0], splitter.units(rows).independent_rows())
-    fresh = fitting.calibrated(Stage(old.models, rows[:0], held_out, None), old.guard, old.policy)
+    fitting = Fitting(task, replace(table, target=target), splitter)
+    split = Split(rows[:0], splitter.units(rows).independent_rows())
+    if old.guard is None and task.recipe.certifies and table.is_table and not old.policy:
+        split = splitter.hold_out(rows, 1 - _SPARED_SHARE)  # a first rule needs a guard
+    held_out = fitting.evidence(old.models[0], split.held_out)
+    if task.recipe.task == "classification":  # the rows of no class go last
+        held_out = held_out.take(np.argsort(held_out.y < 0, kind="stable"))
+    fresh = fitting.calibrated(
+        Stage(old.models, split.training, held_out, None), old.guard, old.policy
+    )
     backtests = tuple(
         replace(test, latest=float(np.nanmax(old.dates(test, table.X), initial=test.latest)))
         if test.expires
