@@ -160,7 +160,8 @@ class Gate:
         pooled = every.sum(axis=0) / every.sum()
         usual = (self.calibration + pooled) / (known + 1)[:, None]
         now = counts / np.maximum(rows, 1)[:, None]
-        noise = rows_per_group / np.maximum(rows, 1) + 1 / (known + 1)
+        # Calibration rows may have their copies beside them too.
+        noise = rows_per_group * (1 / np.maximum(rows, 1) + 1 / (known + 1))
         both = (every + pooled) / (rows + known + 1)[:, None]
         # The bar rises with the number of classes, so that all of them together pass it as seldom.
         bar = math.sqrt(_BEYOND_CHANCE**2 + 2 * math.log(len(rows)))
