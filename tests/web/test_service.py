@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sqlite3
 import stat
@@ -16,6 +17,7 @@ from sureset.data.layout import Input
 from sureset.web.ledger_queue import LedgerQueue
 from sureset.web.service import Call
 from tests.cli.conftest import run  # noqa: F401
+from tests.guard.test_strange import blobs, forest
 from tests.web.live import FIT, claims, in_process, records, sent
 
 MODEL, LEDGER = Path("model"), Path("ledger")
@@ -231,6 +233,16 @@ def test_a_changed_class_mix_is_held_a_few_rows_at_a_time(client):
     assert "class mix" in [hold["kind"] for hold in client("/status")["holds"]]
 
 
+def test_rows_of_an_unknown_class_are_held_a_few_at_a_time():
+    sureset.save(forest().fit(*blobs(2_000, 1)), MODEL)
+    X, _ = blobs(600, 13, unknown=0.15)
+    rows = records(X.sample(frac=1, random_state=0))
+    with in_process(MODEL, LEDGER) as client:
+        answers = [one for at in range(0, 600, 20) for one in client("/decide", rows[at : at + 20])]
+        assert any("strangest" in (one["reason"] or "") for one in answers)
+        assert 'sureset_hold{kind="strange rows"} 1' in client("/metrics")
+
+
 def test_complaints_raise_no_alarm_and_a_failed_promise_lasts_until_it_is_ended():
     with in_process(MODEL, LEDGER, audit=0.1) as client:
         table = claims(3000, 1)
@@ -269,9 +281,37 @@ def test_a_backlog_does_not_bias_the_ledgers_table(cli):
         <= found["high"]
         < is_wrong[is_done].mean()
     )
+    said = " ".join(cli(f"fit ledger {FIT} -o fresh").stdout.split())
+    fair = int(re.search(r"the ([\d,]+) that are a fair sample", said)[1].replace(",", ""))
+    assert 0.95 < fair / (answers["reason"][:4500] == "audit").sum() < 1.02
+    assert f"{is_done.sum():,} labelled rows with 3 features" in said
     cli("evaluate model ledger --since 2000-01-01")
     assert "no rows" in cli("evaluate model ledger --since 2999-01-01", code=2).stderr
     assert "ledger" in cli("evaluate model all.csv --since 2000-01-01", code=2).stderr
+
+
+def test_a_model_from_python_with_dates_and_numbers_for_classes(cli):
+    table = claims(900, 1).drop(columns="id")
+    days = pd.to_timedelta(np.random.default_rng(0).integers(300, size=900), "D")
+    table = table.assign(opened=pd.Timestamp(2024, 1, 1) + days, is_urgent=table.index % 3 == 0)
+    y = (table.pop("outcome") == "pay").astype(int)
+    clf = sureset.ConformalClassifier("forest", trees=10, max_error=0.15, random_state=0)
+    sureset.save(clf.fit(table[:600], y[:600]), MODEL)
+    rows = records(table[600:].astype({"opened": str}))
+    with in_process(MODEL, LEDGER, audit=0) as client:
+        answers = client("/decide", rows)
+        assert [one["decision"] for one in answers] == [
+            top if is_accepted else None
+            for made in [clf.decide(table[600:])]
+            for top, is_accepted in zip(made.top, made.accepted, strict=True)
+        ]
+        assert answers[0]["model_id"] == clf.model_id_
+        outcomes = [{"ledger_row": at, "outcome": one} for at, one in enumerate(y[600:], 1)]
+        client("/outcomes", outcomes)
+        assert client("/status")["monitor"]["coverage"]["value"] > 0.8
+        cli("recalibrate model ledger --target outcome -o fresh")
+        Path("fresh").replace(MODEL)
+        assert "now answers" in client.service.tend()
 
 
 def test_only_a_model_that_can_take_over_does(cli, client):

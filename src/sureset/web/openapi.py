@@ -23,7 +23,7 @@ _PAGE = """<!DOCTYPE html>
 <title>{{ info.title }}</title>
 <style>
 body { font: 16px/1.5 system-ui; max-width: 52rem; margin: 2rem auto; padding: 0 1rem;
-  overflow-wrap: anywhere }
+  overflow-wrap: break-word }
 td, th { text-align: left; vertical-align: top; padding: .2rem 1.5rem .2rem 0 }
 pre { background: #f3f4f6; padding: 1rem; white-space: pre-wrap }
 </style>

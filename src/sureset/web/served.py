@@ -31,7 +31,7 @@ from sureset.web.ledger import Cells
 
 ADDED = (ROW_COLUMN, "model_id", "hold")
 """What an answer has beside the columns of `predict`."""
-_MOST_OTHER_COLUMNS = 200
+_MOST_OTHER_COLUMNS, _LARGEST = 200, 1e308
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]|$)")
 _REQUEST = "the request"
 _EXAMPLES: Cells = {NUMBER: 1.0, DATE: "2025-01-31", CLOCK: "09:30", PROSE: "some words"}
@@ -73,6 +73,8 @@ class ServedModel:
         else:
             self.targets = (request.target or target or "outcome",)
         job.layout = replace(job.layout, target=",".join(self.targets))
+        self._needed = set(self.needed)
+        self._numbers = {name for name, kind in self.kinds.items() if kind == NUMBER}
         self._never_kept = {*self.targets, ROW_COLUMN, DRAW_COLUMN}
         clashes = self._never_kept.intersection(self.kinds) | set(ADDED).intersection(self.ids)
         require(
@@ -136,7 +138,7 @@ class ServedModel:
         return str(parts[0]) if len(parts) == 1 else json.dumps(parts)
 
     def _cells(self, row: dict[str, object], at: int) -> Cells:
-        if not all(name in row for name in self.needed):
+        if not row.keys() >= self._needed:
             found = match_columns(self.needed, list(row), f"Row {at} of {_REQUEST}")
             names = dict(zip(found, self.needed, strict=True))
             row = {names.get(name, name): cell for name, cell in row.items()}
@@ -144,8 +146,14 @@ class ServedModel:
             len(row) <= len(self.kinds) + _MOST_OTHER_COLUMNS,
             f"A row may have at most {_MOST_OTHER_COLUMNS} columns that the model doesn't read.",
         )
-        kind, never = self.kinds.get, self._never_kept
-        return {n: _cell(cell, n, kind(n)) for n, cell in row.items() if n not in never}
+        numbers = self._numbers  # most cells are already as they should be
+        return {
+            name: cell
+            if type(cell) is float and name in numbers and -_LARGEST < cell < _LARGEST
+            else _cell(cell, name, self.kinds.get(name))
+            for name, cell in row.items()
+            if name not in self._never_kept
+        }
 
     def reads_alone(self, rows: Sequence[SentRow]) -> bool:
         """Whether they spell a number or date so that other requests' rows could sway its sense."""
@@ -231,7 +239,7 @@ def _cell(value: object, name: str, kind: str | None) -> Cell:
     if isinstance(value, bool):
         return float(value) if kind == NUMBER else json.dumps(value)
     if isinstance(value, int | float):
-        if kind == NUMBER and not abs(value) < 1e308:
+        if kind == NUMBER and not abs(value) < _LARGEST:
             raise InputError(f"Column {name!r} is not a finite number. Correct it, or send null.")
         if kind == NUMBER or (kind is None and abs(value) < 2**53):
             return float(value)
