@@ -77,7 +77,15 @@ class LedgerFile:
             self.rows: int | None = among("count(*)")
             # Audits are done oldest first, so the rows before the first open one are a fair sample.
             still_open = among("min(row)", f"queue = {AUDIT} AND outcome_time IS NULL") or last + 1
-            self._last_sampled = among("max(row)", f"outcome IS NOT NULL AND row < {still_open}")
+            end = among("max(row)", f"outcome IS NOT NULL AND row < {still_open}")
+            # A row that a person could not judge leaves the sample.
+            self._sampled = f"row <= {end} AND (outcome IS NOT NULL OR outcome_time IS NULL)"
+            if is_after_change and first:
+                # These rows are all of one period, so audits count whatever their chance was.
+                gap = among("min(draw) * 1e9", f"{self._sampled} AND outcome IS NULL") / 1e9 or 1
+                audits = f"{self._sampled} AND queue = {AUDIT}"
+                if among("count(*)", audits) > among("count(*)", f"row <= {end} AND draw < {gap}"):
+                    self._sampled = audits
             self._is_text = dict(database.execute("SELECT * FROM columns ORDER BY rowid"))
         self.columns: tuple[str, ...] = (*self._is_text, DRAW_COLUMN)
         require(
@@ -93,10 +101,8 @@ class LedgerFile:
             first_row += len(table)
 
     def _tables(self, rows: int) -> Iterator[tuple[pa.Table, list[int]]]:
-        """A row that a person could not judge has no draw, and so leaves the sample."""
         query = f"""
-            SELECT row, cells, outcome, CASE WHEN row <= {self._last_sampled}
-                AND (outcome IS NOT NULL OR outcome_time IS NULL) THEN draw END
+            SELECT row, cells, outcome, CASE WHEN {self._sampled} THEN draw END
             FROM rows WHERE {self._among} ORDER BY row"""
         with self._opened() as database:
             cursor = database.execute(query, self._values)
