@@ -15,7 +15,8 @@ _MOST_LEARNING_ROUNDS = 9
 _FEWEST_TO_LEARN = 20
 _FIRST_FINDS = 5
 """A large table's first check is just large enough to pass with this many errors in it."""
-_LARGE_BUDGET = 300
+_FIRST_SHARE, _USUAL_SHARE = 0.5, 0.75
+_SMALL_BUDGET, _LARGE_BUDGET = 100, 300
 """A table that may hold more errors than this is worth a small check before the full one."""
 
 
@@ -66,30 +67,32 @@ def _sample(state: ReviewState, plan: Round) -> Choice:
 
 
 def _check(limits: Limits, outstanding: int) -> Choice | None:
-    """One of at most two checks, which share the risk, unless finishing now takes fewer rows."""
-    state = limits.state
+    """The next check, with a part of the risk, unless finishing now takes fewer rows."""
+    state, own = limits.state, limits.state.suggestions
+    assert own is not None
     spent = [one.risk for one in state.rounds if one.risk]
     risk = 1 - state.spec.assurance - sum(spent)
-    if risk < 1e-12 * (1 - state.spec.assurance):
+    if risk < 1e-9 * (1 - state.spec.assurance):
         return None
-    planner, own = Planner(limits), state.suggestions
+    planner, is_walk = Planner(limits), any(map(limits.is_rate, limits.each))
     plan = planner.best(risk)
     if plan.rows >= outstanding if spent else state.spec.max_error and planner.budget < 1:
         return None
-    assert own is not None
-    is_informed = spent or own.doubt is not None
-    expected = _asked(state) + round(plan.rows) if is_informed else None
-    if spent:
-        return _sample(state, Round("checking", expected, plan.rate, risk, plan.start))
-    if planner.budget > _LARGE_BUDGET:
-        risk *= float(np.clip(250 / planner.budget, 0.1, 0.5))
+    expected = _asked(state) + round(plan.rows) if spent or own.doubt is not None else None
+    is_good = planner.could_pass_whole
+    if not spent and planner.budget > (_SMALL_BUDGET if is_good or is_walk else _LARGE_BUDGET):
+        risk *= float(np.clip((_LARGE_BUDGET / planner.budget) ** 2 * 1.4, 0.05, _FIRST_SHARE))
         plan = planner.best(risk, float(planner.rate_for(_FIRST_FINDS, risk)))
-        if not planner.could_pass_whole:  # so the check can only save rows if the model is modest
+        if not is_good:  # so it can only end the review if the model is better than it claims
             plan = replace(plan, start=len(state))
-    elif own.limits or state.spec.error_of == "accepted":
-        # Such a check may verify nothing at all, if the model's doubts were far out.
-        risk *= 0.7
+    elif len(spent) < (1 if own.limits else 2 * is_walk):
+        # Such a check may verify nothing at all, so some risk is kept for another.
+        risk *= _USUAL_SHARE
         plan = planner.best(risk)
+    elif not (spent or is_good):
+        # Before any label, a rule of thumb is safer than the model's own doubts.
+        finds = round(planner.budget ** (2 / 3) / 2)
+        plan = replace(plan, rate=float(planner.rate_for(finds, risk)))
     return _sample(state, Round("checking", expected, plan.rate, risk, plan.start))
 
 
