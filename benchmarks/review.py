@@ -144,7 +144,38 @@ def unlabelled(names, limit=0.05):
         best, asked = min(totals, key=totals.get), review.reviewed.sum()
         error = np.mean(review.labels[unseen] != y[unseen])
         figures = f"{len(y):,}", f"{asked:,}", review.rounds, f"{error:.1%}", f"{totals[best]:,}"
-        print("|", " | ".join(map(str, [name, *figures, best, f"{asked / totals[best]:.2f}"])), "|")
+        cells = [name, *figures, best, f"{asked / totals[best]:.2f}"]
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def months(runs, limit=0.1):
+    """Each later month of bank.csv, under a rule from its first three."""
+    import sureset
+
+    X, y = datasets.load("bank")
+    month, X = X.date.str[:7].to_numpy(), X.drop(columns=["id", "date"])
+    early = np.flatnonzero(month <= np.unique(month)[2])
+    early = np.random.default_rng(0).permutation(early)[:6_000]
+    model = sureset.ConformalClassifier("forest", trees=30, max_error=limit)
+    model.fit(X.iloc[early], y[early])
+    for name in np.unique(month)[3:]:
+        rows, truth = X[month == name], y[month == name]
+        proba, outcomes = model.predict_proba(rows), []
+        wrong = model.classes_[proba.argmax(axis=1)] != truth
+        accepted = model.policy_.decide(proba, partial=True).accepted
+        for seed in range(runs):
+            review = sureset.Review(proba, model=model.policy_, seed=seed).run(truth.__getitem__)
+            unseen = ~review.reviewed
+            outcomes.append((1 - unseen.mean(), wrong[unseen].sum() > limit * unseen.sum()))
+        yield name, len(rows), wrong[accepted].sum() / max(accepted.sum(), 1), np.array(outcomes)
+
+
+def print_months(runs):
+    lines = [
+        [name, f"{rows:,}", *(f"{share:.0%}" for share in (error, *outcomes.mean(axis=0)))]
+        for name, rows, error, outcomes in months(runs)
+    ]
+    print_table(["Month", "Rows", "The rule's error", "Reviewed", "Runs over the limit"], lines)
 
 
 def speed(rows):
@@ -174,7 +205,7 @@ def speed(rows):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["answers", "checks", "unlabelled", "speed"])
+    parser.add_argument("study", choices=["answers", "checks", "months", "unlabelled", "speed"])
     parser.add_argument("sets", nargs="*")
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--peer-runs", type=int, default=20, help="for BARGAIN, which is slow")
@@ -184,6 +215,7 @@ if __name__ == "__main__":
     {
         "answers": lambda: answers(given.runs, given.peer_runs, given.methods),
         "checks": lambda: checks(given.runs),
+        "months": lambda: print_months(given.runs),
         "unlabelled": lambda: unlabelled(given.sets),
         "speed": lambda: speed(given.rows),
     }[given.study]()

@@ -120,7 +120,8 @@ class Planner:
     def _chances(self, limit: Limit, some: Bools, seen: Bools) -> Floats:
         """Each band's chance of a loss in each table: the model's doubt, moved by people's finds.
 
-        The move in log odds has a Gaussian prior, and Laplace's method gives its posterior.
+        The move in log odds has a Gaussian prior, which widens as Student's does if the finds are
+        far from the doubt. Laplace's method gives its posterior.
         """
         order = np.argsort(-limit.keys[some])
         keys, ranks = -limit.keys[some][order], logit(_MIDDLES)
@@ -138,11 +139,14 @@ class Planner:
         bands = np.searchsorted(_EDGES[1:-1], places)
         rows, lost = (np.bincount(bands, w, len(odds)) for w in (None, limit.lost[seen]))
         move, spread, unit = np.zeros(len(odds)), prior, np.eye(len(odds))
-        for _ in range(20 * bool(rows.any())):
+        width = 1.0
+        for _ in range(30 * bool(rows.any())):
             chance = expit(odds + move)
             weights = rows * chance * (1 - chance)
-            spread = np.linalg.solve(unit + prior * weights, prior)
-            step = spread @ (weights * move + lost - rows * chance) - move
+            spread = np.linalg.solve(unit + width * prior * weights, width * prior)
+            pull = weights * move + lost - rows * chance
+            step = spread @ pull - move
+            width = max(1.0, width * float((move + step) @ (pull - weights * (move + step))) / 2)
             move += step / max(1, np.abs(step).max())
             if np.abs(step).max() < 0.02:
                 break

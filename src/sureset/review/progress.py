@@ -85,6 +85,11 @@ def statement(state: ReviewState) -> str:
         classes = [names[at] for at, limit in own.limits.items() if limit == share]
         which = listing(classes) if len(classes) == 1 else f"each of {listing(classes)}"
         claims.append(f"at most {level(share)} of the rows that are truly {which} were missed")
+    said = state.sides(state.said)
+    if absent := [
+        names[at] for at in own.limits if at not in said and at not in state.sides(own.values)
+    ]:
+        claims[-1] += f" (but no row was found to be {listing(absent)})"
     # A seed that was chosen for its outcome voids the promise, so readers get to see it.
     seed = f" (seed {spec.seed})" if spec.seed else ""
     return f"Verified with {level(spec.assurance)} assurance{seed}: {', and '.join(claims)}."

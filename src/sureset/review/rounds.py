@@ -14,10 +14,10 @@ from sureset.review.state import ReviewState, Round, Suggestions
 _MOST_LEARNING_ROUNDS = 9
 _FEWEST_TO_LEARN = 20
 _FIRST_FINDS = 5
-"""A large table's first check is just large enough to pass with this many errors in it."""
-_FIRST_SHARE, _USUAL_SHARE = 0.5, 0.75
+"""A small first check is just large enough to pass with this many errors in it."""
 _SMALL_BUDGET, _LARGE_BUDGET = 100, 300
-"""A table that may hold more errors than this is worth a small check before the full one."""
+"""A small check comes first if the limit allows more errors than this, with a good model or any."""
+_USUAL_SHARE = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +80,8 @@ def _check(limits: Limits, outstanding: int) -> Choice | None:
         return None
     expected = _asked(state) + round(plan.rows) if spent or own.doubt is not None else None
     is_good = planner.could_pass_whole
-    if not spent and planner.budget > (_SMALL_BUDGET if is_good or is_walk else _LARGE_BUDGET):
-        risk *= float(np.clip((_LARGE_BUDGET / planner.budget) ** 2 * 1.4, 0.05, _FIRST_SHARE))
+    if not spent and planner.budget > (_SMALL_BUDGET if is_good else _LARGE_BUDGET):
+        risk *= float(np.clip((_LARGE_BUDGET / planner.budget) ** 2 * 1.4, 0.05, 0.5))
         plan = planner.best(risk, float(planner.rate_for(_FIRST_FINDS, risk)))
         if not is_good:  # so it can only end the review if the model is better than it claims
             plan = replace(plan, start=len(state))
