@@ -48,6 +48,10 @@ class Progress(Result):
     wrong: int
     cant_tell: int
 
+    @property
+    def _rounded(self) -> int:
+        return min(int(float(f"{self.expected:.2g}")), self.rows)
+
     def _blocks(self) -> list[Block]:
         so_far = f"People have answered {self.reviewed:,} of {rows_in_words(self.rows)}"
         if self.step == "done":
@@ -59,9 +63,13 @@ class Progress(Result):
             outlook = "An estimate of the rows in all will follow this round."
         elif self.step == "finishing":
             outlook = f"That makes {self.expected:,} in all."
+        elif self.step == "learning":
+            outlook = (
+                f"With the model as it is, the review would take about {self._rounded:,} in all. "
+                "That falls as the model learns, and often a long way."
+            )
         else:
-            rounded = int(float(f"{self.expected:.2g}"))
-            outlook = f"The review is estimated to take about {min(rounded, self.rows):,} in all."
+            outlook = f"The review is estimated to take about {self._rounded:,} in all."
         return [" ".join([*([f"{so_far}."] if self.reviewed else []), now, outlook])]
 
 

@@ -1,9 +1,8 @@
 """`Review`: finishing one table with people's help, under a promise about that very table."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,28 +11,35 @@ from sureset._base.display import Block, Result, Table, plain
 from sureset._base.errors import InputError, require
 from sureset._base.frames import Choices, Frame
 from sureset._base.inputs import Array, Bools, ColumnLike, Floats, Ints, TableLike
-from sureset._base.labels import Label, check_classes
+from sureset._base.labels import Label
 from sureset._base.probabilities import row_index
 from sureset.certification.policy import Policy
-from sureset.certification.spec import USUAL_MAX_ERROR, RuleSpec
+from sureset.certification.spec import RuleSpec
 from sureset.conformal.regions import Conformal
 from sureset.data.schema.screening import screen
-from sureset.models.base import ModelInput, row_count
+from sureset.models.base import ModelInput
 from sureset.pipeline.predictor import Predictor
-from sureset.review import suggestions
+from sureset.review import starting, suggestions
 from sureset.review.labels import CANT_TELL as CANT_TELL
 from sureset.review.labels import LabelIndex, NewLabels, read_labels
 from sureset.review.progress import Progress, rows_in_words, statement
 from sureset.review.rounds import next_round
-from sureset.review.state import GIVEN, NOT_ASKED, ErrorOf, ReviewSpec, ReviewState, Suggestions
+from sureset.review.state import (
+    GIVEN,
+    NOT_ASKED,
+    ErrorOf,
+    MissedShares,
+    ReviewSpec,
+    ReviewState,
+    Suggestions,
+    reach_of,
+)
 from sureset.review.table import table_digest
 
 if TYPE_CHECKING:  # a review of answers needs neither
     import pandas as pd
 
     from sureset.pipeline.estimator import ConformalEstimator
-
-MissedShares: TypeAlias = float | Mapping[Label, float]
 
 
 class Review(Result):
@@ -118,27 +124,13 @@ class Review(Result):
         cutoff: float | None = None,
         seed: int = 0,
     ) -> None:
-        predictor = None if model is None else _predictor_of(model)
+        predictor = None if model is None else starting.predictor_of(model)
         rule = predictor.recipe.rule if predictor else RuleSpec()
         if (tolerance, cutoff) != (None, None):
             rule = replace(rule, tolerance=tolerance, cutoff=cutoff)
-        spec = _spec(rule, max_error, max_missed, assurance, error_of, seed)
-        index, own = _index(classes), None
-        require(row_count(X), "There are no rows to review.")
-        if predictor:
-            known = suggestions.classes_of(predictor)
-            require(
-                bool(known) != bool(spec.decisive),
-                "tolerance and cutoff are for regression. Leave them out."
-                if known
-                else "Say when a predicted value is wrong, with tolerance or cutoff.",
-            )
-            for label in known:
-                index.place(label, exactly=classes is None)
-            own = suggestions.from_model(predictor, X, spec, index)
-        else:
-            suggestions.missed_limits(spec, index, is_closed=classes is not None)
-        self._begin(spec, (X,), index, classes is not None, y, own)
+        spec = starting.spec_of(rule, max_error, max_missed, assurance, error_of, seed)
+        self._take(starting.with_table(X, y, predictor, spec, classes))
+        self._join(X)
 
     @classmethod
     def from_answers(
@@ -173,37 +165,10 @@ class Review(Result):
         Review
         """
         rule = RuleSpec(tolerance=tolerance, cutoff=cutoff)
-        spec, index = _spec(rule, max_error, max_missed, assurance, error_of, seed), _index(classes)
-        is_closed = classes is not None
-        into = None if spec.decisive else index
-        values = read_labels(answers, into, "answers", new="blank" if is_closed else "add")
-        require(len(values), "There are no rows to review.")
-        limits = suggestions.missed_limits(spec, index, is_closed=is_closed)
-        own = suggestions.from_answers(values, confidence, limits)
-        review = cls.__new__(cls)
-        review._begin(spec, (answers, confidence), index, is_closed, y, own)
+        spec = starting.spec_of(rule, max_error, max_missed, assurance, error_of, seed)
+        review = cls._resume(starting.with_answers(answers, confidence, y, spec, classes))
+        review._join(answers)
         return review
-
-    def _begin(
-        self,
-        spec: ReviewSpec,
-        table: tuple[Any, ...],
-        index: LabelIndex,
-        is_closed: bool,
-        y: ColumnLike | None,
-        own: Suggestions | None,
-    ) -> None:
-        rows = row_count(table[0])
-        said = np.full(rows, np.nan)
-        if y is not None:
-            into = None if spec.decisive else index
-            said = read_labels(y, into, "y", new="refuse" if is_closed else "add")
-            require(len(said) == rows, f"There are {rows:,} rows, but y has {len(said):,}.")
-        said[np.isinf(said)] = np.nan
-        asked_in, digest = np.where(np.isnan(said), NOT_ASKED, GIVEN), table_digest(*table)
-        classes = tuple(index.classes)
-        self._take(ReviewState(spec, digest, classes, is_closed, said, asked_in, own, own is None))
-        self._join(table[0])
 
     @classmethod
     def _resume(cls, state: ReviewState) -> Self:
@@ -217,7 +182,7 @@ class Review(Result):
         self._index: LabelIndex | None = None
         self.index: pd.Index | None = None
 
-    def _join(self, X: TableLike) -> None:
+    def _join(self, X: TableLike | ColumnLike) -> None:
         state = self._state
         self.index = row_index(X, len(state))
         if state.learns:
@@ -443,7 +408,7 @@ class Review(Result):
             return np.isfinite(state.said)
         # A round that is only partly answered is no sample, since people skip the hard rows.
         complete = state.rounds if self.round_complete else state.rounds[:-1]
-        reach = 1 - math.prod(1 - one.rate for one in complete)
+        reach = reach_of(complete)
         return np.asarray((state.draws < reach) & np.isfinite(state.said))
 
     @property
@@ -553,48 +518,3 @@ class Review(Result):
             return np.where(np.isfinite(values), values.astype(object), np.array(None))
         codes = np.where(np.isfinite(values), values, -1).astype(np.int64)
         return np.asarray(np.array([*self.classes, None], object)[codes])
-
-
-def _predictor_of(model: object) -> Predictor:
-    if hasattr(model, "_fitted"):
-        model = model._fitted()
-    require(
-        not hasattr(model, "fit"),
-        f"model must be one of sureset's, not a {type(model).__name__}. Give its answers and their "
-        "probabilities to Review.from_answers.",
-    )
-    predictor = Predictor.of(model)
-    if isinstance(model, Policy):
-        return replace(predictor, recipe=replace(predictor.recipe, rule=model.terms))
-    return predictor
-
-
-def _index(classes: Sequence[Label] | None) -> LabelIndex:
-    return LabelIndex(() if classes is None else check_classes(classes))
-
-
-def _spec(
-    rule: RuleSpec,
-    max_error: float | None,
-    max_missed: MissedShares | None,
-    assurance: float | None,
-    error_of: ErrorOf,
-    seed: int,
-) -> ReviewSpec:
-    """The options, with the model's limits where none is given. Of several, the strictest holds."""
-    if max_error is None and max_missed is None:
-        error, missed = rule.max_error, rule.max_missed
-        max_error = min(error.values()) if isinstance(error, Mapping) else error
-        if isinstance(missed, Mapping):
-            max_missed = {key: v for key, v in missed.items() if v != "auto" and v != 1} or None
-        elif missed != "auto" and missed != 1:
-            max_missed = missed
-    return ReviewSpec(
-        max_error=USUAL_MAX_ERROR if max_error is None and max_missed is None else max_error,
-        max_missed=max_missed,
-        assurance=rule.assurance if assurance is None else assurance,
-        error_of=error_of,
-        tolerance=rule.tolerance,
-        cutoff=rule.cutoff,
-        seed=seed,
-    )

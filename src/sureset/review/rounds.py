@@ -9,7 +9,7 @@ import numpy as np
 from sureset._base.inputs import Ints
 from sureset.review.evidence import Limits, least_safe
 from sureset.review.planning import Planner
-from sureset.review.state import ReviewState, Round, Suggestions
+from sureset.review.state import ReviewState, Round, Suggestions, reach_of
 
 _MOST_LEARNING_ROUNDS = 9
 _FEWEST_TO_LEARN = 20
@@ -62,7 +62,7 @@ def _finishing(state: ReviewState, rows: Ints) -> Choice:
 
 def _sample(state: ReviewState, plan: Round) -> Choice:
     """Each open row with the chance `rate`: its draw is uniform above the reach so far."""
-    reach = 1 - (1 - state.reach) * (1 - plan.rate)
+    reach = reach_of((*state.rounds, plan))
     return Choice(plan, np.flatnonzero(state.is_open & (state.draws < reach)))
 
 

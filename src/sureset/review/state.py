@@ -1,5 +1,6 @@
 """What a review is asked to verify, and all that it remembers. This is what is saved."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,6 +25,7 @@ from sureset._base.labels import Label
 from sureset.evaluation.decisive import Decisive
 
 Step: TypeAlias = Literal["learning", "checking", "finishing"]
+MissedShares: TypeAlias = float | Mapping[Label, float]
 ErrorOf: TypeAlias = Literal["accepted", "all"]
 NOT_ASKED, GIVEN = np.iinfo(np.int64).max, -1
 """In `asked_in`: a row that is in no round yet, and one that came with its label."""
@@ -34,7 +36,7 @@ class ReviewSpec:
     """A review's options, as `Review` describes them."""
 
     max_error: float | None = None
-    max_missed: float | Mapping[Label, float] | None = None
+    max_missed: MissedShares | None = None
     assurance: float = 0.9
     error_of: ErrorOf = "accepted"
     tolerance: float | str | None = None
@@ -101,6 +103,11 @@ class Round:
     """How many of the surest rows the walk takes in before its first test."""
 
 
+def reach_of(rounds: tuple[Round, ...]) -> float:
+    """These rounds ask about every row whose draw is below this."""
+    return 1 - math.prod(1 - one.rate for one in rounds)
+
+
 @dataclass(eq=False)
 class ReviewState:
     """It holds no features and no model."""
@@ -147,11 +154,6 @@ class ReviewState:
     @cached_property
     def ties(self) -> Floats:
         return self._uniforms(DrawPurpose.TIES)
-
-    @property
-    def reach(self) -> float:
-        """Every row whose draw is below this has been asked about."""
-        return 1 - float(np.prod([1 - one.rate for one in self.rounds]))
 
     def _uniforms(self, purpose: DrawPurpose) -> Floats:
         # With the digest in the seed, no table can be laid out around the draws.
