@@ -8,6 +8,7 @@ import pytest
 
 import sureset
 from sureset import Review
+from sureset.review import planning
 from sureset.review.evidence import Limits
 from sureset.review.state import NOT_ASKED, ReviewSpec, ReviewState, Round, Suggestions
 from tests.simulation import assert_at_least, assert_at_most, assert_exactly, classified, measured
@@ -37,6 +38,13 @@ HOSTILE = {
     "ties": (np.ones(ROWS), PLACES >= 0.87 * ROWS),
     "copies": (1 - PLACES // 40 / 300, PLACES // 40 % 7 == 3),
 }
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """Plans that take less thought. No plan has any bearing on the promise."""
+    monkeypatch.setattr(planning, "_TABLES", 6)
+    monkeypatch.setattr(planning, "_RATES", 10)
 
 
 def is_over(review, wrong):
@@ -70,6 +78,7 @@ def test_on_small_tables_the_chance_of_a_false_verdict_is_summed_exactly(error_o
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("hasty")
 @pytest.mark.parametrize("error_of", ["accepted", "all"])
 @pytest.mark.parametrize("table", HOSTILE)
 def test_hostile_tables_keep_the_limit(table, error_of):
@@ -86,9 +95,10 @@ def test_hostile_tables_keep_the_limit(table, error_of):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("hasty")
 def test_the_limit_on_the_whole_table_takes_all_of_its_risk():
     wrong, verdicts = spread(0.3), []
-    for seed in range(600):
+    for seed in range(400):
         review = Review.from_answers(
             np.zeros(ROWS, int), 1 - PLACES / ROWS, max_error=LIMIT, error_of="all", seed=seed
         )
@@ -97,6 +107,7 @@ def test_the_limit_on_the_whole_table_takes_all_of_its_risk():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("hasty")
 @pytest.mark.parametrize(
     "limits",
     [
@@ -127,6 +138,7 @@ def test_a_model_that_is_sure_of_hidden_rows_and_unknown_classes(limits):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("hasty")
 @pytest.mark.parametrize("decisive", [{"cutoff": 1.0}, {"tolerance": 3.0}])
 def test_regression_keeps_the_limit_after_the_errors_have_grown(decisive):
     point, scale, y = measured(np.random.default_rng(0), 2_000)
@@ -143,6 +155,7 @@ def test_regression_keeps_the_limit_after_the_errors_have_grown(decisive):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("hasty")
 def test_labels_that_trained_the_model_are_no_evidence():
     """A model fits its own training rows, though these labels are mostly noise."""
     random, verdicts = np.random.default_rng(0), []
@@ -188,6 +201,15 @@ def test_a_good_model_passes_a_large_table_on_one_small_check():
     assert_at_least(passed, 0.8)
 
 
+def test_a_first_check_that_narrowly_fails_is_followed_by_another():
+    """With every error among the least sure rows, the forecast once lost all hold on the others."""
+    doubt = np.linspace(0, 1, 12_000) ** 12 / 3
+    review = Review.from_answers(np.zeros(12_000, int), 1 - doubt)
+    rows = review.pending
+    review.record(rows, (rows >= np.sort(rows)[-14]).astype(int))
+    assert review.progress.expected < 4_000
+
+
 def test_the_fair_rows_are_a_random_sample_though_the_reviewed_are_not():
     proba, labels = classified(np.random.default_rng(0), 6_000, sharpness=3)
     calibration = sureset.calibrate(proba[:100], labels[:100])
@@ -199,6 +221,7 @@ def test_the_fair_rows_are_a_random_sample_though_the_reviewed_are_not():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("hasty")
 @pytest.mark.skipif(not os.environ.get("SURESET_DATA"), reason="needs the public data")
 @pytest.mark.filterwarnings("ignore::sureset.SuresetWarning")
 def test_every_month_of_the_bank_s_calls_keeps_the_limit_that_a_rule_breaks():

@@ -118,7 +118,11 @@ class Limits:
                 kept = _within(limit, unseen, finds, budget, check.rate, risk)
             held |= limit.exposed & ~kept
         rows = np.flatnonzero(held & state.is_open)
-        return self._to_dilute(*tallies[0]) if tallies and not len(rows) else rows
+        more = self._to_dilute(*tallies[0]) if tallies else rows[:0]
+        if len(more) and len(self.each) == 1 and state.rounds[-1].risk:
+            # A later check has overtaken this one, and mending it might take many rounds.
+            return np.flatnonzero(state.is_open)
+        return rows if len(rows) else more
 
     def _budget(self, limit: Limit, at: int, is_drawn: Bools, check: Round, hopeful: bool) -> int:
         state = self.state

@@ -12,6 +12,7 @@ from sureset._base.inputs import Bools, Floats
 from sureset.review.evidence import Limit, Limits, least_rate, whole
 
 _MOST_ROWS, _TABLES, _RATES, _HIGHEST_RATE = 20_000, 96, 28, 0.75
+_WIDEST = 6
 _EDGES = np.concatenate([[0], expit(np.linspace(-4.5, 6, 47)), [1]])
 """Bands of rows from the safest on, narrow at the ends, where a few rows count for much."""
 _MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
@@ -63,7 +64,8 @@ class Planner:
         rate = least_rate(finds, self.budget, own)
         if any(self._limits.is_rate(one.limit) for one in self._scenarios):
             # The sample's own rows are not accepted, and chance may make them many.
-            rate = least_rate(finds, np.floor(self.budget * (1 - 1.2 * rate.min()) * 0.998), own)
+            left = max(1 - 1.2 * rate.min(), 0) * 0.998
+            rate = least_rate(finds, np.floor(self.budget * left), own)
         return np.minimum(rate, _HIGHEST_RATE)
 
     def best(self, risk: float, rate: float | None = None) -> Plan:
@@ -146,7 +148,8 @@ class Planner:
             spread = np.linalg.solve(unit + width * prior * weights, width * prior)
             pull = weights * move + lost - rows * chance
             step = spread @ pull - move
-            width = max(1.0, width * float((move + step) @ (pull - weights * (move + step))) / 2)
+            surprise = width * (move + step) @ (pull - weights * (move + step))
+            width = float(np.clip(surprise / 2, 1, _WIDEST))
             move += step / max(1, np.abs(step).max())
             if np.abs(step).max() < 0.02:
                 break
