@@ -162,7 +162,7 @@ def months(runs, limit=0.1):
         rows, truth = X[month == name], y[month == name]
         proba, outcomes = model.predict_proba(rows), []
         wrong = model.classes_[proba.argmax(axis=1)] != truth
-        accepted = model.policy_.decide(proba, partial=True).accepted
+        accepted = model.decide(rows, partial=True).accepted
         for seed in range(runs):
             review = sureset.Review(proba, model=model.policy_, seed=seed).run(truth.__getitem__)
             unseen = ~review.reviewed
