@@ -93,6 +93,9 @@ def save_all(folder):
         "regressor-targets": sureset.ConformalRegressor("forest", trees=3, alpha=0.2).fit(
             X, np.c_[number, number**2]
         ),
+        "grouped": sureset.ConformalClassifier("forest", trees=3).fit(
+            X, number > np.median(number), groups=np.arange(120) // 2
+        ),
         "timed": sureset.ConformalRegressor(trees=3).fit(X, number, time=np.arange(120)),
         "blend-regressor": sureset.ConformalRegressor(trees=3).fit(X, number**2),
         "multilabel": sureset.certify(multilabel, 0.3),

@@ -30,7 +30,6 @@ from sureset.conformal.shift.class_mix import (
     BatchCounts,
     ClassMix,
     PredictionCells,
-    cells_differ,
 )
 from sureset.conformal.shift.reweighting import RateQuery, reweight
 from sureset.evaluation.singletons import SingletonError, singleton_error_from
@@ -208,7 +207,7 @@ class MixJudgement:
         assert isinstance(self.calibration, Calibration | CrossCalibration)
         cells = PredictionCells.of(pooled(self.calibration))
         # The estimate begins with the same test, and costs a hundred times as much.
-        if not cells_differ(cells.count(cells.of_calibration), self.counts.every.cells):
+        if not cells.differ(cells.of_calibration, self.counts.every.cells):
             return False
         mix = self.estimate and self.estimate.class_mix
         return bool(mix and mix.has_moved)
@@ -295,12 +294,10 @@ def certificate_standing(policy: RowPolicy, counts: Ints) -> CertificateStanding
     for stratum in judged.tolist():
         is_in = own.proposals.strata == stratum if rule.is_by_stratum else True
         among = np.flatnonzero(own.eligible & is_in)
-        before, among = cells.count(places[among]), among[own.truth[among] >= 0]
-        batch = BatchCounts(counts[stratum].reshape(before.shape))
+        known, among = places[among], among[own.truth[among] >= 0]
+        batch = BatchCounts(counts[stratum].reshape(cells.count(known).shape))
         is_open = rule.gates.thresholds[stratum] < math.inf
-        if is_open.any() and cells_differ(
-            before, batch.cells, LAPSE_FALSE_ALARM_RATE / len(judged)
-        ):
+        if is_open.any() and cells.differ(known, batch.cells, LAPSE_FALSE_ALARM_RATE / len(judged)):
             mix, errors, lapses = _judged(policy, stratum, among, batch)
             where = stratum if rule.is_by_stratum else slice(None)
             estimates = policy.errors.copy() if estimates is None else estimates

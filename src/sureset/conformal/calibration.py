@@ -46,6 +46,7 @@ from sureset.conformal.regions import (
     RowIndex,
 )
 from sureset.conformal.sets import PredictionSets
+from sureset.conformal.twins import Twins
 from sureset.conformal.weights import (
     WeightedRanks,
     check_level,
@@ -134,8 +135,11 @@ class Calibration(Result):
     unknown_proba: Array | None = None
     unknown_strata: Ints | None = None
     """Further rows, whose label is no class. They shape no set, and are errors for any rule."""
+    twins: Twins | None = None
 
     def __post_init__(self) -> None:
+        if self.twins is not None:
+            require_array(self.twins.repeats, "repeats", np.float64, (len(self.class_names),))
         if self.unknown_proba is not None:
             require_array(
                 self.unknown_proba, "unknown_proba", np.float32, (None, len(self.class_names))

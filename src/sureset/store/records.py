@@ -48,6 +48,7 @@ _PLACES = {
     "value_leaves": "models.forest.trees.ValueLeaves",
     # Calibrations
     "calibration": "conformal.calibration.Calibration",
+    "twins": "conformal.twins.Twins",
     "top_probabilities": "_base.probabilities.TopProbabilities",
     "cross_calibration": "conformal.cross.CrossCalibration",
     "multilabel_calibration": "conformal.multilabel.MultilabelCalibration",

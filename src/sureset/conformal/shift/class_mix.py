@@ -20,6 +20,7 @@ from sureset._base.rates import FALSE_ALARM_RATE, Counts, Rate
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.sets import PredictionSets
+from sureset.conformal.twins import Twins
 from sureset.scores.base import comparable
 
 LAPSE_FALSE_ALARM_RATE = 2e-4
@@ -43,6 +44,7 @@ class PredictionCells:
     merged: Ints
     """The cell that stands for each: one with few calibration rows joins its band's largest."""
     of_calibration: Ints
+    twins: Twins | None
 
     @classmethod
     def of(cls, calibration: Calibration) -> "PredictionCells":
@@ -59,7 +61,7 @@ class PredictionCells:
             counts = np.bincount(cells, minlength=len(every)).reshape(bands.shape)
             largest = bands[:, :1] + counts.argmax(axis=1, keepdims=True)
             merged = np.where(counts >= fewest, bands, largest).ravel()
-            _CELLS[calibration] = cls(edges, merged, merged[cells])
+            _CELLS[calibration] = cls(edges, merged, merged[cells], calibration.twins)
         return _CELLS[calibration]
 
     def place(self, preference: Array) -> Ints:
@@ -68,6 +70,14 @@ class PredictionCells:
     def count(self, cells: Ints) -> Ints:
         """Rows by top class, band and runner-up."""
         return np.bincount(cells, minlength=len(self.merged)).reshape(-1, _BANDS, _RIVALS)
+
+    def worth(self, batch: Ints) -> float:
+        """What each of a batch's rows counts for, beside an independent one."""
+        return self.twins.worth(int(batch.sum())) if self.twins else 1.0
+
+    def differ(self, known: Ints, batch: Ints, false_alarm: float = FALSE_ALARM_RATE) -> bool:
+        """Whether a batch's counts differ from those of calibration rows in the cells `known`."""
+        return cells_differ(self.count(known), batch * self.worth(batch), false_alarm)
 
 
 _CELLS: WeakKeyDictionary[Calibration, PredictionCells] = WeakKeyDictionary()
@@ -153,7 +163,7 @@ def _preference(values: object, calibration: Calibration) -> Array:
     return -comparable(class_columns(values, calibration.class_names, "batch"), "A score")
 
 
-def cells_differ(before: Ints, after: Ints, false_alarm: float = FALSE_ALARM_RATE) -> bool:
+def cells_differ(before: Ints, after: Array, false_alarm: float = FALSE_ALARM_RATE) -> bool:
     """Whether two samples' rows are spread over the cells differently, beyond noise.
 
     Two tests share the false alarm rate. One adds up the evidence of all the top classes. The
@@ -174,7 +184,7 @@ def cells_differ(before: Ints, after: Ints, false_alarm: float = FALSE_ALARM_RAT
     return bool(max(alone, together) > 1)
 
 
-def _deviance(first: Ints, second: Ints, first_rows: int, second_rows: int) -> Floats:
+def _deviance(first: Ints, second: Array, first_rows: int, second_rows: float) -> Floats:
     """The likelihood-ratio statistic for two shares being equal, corrected for continuity."""
     from scipy.special import rel_entr
 

@@ -23,7 +23,6 @@ from sureset.conformal.shift.class_mix import (
     ClassMix,
     PredictionCells,
     band_of,
-    cells_differ,
 )
 
 _FEWEST_DRAWS, _MOST_DRAWS, _WORK_FOR_DRAWS = 60, 250, 1_000_000
@@ -89,14 +88,16 @@ def reweight(
     labels, known = calibration.labels[among], cells.of_calibration[among]
     merged = _MergedRows(labels, known, counts, questions)
     before = np.bincount(labels, minlength=len(names)) / len(labels)
-    looks_moved = cells_differ(cells.count(known), counts.cells)
+    looks_moved, worth = cells.differ(known, counts.cells), cells.worth(counts.cells)
     prior = _PRIOR_ROWS_PER_CLASS * len(names) * merged.class_rows / merged.class_rows.sum()
     fitted = merged.fit(merged.pairs, merged.rows, merged.batch, prior, prior / prior.sum())
 
     generator = np.random.default_rng(0)
     mixes, misfits, bounds = _Moments(), _Moments(), [_Moments() for _ in questions]
     for _ in range(np.clip(_WORK_FOR_DRAWS // len(merged.rows), _FEWEST_DRAWS, _MOST_DRAWS)):
-        rows, batch, extra = map(generator.standard_gamma, (merged.rows, merged.batch, prior))
+        shapes = (merged.rows, merged.batch * worth, prior)
+        rows, batch, extra = map(generator.standard_gamma, shapes)
+        batch /= worth
         drawn = merged.fit(merged.drawn_pairs, rows, batch, extra, fitted)
         misfits.add(merged.misfit(rows, batch, drawn))
         # No resampling puts a class in a cell where it was never seen, so allow for a few.
@@ -113,15 +114,19 @@ def reweight(
 
     low, high = mixes.quantile(0.025), mixes.quantile(0.975)
     # Predictions can change for other reasons than the mix, so the fitted mix must agree.
-    has_moved = looks_moved and bool(((before < low) | (before > high)).any())
+    twins = calibration.twins
+    least, most = np.sort([before, twins.repeated(before) if twins else before], axis=0)
+    has_moved = looks_moved and bool(((most < low) | (least > high)).any())
     mix = fitted if has_moved else before
     seen = fitted * counts.rows  # no estimate can be surer than a count of the true labels
     low = np.minimum(low, 1 - upper_bound(counts.rows - seen, counts.rows, 0.025))
     high = np.maximum(high, upper_bound(seen, counts.rows, 0.025))
     batch_mix = _rates(mix, low, high, np.full(len(names), counts.rows))
     shares = dict(zip(names, before.tolist(), strict=True))
-    is_plain = cells_differ(cells.count(known), counts.cells, LAPSE_FALSE_ALARM_RATE)
-    if is_plain and merged.misplaced(fitted, misfits.beyond(_SLIGHT_MISFIT)) > _FEW_MISPLACED:
+    is_plain = cells.differ(known, counts.cells, LAPSE_FALSE_ALARM_RATE)
+    # The model is surer of a training row's twin, which leaves one cell short and another over.
+    allowed = _FEW_MISPLACED + (2 * twins.share if twins and merged.is_surer(fitted) else 0)
+    if is_plain and merged.misplaced(fitted, misfits.beyond(_SLIGHT_MISFIT)) > allowed:
         unknown = Rate.of(0, 0)
         return ClassMix(counts.rows, True, False, shares, dict.fromkeys(names, unknown)), [
             GroupRates([unknown] * asked.count, *np.full((2, asked.count), np.nan))
@@ -231,9 +236,18 @@ class _MergedRows:
         """Each cell's rows, then each band's over all classes, which may be too small alone."""
         return np.append(by_cell, np.bincount(self.bands, by_cell))
 
-    def _fitted(self, rows: Floats, mix: Floats) -> Floats:
+    def _by_cell(self, rows: Floats, mix: Floats) -> Array:
         weights = mix / np.maximum(np.bincount(self.labels, rows, len(mix)), 1e-3)
-        return self._parts(np.bincount(self.cells, rows * weights[self.labels]))[self.judged]
+        return np.bincount(self.cells, rows * weights[self.labels])
+
+    def _fitted(self, rows: Floats, mix: Floats) -> Floats:
+        return self._parts(self._by_cell(rows, mix))[self.judged]
+
+    def is_surer(self, mix: Floats) -> bool:
+        """Whether the batch is in higher bands of confidence than the mix would put it."""
+        return bool(
+            (self.batch / self.batch.sum() - self._by_cell(self.rows, mix)) @ self.bands > 0
+        )
 
     def misfit(self, rows: Floats, batch: Floats, mix: Floats) -> Floats:
         """The log of observed over fitted shares, in the parts with enough rows to judge."""

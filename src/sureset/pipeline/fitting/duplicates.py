@@ -6,7 +6,7 @@ can't say which, twins count once in a promise's favour, and in full against it.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from sureset._base.columns import as_columns
 from sureset._base.hashing import id_hashes, row_hashes
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset.pipeline.fitting import neighbours
+from sureset.pipeline.fitting.families import Families
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.fitting.splitting import DuplicateGroups
 from sureset.pipeline.recipe import Recipe
@@ -235,16 +236,27 @@ def _with_near_copies(table: LabelledRows, cells: _Cells, units: Ints, among: Bo
         if table.target.classes and y.ndim == 1:  # rows that make up their class are no family
             room = _sizes(y[rows]) // 4
 
-        def shuffled(rows: Ints = rows, is_used: Bools = is_used) -> Array:
+        @cache
+        def shuffled(rows: Ints = rows, is_used: Bools = is_used) -> list[neighbours.Neighbours]:
             values, random = cells.values[rows], np.random.default_rng(0)
             values[:, is_measured] = random.permuted(values[:, is_measured], axis=0)
-            return neighbours.as_points(values, cells.is_category, is_used.astype(float))
+            return neighbours.probes(
+                neighbours.as_points(values, cells.is_category, is_used.astype(float))
+            )
 
         def gap_of(first: Ints, second: Ints, rows: Ints = rows) -> Floats:
             return gap(rows[first], rows[second])
 
-        if pairs := neighbours.near_copies(cells.points(rows, is_used), shuffled, gap_of, room):
-            units = _linked(units[rows[pairs[0]]], units[rows[pairs[1]]], len(units))[units]
+        def joined(pairs: tuple[Ints, Ints], units: Ints, rows: Ints = rows) -> Ints:
+            return _linked(units[rows[pairs[0]]], units[rows[pairs[1]]], len(units))[units]
+
+        points = cells.points(rows, is_used)
+        sample = neighbours.probes(points)
+        if pairs := neighbours.near_copies(points, sample, shuffled, gap_of, room):
+            units = joined(pairs, units)
+        families = Families.among(sample, shuffled, gap_of, room)
+        if families and np.median(_sizes(units[rows])) < families.size:
+            units = joined(families.pairs(points, gap_of), units)
     return units
 
 

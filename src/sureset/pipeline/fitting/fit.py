@@ -77,6 +77,7 @@ class Fitting:
         """Calibrate and certify. The guard is part of the rule, so only training rows shape it."""
         recipe, table, held_out, tuning = self.recipe, self.table, stage.held_out, stage.tuning
         calibration, policy = self.task.calibration(held_out, tuning), None
+        calibration = self.splitter.duplicates.recorded_in(calibration, table.target.values)
         if guard is None and self._has_guard:
             duplicates = self.splitter.duplicates
             guard = learn_guard(

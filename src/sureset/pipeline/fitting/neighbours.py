@@ -128,20 +128,23 @@ class Neighbours:
 def probes(points: Array, count: int = _NEIGHBOURS) -> list[Neighbours]:
     """The neighbours of a sample of the rows."""
     wanted = max(_PROBED_ROWS, _PROBED_SHARE * len(points))
-    cells = list(_cells(points, np.random.default_rng(0), most=int(wanted // 128)))
+    cells = list(cells_of(points, np.random.default_rng(0), most=int(wanted // 128)))
     count, each = min(count, len(points) // 2), int(wanted / len(cells))
     return [Neighbours.among(points, cell, count, each) for cell in cells]
 
 
 def near_copies(
-    points: Array, shuffled: Callable[[], Array], gap: OutcomeGap, room: Ints
+    points: Array,
+    sample: list[Neighbours],
+    shuffled: Callable[[], list[Neighbours]],
+    gap: OutcomeGap,
+    room: Ints,
 ) -> tuple[Ints, Ints] | None:
     """Pairs of near-copies, unless they tell no more of each other's outcome than others do.
 
-    `shuffled` gives independent points with the same columns, since categories and skewed numbers
-    bunch rows too. `room` is the most near-copies that each row can have.
+    `shuffled` gives a `sample` of independent points with the same columns, since categories and
+    skewed numbers bunch rows too. `room` is the most near-copies that each row can have.
     """
-    sample = probes(points)
     chances = np.sort(_least_chances(sample))
 
     def gaps(limit: float) -> tuple[Floats, Floats]:
@@ -161,7 +164,7 @@ def near_copies(
     explained = (gains.sum() - np.sqrt(gains @ gains)) / len(chances)
     if explained <= _HONESTLY_EXPLAINED and not is_smaller(*gaps(chance_limit(chances))):
         return None
-    by_luck = np.sort(_least_chances(probes(shuffled())))
+    by_luck = np.sort(_least_chances(shuffled()))
     checked = np.maximum(chances, by_luck.searchsorted(chances, "right") / len(by_luck))
     tight = chances[checked <= chance_limit(checked)].max(initial=-1)
     tight = tight if is_smaller(*gaps(tight)) else -1
@@ -207,7 +210,7 @@ def interpolated(numbers: Array, steps: Floats, labels: Ints) -> Bools:
     each, sampled = max(_PROBED_ROWS // 8 // max(len(classes), 1), 8), []
     for rows in classes:
         views = [space[rows] for space in spaces]
-        cells = [next(_cells(view, np.random.default_rng(0), most=1)) for view in views]
+        cells = [next(cells_of(view, np.random.default_rng(0), most=1)) for view in views]
         sampled.append([chances(rows, *both, each) for both in zip(views, cells, strict=True)])
     by_luck = min((np.mean(np.less(found, 0.05)) for found in sampled), default=0)
     for rows, found in zip(classes, sampled, strict=True):
@@ -244,10 +247,10 @@ def _least_chances(sample: list[Neighbours]) -> Floats:
 def _searched(points: Array) -> Iterator[Ints]:
     """Cells that hold every row. A wall may part a family, but hardly in every search."""
     for seed in range(_SEARCHES if len(points) > _CELL_ROWS else 1):
-        yield from _cells(points, np.random.default_rng(seed))
+        yield from cells_of(points, np.random.default_rng(seed))
 
 
-def _cells(points: Array, random: np.random.Generator, most: float = np.inf) -> Iterator[Ints]:
+def cells_of(points: Array, random: np.random.Generator, most: float = np.inf) -> Iterator[Ints]:
     """Halve the rows along the line between two of them, down to cells, and give about `most`."""
     parts = [(np.arange(len(points)), most)]
     while parts:

@@ -4,15 +4,19 @@ Either way, the held-out rows must be like new ones.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.errors import InputError, require, suggestion
-from sureset._base.inputs import Bools, Floats, Folds, Ints, TableLike
+from sureset._base.inputs import Array, Bools, Floats, Folds, Ints, TableLike
+from sureset.conformal.calibration import Calibration
+from sureset.conformal.cross import CrossCalibration
+from sureset.conformal.multilabel import MultilabelCalibration
+from sureset.conformal.twins import Twins
 from sureset.data.schema.column import DATE, NUMBER
 from sureset.data.schema.schema import ParsedFeatures, Schema
 from sureset.models.base import row_count
@@ -20,6 +24,8 @@ from sureset.models.base import row_count
 # Even the largest groups are left to training this often, or the model would know none of them.
 _MOST_HELD_OUT = 0.75
 _RARE_TWINS = 0.02
+
+Calibrated = TypeVar("Calibrated")
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,22 @@ class DuplicateGroups:
         chances = self.excess * np.isin(self.units, self.units[held_out])
         chances[held_out] = 0
         return np.flatnonzero(random.random(len(chances)) < chances)
+
+    def recorded_in(self, calibration: Calibrated, y: Array) -> Calibrated:
+        """The calibration, with what it must know of the twins to judge a batch's class mix."""
+        if self.units is None:
+            return calibration
+        if isinstance(calibration, CrossCalibration):
+            return replace(calibration, pooled=self.recorded_in(calibration.pooled, y))
+        if isinstance(calibration, MultilabelCalibration):
+            parts = map(self.recorded_in, calibration.calibrations, y.T.astype(np.int64))
+            return replace(calibration, calibrations=tuple(parts))
+        if not isinstance(calibration, Calibration):
+            return calibration
+        rows = np.flatnonzero(y >= 0 if self.is_made_up is None else (y >= 0) & ~self.is_made_up)
+        classes = len(calibration.class_names)
+        twins = Twins.of(self.units[rows], self.originals(rows), y[rows], classes)
+        return replace(calibration, twins=twins)
 
     def originals(self, rows: Ints) -> Bools:
         return np.ones(len(rows), np.bool_) if self.is_copy is None else ~self.is_copy[rows]
