@@ -92,7 +92,7 @@ def test_a_tolerance_in_percent_grows_with_the_value():
     is_off = np.abs(y / point - 1)[decisions.accepted] > 0.1
     assert decisions.accepted.mean() > 0.3
     assert policy.evaluate(decisions, y).error.value == is_off.mean() < 0.05
-    assert "within 10% of its centre" in policy._blocks()[0]
+    assert "within ±10% of it" in policy._blocks()[0]
     narrow = cal.predict(point, spread=spread).width <= 0.2 * point
     share = sureset.decisive_error(cal, tolerance="20%").decisive_rate
     assert share.low < narrow.mean() < share.high

@@ -328,7 +328,8 @@ def test_a_figure_that_is_over_its_limit_within_noise_is_named_as_such(policy):
     decisions = policy.decide([SURE] * 200, partial=True)
     opening = policy.evaluate(decisions, ["repaid"] * 187 + ["late"] * 13)._blocks()[0]
     assert "are wrong, against a limit of 5%" in opening
-    assert "as promised only within noise: error is 6.5% for 'repaid', over 5%" in opening
+    assert "not confirmed: error is 6.5% for 'repaid', over the limit of 5%" in opening
+    assert "as promised" not in opening
 
 
 def test_sets_by_class_have_their_say_in_an_old_rule_whether_or_not_they_are_given():

@@ -112,7 +112,7 @@ def test_the_answer_fits_a_screen_with_hundreds_of_classes(run):
         frame.assign(y=frame.columns[labels]).to_csv(name, index=False)
     made = run("calibrate known.csv --target y --max-error 0.3 --nonconformity hinge -o model")
     assert made.stdout.startswith("This rule automates")
-    assert "lone label" in made.stdout
+    assert "(197 others)" in made.stdout
     for result in (made, run("predict model new.csv -o out.csv"), run("evaluate model new.csv")):
         assert_brief(result)
     assert len(run("info model --details").stdout.splitlines()) > 3 * MOST_LINES

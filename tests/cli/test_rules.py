@@ -192,4 +192,5 @@ def test_a_lone_column_is_not_ranked_and_a_batch_explains_its_intervals(run, loa
     loans("new.csv", 300, seed=1)
     said = " ".join(run("predict model new.csv -o out.csv").stdout.split())
     assert "Reasons for review: not confident enough (" in said
+    said = " ".join(run("predict model new.csv -o out.csv --details").stdout.split())
     assert "allow for doubt about this batch's mix" in said

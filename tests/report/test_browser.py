@@ -21,13 +21,16 @@ def test_the_page_fits_and_is_inert(browser, summary_for, awkward, tmp_path, lab
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(path.as_uri())
+    assert page.locator("svg:visible").count() == 2
+    for folded in page.locator("summary").all():
+        folded.click()
 
     for media, width in (("screen", DESKTOP), ("screen", PHONE), ("print", PAPER)):
         page.emulate_media(media=media)
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         boxes = page.eval_on_selector_all("svg", "all => all.map(s => s.getBoundingClientRect())")
-        assert len(boxes) >= 12
+        assert len(boxes) >= 11
         assert all(box["width"] > 300 and box["height"] > 190 for box in boxes)
         assert page.evaluate(CLIPPED_TEXT) == []
 
@@ -36,6 +39,6 @@ def test_the_page_fits_and_is_inert(browser, summary_for, awkward, tmp_path, lab
     assert page.locator("script, img").count() == 0
     assert set(map(printable, names[labels])) <= set(page.locator("tbody th").all_text_contents())
     if labels == "awkward":
-        keys = page.locator(".keys bdi").all_text_contents()
-        assert keys[3:8] == list(awkward[:5])
-        assert keys[8].startswith('"><img src=missing.png>{{ 7')
+        keys = page.locator("details .keys bdi").all_text_contents()
+        assert keys[1:6] == list(awkward[:5])
+        assert keys[6].startswith('"><img src=missing.png>{{ 7')

@@ -40,7 +40,8 @@ def test_the_answer_comes_first_and_then_every_figure(summary, page):
     )
     assert f"<strong>{percent(summary['policy'].automated.value)}</strong> of rows are auto" in page
     assert titles(page) == [
-        "Coverage",
+        "Automation against error",
+        "Automation against error, by label",
         "Coverage, by true class",
         "Mean set size",
         "Mean set size, by true class",
@@ -50,9 +51,9 @@ def test_the_answer_comes_first_and_then_every_figure(summary, page):
         "One-label error, by the label given",
         "Error of a lone 'no'",
         "Error of a lone 'yes'",
-        "Automation against error",
-        "Automation against error, by label",
     ]
+    assert page.index("(to a person)") < page.index("<figure>")
+    assert page.index("against error, by label") < page.index("<details>") < page.index("Mean set")
     assert "<bdi>95% interval</bdi>" in page
 
 
@@ -107,7 +108,7 @@ def test_matplotlibs_settings_neither_change_nor_matter(summary, page):
 
 def test_a_thousand_classes_all_get_a_row_and_no_more_figures(summary_for):
     page = render(summary_for(tuple(f"c{at}" for at in range(1_000)), 3_000), title="many")
-    assert len(titles(page)) == 14
+    assert len(titles(page)) == 13
     assert len(set(re.findall(r"<th>(c\d+)<", page))) == 1_000
     assert sum(map(len, re.findall("<svg.*?</svg>", page))) < 200_000
 

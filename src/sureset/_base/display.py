@@ -102,6 +102,15 @@ def number(value: float, digits: int = 2) -> str:
     return DASH if math.isnan(value) else f"{value:,.{digits}f}"
 
 
+def amount(count: int, one: str = "row", several: str | None = None) -> str:
+    """A count with its noun, and any verb, in the right number.
+
+    >>> amount(1), amount(1200, "row is", "rows are")
+    ('1 row', '1,200 rows are')
+    """
+    return f"{count:,} {one if count == 1 else several or one + 's'}"
+
+
 def quantity(value: Any) -> str:
     """A value in the user's own units, which may be of any size.
 

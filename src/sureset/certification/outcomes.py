@@ -8,7 +8,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent, plain
+from sureset._base.display import (
+    DASH,
+    Block,
+    Result,
+    Table,
+    amount,
+    columns_of,
+    level,
+    percent,
+    plain,
+)
 from sureset._base.errors import listing
 from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, Ints, require_same_length
@@ -226,9 +236,11 @@ class DecisionSummary(Result):
         return blocks
 
     def _headline(self) -> str:
+        others = self.rows - self.accepted
         text = (
-            f"{self.accepted:,} of {self.rows:,} rows ({percent(self.automated.value)}) are "
-            f"accepted, and {self.rows - self.accepted:,} go to review."
+            f"{self.accepted:,} of {amount(self.rows)} ({percent(self.automated.value)}) "
+            f"{'is' if self.accepted == 1 else 'are'} accepted, and {amount(others, 'goes', 'go')} "
+            "to review."
         )
         if self.error is None or not self.error.rows:
             return text
@@ -264,8 +276,9 @@ class DecisionSummary(Result):
         if not over:
             return f"{text} Verdict: {self.verdict}."
         return (
-            f"{text} Verdict: {self.verdict} only within noise: {_breaches(over)}. Chance could "
-            "explain that much, so check again on more rows."
+            f"{text} Verdict: not confirmed: {_breaches(over)}. Chance could explain that much, so "
+            "these rows show neither that the promise holds nor that it is broken. Check again on "
+            "more rows."
         )
 
     def _by_label(self) -> Table:
@@ -275,7 +288,9 @@ class DecisionSummary(Result):
                 return cells
             limit = DASH if math.isnan(row.max_error) else level(row.max_error)
             missed = percent(row.missed.value)
-            return [*cells, row.error.described(NONE_ACCEPTED), limit, missed, str(row.verdict)]
+            is_open = row.verdict == AS_PROMISED and row.error.value > row.max_error
+            verdict = "not confirmed" if is_open else str(row.verdict)
+            return [*cells, row.error.described(NONE_ACCEPTED), limit, missed, verdict]
 
         header = ["label", "rows", "accepted"]
         if self.error is not None:
@@ -306,9 +321,10 @@ def _breaches(checks: Sequence[PromiseCheck]) -> str:
     def breach(check: PromiseCheck) -> str:
         where = "" if check.stratum is None else f" in the stratum {check.stratum!r}"
         whose = "" if check.labels == (ACCEPT,) else f" for {listing(check.labels, _NAMED)}"
-        return (
-            f"{check.risk} is {percent(check.rate.value)}{whose}{where}, over {level(check.limit)}"
-        )
+        whose += " taken together" * (len(check.labels) > 1)
+        what = "error" if check.risk == "error" else "the share missed"
+        rate, limit = percent(check.rate.value), level(check.limit)
+        return f"{what} is {rate}{whose}{where}, over the limit of {limit}"
 
     more = f", and {len(checks) - _NAMED:,} more" if len(checks) > _NAMED else ""
     return "; ".join(map(breach, checks[:_NAMED])) + more

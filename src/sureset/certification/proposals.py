@@ -91,6 +91,8 @@ class Proposer(ABC):
     """The options of `certify` that only this task takes."""
     tie_advice: ClassVar[str]
     """How to get confidences that don't tie."""
+    has_plain_confidence: ClassVar[bool] = True
+    """Whether a threshold means anything to a person."""
 
     @classmethod
     def of(cls, calibration: Any, options: Mapping[str, Any]) -> Self:
@@ -163,6 +165,14 @@ class Proposer(ABC):
 
     def spelled(self, confidence: float) -> str:
         return f"{confidence:.{6 if abs(confidence) < 1000 else 13}g}"
+
+    def shortfall(self, threshold: float) -> str:
+        """What a row under this threshold lacks, in its user's terms."""
+        return f"needs {self.spelled(threshold)}"
+
+    def named(self, answer: Label) -> str:
+        """An answer as a summary calls it."""
+        return str(answer)
 
     @property
     def meaning(self) -> str:

@@ -188,7 +188,7 @@ class RowPolicy:
                 name, most = self.class_names[column], -limits[gate]
                 reason = Reason(RIVAL, f"the probability of {name!r} is over {most:.2g}")
             elif limits[gate] < math.inf:
-                reason = Reason(UNSURE, f"needs {self.proposer.spelled(limits[gate])}")
+                reason = Reason(UNSURE, self.proposer.shortfall(limits[gate]))
             elif rule.is_by_stratum and stratum == rule.strata:
                 reason = Reason(NEW_STRATUM)
             else:

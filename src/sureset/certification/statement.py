@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sureset._base.display import DASH, Block, Table, level, percent, quantity
+from sureset._base.display import DASH, Block, Table, amount, level, percent, quantity
 from sureset._base.errors import listing
 from sureset._base.inputs import Bools
 from sureset._base.labels import Label
@@ -238,9 +238,30 @@ class RuleStatement:
             if never
             else "",
             f"In the stratum {listing(idle, _NAMED)}, every row goes to review." if idle else "",
+            self._uneven(idle),
             *self._remarks(),
             self._costs(),
             self.policy.proposer.meaning,
+        )
+
+    def _uneven(self, idle: list[Label]) -> str:
+        """Names the decisions that only some of the strata with a rule can get."""
+        strata = self.summary.by_stratum
+        lines = zip(strata, self.policy.rule.gates.thresholds, strict=False)
+        gives = {name: line < math.inf for name, line in lines if name not in idle}
+        uneven = []
+        for at, answer in enumerate(self.policy.proposer.answers):
+            shut = [name for name, line in gives.items() if not line[at]]
+            if 0 < len(shut) < len(gives):
+                given = listing([name for name in gives if name not in shut], _NAMED)
+                uneven.append(
+                    f"{answer!r} is decided for {given}, and never for {listing(shut, _NAMED)}"
+                )
+        more = f"; and so it is with {amount(len(uneven) - 2, 'more decision')}" * (len(uneven) > 2)
+        return (
+            f"The rule treats the strata unequally: {'; '.join(uneven[:2])}{more}."
+            if uneven
+            else ""
         )
 
     def _remarks(self) -> list[str]:
@@ -294,11 +315,15 @@ class RuleStatement:
             )
         ]
         header = ("label", "rows", "accept from", "automated", "wrong", "limit", "missed", "cap")
-        title = f"On the {self.summary.rows:,} calibration rows"
+        shown = list(range(len(header) if lines[1:] else header.index("missed")))
+        if not self.policy.proposer.has_plain_confidence:
+            shown.remove(header.index("accept from"))
+        names, *cells = ([line[at] for at in shown] for line in (header, *lines))
+        table = Table(f"On the {self.summary.rows:,} calibration rows", names, cells)
         if len(lines) == 1:
-            return [Table(title, header[:6], [lines[0][:6]])]
+            return [table]
         return [
-            Table(title, header, lines),
+            table,
             "'Automated' is the share accepted of the rows given that label, and 'wrong' the share "
             "of those in error. 'Missed' is the share of the class's true rows that are accepted "
             "as something else. These are measured on the calibration rows; only the limits and "

@@ -67,7 +67,8 @@ class Decisive:
 
     def __str__(self) -> str:
         if self.cutoff is None:
-            return f"at most {self.spelled()}{' of their centre' if self.is_relative else ''} wide"
+            of = " of their centre" if self.is_relative else ""
+            return f"at most {self.spelled()}{of} wide (±{self.spelled(0.5)})"
         return f"wholly below or above {quantity(self.cutoff)}"
 
     def answer(self, intervals: PredictionIntervals) -> Ints:

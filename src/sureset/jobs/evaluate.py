@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from sureset._base.display import Table
 from sureset._base.errors import require
 from sureset._base.rates import Counts, Sample, counted
+from sureset.certification.decisions import Decisions
 from sureset.certification.standing import each_part
 from sureset.data.formats.chunks import Chunk
 from sureset.data.layout import Input
@@ -16,12 +18,12 @@ from sureset.data.schema.schema import ParsedFeatures
 from sureset.evaluation.evaluate import covered_rows
 from sureset.evaluation.fairness import ChosenLabels
 from sureset.evaluation.outcomes import sampling
-from sureset.evaluation.strata import StratumCounts
+from sureset.evaluation.strata import Breakdown, StratumCounts
 from sureset.jobs import counts as checking
 from sureset.jobs.counts import CountsList, EvaluateCounts, InputCounts
 from sureset.jobs.job import Job, Runner, read_text, run_here
 from sureset.jobs.rows import outcomes_among, stated_draws
-from sureset.jobs.summary import Summary
+from sureset.jobs.summary import Prominence, Summary
 from sureset.jobs.tasks.task import Request
 from sureset.jobs.wording import unlabelled
 from sureset.models.base import Progress, no_progress
@@ -80,9 +82,8 @@ def evaluate(
     about_audit += Summary(facts={"unused_labels": given - total.labelled}, headline=reasons)
     found = about_batch + job.task.evaluation(total)
     if total.by_stratum and request.strata:
-        breakdown = total.by_stratum.breakdown(request.strata)
-        facts = {"breakdown": breakdown}
-        found += Summary(facts=facts, headline=[breakdown._headline()], notes=breakdown._blocks())
+        breakdown = total.by_stratum.breakdown(request.strata, job.task.decision_kinds)
+        found = _by_stratum(found, breakdown)
     found += about_audit
     if not found.facts.get("looks_like_training_rows"):
         found += checking.repeats_training_rows(job.predictor.seen, total.training_rows)
@@ -90,6 +91,19 @@ def evaluate(
     if sampling(total.layers.sum()):  # other rows stand for them, as the summary has said
         left_out = Summary(facts=left_out.facts)
     return found + left_out + about_input
+
+
+def _by_stratum(found: Summary, breakdown: Breakdown) -> Summary:
+    """The strata are what was asked about, so their tables take the place of the overall one."""
+    words = [block for block in found.ranked(Prominence.HEADLINE) if isinstance(block, str)]
+    tables = [block for block in found.answer if isinstance(block, Table)]
+    first, *others = breakdown._blocks()
+    return found._without(Prominence.HEADLINE) + Summary(
+        tables,
+        {"breakdown": breakdown},
+        headline=[*words, breakdown._headline(), first],
+        notes=others,
+    )
 
 
 def _as_predicted(job: Job, counts: AnswerCounts) -> tuple[Judgement | None, Summary]:
@@ -136,13 +150,20 @@ def _count_chunk(
         elif judgement:
             decisions = answers.under(judgement).decisions
     y = task.encoded(outcomes)
-    sample = Sample.of(has_outcome, chosen.passed if chosen else None, job.group_hashes(chunk))
+    passed, groups = chosen.passed if chosen else None, job.group_hashes(chunk)
+    sample = Sample.of(has_outcome, passed, groups)
     by_stratum = draws = None
     if job.request.strata:
         covered = None if regions is None else covered_rows(regions, y, sample)
         decided = () if decisions is None else task.accepted_and_wrong(decisions, y, sample)
         strata = read_text(chunk, job.request.strata)
-        by_stratum = StratumCounts.of(strata, covered, sample, *decided)
+        everyone, given = Sample.of(np.ones_like(has_outcome), passed, groups), None
+        if isinstance(decisions, Decisions) and (kinds := task.decision_kinds):
+            truth = task.true_answers(decisions, y, sample)
+            given = kinds.given(np.where(decisions.passed, decisions.top_columns, -1), truth)
+        by_stratum = StratumCounts.of(
+            strata, covered, sample, *decided, everyone=everyone, given=given
+        )
     if chosen and job.layout.ids:
         draws = checking.binned_draws(
             chosen.draws[has_outcome & chosen.passed & (chosen.draws >= 0)]

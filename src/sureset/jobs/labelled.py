@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sureset._base.columns import FeatureTable
+from sureset._base.display import amount
 from sureset._base.errors import InputError, listing, require, warn
 from sureset._base.inputs import Array, Bools, Ints
 from sureset._base.labels import Label, factorize, folded
@@ -24,7 +25,7 @@ from sureset.data.schema.screening import screen_file
 from sureset.evaluation.fairness import DRAW_COLUMN
 from sureset.jobs.rows import distinct_ids, is_filled, numeric_targets, read_filled, weights_in
 from sureset.jobs.summary import Summary
-from sureset.jobs.wording import unlabelled
+from sureset.jobs.wording import strata_as_feature, unlabelled
 from sureset.models.base import Learner, ModelInput
 from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.labelled import LabelledRows
@@ -185,6 +186,8 @@ class LabelledTable:
         for note in notes:
             warn(note)
         summary = Summary(facts={"features": X.names, "left_out": left_out}, notes=notes)
+        if self.strata and self.strata in X.names:
+            summary += Summary(notes=[strata_as_feature(self.strata)])
         summary += unlabelled(int(np.count_nonzero(~has_outcome)))
         # A tree draws its columns by position, and an export's order must not change the model.
         by_name = sorted(range(X.width), key=[(folded(n), n) for n in X.schema.names].__getitem__)
@@ -263,7 +266,7 @@ def label_matrix(lists: LabelLists, names: tuple[str, ...]) -> KnownOutcomes:
     truth, has_labels = lists.matrix(names)
     if truth.any(axis=1).all() and not has_labels.all():
         warn(
-            f"The labels of {np.count_nonzero(~has_labels):,} rows are blank, which is read as "
+            f"The labels of {amount(np.count_nonzero(~has_labels))} are blank, which is read as "
             "not yet labelled, and every other row has a label. If a blank means that no label "
             "applies, write [] there and run this again: the promises do not cover such rows."
         )

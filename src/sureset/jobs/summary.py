@@ -96,6 +96,12 @@ class Summary(Result):
         """The findings of these ranks, each said once."""
         return _each_once([f.block for rank in ranks for f in self.findings if f.rank == rank])
 
+    def _without(self, rank: Prominence) -> "Summary":
+        """The same facts and figures, less the findings of one rank."""
+        rest = Summary((), self.facts, self.figures)
+        rest.findings = tuple(finding for finding in self.findings if finding.rank != rank)
+        return rest
+
     @property
     def answer(self) -> list[Block]:
         return self.ranked(Prominence.ALERT, Prominence.HEADLINE)

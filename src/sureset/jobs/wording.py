@@ -1,26 +1,35 @@
 """Results in plain words, for the top of a report and for warnings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from sureset._base.display import Block, Table, level, percent
+from sureset._base.display import DASH, Block, Table, amount, level, percent
 from sureset._base.errors import listing
 from sureset._base.inputs import Ints
 from sureset._base.labels import Label
-from sureset._base.rates import Rate
+from sureset._base.rates import Rate, ratio
 from sureset.certification.multilabel import MultilabelPolicy
-from sureset.certification.outcomes import DecisionSummary
+from sureset.certification.outcomes import ClassDecisions, DecisionSummary
 from sureset.certification.policy import Policy
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.weights import weighted_sentence
+from sureset.evaluation.coverage import BELOW_PROMISE
 from sureset.evaluation.sets import Evaluation
 from sureset.evaluation.singletons import SingletonError
 from sureset.jobs.summary import Summary
 from sureset.models.reliance import Reliance
 
 _MOST_LABELS, _MOST_REASONS = 4, 3
+_SCOPE = (
+    "Nothing is promised about any one row, or about rows unlike these. As outcomes come in, check "
+    "the rule with sureset evaluate."
+)
+_IF_BROKEN = (
+    "Give these decisions to a person until the rule is mended: run sureset recalibrate, or fit "
+    "again, on recent labelled rows."
+)
 
 
 def rule(policy: Policy | MultilabelPolicy | None) -> list[Block]:
@@ -30,17 +39,63 @@ def rule(policy: Policy | MultilabelPolicy | None) -> list[Block]:
             "No row is automated, since no error limit was set. Give --max-error to certify "
             "which answers can be acted on without a person."
         ]
-    return [policy._headline()]
+    parts = [policy] if isinstance(policy, Policy) else policy.policies
+    summaries = [part._statement.summary for part in parts]
+    title = f"On the {summaries[0].rows:,} calibration rows (measured, not promised)"
+    table = by_decision(summaries, title, parts[0].proposer.named)
+    return [policy._headline(), *table, _SCOPE] if table else [policy._headline()]
 
 
-def decided(decisions: DecisionSummary | None) -> list[Block]:
+def decided(decisions: DecisionSummary | None, policy: Policy | None) -> list[Block]:
     """What became of a batch's rows, with the commonest reasons for review."""
-    if decisions is None:
+    if decisions is None or policy is None:
         return rule(None)
     reasons = list(decisions.to_review.items())[:_MOST_REASONS]
     why = "; ".join(f"{reason} ({rows:,})" for reason, rows in reasons)
-    opening = decisions._headline()
-    return [f"{opening} Reasons for review: {why}." if why and not decisions.verdict else opening]
+    sentences = [
+        decisions._headline(),
+        f"Reasons for review: {why}." if why and not decisions.verdict else "",
+        _IF_BROKEN if decisions.verdict == BELOW_PROMISE else "",
+        policy.proposer.meaning if decisions.accepted else "",
+    ]
+    return [" ".join(filter(None, sentences)), *by_decision([decisions], "", policy.proposer.named)]
+
+
+def by_decision(
+    summaries: Sequence[DecisionSummary], title: str, named: Callable[[Label], str] = str
+) -> list[Table]:
+    """How many rows get each decision, how often it is wrong, and what is missed.
+
+    Several summaries are one for each label, and their yes-or-no questions are counted together.
+    """
+    first, rows = summaries[0], sum(summary.rows for summary in summaries)
+    if not (accepted := sum(summary.accepted for summary in summaries)):
+        return []
+    given = {named(k): [own.by_predicted[k] for own in summaries] for k in first.by_predicted}
+    if len(given) > _MOST_LABELS:
+        ranked = sorted(given, key=lambda name: -given[name][0].accepted)
+        kept, others = ranked[: _MOST_LABELS - 1], ranked[_MOST_LABELS - 1 :]
+        rest = [part for name in others for part in given[name]]
+        given = {name: given[name] for name in kept} | {f"({len(others):,} others)": rest}
+
+    def line(name: str, count: int, parts: Sequence[ClassDecisions] = ()) -> list[str]:
+        errors, missed = [part.error for part in parts], [part.missed for part in parts]
+        return [name, f"{count:,}", percent(ratio(count, rows)), _pooled(errors), _pooled(missed)]
+
+    lines = [line(name, sum(p.accepted for p in parts), parts) for name, parts in given.items()]
+    lines.append(line("(to a person)", rows - accepted))
+    unit, interval = ("questions", "") if summaries[1:] else ("rows", " (95% interval)")
+    header = ["decision", unit, "share", f"wrong{interval}", f"its true {unit} missed"]
+    width = 3 if first.error is None else 4 + (len(given) > 1)
+    return [Table(title, header[:width], [line[:width] for line in lines])]
+
+
+def _pooled(rates: Sequence[Rate | None]) -> str:
+    """One rate with its interval, or the share that several come to."""
+    known = [rate for rate in rates if rate and rate.value >= 0]
+    if len(known) < 2:
+        return str(known[0]) if known else DASH
+    return percent(sum(rate.value * rate.rows for rate in known) / sum(r.rows for r in known))
 
 
 def coverage(truth: str, alpha: float, is_covered: bool) -> str:
@@ -50,14 +105,24 @@ def coverage(truth: str, alpha: float, is_covered: bool) -> str:
     return f"made to hold the true {truth} {level(1 - alpha)} of the time"
 
 
+def sets_beside_rule(alpha: float, is_covered: bool) -> str:
+    return f"Every row also gets a set of labels, {coverage('one', alpha, is_covered)}."
+
+
 def estimate(
-    error: SingletonError, singleton_rate: float | None = None, *, is_covered: bool = True
+    error: SingletonError,
+    singleton_rate: float | None = None,
+    given: Collection[Label] | None = None,
+    *,
+    is_covered: bool = True,
 ) -> list[Block]:
+    """What the sets come to. Of a batch, `given` is the labels that some set holds alone."""
     share = error.singleton_rate.value if singleton_rate is None else singleton_rate
-    opening = (
-        f"Every row also gets a set of labels, {coverage('one', error.alpha, is_covered)}. "
-        f"{percent(share, 0)} of the sets have a single label."
-    )
+    opening = f"Every row gets a set of labels, {coverage('one', error.alpha, is_covered)}."
+    if not share:
+        return [f"{opening} No set has a single label."]
+    some = percent(share, 0) if share >= 0.01 else "Under 1%"
+    opening += f" {some} of the sets have a single label."
     if not error.overall.value >= 0:
         return [opening]
     opening += (
@@ -66,10 +131,14 @@ def estimate(
     )
     if error.class_mix:
         opening += " The intervals below allow for doubt about this batch's mix of classes."
-    return [opening, *_lone_errors(error.by_predicted, "estimated to be wrong")]
+    by_label = {k: rate for k, rate in error.by_predicted.items() if given is None or k in given}
+    return [opening, *_lone_errors(by_label, "estimated to be wrong")]
 
 
-def evaluated(evaluation: Evaluation) -> list[Block]:
+def evaluated(evaluation: Evaluation, has_decisions: bool) -> list[Block]:
+    if has_decisions:
+        short = [k for k, row in evaluation.by_class.items() if row.verdict == BELOW_PROMISE]
+        return [evaluation._how_often_held("sets", "label", evaluation.coverage, short)]
     by_label = {name: row.singleton_error for name, row in evaluation.by_predicted.items()}
     return [evaluation._headline(), *_lone_errors(by_label, "wrong")]
 
@@ -98,8 +167,14 @@ def reliance(models: Sequence[object]) -> Summary:
 
 
 def table_read(rows: int, features: int, name: str) -> str:
-    noun = "feature" if features == 1 else "features"
-    return f"Read {rows:,} labelled rows with {features:,} {noun} from {name}"
+    return f"Read {amount(rows, 'labelled row')} with {amount(features, 'feature')} from {name}"
+
+
+def strata_as_feature(name: str) -> str:
+    return (
+        f"{name!r} is also a feature, so the model can answer differently by it. --ignore keeps it "
+        "from the model, and each stratum still gets its promises."
+    )
 
 
 def odd_rows(reasons: Sequence[str], rows: Ints, has_rule: bool) -> Summary:
@@ -109,7 +184,8 @@ def odd_rows(reasons: Sequence[str], rows: Ints, has_rule: bool) -> Summary:
     title = "Rows unlike any in training, whose answers are less sure. Check their spelling."
     shown = [Table(title, ("cause", "rows"), lines)] if found and not has_rule else []
     note = (
-        f"{sum(found.values()):,} rows are unlike any in training, so their answers are less sure: "
+        f"Answers are less sure for {amount(sum(found.values()), 'row that is', 'rows that are')} "
+        "unlike any in training: "
         f"{listing(found, most=3)}."
     )
     return Summary(shown, {"odd_rows": found}, notes=[note] if shown else [])

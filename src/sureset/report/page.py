@@ -18,7 +18,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from sureset import __version__
-from sureset._base.display import level, percent, printable
+from sureset._base.display import Block, Table, level, percent, printable
 from sureset._base.rates import Rate
 from sureset.certification.outcomes import DecisionSummary, decision_summary
 from sureset.certification.policy import Policy
@@ -57,6 +57,8 @@ def render(summary: Summary, *, title: str) -> str:
     folder = files("sureset.report")
     template = environment.from_string(folder.joinpath("page.html").read_text(encoding="utf-8"))
     answer = summary.answer
+    # A page has room for the choice of limits, even where the screen has none.
+    answer += [b for b in summary._blocks() if _is_choice_of_limits(b) and b not in answer]
     return template.render(
         title=title,
         style=folder.joinpath("page.css").read_text(encoding="utf-8"),
@@ -68,6 +70,10 @@ def render(summary: Summary, *, title: str) -> str:
         blocks=[block for block in summary._blocks() if block not in answer],
         version=__version__,
     )
+
+
+def _is_choice_of_limits(block: Block) -> bool:
+    return isinstance(block, Table) and block.title.startswith("Other limits")
 
 
 @dataclass(frozen=True)
@@ -96,13 +102,17 @@ def _rates(facts: Mapping[str, Any]) -> Iterator[tuple[object, str, str]]:
     rule = facts.get("decisions") or facts.get("policy")
     if isinstance(rule, Policy):
         rule = decision_summary(rule.counts, rule)
-    if isinstance(rule, DecisionSummary) and rule.accepted:
+    if not (isinstance(rule, DecisionSummary) and rule.accepted):
+        rule = None
+    if rule:
         yield rule.automated, "of rows are automated", rows
         yield rule.error, "of those are wrong", rows
         whose = shortened(repr(rule.most_missed))
         yield rule.missed, f"of the true {whose} rows are missed", rows
     if "coverage" in facts and "alpha" in facts:
         yield facts["coverage"], f"coverage ({level(1 - facts['alpha'])} promised)", rows
+    if rule:
+        return
     share, error = facts.get("singleton_rate"), facts.get("singleton_error")
     if isinstance(error, SingletonError):
         share, error = error.singleton_rate, error.overall

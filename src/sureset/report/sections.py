@@ -1,7 +1,7 @@
 """Which figures each kind of result gets, and how to read them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from sureset import plot
 from sureset.certification.automation import AutomationCurve
 from sureset.certification.policy import Policy
+from sureset.conformal.cross import pooled
 from sureset.evaluation.profile import IntervalProfile, LevelProfile
 from sureset.evaluation.reliability import Reliability
 from sureset.jobs.summary import Summary
@@ -49,9 +50,19 @@ class Section:
     """Which rows the figures come from."""
     introduction: str
     panels: Sequence[Panel]
+    is_folded: bool = False
 
 
-def sections(summary: Summary) -> Iterator[Section]:
+def sections(summary: Summary) -> list[Section]:
+    """Curves by level come last and folded away, except in a comparison, which is about them."""
+    return sorted(_sections(summary), key=lambda section: section.is_folded)
+
+
+def _folded(by_level: Iterable[Section]) -> Iterator[Section]:
+    return (replace(section, is_folded=True) for section in by_level if section.panels)
+
+
+def _sections(summary: Summary) -> Iterator[Section]:
     # Only the description of a model holds its calibration.
     source = _LEFT_OUT if "calibration" in summary.facts else _EVALUATED
     alpha = summary.facts.get("alpha")
@@ -70,9 +81,10 @@ def sections(summary: Summary) -> Iterator[Section]:
             case Policy() | AutomationCurve():
                 yield _automation(result)
             case LevelProfile():
-                yield from _sets(result, result, "", source, alpha)
+                is_pooled = source == _LEFT_OUT and not pooled(summary["calibration"]).by_class
+                yield from _folded(_sets(result, result, "", source, alpha, is_pooled))
             case IntervalProfile():
-                yield from _intervals(result, source, alpha)
+                yield from _folded(_intervals(result, source, alpha))
             case _:  # a comparison, whose code a report has no need to import
                 best = result.advice.score
                 if isinstance(profile := result.profiles[best], LevelProfile):
@@ -92,9 +104,18 @@ def _untested(source: str) -> str:
 
 
 def _sets(
-    result: Profiles, profile: LevelProfile, whose: str, source: str, alpha: float | None
+    result: Profiles,
+    profile: LevelProfile,
+    whose: str,
+    source: str,
+    alpha: float | None,
+    is_pooled: bool = False,
 ) -> Iterator[Section]:
-    """Of a comparison, `profile` is the best score's, and `whose` names it."""
+    """Of a comparison, `profile` is the best score's, and `whose` names it.
+
+    The coverage of calibration rows follows the level by construction, and so is not drawn. That
+    of each class can still fall short, where the classes share a threshold (`is_pooled`).
+    """
     are_many = len(profile.class_names) > MOST_NAMED
 
     def panel(title: str, caption: str, draw: Draw, drawn: Profiles, **split: bool) -> Panel:
@@ -107,18 +128,19 @@ def _sets(
         split = f"{title}, by true class{whose}", naming(by_class, worst)
         return [panel(title, caption, draw, result), panel(*split, draw, profile, by_class=True)]
 
+    overall_and_by_class = pair(
+        plot.coverage,
+        "Coverage",
+        _KEPT,
+        "Classes with few rows stray further, by chance.",
+        "lowest",
+    )
     yield Section(
         "Do the sets hold the true label?",
         source,
         "Each row gets a set of possible labels. The level is how often a set is promised to hold "
         "the true one, and coverage is how often it does." + _untested(source),
-        pair(
-            plot.coverage,
-            "Coverage",
-            _KEPT,
-            "Classes with few rows stray further, by chance.",
-            "lowest",
-        ),
+        overall_and_by_class if source != _LEFT_OUT else overall_and_by_class[1:] * is_pooled,
     )
     yield Section(
         "How decisive are the sets?",
@@ -189,7 +211,7 @@ def _intervals(result: IntervalProfiles, source: str, alpha: float | None) -> It
         "Each row gets an interval. The level is how often it is promised to hold the true value, "
         "and coverage is how often it does." + _untested(source),
         [
-            panel(plot.coverage, "Coverage", _KEPT),
+            *([] if source == _LEFT_OUT else [panel(plot.coverage, "Coverage", _KEPT)]),
             Panel(
                 "Coverage, by the width of the interval",
                 "A flat line means that narrow intervals are as reliable as wide ones.",

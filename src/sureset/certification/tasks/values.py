@@ -29,6 +29,7 @@ class ValueProposer(Proposer):
     tie_advice: ClassVar[str] = (
         "Give each row's spread or quantiles, so that easy rows stand apart from hard ones."
     )
+    has_plain_confidence: ClassVar[bool] = False
 
     @classmethod
     def of(cls, calibration: RegressionCalibration, options: Mapping[str, Any]) -> Self:
@@ -106,12 +107,25 @@ class ValueProposer(Proposer):
         """By level, how often each decisive answer is wrong, and then NaN for the other rows."""
         return {}
 
+    def shortfall(self, threshold: float) -> str:
+        if self.decisive.cutoff is None:
+            return f"may be off by more than {self.decisive.spelled(0.5)}"
+        return f"too near {quantity(self.decisive.cutoff)}"
+
+    def named(self, answer: Label) -> str:
+        if self.decisive.cutoff is None:
+            return f"{answer} ±{self.decisive.spelled(0.5)}"
+        return f"{answer} {quantity(self.decisive.cutoff)}"
+
     @property
     def meaning(self) -> str:
-        tolerance, cutoff = self.decisive.tolerance, self.decisive.cutoff
-        if tolerance is None:
-            return f"An accepted row is taken to be below or above {quantity(cutoff)}."
-        return f"An accepted row is taken to be within {self.decisive.spelled(0.5)} of its centre."
+        if (cutoff := self.decisive.cutoff) is not None:
+            return f"A decision says which side of {quantity(cutoff)} the value is on."
+        return (
+            f"A decision is right if the true value is within ±{self.decisive.spelled(0.5)} of it, "
+            "which is half the tolerance. It is the middle of the row's likely values, and so can "
+            "differ from its prediction."
+        )
 
     @property
     def facts(self) -> dict[str, Any]:

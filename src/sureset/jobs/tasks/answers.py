@@ -61,4 +61,6 @@ class SystemAnswers(Task[NoRegions, NoRegions]):
 
     def _summary(self, counts: CountsList[DecisionCounts]) -> Summary:
         decisions = self.decided(counts)
-        return Summary.of(decisions=decisions) + Summary(headline=wording.decided(decisions))
+        return Summary.of(decisions=decisions) + Summary(
+            headline=wording.decided(decisions, self.policy)
+        )

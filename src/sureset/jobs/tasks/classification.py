@@ -71,7 +71,10 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
             return wording.weighted(self.pooled, self.alpha, "a set that holds the true label")
         estimate = singleton_error(calibration, self.alpha)
         facts = {"alpha": self.alpha, "calibration": calibration}
-        headline = wording.rule(policy) + wording.estimate(estimate, is_covered=self.is_covered)
+        sets = wording.estimate(estimate, is_covered=self.is_covered)
+        if self.usually_accepted:
+            sets = [wording.sets_beside_rule(self.alpha, self.is_covered)]
+        headline = wording.rule(policy) + sets
         summary = Summary(calibration._blocks(), facts, headline=headline)
         summary += Summary.of(singleton_error=estimate, policy=policy)
         if self.pooled.proba is None:
@@ -114,11 +117,19 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
         if estimate is None:
             return Summary(facts=facts, headline=[sizes])
         decisions = self.decided(counts.decisions)
-        summary = Summary([sizes], facts, headline=wording.decided(decisions))
+        summary = Summary([sizes], facts, headline=wording.decided(decisions, self.policy))
         if is_explained:
             is_covered = not counts.inputs.uncovered
-            said = wording.estimate(estimate, posterior.singleton_rate, is_covered=is_covered)
-            summary += Summary([self._lone_labels(sets, estimate)], headline=said)
+            given = {name for name, rows in zip(self.names, sets.lone, strict=True) if rows}
+            said = wording.estimate(
+                estimate, posterior.singleton_rate, given, is_covered=is_covered
+            )
+            if decisions and decisions.accepted:
+                brief = wording.sets_beside_rule(self.alpha, is_covered)
+                summary += Summary(said[:1], headline=[brief])
+            else:
+                summary += Summary(headline=said)
+            summary += Summary([self._lone_labels(sets, estimate)] if given else [])
         if mix and mix.has_moved and not judgement.strange:
             summary += Summary(mix._blocks(), notes=[mix._headline()])
         if decisions is None:
@@ -139,6 +150,7 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
             [
                 (name, f"{rows:,}", rate.described("never given alone in calibration"))
                 for name, rows, rate in lines
+                if rows
             ],
         )
 
@@ -185,6 +197,9 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
         is_wrong = labelled(decisions.top_columns, sample) != y
         return decisions.passed, labelled(decisions.passed, sample) & is_wrong
 
+    def true_answers(self, decisions: Decisions, y: Array, sample: Sample) -> Array:
+        return y
+
     def evaluation(self, counts: EvaluateCounts[ClassOutcomeCounts]) -> Summary:
         found, proba, summary = counts.regions, self.pooled.proba, Summary()
         self._mind_unknown_labels(found, counts.labelled)
@@ -202,7 +217,8 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
             summary += Summary([line], {"calibrated_reliability": calibrated})
         decisions = self.decided(counts.decisions)
         summary += Summary.of(decisions=decisions)
-        summary += Summary(headline=wording.decided(decisions) + wording.evaluated(evaluation))
+        sets = wording.evaluated(evaluation, bool(decisions and decisions.accepted))
+        summary += Summary(headline=wording.decided(decisions, self.policy) + sets)
         if not self.request.figures:
             return summary
         figures: list[object] = []

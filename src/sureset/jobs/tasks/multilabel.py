@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from sureset._base.display import Block, Table, number, percent
+from sureset._base.display import Block, Table, amount, number, percent
 from sureset._base.errors import listing
 from sureset._base.frames import Choices, Frame
 from sureset._base.inputs import Array, Ints
@@ -134,7 +134,7 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
         decisions = self._by_label(counts.decisions)
         results = [*answers.by_label.items(), *(decisions.by_label.items() if decisions else ())]
         short = {name for name, result in results if result.verdict == BELOW_PROMISE}
-        verdict = f"On {sets.rows:,} labelled rows, " + (
+        verdict = f"On {amount(sets.rows, 'labelled row')}, " + (
             f"the answers for {listing(sorted(short, key=self.names.index))} are below promise."
             if short
             else "no label's answers are found to be below promise."
@@ -174,4 +174,4 @@ def _settled(decisions: ByLabel | None) -> list[Block]:
         wrong = sum(error.value * error.rows for error in errors)
         share = wrong / sum(error.rows for error in errors)
         text += f" Of those settled, {percent(share)} are wrong."
-    return [text]
+    return [text, *wording.by_decision(list(labels), "")]

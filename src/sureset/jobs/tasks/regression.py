@@ -130,7 +130,9 @@ class Regression(Task[WidthCounts, ValueOutcomeCounts]):
         if self.decisive and rows:
             facts["decisive_rate"] = widths.decisive / rows
             line += f" {percent(widths.decisive / rows)} are decisive: {self.decisive}."
-        headline = [*self._if_deciding(wording.decided(decisions)), line] if rows else []
+        headline = (
+            [*self._if_deciding(wording.decided(decisions, self.policy)), line] if rows else []
+        )
         summary = Summary(facts=facts, headline=headline)
         estimate = None if judgement.strange else self._estimate
         return summary + Summary.of(decisive_error=estimate, decisions=decisions)
@@ -169,7 +171,10 @@ class Regression(Task[WidthCounts, ValueOutcomeCounts]):
         summary += Summary(
             [*evaluation._blocks(), *self.coverage.exceptions],
             {field.name: getattr(evaluation, field.name) for field in fields(evaluation)},
-            headline=[*self._if_deciding(wording.decided(decisions)), evaluation._headline()],
+            headline=[
+                *self._if_deciding(wording.decided(decisions, self.policy)),
+                evaluation._headline(),
+            ],
         )
         decisive = found.decisive.evaluation() if found.decisive else None
         summary += Summary.of(decisive_error=decisive, decisions=decisions)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -21,6 +22,7 @@ from sureset.conformal.regions import CoverageStatement
 from sureset.data.formats.chunks import Chunk
 from sureset.data.layout import Input
 from sureset.evaluation.profile import LEVELS
+from sureset.evaluation.strata import DecisionKinds
 from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts
 from sureset.jobs.identity import identity
 from sureset.jobs.rows import Outcomes, checked_output
@@ -160,6 +162,19 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
         assert self.policy is not None
         assert isinstance(decisions, Decisions)
         return decisions.passed, self.policy._is_wrong(decisions, y, sample)
+
+    def true_answers(self, decisions: Decisions, y: Array, sample: Sample) -> Array:
+        """The column of each labelled row's right answer, or -1."""
+        assert self.policy is not None
+        return self.policy._truth(decisions, y, sample)
+
+    @cached_property
+    def decision_kinds(self) -> DecisionKinds | None:
+        """The decisions to tell apart in each stratum, if the rule has several."""
+        policy = self.policy
+        if policy is None or len(policy.class_names) < 2:
+            return None
+        return DecisionKinds.of(policy.class_names, policy.counts.class_rows)
 
     @abstractmethod
     def evaluation(self, counts: EvaluateCounts[OutcomeCountsT]) -> Summary:

@@ -192,7 +192,7 @@ class Blend:
 
     @property
     def description(self) -> str:
-        names = self.ensemble.names or ("a constant, since no column helps",)
+        names = self.ensemble.names or ("a constant model",)
         return f"a blend of {in_prose(names)}" if len(names) > 1 else names[0]
 
     def predict(self, X: ModelInput) -> Floats | Forecast:

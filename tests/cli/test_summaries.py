@@ -1,0 +1,143 @@
+"""What a summary says of decisions and of strata, to someone who reads nothing else."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sureset
+from sureset._base.rates import Sample
+from sureset.evaluation.strata import DecisionKinds, StratumCounts
+
+
+def scored(name, rows, seed, lift=1.2):
+    """Honest probabilities, of which the north's are higher."""
+    random = np.random.default_rng(seed)
+    region = random.choice(["north", "south"], rows)
+    bad = 1 / (1 + np.exp(-3 * random.normal(size=rows) - lift * np.where(region == "north", 1, -1)))
+    y = np.where(random.random(rows) < bad, "bad", "good")
+    table = pd.DataFrame({"bad": bad, "good": 1 - bad, "region": region, "y": y})
+    table.to_csv(name, index=False)
+    return table
+
+
+def words(result):
+    return " ".join(result.stdout.split())
+
+
+@pytest.fixture
+def made(run):
+    scored("known.csv", 3000, 0)
+    return run("calibrate known.csv --target y --ignore region --max-error 0.15 -o model")
+
+
+def test_with_a_rule_the_table_is_by_decision(run, made):
+    new = scored("new.csv", 2000, 1)
+    run("predict model new.csv -o out.csv")
+    given = pd.read_csv("out.csv")["decision"]
+    checked = run("evaluate model new.csv")
+    line = next(line for line in checked.stdout.splitlines() if line.startswith("bad ")).split()
+    assert line[1] == f"{(given == 'bad').sum():,}"
+    assert line[3] == f"{(new['y'][given == 'bad'] != 'bad').mean():.1%}"
+    assert line[7] == f"{(given[new['y'] == 'bad'] == 'good').mean():.1%}"
+    for result in (made, checked):
+        assert "(to a person)" in result.stdout
+        assert "lone label" not in result.stdout
+    assert "Nothing is promised about any one row" in words(made)
+    assert "lone label" in run("info model --details").stdout
+    assert "lone label" in run("calibrate known.csv --target y --ignore region -o sets").stdout
+
+
+def test_strata_show_each_decision_by_true_class(run, made):
+    new = scored("new.csv", 6000, 1)
+    run("predict model new.csv -o out.csv")
+    is_flagged = pd.read_csv("out.csv")["decision"] == "bad"
+    shares = is_flagged[new["y"] == "good"].groupby(new["region"]).mean()
+    found = run("evaluate model new.csv --strata region --json")["breakdown"]["by_stratum"]
+    assert found["north"]["by_class"]["good"]["bad"]["value"] == pytest.approx(shares["north"])
+    everyone = is_flagged[new["region"] == "south"].mean()
+    assert found["south"]["decisions"]["bad"]["value"] == pytest.approx(everyone)
+    said = words(run("evaluate model new.csv --strata region"))
+    assert (
+        f"truly 'good' are decided 'bad' {shares['north']:.1%} of the time for 'north', against "
+        f"{shares['south']:.1%} for 'south'"
+    ) in said
+    assert "How often each decision is given" in said
+
+
+def breakdown(strata, given, truth, groups=None):
+    sample = Sample.of(np.ones(len(strata), bool), given >= 0, groups)
+    kinds, wrong = DecisionKinds.of(("a", "b"), np.ones(2)), (given >= 0) & (given != truth)
+    counts = StratumCounts.of(
+        strata, None, sample, given >= 0, wrong, everyone=sample, given=kinds.given(given, truth)
+    )
+    return counts.breakdown("region", kinds)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("copies", [1, 10])
+def test_strata_that_are_alike_are_seldom_said_to_differ(copies):
+    random, named = np.random.default_rng(0), 0
+    for _ in range(100):
+        columns = [random.integers(low, high, 400) for low, high in ((0, 3), (-1, 2), (0, 2))]
+        groups = np.arange(400).repeat(copies) if copies > 1 else None
+        named += bool(breakdown(*(one.repeat(copies) for one in columns), groups).differences)
+    assert named <= 3
+
+
+def test_the_worst_stratum_is_the_tables(run, made):
+    new = scored("new.csv", 600, 1, lift=0)
+    is_wrong = (new["bad"] > 0.9) & (new["y"] == "good")
+    new.loc[[new.index[is_wrong][0], *new.index[new["bad"] > 0.999][:2]], "region"] = "isle"
+    new.to_csv("new.csv", index=False)
+    assert "wrong most often for 'isle'" in words(run("evaluate model new.csv --strata region"))
+
+
+def test_a_decision_that_only_some_strata_get_is_named():
+    bad = np.tile([0.99, 0.01], 1000)
+    region = np.repeat(["north", "south"], 1000)
+    is_bad = (bad > 0.5) & ((region == "north") | (np.arange(2000) % 4 == 0))
+    cal = sureset.calibrate(np.c_[bad, 1 - bad], np.where(is_bad, "bad", "good"), strata=region)
+    said = " ".join(repr(sureset.certify(cal, 0.05, per_class=True, max_missed=1)).split())
+    assert "'bad' is decided for 'north', and never for 'south'" in said
+
+
+def test_fit_says_that_the_strata_are_a_feature_unless_they_are_ignored(run, loans):
+    loans("loans.csv", 400)
+    line = "fit loans.csv --target outcome --id id --model forest --trees 5 --strata region -o m"
+    assert "'region' is also a feature" in words(run(line))
+    assert "also a feature" not in words(run(f"{line} --ignore region"))
+    assert "region" not in sureset.load("m").feature_names_in_
+    found = run("evaluate m loans.csv --json")
+    assert set(found["by_stratum"]) == {"north", "south"}
+
+
+def test_a_shared_error_is_said_to_be_shared_and_a_broken_rule_gets_a_next_step(run):
+    scored("known.csv", 1000, 0)
+    run("calibrate known.csv --target y --ignore region --max-error 0.15 --no-per-class -o model")
+    new = scored("new.csv", 500, 1)
+    new.assign(y=new["y"].to_numpy()[::-1]).to_csv("new.csv", index=False)
+    said = words(run("evaluate model new.csv"))
+    assert "for 'bad', 'good' taken together" in said
+    assert "run sureset recalibrate" in said
+
+
+def test_there_is_no_estimate_for_sets_that_nobody_got(run):
+    scored("known.csv", 1000, 0)
+    run("calibrate known.csv --target y --ignore region --alpha 0.02 -o model")
+    pd.DataFrame({"bad": [0.5], "good": [0.5]}).to_csv("new.csv", index=False)
+    said = words(run("predict model new.csv -o out.csv --details"))
+    assert "No set has a single label." in said
+    assert "wrong" not in said
+    assert "Wrote 1 row to" in said
+
+
+@pytest.mark.parametrize(
+    ("rule", "reason"), [({"tolerance": "20%"}, "by more than 10%"), ({"cutoff": 100}, "near 100")]
+)
+def test_a_regression_rule_speaks_in_the_targets_units(rule, reason):
+    random = np.random.default_rng(0)
+    middle, spread = random.normal(100, 10, 2000), np.exp(random.normal(1.5, 1, 2000))
+    cal = sureset.calibrate_regression(middle, random.normal(middle, spread), spread=spread)
+    policy = sureset.certify(cal, 0.1, **rule)
+    assert policy.decide([100.1], spread=[50]).to_dict()["reason"][0].endswith(reason)
+    assert "accept from" not in repr(policy)
