@@ -13,7 +13,9 @@ def scored(name, rows, seed, lift=1.2):
     """Honest probabilities, of which the north's are higher."""
     random = np.random.default_rng(seed)
     region = random.choice(["north", "south"], rows)
-    bad = 1 / (1 + np.exp(-3 * random.normal(size=rows) - lift * np.where(region == "north", 1, -1)))
+    bad = 1 / (
+        1 + np.exp(-3 * random.normal(size=rows) - lift * np.where(region == "north", 1, -1))
+    )
     y = np.where(random.random(rows) < bad, "bad", "good")
     table = pd.DataFrame({"bad": bad, "good": 1 - bad, "region": region, "y": y})
     table.to_csv(name, index=False)
@@ -112,8 +114,8 @@ def test_fit_says_that_the_strata_are_a_feature_unless_they_are_ignored(run, loa
 
 
 def test_a_shared_error_is_said_to_be_shared_and_a_broken_rule_gets_a_next_step(run):
-    scored("known.csv", 1000, 0)
-    run("calibrate known.csv --target y --ignore region --max-error 0.15 --no-per-class -o model")
+    scored("known.csv", 200, 0)
+    run("calibrate known.csv --target y --ignore region --max-error 0.15 -o model")
     new = scored("new.csv", 500, 1)
     new.assign(y=new["y"].to_numpy()[::-1]).to_csv("new.csv", index=False)
     said = words(run("evaluate model new.csv"))

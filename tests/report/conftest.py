@@ -43,7 +43,7 @@ def summary_for(draw_rows):
         opening = Summary(
             facts={"alpha": 0.1, "calibration": calibration},
             figures=[across_levels(calibration, *draw_rows(names, rows, seed=1)), policy],
-            headline=wording.rule(policy) + [wording.sets_beside_rule(0.1, True)],
+            headline=[*wording.rule(policy), wording.sets_beside_rule(0.1, True)],
         )
         return opening + Summary.of(singleton_error=error, policy=policy)
 

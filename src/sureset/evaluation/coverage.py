@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sureset._base.display import Block, Result, level, percent
+from sureset._base.display import Block, Result, amount, level, percent
 from sureset._base.errors import listing
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label
@@ -189,7 +189,7 @@ class RegionEvaluation(Result):
             )
         whose = f" for {listing(short)}" if short else ""
         return (
-            f"On {coverage.rows:,} labelled rows, the {regions} held the true {truth} "
+            f"On {amount(coverage.rows, 'labelled row')}, the {regions} held the true {truth} "
             f"{percent(coverage.value)} of the time, against a promised {level(1 - self.alpha)}. "
             f"That is {self.verdict}{whose}."
         )

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from sureset._base.display import Block, Table, columns_of, number, percent, plain
+from sureset._base.display import Block, Table, amount, columns_of, number, percent, plain
 from sureset._base.errors import require
 from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, Ints
@@ -364,7 +364,8 @@ class Evaluation(RegionEvaluation):
         ]
         if self.unknown_label_rows:
             blocks.append(
-                f"{self.unknown_label_rows:,} rows have a label that the model doesn't know. "
+                f"{amount(self.unknown_label_rows, 'row has', 'rows have')} a label that "
+                "the model doesn't know. "
                 "They count as misses."
             )
         if self.reliability and self.reliability.bins:

@@ -180,7 +180,7 @@ class StratumCounts(Counts):
         measures = list(self._measures(kinds.names if kinds else ()))
         # Each stratum is tested against the rest, both ways; of two, those tests are the same.
         tests = len(measures) * (2 * len(self.names) if self.names[2:] else 2)
-        differences = []
+        differences: list[Difference] = []
         for measure in measures:
             rates = rates_by(self.names, measure.hits, measure.rows)
             differences += measure.differences(rates, FALSE_ALARM_RATE / tests)
@@ -347,9 +347,12 @@ class Breakdown(Result):
             for name, row in self.by_stratum.items()
         ]
         lines = [[name, truth, *map(str, shares.values())] for name, truth, shares in rates]
+        is_any = first.decisions and any(
+            row.decisions[_REVIEW].value < 1 for row in self.by_stratum.values()
+        )
         header = [self.column, "true class", *map(str, first.decisions)]
         title = "How often each decision is given (95% interval)"
-        return [Table(title, header, lines)] if first.decisions else []
+        return [Table(title, header, lines)] if is_any else []
 
     def _differences(self) -> list[Table]:
         lines = [

@@ -6,6 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sureset._base.display import amount
 from sureset._base.errors import require
 from sureset.certification.standing import parts_of
 from sureset.data.formats.chunks import Chunk
@@ -67,7 +68,9 @@ def write_audit_queue(job: Job, path: Path, parts: Sequence[QueuePart]) -> Summa
         classes=job.task.input_names if is_of_classes else (),
         hints={name: flat(hints[name]) for name in hints.column_names},
     )
-    closing = f"Wrote {len(rows):,} rows for people to {path}, who fill in {target!r} from the top."
+    closing = (
+        f"Wrote {amount(len(rows))} for people to {path}, who fill in {target!r} from the top."
+    )
     if audited:
         closing += (
             f" The first {audited:,} are the audit: they show no answer, and none may be skipped."

@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 
 import pyarrow as pa
 
+from sureset._base.display import amount
 from sureset._base.errors import InputError, require, warn
 from sureset._base.frames import Frame, to_arrow
 from sureset._base.hashing import id_hashes
@@ -166,7 +167,9 @@ class Job:
         """What there is to say about the model and the rows themselves, whatever the answers."""
         predictor, summary = self.predictor, identity(self.predictor)
         if unseen := counts.in_unseen_strata:
-            note = f"{unseen:,} rows are in a stratum that calibration never saw."
+            note = (
+                f"{amount(unseen, 'row is', 'rows are')} in a stratum that calibration never saw."
+            )
             summary += Summary(facts={"unseen_stratum_rows": unseen}, notes=[note])
         if predictor.guard is None or counts.guard is None:
             return summary

@@ -186,7 +186,7 @@ class LabelledTable:
         for note in notes:
             warn(note)
         summary = Summary(facts={"features": X.names, "left_out": left_out}, notes=notes)
-        if self.strata and self.strata in X.names:
+        if self.strata and self.strata in X.schema.names:
             summary += Summary(notes=[strata_as_feature(self.strata)])
         summary += unlabelled(int(np.count_nonzero(~has_outcome)))
         # A tree draws its columns by position, and an export's order must not change the model.
@@ -266,7 +266,7 @@ def label_matrix(lists: LabelLists, names: tuple[str, ...]) -> KnownOutcomes:
     truth, has_labels = lists.matrix(names)
     if truth.any(axis=1).all() and not has_labels.all():
         warn(
-            f"The labels of {amount(np.count_nonzero(~has_labels))} are blank, which is read as "
+            f"The labels of {amount(int((~has_labels).sum()))} are blank, which is read as "
             "not yet labelled, and every other row has a label. If a blank means that no label "
             "applies, write [] there and run this again: the promises do not cover such rows."
         )

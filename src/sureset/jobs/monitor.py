@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from filelock import FileLock
 
+from sureset._base.display import amount
 from sureset._base.errors import InputError, listing, require
 from sureset._base.frames import Frame
 from sureset._base.hashing import combined_hashes, row_hashes
@@ -80,7 +81,10 @@ def monitor(
         write_file(state, watcher.state)
 
     new, labels = status.rows - before.rows, status.labelled - before.labelled
-    closing = [f"Read {read:,} rows: {new:,} are new, and {labels:,} bring a new label."]
+    closing = [
+        f"Read {amount(read)}: {amount(new, 'is', 'are')} new, "
+        f"and {amount(labels, 'brings', 'bring')} a new label."
+    ]
     if corrected := status.corrected - before.corrected:
         closing.append(f"{corrected:,} correct an earlier label.")
     closing.append(f"Saved {state}" + (f", and wrote {output}." if output else "."))

@@ -9,6 +9,7 @@ from typing import IO
 
 import pyarrow as pa
 
+from sureset._base.display import amount
 from sureset._base.errors import require
 from sureset._base.rates import Counts
 from sureset.certification.outcomes import DecisionCounts
@@ -46,7 +47,7 @@ def predict(
     with table_writer(output, inputs=job.files) as writer:
         found = answer_table(job, writer.write, run=run, on_progress=on_progress, queue=queue)
     rows, where = found["rows"], "standard output" if str(output) == "-" else output
-    closing = [f"Wrote {rows:,} rows to {where}."]
+    closing = [f"Wrote {amount(rows)} to {where}."]
     if job.predictor.policy and rows:
         closing.append("Act on a row that has a decision, and give the others to a person.")
     return Summary(facts={"rows": rows, "output": str(output)}, closing=closing) + found

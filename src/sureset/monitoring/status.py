@@ -5,7 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sureset._base.display import DASH, Block, Result, Table, columns_of, level, percent, quantity
+from sureset._base.display import (
+    DASH,
+    Block,
+    Result,
+    Table,
+    amount,
+    columns_of,
+    level,
+    percent,
+    quantity,
+)
 from sureset._base.frames import Frame
 from sureset._base.inputs import Array, Floats, Ints
 from sureset._base.labels import Label
@@ -310,7 +320,7 @@ class MonitorStatus(Result):
         return blocks
 
     def _verdict(self, remedy: str) -> str:
-        seen = f"{self.rows:,} rows, {self.labelled:,} of them labelled"
+        seen = f"{amount(self.rows)}, {self.labelled:,} of them labelled"
         if not self.alarm:
             return (
                 f"No alarm after {seen}. While nothing changes, the chance of ever raising a "
