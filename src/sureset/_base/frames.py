@@ -21,6 +21,12 @@ class Choices:
     codes: Ints
     values: Sequence[Label]
 
+    @classmethod
+    def of(cls, texts: Array) -> "Choices":
+        """Texts or None. Unlike an array, they stay text in a chunk that has nothing but None."""
+        is_text = np.not_equal(texts, np.array(None))
+        return cls(np.where(is_text, is_text.cumsum() - 1, -1), texts[is_text].tolist() or [""])
+
     def to_numpy(self) -> Array:
         if self.codes.min(initial=0) >= 0:
             return label_array(tuple(self.values))[self.codes]

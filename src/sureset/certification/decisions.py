@@ -69,6 +69,8 @@ class Decisions(Result):
         The rows that were drawn for audit. Show people neither their answers nor their reasons.
     queue : ndarray of int
         The positions of the rows for people, in the order to do them: the audit, then the rest.
+    because : ndarray or None
+        With `explain=True`, what most moved each row's answer. An audited row has None.
     reasons : tuple of str
         Why rows go to review. `reason_codes` has each row's place in it, or -1.
 
@@ -99,6 +101,7 @@ class Decisions(Result):
     _draws: Floats | None = None
     _passed: Bools | None = None
     """With an audit, each row's draw, and the rows that the rule itself accepts."""
+    because: Array | None = None
 
     @cached_property
     def reasons(self) -> tuple[str, ...]:
@@ -254,6 +257,8 @@ class Decisions(Result):
         columns["reason"] = Choices(self.reason_codes, self.reasons)
         columns["confidence"] = proposer.rounded(self.confidence)
         last = {name: columns.pop(name) for name in ("confidence", "shortlist") if name in columns}
+        if self.because is not None:
+            return columns | last | {"because": Choices.of(self.because)}
         return columns | last
 
     def _columns(self) -> Frame:

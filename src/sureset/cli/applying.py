@@ -45,6 +45,9 @@ AllowDrift = Annotated[
 Control = Annotated[
     str | None, option("missed_share|all_labels", "Multi-label: what a set keeps within alpha.")
 ]
+Explain = Annotated[
+    bool, option(None, "Add the columns or words that most moved each answer.", "--explain")
+]
 Seed = Annotated[int | None, option("N", "For other draws in smoothing and audits.")]
 Scheduler = Annotated[
     str | None, option("ADDRESS", "Run on this Dask cluster. DATA must be Parquet.")
@@ -79,6 +82,7 @@ class PredictOptions(OptionGroup):
     probabilities: Annotated[
         bool, option(None, "Add each class's calibrated probability.", "--probabilities")
     ] = False
+    explain: Explain = False
     audit: Annotated[
         float | None, option("SHARE", "Send this share of all rows to audit (with --queue: 0.05).")
     ] = None

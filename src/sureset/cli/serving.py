@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from sureset._base.errors import SuresetWarning
-from sureset.cli.applying import Alpha, BatchColumnOptions
+from sureset.cli.applying import Alpha, BatchColumnOptions, Explain
 from sureset.cli.console import running
 from sureset.cli.options import Model, option
 
@@ -27,6 +27,7 @@ def serve(
         float | None, option("DAYS", "Erase rows from the ledger once they are this old.")
     ] = None,
     alpha: Alpha = None,
+    explain: Explain = False,
     columns: BatchColumnOptions,
 ) -> None:
     """Answer rows over HTTP, record each in a ledger, and show reviewers their queue.
@@ -45,7 +46,8 @@ def serve(
         token = os.environ.get("SURESET_TOKEN") or None
         require_safe_host(host, token)
         ledger = ledger or model.with_name(model.name.removesuffix(".sureset") + ".ledger")
-        service = Service(model, ledger, columns.request(alpha=alpha), audit, keep_days)
+        request = columns.request(alpha=alpha, explain=explain)
+        service = Service(model, ledger, request, audit, keep_days)
         console.flush()
         # Kept until the end, they would grow with the requests. /status says what matters.
         warnings.simplefilter("ignore", SuresetWarning)

@@ -72,7 +72,7 @@ class LabelAnswers(RowResult):
         The label of each column.
     yes, no, review : ndarray of bool, of shape (rows, labels)
         Which answer each row gets for each label. Exactly one of the three is true.
-    for_audit, queue : ndarray
+    for_audit, queue, because : ndarray
         From a certified rule, as in `Decisions`.
 
     Examples
@@ -91,8 +91,9 @@ class LabelAnswers(RowResult):
     parts: tuple[LabelPart, ...]
     """Each label's own two-class sets or decisions."""
     index: RowIndex = None
+    because: Array | None = None
 
-    _by_row = ("codes",)
+    _by_row = ("codes", "because")
 
     @property
     def labels(self) -> Array:
@@ -147,7 +148,7 @@ class LabelAnswers(RowResult):
         return parts
 
     def _with_parts(self, parts: Iterable[LabelPart]) -> Self:
-        return replace(self.of(self.label_names, parts), index=self.index)
+        return replace(self.of(self.label_names, parts), index=self.index, because=self.because)
 
     def _sent_to_review(self, codes: Ints, reasons: Sequence[str]) -> Self:
         """Send every label of some rows to review. See `Decisions.sent_to_review`."""
@@ -163,7 +164,10 @@ class LabelAnswers(RowResult):
     def _columns(self) -> dict[Any, Choices]:
         """Named by the labels themselves, which need not be text."""
         pairs = zip(self.label_names, self.codes.T, strict=True)
-        return {name: Choices(codes, ANSWERS) for name, codes in pairs}
+        columns = {name: Choices(codes, ANSWERS) for name, codes in pairs}
+        if self.because is not None:
+            columns.setdefault("because", Choices.of(self.because))
+        return columns
 
     def to_dict(self) -> dict[Any, Any]:
         return {name: answers.to_numpy().tolist() for name, answers in self._columns().items()}

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from sureset._base.errors import require, warn
-from sureset._base.frames import Frame
+from sureset._base.frames import Choices, Frame
 from sureset._base.inputs import Array, Bools, Floats, Ints, check_number, check_share
 from sureset._base.rates import Counts
 from sureset.certification.decisions import Decisions
@@ -61,6 +61,7 @@ class AnswerOptions:
     quantiles: tuple[float, ...] = ()
     exceeding: tuple[float, ...] = ()
     control: str | None = None
+    explain: bool = False
 
     def require_fit(self, calibration: object, has_rule: bool) -> None:
         """Refuse what this kind of model can't give."""
@@ -232,6 +233,8 @@ class Answers:
     decisions: Decisions | LabelAnswers | None
     maker: AnswerColumns
     judgement: Judgement | None = None
+    because: Array | None = None
+    """If it was asked for: what most moved each row's answer, and None on an audited row."""
 
     @property
     def eligible(self) -> Bools | None:
@@ -279,7 +282,8 @@ class Answers:
         added = self.maker.added(self.output, self.regions, self.context, self.options, mix)
         if isinstance(self.decisions, LabelAnswers):
             added |= {f"decision_{name}": own for name, own in self.decisions._columns().items()}
-        return self.maker.joined(columns, added)
+        last: Frame = {} if self.because is None else {"because": Choices.of(self.because)}
+        return self.maker.joined(columns, added) | last
 
     def errors(self, in_calibration: Floats) -> Floats:
         """The estimated error of each lone label or decisive interval, where no rule decides."""

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +22,14 @@ from sureset.certification.policy import Policy
 from sureset.conformal.regions import PredictorOutput, RowContext
 from sureset.data.labels import id_columns
 from sureset.evaluation.outcomes import without_blanks
+from sureset.guard.model import Guard
 from sureset.models.base import ModelInput
 from sureset.models.fit_params import FitParams
 from sureset.models.own import OwnModel, built_in_name, input_tags_of, learner_for, unfitted_copy
 from sureset.models.reliance import Reliance
 from sureset.pipeline.answering import AnswerOptions
 from sureset.pipeline.backtest import Backtest
+from sureset.pipeline.explaining.background import summary_of
 from sureset.pipeline.fitting.calibrator import calibrator_for
 from sureset.pipeline.fitting.chosen import PartlyLabelled, chosen_by, fair_rows
 from sureset.pipeline.fitting.fit import fit
@@ -36,7 +38,7 @@ from sureset.pipeline.fitting.recalibration import (
 )
 from sureset.pipeline.fitting.screening import screened_rows
 from sureset.pipeline.fitting.splitting import folds_from
-from sureset.pipeline.predictor import Predictor
+from sureset.pipeline.predictor import Predictor, is_numeric
 from sureset.pipeline.recent import RecentRows
 from sureset.pipeline.recipe import Recipe
 
@@ -48,6 +50,10 @@ def _rows_of(values: Any, rows: Bools) -> Any:
     return _safe_indexing(indexable(values)[0], np.flatnonzero(rows))
 
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+
 class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     """Constructors only store. `predictor_` holds all that was learnt, and does the work."""
 
@@ -57,6 +63,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     cv: Folds | None
     random_state: int | np.random.RandomState | np.random.Generator | None
     predictor_: Predictor
+    _summary: Guard | None = None
+    """Of the columns, for `explain`, where the predictor has no guard."""
 
     @classmethod
     def _from_predictor(cls, predictor: Predictor) -> Self:
@@ -154,6 +162,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         audit: float | None = None,
         allow_drift: bool = False,
         partial: bool = False,
+        explain: bool = False,
     ) -> Decisions:
         """Accept the rows that the certified rule allows, and send the others to review.
 
@@ -176,6 +185,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             do not apply.
         partial : bool, default False
             These rows are one part of a batch, so judge each on its own.
+        explain : bool, default False
+            Add `because`: the columns or words that most moved each row's answer.
 
         Returns
         -------
@@ -187,7 +198,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         DriftError
             If the batch is plainly unlike the training data.
         """
-        predictor, options = self._fitted(), AnswerOptions(audit=audit, allow_drift=allow_drift)
+        predictor = self._fitted()
+        options = AnswerOptions(audit=audit, allow_drift=allow_drift, explain=explain)
         require(
             predictor.policy,
             "Only a certified rule accepts rows, and this model has none. "
@@ -200,7 +212,29 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             else predictor.answer_whole(batch, options)
         )
         made: Decisions | OtherKinds = answers.decisions
-        return dataclasses.replace(made, index=row_index(X, len(made)))
+        return dataclasses.replace(made, index=row_index(X, len(made)), because=answers.because)
+
+    def explain(self, X: TableLike) -> "pd.DataFrame":
+        """Each column's part in the log odds of each row's answer, or in its prediction.
+
+        The parts estimate Shapley values. They describe the model, and say nothing about causes.
+
+        Parameters
+        ----------
+        X : table or array
+            Rows with the columns of `fit`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Rows by columns, under each label or target if there are several. A row's parts add up
+            to its output less `attrs["baseline"]`, which has an entry for each class, label or
+            target, or is one number.
+        """
+        explainer = self._fitted().explainer
+        if explainer.guard is None:
+            explainer = dataclasses.replace(explainer, guard=self._summary)
+        return explainer.frame(X)
 
     def _asked(self, X: ModelInput) -> PredictorOutput:
         """The model's output, after a warning about any rows that have no promise of coverage."""
@@ -274,7 +308,9 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         target = task.target(self._checked_outcomes(y), learner.classes)
         table = screened_rows(learner, X, target, task.recipe, folds=folds, **by_row)
         if chosen is None:
-            return self._adopt(fit(task, table))
+            predictor = fit(task, table)
+        self._summary = summary_of(X) if predictor.guard is None and is_numeric(X) else None
+        return self._adopt(predictor)
         schema = getattr(table.X, "schema", None) if learner.reads_columns else None
         batch = schema.parse(batch) if schema else learner.prepared(batch)
         partly = PartlyLabelled(batch, chosen.has_label, table, fair_rows(chosen))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +43,9 @@ from sureset.pipeline.provenance import Provenance, digest
 from sureset.pipeline.recent import RecentRows
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.residuals import Forecast
+
+if TYPE_CHECKING:
+    from sureset.pipeline.explaining.explainer import Explainer
 
 _MOST_HASHES = 4_096
 _USUALLY_DATED = 0.9
@@ -185,7 +188,10 @@ class Predictor:
         batch = self.gated(batch, output)
         context, alpha = self.context(batch, options), self.alpha(options)
         regions = None if lazily and self.policy else self.regions(output, alpha, context, options)
-        answers = Answers(batch, options, context, output, regions, None, self.columns)
+        because = self.explainer.because(batch.X) if options.explain else None
+        answers = Answers(
+            batch, options, context, output, regions, None, self.columns, because=because
+        )
         if self.policy is None:
             return answers
         inspection = batch.inspection
@@ -201,7 +207,10 @@ class Predictor:
                 part = part.audited(options.audit, draws)
             return part if batch.outdated is None else replace(part, _outdated=batch.outdated)
 
-        return replace(answers, decisions=each_part(made, completed))
+        made = each_part(made, completed)
+        if because is not None:
+            because[made.for_audit] = None
+        return replace(answers, decisions=made)
 
     def gated(self, batch: Batch, output: PredictorOutput) -> Batch:
         """With the rows that are strange as a whole flagged too, which takes the model's output."""
@@ -274,6 +283,20 @@ class Predictor:
     @cached_property
     def columns(self) -> AnswerColumns:
         return AnswerColumns(self.calibration, self.recipe.rule.decisive)
+
+    @cached_property
+    def explainer(self) -> "Explainer":
+        from sureset.pipeline.explaining.explainer import Explainer, without_spread
+
+        require(
+            not self.reads_output,
+            "This model reads another model's output, so it has no features by which to explain "
+            "an answer. Leave out --explain.",
+        )
+        names = getattr(self.calibration, "_outcome_names", None) or ()
+        is_forest = "forest" in self.description.lower()
+        ask = replace(self, models=tuple(map(without_spread, self.models))).ask
+        return Explainer(ask, self.recipe, self.guard, names, is_forest)
 
     @cached_property
     def reasons(self) -> tuple[str, ...]:

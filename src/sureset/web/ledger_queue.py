@@ -58,7 +58,8 @@ class LedgerQueue:
         if is_blind:
             return Card(key, cells)
         shortlist = list(map(str, answer.get("shortlist") or ()))
-        return Card(key, cells, shortlist, answer.get("reason") or "")
+        because = "\n".join(filter(None, (answer.get("reason"), answer.get("because"))))
+        return Card(key, cells, shortlist, because)
 
     def record(self, key: str, label: str | None) -> None:
         with self._lock:

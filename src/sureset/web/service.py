@@ -144,6 +144,8 @@ class Service:
         # Every row then needs a person anyway, and as audits they can calibrate the next rule.
         chance = 1.0 if made is not None and hold == FAILED_PROMISE else self.audit
         results[draws < chance] = "audit"
+        if answers.because is not None:
+            answers.because[draws < chance] = None
 
         now, model_id, entries = time.time(), predictor.id, []
         by_row = zip(rows, model.written(answers), draws.tolist(), results, strict=True)

@@ -1,0 +1,1 @@
+"""What moved each row's answer: Shapley values of its columns, and the words of its prose."""
