@@ -129,7 +129,7 @@ def test_simultaneous_shares_the_risk_among_the_classes_that_could_pass(cal):
         ({"max_error": {}}, "names no class"),
         ({"max_error": {"late": 0.1}, "per_class": False}, "one max_error"),
         ({"assurance": 90}, "Did you mean 0.9"),
-        ({"eligible": [True]}, "eligible has 1 rows"),
+        ({"eligible": [True]}, "eligible has 1 row but"),
         ({"eligible": np.arange(1500)}, "True or False"),
         ({"tuning": draw(1500, 0)}, "holds the calibration rows"),
         ({"tuning": [part[1:] for part in draw(1500, 0)]}, "holds the calibration rows"),

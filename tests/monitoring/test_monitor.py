@@ -268,10 +268,10 @@ def test_a_damaged_state_is_refused():
     [
         ({"y": Y[:5]}, "y has 5 rows"),
         ({"y": [1, "a"] * 1000}, "all text or all numbers"),
-        ({"row_ids": [1]}, "row_ids has 1 rows"),
+        ({"row_ids": [1]}, "row_ids has 1 row but"),
         ({"eligible": Y > 0}, "no policy"),
         ({"spread": Y}, "doesn't read 'spread'"),
-        ({"groups": [1]}, "groups has 1 rows"),
+        ({"groups": [1]}, "groups has 1 row but"),
         ({"batch_start": 3}, "needs a batch_key"),
         ({"batch_key": 1, "batch_start": 3}, "in order"),
         ({"batch_key": 1.5}, "whole number or text"),

@@ -40,5 +40,5 @@ def test_the_page_fits_and_is_inert(browser, summary_for, awkward, tmp_path, lab
     assert set(map(printable, names[labels])) <= set(page.locator("tbody th").all_text_contents())
     if labels == "awkward":
         keys = page.locator("details .keys bdi").all_text_contents()
-        assert keys[1:6] == list(awkward[:5])
-        assert keys[6].startswith('"><img src=missing.png>{{ 7')
+        assert keys[:5] == list(awkward[:5])
+        assert keys[5].startswith('"><img src=missing.png>{{ 7')

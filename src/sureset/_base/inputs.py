@@ -67,8 +67,8 @@ def require_same_length(rows: int, what: str, **others: Any) -> None:
     for name, values in others.items():
         if values is not None and len(values) != rows:
             raise InputError(
-                f"{name} has {len(values):,} rows but {what} has {rows:,}. "
-                "Give one for each row, in the same order."
+                f"{name} has {len(values):,} row{'s' * (len(values) != 1)} but {what} has "
+                f"{rows:,}. Give one for each row, in the same order."
             )
 
 
