@@ -23,6 +23,7 @@ from sureset.certification.spec import LimitByLabel, MaxMissed, PerClass, RuleSp
 from sureset.certification.tasks.answers import AnswerCalibration, AnswerProposer
 from sureset.certification.tasks.classes import ClassProposer
 from sureset.certification.tasks.values import ValueProposer
+from sureset.certification.tuning import KeptTuning, TuningValues, attached_guide
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.label_sets import NO, YES
@@ -67,6 +68,7 @@ def certify(
     max_error: LimitByLabel | None = None,
     *,
     max_missed: MaxMissed = "auto",
+    max_review: float | None = None,
     assurance: float = 0.9,
     per_class: PerClass = "auto",
     per_stratum: bool = True,
@@ -87,13 +89,17 @@ def certify(
         Made with ``method="split"``, on independent rows.
     max_error : float or dict, optional
         The share of the accepted rows that may be wrong, in the long run. A class left out of a
-        dict is never accepted. It is 0.05, unless you give costs or a number for `max_missed`.
+        dict is never accepted. It is 0.05, unless you give costs, `max_review` or a number for
+        `max_missed`.
     max_missed : "auto", float or dict, default "auto"
         The share of a class's true rows that may be accepted as something else. A number is
         certified, and 1 lifts the cap. "auto" holds it on average to the larger of `alpha` and
         twice `max_error`; among three classes or more, more loosely for a small class that shows
         no sign of being swallowed. Without `max_error`, a class that has a limit is not itself
         accepted, unless every class has one.
+    max_review : float, optional
+        The share of the rows that may go to review, in place of the other limits. The rule is then
+        certified at the least error that this allows.
     assurance : float, default 0.9
         The chance, over calibration sets, that the certified limits hold.
     per_class : "auto" or bool, default "auto"
@@ -111,6 +117,7 @@ def certify(
     tuning : (output, y), optional
         The model's output and the truth for other rows, such as out-of-fold ones. They show where
         the threshold is likely to lie. Poor ones cost accepted rows, but never the promise.
+        A fitted estimator's `calibration_` brings its own.
     tolerance : float or str, optional
         For regression: accept a value as right to within half of this, such as 10 or "20%".
     cutoff : float, optional
@@ -141,6 +148,7 @@ def certify(
     spec = RuleSpec(
         max_error=max_error,
         max_missed=max_missed,
+        max_review=max_review,
         review_cost=review_cost,
         miss_cost=miss_cost,
         tolerance=tolerance,
@@ -159,6 +167,7 @@ def certify_answers(
     correct: ArrayLike,
     max_error: float | None = None,
     *,
+    max_review: float | None = None,
     assurance: float = 0.9,
     strata: ArrayLike | None = None,
     per_stratum: bool = True,
@@ -181,6 +190,8 @@ def certify_answers(
         Whether each answer was right.
     max_error : float, default 0.05
         The share of the accepted answers that may be wrong, in the long run.
+    max_review : float, optional
+        The share of the answers that may go to review, in place of `max_error`.
     assurance : float, default 0.9
         The chance, over sets of checked answers, that this holds.
     strata : array-like, optional
@@ -209,6 +220,7 @@ def certify_answers(
     return certify(
         cal,
         max_error,
+        max_review=max_review,
         assurance=assurance,
         per_stratum=per_stratum,
         simultaneous=simultaneous,
@@ -235,17 +247,44 @@ def certified(
         tuning is None or (isinstance(tuning, tuple | list) and len(tuning) == 2),
         "tuning must be a pair (proba, y), for rows other than the calibration rows.",
     )
-    spec = spec.certifying()
+    cases = rule_inputs(cal, spec.certifying(), eligible, tuning, earlier)
+    policies = _policies(list(cases.values()), eligible)
+    if isinstance(cal, MultilabelCalibration):
+        return MultilabelPolicy(cal, tuple(cases), tuple(policies))
+    return policies[0]
+
+
+def rule_inputs(
+    cal: object,
+    spec: RuleSpec,
+    eligible: ArrayLike | None = None,
+    tuning: Tuning | None = None,
+    earlier: Policy | MultilabelPolicy | None = None,
+) -> dict[Label, RuleInputs]:
+    """What each label's rule is made from. Any other task has one rule, with no name."""
     if not isinstance(cal, MultilabelCalibration):
         assert not isinstance(earlier, MultilabelPolicy)
-        return _policies([_inputs(cal, spec, eligible, tuning, earlier)], eligible)[0]
+        return {"": _inputs(cal, spec, eligible, tuning, earlier)}
     before = earlier.by_label if isinstance(earlier, MultilabelPolicy) else {}
-    tunings, specs = _tuning_by_label(cal, tuning), dict(_spec_by_label(spec, cal.label_names))
-    all_inputs = [
-        _inputs(cal.by_label[name], specs[name], eligible, tunings.get(name), before.get(name))
-        for name in specs
-    ]
-    return MultilabelPolicy(cal, tuple(specs), tuple(_policies(all_inputs, eligible)))
+    tunings = _tuning_by_label(cal, tuning)
+    return {
+        name: _inputs(cal.by_label[name], own, eligible, tunings.get(name), before.get(name))
+        for name, own in _spec_by_label(spec, cal.label_names)
+    }
+
+
+def kept_tuning(cal: object, tuning: Tuning) -> tuple[KeptTuning, ...]:
+    """What a model keeps of its tuning rows: a guide for each rule that it could have."""
+    if isinstance(cal, MultilabelCalibration):
+        by_label = _tuning_by_label(cal, tuning).items()
+        return tuple(kept_tuning(cal.by_label[name], own)[0] for name, own in by_label)
+    if isinstance(cal, RegressionCalibration):
+        assert isinstance(tuning[0], Forecast)
+        return (TuningValues.of(tuning[0], np.asarray(tuning[1])),)
+    if not isinstance(cal, Calibration | AnswerCalibration):
+        return ()
+    proposer = proposer_for(cal, RuleSpec())
+    return (Guide.of(_proposed(proposer, tuning), len(proposer.answers)),)
 
 
 def _spec_by_label(spec: RuleSpec, names: tuple[Label, ...]) -> Iterator[tuple[Label, RuleSpec]]:
@@ -324,17 +363,22 @@ def _inputs(
     )
     if tuning is None:
         is_alike = earlier is not None and earlier.terms.decisive == spec.decisive
-        return RuleInputs(proposer, spec, rows, earlier.guide if earlier and is_alike else None)
-    guiding = proposer.propose(tuning[0])
-    outcomes = proposer.truth(tuning[1], guiding.centre)
-    require_same_length(len(guiding), "the tuning output", y=outcomes)
-    guide = LabelledProposals.of(guiding, outcomes)
+        known = earlier.guide if earlier and is_alike else None
+        return RuleInputs(proposer, spec, rows, known or attached_guide(proposer))
+    guide = _proposed(proposer, tuning)
     require(
         not _overlap(rows, guide),
         "tuning holds the calibration rows, or many of them, which would void the certificate. "
         "Give other rows, or leave it out.",
     )
     return RuleInputs(proposer, spec, rows, Guide.of(guide, len(proposer.answers)))
+
+
+def _proposed(proposer: Proposer, tuning: Tuning) -> LabelledProposals:
+    guiding = proposer.propose(tuning[0])
+    outcomes = proposer.truth(tuning[1], guiding.centre)
+    require_same_length(len(guiding), "the tuning output", y=outcomes)
+    return LabelledProposals.of(guiding, outcomes)
 
 
 def _overlap(first: LabelledProposals, second: LabelledProposals) -> bool:

@@ -55,7 +55,7 @@ class ErrorRisk(Risk):
     def plan(self, inputs: RuleInputs) -> list[Certificate]:
         spec, rows = inputs.spec, inputs.evidence
         asked = spec.max_error
-        if asked is None and spec.review_cost is None:
+        if not spec.bounds_error:
             return []
         limits = np.ones(len(inputs.answers)) if asked is None else spec.max_errors(inputs.answers)
         counts = inputs.counts(np.where(rows.eligible, rows.proposals.answers, -1))

@@ -18,6 +18,7 @@ from sureset.certification.policy import Policy, certified_again, for_all_rows
 from sureset.certification.risk import limit_range
 from sureset.certification.standing import each_part, judged
 from sureset.certification.statement import NOTABLE_COST, cap_remark
+from sureset.certification.workload import review_remark
 from sureset.conformal.label_sets import YES, LabelAnswers
 from sureset.conformal.multilabel import MultilabelCalibration, two_class_probabilities
 from sureset.conformal.regions import Regions, RowContext
@@ -230,6 +231,9 @@ class MultilabelPolicy(Result):
             )
             if all(len(one.answers) == 1 for one in errors):
                 text += " That holds for its yes and for its no."
+        least = min(policy.automated.value for policy in self.policies)
+        if remark := review_remark(terms, least, "each label's answers"):
+            text += f" {remark}"
         caps = [one for one in promises if one.risk == "missed" and one.answers == (1,)]
         for how, is_certified in ((assured, True), ("On average,", False)):
             if own := [one for one in caps if one.is_promised and bool(one.chance) == is_certified]:

@@ -26,8 +26,10 @@ def settled(inputs: RuleInputs) -> RuleInputs:
     shape, asked = (len(inputs.strata), answers), spec.max_error
     # Each of two answers has its own price, and so needs its own threshold.
     is_priced = spec.review_cost is not None and answers == 2
-    if answers == 1 or (asked is None and spec.review_cost is None):
+    if answers == 1 or not spec.bounds_error:
         return replace(inputs, pooled=np.zeros(shape, np.bool_))
+    if spec.max_review is not None:  # the least error is one number, from all the accepted rows
+        return replace(inputs, pooled=np.full(shape, spec.per_class is not True))
     if spec.per_class != "auto" or isinstance(asked, Mapping) or is_priced:
         return replace(inputs, pooled=np.full(shape, spec.per_class is False))
     limit = USUAL_MAX_ERROR if asked is None else asked

@@ -12,9 +12,9 @@ from sureset.certification.guide import Guide
 from sureset.certification.pools import settled
 from sureset.certification.proposals import LabelledProposals, Proposals
 from sureset.certification.risk import RuleInputs
-from sureset.certification.rule import planned
+from sureset.certification.rule import expected_caps, planned
 from sureset.certification.spec import RuleSpec
-from sureset.certification.thresholds import prospects
+from sureset.certification.thresholds import Cuts, prospects
 
 _SEARCH = 0.6  # roughly what the search for a threshold leaves of a promise's chance
 
@@ -44,13 +44,26 @@ def rehearse(cal: object, sizes: Sequence[int], spec: RuleSpec) -> Floats:
             proposals.answers[rows], proposals.confidence[rows], proposals.strata[rows]
         )
         stand_ins = LabelledProposals.of(expected, guide.truth[rows])
-        inputs = settled(RuleInputs(proposer, asked, stand_ins, counts))
-        promises = ErrorRisk().among(planned([inputs])[0])
-        for promise, cuts in zip(promises, guide_cuts(inputs, promises), strict=True):
-            if promise.rows and cuts.size:
+        shares[at] = expected_automation([RuleInputs(proposer, asked, stand_ins, counts)])
+    return shares
+
+
+def expected_automation(cases: Sequence[RuleInputs], *, is_capped: bool = False) -> float:
+    """The mean share that these rules should accept, going by their guides and counts of rows.
+
+    `is_capped` allows for the cap on missed rows too, where there are two answers.
+    """
+    cases, share = [settled(inputs) for inputs in cases], 0.0
+    for inputs, plan in zip(cases, planned(cases), strict=True):
+        promises = ErrorRisk().among(plan)
+        caps = expected_caps(inputs) if is_capped else np.full(len(inputs.answers), -np.inf)
+        for promise, whole in zip(promises, guide_cuts(inputs, promises), strict=True):
+            kept = whole.confidence >= caps[list(promise.answers)].max()
+            if promise.rows and kept.any():
+                cuts = Cuts(whole.confidence[kept], whole.rows[kept], whole.wrong[kept], whole.size)
                 chance = (promise.chance or 0) * _SEARCH
                 places, passing = prospects(cuts, promise.rows, promise.limit, chance)
                 reaching = np.maximum.accumulate(passing[::-1])[::-1]
                 steps = np.diff(cuts.rows[places], prepend=0) / cuts.size
-                shares[at] += steps @ reaching * promise.rows / size
-    return shares
+                share += float(steps @ reaching) * promise.rows / len(inputs.evidence)
+    return share / len(cases)

@@ -24,6 +24,7 @@ from sureset.certification.risk import (
 )
 from sureset.certification.spec import RuleSpec
 from sureset.certification.thresholds import fewest_rows
+from sureset.certification.workload import within_workload
 
 _MISSED, _ERROR = MissedRisk(), ErrorRisk()
 RISKS: dict[str, Risk] = {risk.name: risk for risk in (_MISSED, _ERROR)}
@@ -148,7 +149,17 @@ def certified_rules(all_inputs: Sequence[RuleInputs]) -> list[Rule]:
     """A rule from each of these. If they are simultaneous, all their promises hold at once."""
     tested = [settled(inputs) for inputs in all_inputs]
     cases = zip(all_inputs, tested, planned(tested), strict=True)
-    return [_certified(*case) for case in cases]
+    if all_inputs[0].spec.max_review is None:
+        return [_certified(*case) for case in cases]
+    return [
+        Rule(
+            len(inputs.answers),
+            len(inputs.proposer.calibration.stratum_names),
+            tuple(within_workload(inputs, plan, len(tested))),
+            obeys_sets=False,
+        )
+        for _, inputs, plan in cases
+    ]
 
 
 def planned(all_inputs: Sequence[RuleInputs]) -> list[list[Certificate]]:
@@ -224,7 +235,9 @@ def _certified(whole: RuleInputs, inputs: RuleInputs, plan: Sequence[Certificate
         >= capped.gates.thresholds[rows.proposals.strata, rows.proposals.answers]
     )
     uncredited, doubt = (early | is_over) & ~rows.wrong, chance_of_a_ceiling(inputs, plan)
-    rule = tested(capped, Restraints(capped.gates, _expected(inputs), uncredited, absent, doubt))
+    rule = tested(
+        capped, Restraints(capped.gates, expected_caps(inputs), uncredited, absent, doubt)
+    )
     if not (is_stopped & rows.eligible).any():
         return rule
     lifted = Restraints(empty.gates, empty.gates.thresholds[0], np.zeros_like(early), absent)
@@ -232,7 +245,7 @@ def _certified(whole: RuleInputs, inputs: RuleInputs, plan: Sequence[Certificate
     return replace(rule, uncapped=share) if share > automated(rule) else rule
 
 
-def _expected(inputs: RuleInputs) -> Floats:
+def expected_caps(inputs: RuleInputs) -> Floats:
     """Where the caps would put the thresholds of two answers, going by the guide alone."""
     caps: list[Certificate] = []
     if inputs.guide_rows and len(inputs.answers) == 2:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,12 @@ MaxMissed: TypeAlias = float | Literal["auto"] | Mapping[Label, float | Literal[
 PerClass: TypeAlias = bool | Literal["auto"]
 
 USUAL_ALPHA, USUAL_MAX_ERROR = 0.1, 0.05
+_RIVALS = (
+    (("max_error",), ("max_review",), ("review_cost", "miss_cost")),
+    (("max_missed",), ("max_review",)),
+    (("tolerance",), ("cutoff",)),
+)
+"""Ways to ask the same thing of a rule. A new one takes the place of the others."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +37,7 @@ class RuleSpec:
 
     max_error: LimitByLabel | None = None
     max_missed: MaxMissed = "auto"
+    max_review: float | None = None
     review_cost: float | None = None
     miss_cost: LimitByLabel | None = None
     tolerance: float | str | None = None
@@ -64,6 +71,13 @@ class RuleSpec:
         )
         if self.review_cost is not None:
             _check_cost(self.review_cost, "review_cost")
+        if self.max_review is not None:
+            check_share(self.max_review, "max_review")
+            require(
+                self.max_error is None and self.review_cost is None and not self.certifies_missed,
+                "max_review (--max-review) settles the threshold by itself, and finds the least "
+                "error for it. Leave out max_error, max_missed and the costs, or else max_review.",
+            )
         check_share(self.assurance, "assurance")
         check_choice(self.per_class, "per_class", (False, True, "auto"))
         check_choice(self.simultaneous, "simultaneous", (False, True))
@@ -74,7 +88,12 @@ class RuleSpec:
     @property
     def certifies(self) -> bool:
         """Whether a limit or a cost is set, without which there is no rule to make."""
-        return self.max_error is not None or self.review_cost is not None or self.certifies_missed
+        return self.bounds_error or self.certifies_missed
+
+    @property
+    def bounds_error(self) -> bool:
+        """Whether the rule makes promises about the error of the accepted rows."""
+        return any(one is not None for one in (self.max_error, self.max_review, self.review_cost))
 
     @property
     def certifies_missed(self) -> bool:
@@ -96,6 +115,21 @@ class RuleSpec:
     def certifying(self) -> Self:
         """With the usual `max_error`, if nothing else is asked."""
         return self if self.certifies else replace(self, max_error=USUAL_MAX_ERROR)
+
+    def changed(self, **options: Any) -> Self:
+        """With the options that are not None, and without the old ones that those replace."""
+        given = {name: value for name, value in options.items() if value is not None}
+        is_capped = RuleSpec(max_missed=given.get("max_missed", "auto")).certifies_missed
+        asked = given.keys() if is_capped else given.keys() - {"max_missed"}
+        replaced: dict[str, Any] = {
+            name: None
+            for ways in _RIVALS
+            if any(asked & set(way) for way in ways)
+            for way in ways
+            if not asked & set(way)
+            for name in way
+        }
+        return replace(self, **replaced | given)
 
     def by_answer(self, name: str, answers: tuple[Label, ...]) -> Floats:
         """An option that may go by label, as a number for each; NaN where it sets none."""

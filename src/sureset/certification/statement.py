@@ -17,6 +17,7 @@ from sureset.certification.proposals import LabelledProposals
 from sureset.certification.risk import Certificate, Wording
 from sureset.certification.rule import NO_RULE, RISKS, UNLIMITED
 from sureset.certification.spec import RuleSpec
+from sureset.certification.workload import review_remark
 
 _REASONS_SHOWN, _NAMED = 8, 4
 NOTABLE_COST = 0.01
@@ -234,6 +235,7 @@ class RuleStatement:
             else "This rule automates nearly all rows.",
             f"Its only decision is {listing(given)}." if is_one_sided else "",
             *promises,
+            review_remark(self.spec, self.summary.automated.value),
             f"Rows that the model calls {listing(never, _NAMED)} all go to review."
             if never
             else "",

@@ -27,6 +27,7 @@ from sureset.cli.options import (
     column,
     option,
 )
+from sureset.cli.recipes import RuleOptions
 
 if TYPE_CHECKING:  # --help imports no numeric library
     from sureset.jobs.job import Runner
@@ -247,29 +248,46 @@ def monitor(
 def recalibrate(
     *,
     model: Model,
-    data: Data,
+    data: Annotated[
+        Path | None, typer.Argument(help="Fresh labelled rows, if any.", metavar="[DATA]")
+    ] = None,
     output: ModelOutput,
     outcomes: Outcomes = None,
     report: Report = None,
     allow_drift: AllowDrift = False,
     details: Details = False,
     as_json: Json = False,
+    rule: Annotated[RuleOptions, Without("assurance", "per_stratum", "simultaneous")],
+    assurance: Annotated[
+        float | None,
+        option("SHARE", "How sure the certificate is (default: the model's).", panel="Promises"),
+    ] = None,
     columns: Annotated[BatchColumnOptions, Without("weights")],
     reading: ReadingOptions,
 ) -> None:
-    """Make a new calibration and rule from fresh labelled rows, with no training.
+    """Make a new rule from fresh labelled rows, or with other limits, with no training.
 
     Give whole batches, and leave the label blank where it is unknown.
     """
     with running(as_json, details) as console:
         from sureset.jobs import recalibrate as job
 
-        check_outputs([model, data, *filter(None, [outcomes])], model=output, report=report)
+        check_outputs([model, *filter(None, [data, outcomes])], model=output, report=report)
+        limits = rule.settings() | dict.fromkeys(("per_stratum", "simultaneous"))
+        limits["assurance"] = assurance
         request = columns.request(
             outcomes=outcomes, allow_drift=allow_drift, figures=report is not None
         )
-        summary = job.recalibrate(model, reading.table(data), request, output)
-        console.show(summary, report=report, title=f"{model.name}, recalibrated on {data.name}")
+        if data is None:
+            require(
+                not (outcomes or columns.settings() or reading.settings()),
+                "Some of these options are about a table. Give the table too, or leave them out.",
+            )
+            summary = job.recertify(model, limits, output, figures=request.figures)
+        else:
+            summary = job.recalibrate(model, reading.table(data), request, output, limits)
+        how = f"recalibrated on {data.name}" if data else "with other limits"
+        console.show(summary, report=report, title=f"{model.name}, {how}")
 
 
 def info(

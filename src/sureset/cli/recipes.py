@@ -103,6 +103,10 @@ class RuleOptions(OptionGroup):
             "By default it is capped on average, and 1 lifts the cap.",
         ),
     ] = None
+    max_review: Annotated[
+        str | None,
+        _promise("SHARE", "Certify the least error that leaves at most this share for people."),
+    ] = None
     assurance: Annotated[float, _promise("SHARE", "How sure the certificate is.")] = 0.9
     per_class: Annotated[
         bool | None,
@@ -129,10 +133,11 @@ class RuleOptions(OptionGroup):
     ] = None
 
     def _parsed(self) -> dict[str, object]:
-        width, missed = self.tolerance, self.max_missed
+        width, missed, review = self.tolerance, self.max_missed, self.max_review
         return {
             "max_error": read_by_class(self.max_error, "--max-error"),
             "max_missed": "auto" if missed == ["auto"] else read_by_class(missed, "--max-missed"),
+            "max_review": None if review is None else read_share(review, "--max-review"),
             "miss_cost": read_by_class(self.miss_cost, "--miss-cost"),
             "tolerance": width
             if width is None or "%" in width

@@ -1,5 +1,6 @@
 """From a model file and fresh labelled rows to a new model file, with no training."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,12 +20,45 @@ from sureset.jobs.rows import distinct_ids, read_filled, stated_draws
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request
 from sureset.pipeline.answering import AnswerOptions
-from sureset.pipeline.fitting import recalibration
+from sureset.pipeline.fitting import recalibration, recertification
 from sureset.pipeline.fitting.calibrator import calibrator_for
 from sureset.pipeline.predictor import Predictor
+from sureset.pipeline.recipe import Recipe
+from sureset.store.files import read_file
+
+Limits = Mapping[str, object]
+"""Options of a rule. One that is None stays as the model has it."""
 
 
-def recalibrate(model: Path | str, data: Input, request: Request, output: Path | str) -> Summary:
+def recertify(
+    model: Path | str, limits: Limits, output: Path | str, *, figures: bool = False
+) -> Summary:
+    """Certify other limits on the calibration rows that the model has."""
+    require(
+        any(value is not None for value in limits.values()),
+        "Give a table of fresh labelled rows, or another limit, such as --max-error 2%.",
+    )
+    old = Predictor.of(read_file(model))
+    fresh = recertification.recertify(old, _with_limits(old, limits))
+    opening = f"The model and its calibration rows are those of {Path(model).name}."
+    return saved(fresh, output, Summary(notes=[opening]), figures)
+
+
+def _with_limits(old: Predictor, limits: Limits) -> Recipe:
+    # A rule that was saved from Python has its options, and its recipe does not.
+    rule = old.recipe.rule
+    if isinstance(old.policy, Policy) and not rule.certifies:
+        rule = old.policy.terms
+    return replace(old.recipe, rule=rule.changed(**limits))
+
+
+def recalibrate(
+    model: Path | str,
+    data: Input,
+    request: Request,
+    output: Path | str,
+    limits: Limits | None = None,
+) -> Summary:
     """Calibrate and certify the same model again, and say how the new rule differs."""
     # Of a ledger, the rows from before a change would certify a rule for a world that has gone.
     job = Job(model, replace(data, since=data.since or LATEST_CHANGE), request)
@@ -47,6 +81,7 @@ def recalibrate(model: Path | str, data: Input, request: Request, output: Path |
         ids=distinct_ids(chunk, job.layout.ids, np.ones_like(has_label)),
         names=batch.ids,
         draws=stated_draws(chunk, data),
+        recipe=_with_limits(old, limits or {}),
         allow_drift=request.allow_drift,
     )
     table, fair = fresh.table, fresh.fair
@@ -58,7 +93,8 @@ def recalibrate(model: Path | str, data: Input, request: Request, output: Path |
         )
     summary = Summary(facts={"rows": len(fair), "labelled_rows": len(table)}, notes=[opening])
     summary += Summary(notes=fresh.findings)
-    if isinstance(old.policy, Policy):
+    is_alike = old.recipe.rule.decisive == fresh.predictor.recipe.rule.decisive
+    if isinstance(old.policy, Policy) and fresh.predictor.policy and is_alike:
         summary += _changes(old, fresh)
     return saved(fresh.predictor, output, summary, request.figures)
 

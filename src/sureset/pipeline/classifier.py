@@ -81,6 +81,9 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         The share of a class's true rows that may be accepted as something else. A number is
         certified, and 1 lifts the cap. "auto" holds it on average to the larger of `alpha` and
         twice `max_error`.
+    max_review : float, optional
+        The share of the rows that may go to review, in place of the other limits. The rule is then
+        certified at the least error that this allows.
     assurance : float, default 0.9
         The chance, over calibration sets, that the certified limits hold.
     per_class : "auto" or bool, default "auto"
@@ -108,6 +111,8 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         For `singleton_error`, `certify`, `Monitor` and the like.
     policy_ : Policy or None
         The certified rule, if a limit or a cost was set. Print it to read its promises.
+    limits_ : Limits or None
+        What other values of `max_error` would automate, to choose from for `recertify`.
     model_id_ : str
         A digest of all that decides a row.
     backtest_ : Backtest or None
@@ -152,6 +157,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         trees: int = 300,
         max_error: LimitByLabel | None = None,
         max_missed: LimitByLabel | Literal["auto"] = "auto",
+        max_review: float | None = None,
         assurance: float = 0.9,
         per_class: bool | Literal["auto"] = "auto",
         per_stratum: bool = True,
@@ -175,6 +181,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         self.trees = trees
         self.max_error = max_error
         self.max_missed = max_missed
+        self.max_review = max_review
         self.assurance = assurance
         self.per_class = per_class
         self.per_stratum = per_stratum

@@ -18,7 +18,9 @@ from sureset._base.hashing import seed_or_fresh
 from sureset._base.inputs import Bools, BuiltIn, Classifier, Folds, OtherKinds, Regressor, TableLike
 from sureset._base.probabilities import row_index
 from sureset.certification.decisions import Decisions
+from sureset.certification.limits import Limits
 from sureset.certification.policy import Policy
+from sureset.certification.spec import LimitByLabel, MaxMissed, PerClass
 from sureset.conformal.regions import PredictorOutput, RowContext
 from sureset.data.labels import id_columns
 from sureset.evaluation.outcomes import without_blanks
@@ -36,6 +38,7 @@ from sureset.pipeline.fitting.fit import fit
 from sureset.pipeline.fitting.recalibration import (
     recalibrate,
 )
+from sureset.pipeline.fitting.recertification import other_limits, recertify
 from sureset.pipeline.fitting.screening import screened_rows
 from sureset.pipeline.fitting.splitting import folds_from
 from sureset.pipeline.predictor import Predictor, is_numeric
@@ -76,6 +79,11 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
     def policy_(self) -> Policy | OtherKinds:
         """The certified rule, or None if no limit or cost was set."""
         return self._fitted().policy
+
+    @property
+    def limits_(self) -> Limits | None:
+        """What other values of `max_error` would automate, or None without tuning rows."""
+        return other_limits(self._fitted())
 
     @property
     def model_id_(self) -> str:
@@ -153,6 +161,53 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         )
         return self._adopt(fresh.predictor)
 
+    def recertify(
+        self,
+        *,
+        max_error: LimitByLabel | None = None,
+        max_missed: MaxMissed | None = None,
+        max_review: float | None = None,
+        review_cost: float | None = None,
+        miss_cost: LimitByLabel | None = None,
+        tolerance: float | str | None = None,
+        cutoff: float | None = None,
+        assurance: float | None = None,
+        per_class: PerClass | None = None,
+    ) -> Self:
+        """Certify a rule with other limits, on the same calibration rows and with no training.
+
+        Choose the limit from `limits_`, or from what your work needs. Trying limits until one
+        passes uses the calibration rows twice, and weakens the promise.
+
+        Parameters
+        ----------
+        max_error, max_review, review_cost, miss_cost : optional
+            As for `certify`. Those that you give take the place of all four.
+        max_missed, tolerance, cutoff, assurance, per_class : optional
+            As for `certify`. One that you leave out stays as it is.
+
+        Returns
+        -------
+        self
+            Its parameters are now those of the new rule.
+        """
+        recipe = self._asked_for()
+        rule = recipe.rule.changed(
+            max_error=max_error,
+            max_missed=max_missed,
+            max_review=max_review,
+            review_cost=review_cost,
+            miss_cost=miss_cost,
+            tolerance=tolerance,
+            cutoff=cutoff,
+            assurance=assurance,
+            per_class=per_class,
+        )
+        self._adopt(recertify(self._fitted(), dataclasses.replace(recipe, rule=rule)))
+        for name in vars(rule).keys() & self._get_param_names():
+            setattr(self, name, getattr(rule, name))
+        return self
+
     def decide(
         self,
         X: TableLike,
@@ -203,7 +258,7 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         require(
             predictor.policy,
             "Only a certified rule accepts rows, and this model has none. "
-            "Fit it with max_error, such as max_error=0.05.",
+            "Fit it with max_error, such as max_error=0.05, or call recertify.",
         )
         batch = predictor.read(X, RowContext(strata=strata), self._ids(X, row_ids))
         answers = (

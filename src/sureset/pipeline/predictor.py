@@ -18,6 +18,7 @@ from sureset.certification.policy import Policy
 from sureset.certification.spec import RuleSpec
 from sureset.certification.standing import FEWEST_ROWS, MixJudgement, each_part
 from sureset.certification.tasks.answers import AnswerCalibration
+from sureset.certification.tuning import KeptTuning, attach
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.multilabel import MultilabelCalibration
@@ -89,6 +90,10 @@ class Predictor:
     """Whether its rows came in groups, as fresh rows then will."""
     history: tuple[Provenance, ...] = field(default=(), metadata={"decides_nothing": True})
     """Its fit, and each later calibration."""
+    tuning: tuple[KeptTuning, ...] = field(default=(), metadata={"decides_nothing": True})
+    """What the tuning rows showed, for a rule with other limits."""
+    eligible: Bools | None = field(default=None, metadata={"decides_nothing": True})
+    """The calibration rows that the guard lets through, if a rule may be certified on them."""
 
     def __post_init__(self) -> None:
         require(
@@ -102,6 +107,9 @@ class Predictor:
         check_count(self.copies, "copies", least=0)
         if self.seen is not None:
             require_array(self.seen, "seen", np.uint64, (None,))
+        if self.eligible is not None:
+            require_array(self.eligible, "eligible", np.bool_, (None,))
+        attach(self.calibration, self.tuning)
 
     @classmethod
     def of(cls, content: object) -> "Predictor":

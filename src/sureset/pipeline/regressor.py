@@ -66,6 +66,9 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         With a `cutoff`, the share of one side's true rows that may be accepted as the other side.
         A number is certified, and 1 lifts the cap. "auto" holds it on average to the larger of
         `alpha` and twice `max_error`.
+    max_review : float, optional
+        The share of the rows that may go to review, in place of the other limits. The rule is then
+        certified at the least error that this allows.
     assurance : float, default 0.9
         The chance, over calibration sets, that the certified limits hold.
     per_class : "auto" or bool, default "auto"
@@ -91,6 +94,8 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         For `decisive_error`, `certify`, `Monitor` and the like. The second is for several targets.
     policy_ : Policy or None
         The certified rule, if a limit or a cost was set. Print it to read its promises.
+    limits_ : Limits or None
+        What other values of `max_error` would automate, to choose from for `recertify`.
     model_id_ : str
         A digest of all that decides a row.
     backtest_ : Backtest or None
@@ -134,6 +139,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         tolerance: float | str | None = None,
         cutoff: float | None = None,
         max_missed: LimitByLabel | Literal["auto"] = "auto",
+        max_review: float | None = None,
         assurance: float = 0.9,
         per_class: bool | Literal["auto"] = "auto",
         per_stratum: bool = True,
@@ -157,6 +163,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.tolerance = tolerance
         self.cutoff = cutoff
         self.max_missed = max_missed
+        self.max_review = max_review
         self.assurance = assurance
         self.per_class = per_class
         self.per_stratum = per_stratum

@@ -62,6 +62,7 @@ _PLACES = {
     "rule": "certification.rule.Rule",
     "rule_spec": "certification.spec.RuleSpec",
     "guide": "certification.guide.Guide",
+    "tuning_values": "certification.tuning.TuningValues",
     "certificate": "certification.risk.Certificate",
     "class_task": "certification.tasks.classes.ClassProposer",
     "value_task": "certification.tasks.values.ValueProposer",

@@ -25,6 +25,7 @@ from sureset.evaluation.profile import LEVELS
 from sureset.evaluation.strata import DecisionKinds
 from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts
 from sureset.jobs.identity import identity
+from sureset.jobs.limits import choice_of_limits
 from sureset.jobs.rows import Outcomes, checked_output
 from sureset.jobs.summary import Summary
 from sureset.jobs.wording import reliance
@@ -103,9 +104,8 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
             notes=[found.text for found in findings if found.rank is not FindingRank.ALERT],
         )
         promised = self.promised(self.is_covered)
-        return (
-            promised + self.describe() + of_fit + reliance(predictor.models) + identity(predictor)
-        )
+        described = promised + self.describe() + of_fit + choice_of_limits(predictor)
+        return described + reliance(predictor.models) + identity(predictor)
 
     def promised(self, is_kept: bool) -> Summary:
         """The promise of coverage, unless the rows are outside it, and any exceptions to it."""

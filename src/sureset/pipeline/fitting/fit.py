@@ -8,9 +8,8 @@ import numpy as np
 
 from sureset._base.errors import InputError, require, warn
 from sureset._base.inputs import Array, Ints
-from sureset.certification.certify import certified
-from sureset.certification.multilabel import MultilabelPolicy
-from sureset.certification.policy import Policy
+from sureset.certification.certify import certified, kept_tuning
+from sureset.certification.tuning import attach
 from sureset.conformal.weights import refuse_weights
 from sureset.guard.model import Guard
 from sureset.models.base import Model, Output, Progress, TrainingOptions, join_outputs, no_progress
@@ -68,13 +67,12 @@ class Fitting:
         ways = {"split": self._split, "cv": self._cross, "oob": self._out_of_bag}
         return ways[self.recipe.method](rows)
 
-    def calibrated(
-        self,
-        stage: Stage,
-        guard: Guard | None = None,
-        earlier: Policy | MultilabelPolicy | None = None,
-    ) -> Predictor:
-        """Calibrate and certify. The guard is part of the rule, so only training rows shape it."""
+    def calibrated(self, stage: Stage, old: Predictor | None = None) -> Predictor:
+        """Calibrate and certify. The guard is part of the rule, so only training rows shape it.
+
+        An `old` predictor of the same model brings its guard, and what its tuning rows showed.
+        """
+        guard, earlier, kept = (old.guard, old.policy, old.tuning) if old else (None, None, ())
         recipe, table, held_out, tuning = self.recipe, self.table, stage.held_out, stage.tuning
         calibration, policy = self.task.calibration(held_out, tuning), None
         calibration = self.splitter.duplicates.recorded_in(calibration, table.target.values)
@@ -86,22 +84,27 @@ class Fitting:
             if table.time:  # the later rows may be the only ones with a December
                 schema = guard.schema.with_categories_of(table.features(held_out.rows))
                 guard = replace(guard, schema=schema)
-        eligible = None
-        if guard and (guard.gate or recipe.certifies):
+        eligible = np.ones(len(held_out), np.bool_) if self._can_certify else None
+        if guard and self._can_certify:
             guard, eligible = guard._calibrated(table.features(held_out.rows), held_out.output)
+        if tuning and self._can_certify:
+            kept = kept_tuning(calibration, self._guide(tuning))
+        attach(calibration, kept)
         if recipe.certifies:
             policy = certified(
                 calibration,
                 recipe.rule,
-                eligible=eligible,
+                eligible=eligible if guard else None,
                 tuning=self._guide(tuning) if tuning else None,
                 earlier=earlier,
             )
-        return Predictor(recipe, stage.models, calibration, policy, guard)
+        return Predictor(
+            recipe, stage.models, calibration, policy, guard, tuning=kept, eligible=eligible
+        )
 
     def trained_on(self, split: Split, wants_tuning: bool) -> Stage:
         """One model, with output to tune on where that is wanted and can be had."""
-        is_useful = wants_tuning or self.recipe.certifies
+        is_useful = wants_tuning or self._can_certify
         model, tuning = self._train(split.training, "TrainingOptions", wants_held_out=is_useful)
         if tuning is None and wants_tuning:
             units = self.splitter.units(split.training)
@@ -132,6 +135,11 @@ class Fitting:
             np.asarray(self.table.features(tuning.rows)) if self.recipe.logits else tuning.output
         )
         return output, self.task.outcomes(tuning.target)
+
+    @property
+    def _can_certify(self) -> bool:
+        """Whether a rule could be made, now or later."""
+        return self.recipe.method == "split" and self.table.weights is None
 
     @property
     def _has_guard(self) -> bool:
@@ -243,6 +251,18 @@ class Fitting:
         return tuple(models), HeldOut(self.table, rows, output, folds)
 
 
+def _with_plain_guard(predictor: Predictor, table: LabelledRows, stage: Stage) -> Predictor:
+    """With a guard that reads the dates, and knows the training rows again.
+
+    A later rule can rest on it only if no calibration row shaped it.
+    """
+    if predictor.eligible is None or table.time or not len(stage.training):
+        return replace(predictor, guard=Guard.learn(table.X), eligible=None)
+    guard = Guard.learn(table.features(stage.training))
+    eligible = guard.inspect(table.features(stage.held_out.rows)).eligible
+    return replace(predictor, guard=guard, eligible=eligible)
+
+
 def fit(
     task: Calibrator,
     table: LabelledRows,
@@ -286,9 +306,8 @@ def fit(
         partly.require_unchosen(task, stage.models[0], stage.held_out, duplicates.units)
     predictor = fitting.calibrated(stage)
     if predictor.guard is None and table.is_table and not is_numeric(table.X):
-        # No rule rests on this guard. It reads the dates, and knows the training rows again.
         with suppress(InputError):  # their estimator may take cells that we cannot read
-            predictor = replace(predictor, guard=Guard.learn(table.X))
+            predictor = _with_plain_guard(predictor, table, stage)
 
     def refit(earlier: Ints) -> tuple[Predictor, int]:
         share = 1 - len(stage.training) / len(rows) if task.recipe.certifies else SMALL_SHARE
@@ -319,5 +338,6 @@ def fit(
     for finding in fit_findings(predictor.backtests, predictor.copies * is_notable):
         if finding.rank != FindingRank.NOTE:
             warn(finding.text)
-    check_own_columns(table, predictor.models[0], task.recipe)
+    if not check_own_columns(table, predictor.models[0], task.recipe):
+        predictor = replace(predictor, eligible=None)  # so no rule can be certified later, either
     return predictor.after_step("fit", table.X, table.target)

@@ -150,14 +150,12 @@ def _calibrated(
     splitter = RandomSplitter(duplicates, old.recipe.random_state)
     fitting = Fitting(task, replace(table, target=target), splitter)
     split = Split(rows[:0], splitter.units(rows).independent_rows())
-    if old.guard is None and task.recipe.certifies and table.is_table and not old.policy:
+    if old.guard is None and task.recipe.certifies and table.is_table:
         split = splitter.hold_out(rows, 1 - _SPARED_SHARE)  # a first rule needs a guard
     held_out = fitting.evidence(old.models[0], split.held_out)
     if task.recipe.task == "classification":  # the rows of no class go last
         held_out = held_out.take(np.argsort(held_out.y < 0, kind="stable"))
-    fresh = fitting.calibrated(
-        Stage(old.models, split.training, held_out, None), old.guard, old.policy
-    )
+    fresh = fitting.calibrated(Stage(old.models, split.training, held_out, None), old)
     backtests = tuple(
         replace(test, latest=float(np.nanmax(old.dates(test, table.X), initial=test.latest)))
         if test.expires
@@ -169,7 +167,9 @@ def _calibrated(
         recipe=replace(old.recipe, method="split"),
         calibration=fresh.calibration,
         policy=fresh.policy,
-        guard=old.guard and fresh.guard,
+        guard=fresh.guard,
+        eligible=fresh.eligible,
+        seen=old.seen if bool(old.guard) == bool(fresh.guard) else None,  # a guard changes hashes
         copies=splitter.duplicates.copies,
         backtests=backtests,
     ).after_backtests()

@@ -63,10 +63,10 @@ def _dated_index(X: TableLike) -> dict[str, Callable[[Ints], Parsed]]:
     return {str(index.name or "index"): lambda rows: as_columns(index[rows].to_frame()).column(0)}
 
 
-def check_own_columns(table: LabelledRows, model: Model, recipe: Recipe) -> None:
+def check_own_columns(table: LabelledRows, model: Model, recipe: Recipe) -> bool:
     """A certificate that rests on a give-away would fail on new rows, which don't have it yet."""
     if table.learner.reads_columns or not table.is_table:
-        return
+        return True
     rows = np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]
     found = {}
     with suppress(InputError):  # their estimator may take cells that we cannot read
@@ -85,6 +85,7 @@ def check_own_columns(table: LabelledRows, model: Model, recipe: Recipe) -> None
         )
         require(not recipe.certifies, problem)
         warn(problem)
+    return not used
 
 
 def _relies_on(model: Model, sample: Any, at: int) -> bool:
