@@ -173,7 +173,10 @@ class ErrorRisk(Risk):
                 f"{certificate.more_rows:,} more labelled rows in all."
             )
         elif reason == TOO_MANY_ERRORS:
-            more = "More labelled rows would hardly help: that takes a better model."
+            more = (
+                f"Reaching {target} takes a better model, which more labelled rows to train on "
+                "may give."
+            )
         return f"{why} {could}" if reason == TIES else f"{why} {could} {more}"
 
 
