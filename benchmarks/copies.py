@@ -34,7 +34,7 @@ def outcome(make, estimator=MEMORISER):
 
 
 def sweeps():
-    blurs = (0, 0.1, 0.2, 0.3)
+    blurs = (0, 0.1, 0.2, 0.3, 0.4, 0.6)
     lines = [
         [each, *(outcome(lambda r, e=each, b=blur: entities(r, e, b)) for blur in blurs)]
         for each in (2, 10, 100)
