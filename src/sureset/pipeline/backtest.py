@@ -260,7 +260,8 @@ def fit_findings(backtests: Sequence[Backtest], copies: int) -> list[FitFinding]
             if copies > 1
             else "One labelled row is a copy of another, exactly or nearly, or repeats its id. "
         ) + (
-            "A row and its copies count once in a promise's favour, so that it holds for new rows."
+            "A row and its copies count as one piece of evidence, so that the promises hold for "
+            "new rows too. More copies would add no evidence."
         )
         findings.append(FitFinding(FindingRank.WARNING, text))
     return sorted(findings, key=lambda finding: finding.rank)
