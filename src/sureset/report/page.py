@@ -58,7 +58,7 @@ def render(summary: Summary, *, title: str) -> str:
     template = environment.from_string(folder.joinpath("page.html").read_text(encoding="utf-8"))
     answer = summary.answer
     # A page has room for the choice of limits, even where the screen has none.
-    answer += [b for b in summary._blocks() if _is_choice_of_limits(b) and b not in answer]
+    answer += [block for block in _choice_of_limits(summary) if block not in answer]
     return template.render(
         title=title,
         style=folder.joinpath("page.css").read_text(encoding="utf-8"),
@@ -72,8 +72,13 @@ def render(summary: Summary, *, title: str) -> str:
     )
 
 
-def _is_choice_of_limits(block: Block) -> bool:
-    return isinstance(block, Table) and block.title.startswith("Other limits")
+def _choice_of_limits(summary: Summary) -> list[Block]:
+    """The table of other limits, and the sentence after it on how to take one."""
+    blocks = summary._blocks()
+    for at, block in enumerate(blocks):
+        if isinstance(block, Table) and block.title.startswith("Other limits"):
+            return blocks[at : at + 2]
+    return []
 
 
 @dataclass(frozen=True)
