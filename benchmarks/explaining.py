@@ -20,7 +20,7 @@ from benchmarks import datasets
 from benchmarks.timing import duration, race, times
 from sureset.pipeline.explaining.background import ROWS
 
-TABLES = ("binary/diabetes", "regression/abalone", "extra/telco")
+TABLES = ("diabetes", "abalone", "telco")
 _MOST_TRAINING, _SHAP_ROWS = 5_000, 10
 
 

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 # A forest's 0 means only that no tree voted so, and must not outweigh all its other votes.
 _LEAST_VOTE, _LEAST_PROBABILITY = 1e-3, 1e-15
 # The blend is smooth. A forest's votes jump, and need more rounds; so may the user's own model.
-_BLEND_GAP, _ROUGH_GAP = 0.4, 1.3
+_BLEND_GAP, _ROUGH_GAP = 0.5, 1.5
 _ONE_TEXT = Schema((Column("text", PROSE),), named=False)
 
 

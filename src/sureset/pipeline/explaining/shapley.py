@@ -37,16 +37,8 @@ class Walks:
 
     @classmethod
     def plan(cls, background_rows: int, columns: Ints, clear_gap: float) -> "Walks":
-        width, random = len(columns), np.random.default_rng(0)
-        rounds, starts = np.indices((_ROUNDS[-1], background_rows))
-        # Turning one order round gives each column each place, which steadies the mean.
-        _, which = np.unique(
-            rounds // width * background_rows + starts // width, return_inverse=True
-        )
-        circles = random.permuted(np.tile(columns, (which.max() + 1, 1)), axis=1)
-        forwards = circles[
-            which[..., None], (np.arange(width) + (rounds + starts)[..., None]) % width
-        ]
+        unshuffled = np.tile(columns, (_ROUNDS[-1], background_rows, 1))
+        forwards = np.random.default_rng(0).permuted(unshuffled, axis=2)
         return cls(np.stack([forwards, forwards[..., ::-1]], axis=1), clear_gap)
 
     def parts(self, hybrids: Hybrids, differs: Bools, first: Floats, last: Floats) -> Floats:
