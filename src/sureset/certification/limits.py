@@ -76,14 +76,18 @@ class Limits(Result):
         return cls(automated, len(guides[0]), asked)
 
     def _table(self) -> Table:
-        """Of the limits that would automate nothing, or everything, only the nearest is shown."""
-        limits, shares = list(self.automated), list(self.automated.values())
+        """Of the limits that would automate nothing, or everything, only the nearest is shown.
+
+        The model's own limit is left out, since its rule gives the measured share.
+        """
+        limits = [limit for limit in self.automated if limit != self.asked]
+        shares = [self.automated[limit] for limit in limits]
         lines = [
-            (level(limit) + " (asked for)" * (limit == self.asked), *map(_rough, (own, 1 - own)))
+            (level(limit), percent(own, 0), percent(1 - own, 0))
             for limit, own, before, after in zip(
                 limits, shares, [0, *shares[:-1]], [*shares[1:], 1], strict=True
             )
-            if limit == self.asked or min(after, 1 - before) >= _NEXT_TO_NONE
+            if min(after, 1 - before) >= _NEXT_TO_NONE
         ]
         title = "Other limits (estimates)"
         return Table(title, ("limit on error", "automated", "for review"), lines)
@@ -102,10 +106,6 @@ class Limits(Result):
     def to_dict(self) -> dict[str, Any]:
         limits = [{"max_error": k, "automated": share} for k, share in self.automated.items()]
         return {"rows": self.rows, "asked": self.asked, "limits": limits}
-
-
-def _rough(share: float) -> str:
-    return percent(share, 0)
 
 
 def _stand_in(case: RuleInputs, guide: LabelledProposals) -> RuleInputs:
