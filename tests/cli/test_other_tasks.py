@@ -101,7 +101,10 @@ def test_every_way_to_list_labels(run):
         run("calibrate p.csv --target y --task multilabel -o model")
         found.append(run("evaluate model p.csv --json"))
     table.assign(y=lists).to_parquet("p.parquet")
-    assert found == [run("evaluate model p.parquet --json")] * 5
+    found.append(run("evaluate model p.parquet --json"))
+    for summary in found:  # each model was made at its own moment
+        del summary["history"][0]["time"]
+    assert found == [found[0]] * 6
     expected = sureset.evaluate(
         sureset.calibrate_multilabel(table, lists).predict_set(table), lists
     )
@@ -140,8 +143,11 @@ def test_regression_is_compared_and_reported(run):
 
 def test_blanks_that_may_mean_no_label_are_pointed_out(run):
     x = np.random.default_rng(0).normal(size=(300, 2))
+    fit = "fit tags.csv --target tags --task multilabel --trees 5 -o model"
     for none, is_doubtful in (("", True), ("[]", False)):
         tags = [";".join(np.array(["a", "b"])[row > 0]) or none for row in x]
         pd.DataFrame({"u": x[:, 0], "v": x[:, 1], "tags": tags}).to_csv("tags.csv", index=False)
-        said = run("fit tags.csv --target tags --task multilabel --trees 5 -o model").output
-        assert ("write [] there" in " ".join(said.split())) == is_doubtful
+        # Read as unlabelled, the blank rows are unlike the others, so no promise is made.
+        said = " ".join(run(fit, code=2 if is_doubtful else 0).output.split())
+        assert ("write [] there" in said) == ("without a label are unlike" in said) == is_doubtful
+        assert Path("model").exists() != is_doubtful

@@ -69,12 +69,9 @@ def test_a_file_sorted_by_its_target_has_no_leak(run, loans):
 
 def test_labels_stay_as_typed_and_stay_text(run, loans):
     names = np.array(["007", "NA", "None", "=1+1", "\x1b[2J", ""])
-    loans(
-        "loans.csv",
-        outcome=lambda table: names[
-            np.digitize(table["income"] + table.index % 9, [44, 50, 55, 60, 68])
-        ],
-    )
+    table = loans("loans.csv")
+    bands = np.digitize(table["income"] + table.index % 9, [44, 50, 55, 60])
+    loans("loans.csv", outcome=names[np.where(table.index % 11, bands, -1)])
     summary = run(f"{FIT} outcome --json")
     assert summary["calibration"]["classes"] == sorted(names[:-1])
     assert summary["unlabelled_rows"] == 800 - summary["rows"] > 0
@@ -82,6 +79,14 @@ def test_labels_stay_as_typed_and_stay_text(run, loans):
     written = Path("out.csv").read_text()
     assert '\n"\'=1+1"' in written
     assert '\n"007"' in written
+
+
+def test_blank_labels_on_one_kind_of_row_are_refused(run, loans):
+    loans("loans.csv", outcome=lambda table: table["outcome"].where(table["income"] > 42))
+    said = " ".join(run(f"{FIT} outcome", code=2).stderr.split())
+    assert "without a label are unlike" in said
+    assert "--previous" in said
+    assert not Path("model").exists()
 
 
 def test_too_many_classes_are_refused(run):
