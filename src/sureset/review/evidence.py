@@ -74,8 +74,10 @@ class Limits:
         barred, surest = np.isnan(answers), own.confidence + ties
         classes = 2 if spec.decisive else len(state.classes)
         is_search = not spec.max_error and isinstance(spec.max_missed, dict)
-        if is_search := is_search and len(own.limits) < max(classes, 2):
-            barred |= np.isin(answers, list(own.limits))
+        # This goes by the answers, which are fixed, since a class may turn up at any time.
+        is_limited = np.isin(answers, list(own.limits))
+        if is_search := is_search and (len(own.limits) < 2 or not (is_limited | barred).all()):
+            barred |= is_limited
         each = []
         if spec.max_error:
             each.append(Limit(spec.max_error, surest, ~barred, state.wrong, own.doubt))

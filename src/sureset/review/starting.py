@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from hashlib import sha256
 
 import numpy as np
 
 from sureset._base.errors import require
-from sureset._base.inputs import ColumnLike, TableLike
+from sureset._base.inputs import ColumnLike, Floats, TableLike
 from sureset._base.labels import Label, check_classes
 from sureset.certification.policy import Policy
 from sureset.certification.spec import USUAL_MAX_ERROR, RuleSpec
@@ -45,7 +46,8 @@ def with_table(
     for label in known:
         index.place(label, exactly=not is_closed)
     own = suggestions.from_model(predictor, X, spec, index)
-    return _state(spec, (X,), y, index, is_closed, own)
+    output = () if predictor.reads_output else (own.values, own.confidence)
+    return _state(spec, (X,), y, index, is_closed, own, output)
 
 
 def with_answers(
@@ -75,6 +77,7 @@ def _state(
     index: LabelIndex,
     is_closed: bool,
     own: Suggestions | None,
+    output: tuple[Floats, ...] = (),
 ) -> ReviewState:
     rows = row_count(table[0])
     said = np.full(rows, np.nan)
@@ -84,8 +87,11 @@ def _state(
         require(len(said) == rows, f"There are {rows:,} rows, but y has {len(said):,}.")
     said[np.isinf(said)] = np.nan
     asked_in, classes = np.where(np.isnan(said), NOT_ASKED, GIVEN), tuple(index.classes)
-    digest = table_digest(*table)
-    return ReviewState(spec, digest, classes, is_closed, said, asked_in, own, learns=own is None)
+    # Labels and models may come from an earlier review of this table, whose draws are then spent.
+    earlier = output if np.isnan(said).all() else (*output, said)
+    salt = sha256(np.concatenate(earlier).tobytes()).hexdigest() if earlier else "0"
+    digest, learns = table_digest(*table), own is None
+    return ReviewState(spec, digest, classes, is_closed, said, asked_in, own, learns, salt=salt)
 
 
 def predictor_of(model: object) -> Predictor:

@@ -124,6 +124,8 @@ class ReviewState:
     learns: bool = False
     rounds: tuple[Round, ...] = ()
     notes: dict[str, str] = field(default_factory=dict)
+    salt: str = "0"
+    """A digest of the given labels and of a model's answers, which `digest` leaves out."""
 
     def __post_init__(self) -> None:
         require_array(self.said, "said", np.float64, (None,))
@@ -156,8 +158,8 @@ class ReviewState:
         return self._uniforms(DrawPurpose.TIES)
 
     def _uniforms(self, purpose: DrawPurpose) -> Floats:
-        # With the digest in the seed, no table can be laid out around the draws.
-        seed = int(self.digest[:16], 16) ^ self.spec.seed
+        # With the digests in the seed, no table, labels or model can be laid out around the draws.
+        seed = int(self.digest[:16], 16) ^ int(self.salt[:16], 16) ^ self.spec.seed
         return uniforms(seed, np.arange(len(self)), purpose)
 
     def sides(self, values: Floats) -> Floats:
