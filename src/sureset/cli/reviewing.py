@@ -64,7 +64,7 @@ class LimitOptions(OptionGroup):
         str | None, _limit("SHARE", "How sure the result is (default: the model's, or 90%).")
     ] = None
     tolerance: Annotated[
-        str | None, _limit("WIDTH", "Regression: how far off an answer may be: 10, or 20%.")
+        str | None, _limit("WIDTH", "Regression: answers may be off by half this: 10, or 20%.")
     ] = None
     cutoff: Annotated[
         float | None, _limit("VALUE", "Regression: an answer must be on the right side of this.")

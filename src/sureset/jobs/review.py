@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sureset._base.display import Table
-from sureset._base.errors import warn
+from sureset._base.errors import require, warn
 from sureset.data.formats.writing import require_writable, table_writer
 from sureset.jobs.queue.folder import ReviewFolder, file_digest, folder_beside, opened
 from sureset.jobs.queue.returned import read_queue, ticket_column
@@ -36,6 +36,11 @@ def review(
     ask: Callable[[ReviewFolder], object] | None = None,
 ) -> Summary:
     """One run. `ask` gets more answers than the queue holds, as the page does."""
+    require(
+        not (new_classes and "classes" in table.limits),
+        "--classes lists the only labels that people may give, so --new-class can't add one. "
+        "Leave it out, and correct the answer in the queue.",
+    )
     require_writable(output, inputs=[table.data.path, table.roles.using])
     if not queue.exists():
         require_writable(queue, inputs=[])
