@@ -172,8 +172,10 @@ def _copies(table: LabelledRows, cells: _Cells) -> tuple[Ints, Ints]:
     if table.ids is not None:
         certain = _codes(patterns * rows + table.ids)
     # If every row comes a multiple of so many times, the whole table has been repeated.
+    # A class's size may be round by design, so its first pattern is no evidence of that.
     times = int(np.gcd.reduce(np.bincount(patterns)))
-    if times > 1 and (patterns.max() + 1) * np.log(times) > np.log(1000):
+    coincidences = patterns.max() + 1 - max(len(table.target.classes or ()), 1)
+    if times > 1 and coincidences * np.log(times) > np.log(1000):
         certain = _joined(certain, np.argsort(np.argsort(patterns, kind="stable")) // times)
         counts //= times
     width = None if table.is_table else _RICHEST_COLUMNS  # a model may have thousands of classes
