@@ -85,7 +85,7 @@ def test_a_frame_reaches_the_pipeline_untouched():
 
 
 def test_documents_and_grid_search():
-    texts = [f"{word} thing {at % 7}" for at in range(100) for word in ("fine", "poor")]
+    texts = [f"{word} thing {at}" for at in range(100) for word in ("fine", "poor")]
     model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=1e3))
     clf = ConformalClassifier(model, nonconformity="gap", max_error=0.3).fit(texts, [1, 0] * 100)
     assert clf.predict_set(["fine thing 2"])[0] == (1,)
