@@ -16,7 +16,7 @@ FEW_CATEGORIES = 32
 _WIDEST, _MEASURED = 128, 64  # the blend measures its reliance on no more columns than that
 _FARTHEST, _STRAYS = 6.0, 0.005
 _INDICATOR = 1.5  # two categories then lie about as far apart as two typical numbers do
-_IN_ROW_ORDER = 0.8
+_IN_ROW_ORDER, _CHANGES_IN_RUNS = 0.8, 0.2
 _SLIGHT_SHARE = 0.1  # of the reliance that each column would have if all had the same
 _LEAST_PROBABILITY = 1e-12
 
@@ -37,10 +37,18 @@ class ColumnView:
         require_array(self.terms, "terms", np.float64, (len(self.sources), 5))
 
     @classmethod
-    def learn(cls, schema: Schema, cuts: Floats32, values: Floats, reliance: Floats | None) -> Self:
+    def learn(
+        cls,
+        schema: Schema,
+        cuts: Floats32,
+        values: Floats,
+        reliance: Floats | None,
+        by_time: Ints | None = None,
+    ) -> Self:
         """From rows in the table's order. A column that the model hardly uses counts for little.
 
         Dates, prose, codes and whatever rises with the rows are left out: new rows have new ones.
+        So is whatever names a period, such as a month, if `by_time` puts the rows in order of time.
         """
         weights = np.ones(len(cuts))
         if reliance is not None:
@@ -52,6 +60,8 @@ class ColumnView:
             column, cells = schema.columns[at], values[:, at]
             cells = np.clip(cells[~np.isnan(cells)], -LARGEST_VALUE, LARGEST_VALUE)
             if len(lines) >= _WIDEST or not len(cells) or _follows_the_rows(cells):
+                continue
+            if by_time is not None and _comes_in_runs(values[by_time, at]):
                 continue
             if column.kind == CATEGORY and len(column.categories) <= FEW_CATEGORIES:
                 factor = _INDICATOR * weights[at]
@@ -76,6 +86,13 @@ def _follows_the_rows(cells: Floats) -> bool:
     if cells.min() == cells.max():
         return True
     return bool(abs(np.corrcoef(cells, np.arange(len(cells)))[0, 1]) > _IN_ROW_ORDER)
+
+
+def _comes_in_runs(cells: Floats) -> bool:
+    """Whether the value changes from row to row far less often than it would by chance."""
+    cells = cells[~np.isnan(cells)]
+    shares = np.unique(cells, return_counts=True)[1] / len(cells)
+    return bool(np.mean(cells[1:] != cells[:-1]) < _CHANGES_IN_RUNS * (1 - shares @ shares))
 
 
 @kernel

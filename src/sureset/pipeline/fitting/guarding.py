@@ -57,7 +57,10 @@ def learn_guard(
     units = np.unique(rows if groups is None else groups, return_inverse=True)[1]
     order = random.permutation(units.max(initial=0) + 1)
     is_grading = order[units] < _GRADING_SHARE * len(order)
-    view = ColumnView.learn(guard.schema, guard.cuts, values, guard.reliance)
+    by_time = None
+    if table.time:  # rows of one moment are shuffled, in case the table is sorted by something else
+        by_time = np.lexsort((random.random(len(rows)), table.time.values[rows]))
+    view = ColumnView.learn(guard.schema, guard.cuts, values, guard.reliance, by_time)
     shaping, grading = part(np.flatnonzero(~is_grading)), part(np.flatnonzero(is_grading))
     return replace(guard, gate=Gate.learn(view, shaping, grading, class_count))
 
