@@ -11,6 +11,7 @@ import sureset
 from benchmarks.streams import simulated
 from sureset.certification.standing import LAPSED, UNLIKE
 from sureset.data.formats import limits
+from sureset.guard.gate import STRANGE
 
 CLASSES = ["no", "yes"]
 
@@ -164,9 +165,13 @@ def test_a_policy_saved_from_an_estimator_runs(run):
     new = measured(500, 0.5, 1)[0]
     pd.DataFrame(model.predict_proba(new), columns=CLASSES).to_csv("new.csv", index=False)
     run("predict policy new.csv -o out.csv")
-    out, frame = pd.read_csv("out.csv"), model.decide(new).to_frame()
+    # With no columns there is no gate, so the rule is certified afresh for all rows.
+    assert not model.policy_.eligible.all()
+    ungated = sureset.certify(model.calibration_, 0.05)
+    out, frame = pd.read_csv("out.csv"), ungated.decide(model.predict_proba(new)).to_frame()
+    assert list(frame) == list(model.decide(new).to_frame()) == [*out, "accepted"]
+    assert frame["accepted"].any()
     assert out["decision"].notna().tolist() == frame["accepted"].tolist()
-    assert list(frame) == [*out, "accepted"]
     assert frame["error"].tolist() == pytest.approx(out["error"].tolist(), nan_ok=True)
 
 
@@ -178,10 +183,13 @@ def test_an_estimator_sends_a_lapsed_class_to_review_and_keeps_the_index():
     with pytest.warns(sureset.SuresetWarning, match="no longer applies"):
         joined = new.join(model.decide(new).to_frame())
     assert set(joined["decision"].dropna()) == {"no"}
+    is_ordinary = (joined["reason"] != STRANGE).to_numpy()  # the gate holds back the far tails
+    assert is_ordinary.mean() > 0.98
+    joined = joined[is_ordinary]
     assert joined["x"][joined["accepted"]].max() < joined["x"][~joined["accepted"]].min()
     assert joined["reason"].iloc[-1] == LAPSED
     with pytest.warns(sureset.SuresetWarning, match="accepted anyway"):
-        assert model.decide(new, allow_drift=True).accepted[-1]
+        assert model.decide(new, allow_drift=True).accepted[is_ordinary][-1]
 
 
 def test_a_lone_column_is_not_ranked_and_a_batch_explains_its_intervals(run, loans):

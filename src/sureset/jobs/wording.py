@@ -18,6 +18,7 @@ from sureset.conformal.weights import weighted_sentence
 from sureset.evaluation.coverage import BELOW_PROMISE
 from sureset.evaluation.sets import Evaluation
 from sureset.evaluation.singletons import SingletonError
+from sureset.guard.gate import STRANGE
 from sureset.jobs.summary import Summary
 from sureset.models.reliance import Reliance
 
@@ -180,13 +181,15 @@ def strata_as_feature(name: str) -> str:
 def odd_rows(reasons: Sequence[str], rows: Ints, has_rule: bool) -> Summary:
     """The rows that the guard flags. A certified rule's own summary already lists them."""
     found = {reasons[at]: int(rows[at]) for at in np.argsort(-rows, kind="stable") if rows[at]}
-    lines = [(reason, f"{count:,}") for reason, count in found.items()]
+    # Every honest batch has a few strange rows. One with too many gets a warning of its own.
+    faults = {reason: count for reason, count in found.items() if reason != STRANGE}
+    lines = [(reason, f"{count:,}") for reason, count in faults.items()]
     title = "Rows unlike any in training, whose answers are less sure. Check their spelling."
-    shown = [Table(title, ("cause", "rows"), lines)] if found and not has_rule else []
+    shown = [Table(title, ("cause", "rows"), lines)] if faults and not has_rule else []
     note = (
-        f"Answers are less sure for {amount(sum(found.values()), 'row that is', 'rows that are')} "
+        f"Answers are less sure for {amount(sum(faults.values()), 'row that is', 'rows that are')} "
         "unlike any in training: "
-        f"{listing(found, most=3)}."
+        f"{listing(faults, most=3)}."
     )
     return Summary(shown, {"odd_rows": found}, notes=[note] if shown else [])
 

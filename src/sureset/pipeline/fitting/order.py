@@ -14,7 +14,7 @@ import numpy as np
 from sureset._base.columns import Texts
 from sureset._base.inputs import Array, Floats, Ints
 from sureset.data.schema.column import CATEGORY, DATE, NUMBER
-from sureset.data.schema.schema import Parsed, Schema
+from sureset.data.schema.schema import LARGEST_VALUE, Parsed, Schema
 from sureset.pipeline.backtest import ROW_ORDER
 from sureset.pipeline.fitting.labelled import HeldOut, LabelledRows
 from sureset.pipeline.fitting.splitting import (
@@ -67,9 +67,9 @@ class _Column:
     is_feature: bool
     cells_of: Callable[[Ints], Floats]
 
-    @property
+    @cached_property
     def cells(self) -> Floats:
-        return self.parsed[1]
+        return _finite(self.parsed[1])
 
     @cached_property
     def is_calendar(self) -> bool:
@@ -220,7 +220,7 @@ class TimeSigns:
         return self._schema.read(X) if self._schema else np.asarray(X, np.float64)
 
     def _timeline(self, column: _Column) -> Timeline:
-        values = column.cells_of(np.arange(len(self._table)))
+        values = _finite(column.cells_of(np.arange(len(self._table))))
         return Timeline(column.name, values, column.parsed[0] == DATE)
 
     def _places(self, blocks: Ints) -> Floats:
@@ -298,6 +298,11 @@ def _signals(part: HeldOut, task: str) -> tuple[Floats, Floats]:
     worst = np.abs(off).max(axis=1)
     misses = np.column_stack([off[:, common], worst, worst**_SURE_POWER])
     return misses, np.column_stack([y[:, common], said[:, common]])
+
+
+def _finite(cells: Floats) -> Floats:
+    """Infinities keep their place in the order, as numbers that can be subtracted."""
+    return np.clip(cells, -LARGEST_VALUE, LARGEST_VALUE)
 
 
 def _tells_later(column: _Column) -> bool:
