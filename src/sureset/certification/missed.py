@@ -31,7 +31,7 @@ from sureset.conformal.ranks import rows_needed, threshold_rank
 
 _NAMED = 4
 _FEWEST_FORGIVEN, _MOST_FORGIVEN = 3, 9
-_SCOUTS = 32
+_SCOUTS, _BY_LUCK = 32, 2
 _JUST_UNDER = 1 - 2.0**-20
 
 
@@ -267,7 +267,11 @@ def _held_early(inputs: RuleInputs, stakes: dict[Certificate, Ints]) -> Bools:
         allowed = _allowed(counts, promise.limit * inputs.spec.strictness).clip(max=len(at_stake))
         seen = is_own.cumsum() - is_own
         # A small class's rows may cost less if they are all counted at once, and get no credit.
-        if (~is_own & (chances > ceilings[0]))[:_SCOUTS].sum() > 2 * (is_own[:_SCOUTS].sum() + 1):
+        # A large class soon has the rows that lift its ceiling, and holds none back after that.
+        own, held = is_own[:_SCOUTS].sum(), (~is_own & (chances > ceilings[0]))[:_SCOUTS].sum()
+        lifting = max((len(at_stake) + 1) / promise.limit - known[column], 1)
+        surely_has = (own - _BY_LUCK) * len(rows) / _SCOUTS
+        if held * lifting / max(surely_has, lifting) > 2 * (own + 1):
             seen[_SCOUTS:] = is_own.sum()
             is_held[right[_SCOUTS:]] |= is_own[_SCOUTS:]
         is_held[right] |= ~is_own & (chances > ceilings[allowed][seen])
