@@ -364,12 +364,13 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         table = screened_rows(learner, X, target, task.recipe, folds=folds, **by_row)
         if chosen is None:
             predictor = fit(task, table)
-        self._summary = summary_of(X) if predictor.guard is None and is_numeric(X) else None
+        else:
+            schema = getattr(table.X, "schema", None) if learner.reads_columns else None
+            rows_read = schema.parse(batch) if schema else learner.prepared(batch)
+            partly = PartlyLabelled(rows_read, chosen.has_label, table, fair_rows(chosen))
+            predictor = fit(task, partly.sample, partly=partly)
+        self._summary = summary_of(batch) if predictor.guard is None and is_numeric(batch) else None
         return self._adopt(predictor)
-        schema = getattr(table.X, "schema", None) if learner.reads_columns else None
-        batch = schema.parse(batch) if schema else learner.prepared(batch)
-        partly = PartlyLabelled(batch, chosen.has_label, table, fair_rows(chosen))
-        return self._adopt(fit(task, partly.sample, partly=partly))
 
     def _ids(self, X: TableLike, row_ids: ArrayLike | None) -> Callable[[], Sequence[pa.Array]]:
         """A model from `sureset fit` finds its own id columns."""
