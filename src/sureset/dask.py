@@ -123,7 +123,9 @@ def cluster_runner(client: "Client | str | None") -> Iterator[Runner]:
     try:
         import distributed
     except ImportError:
-        raise InputError("Install sureset with its 'dask' extra to run on a cluster.") from None
+        raise InputError(
+            "Dask is not installed. In sureset's folder, run: pip install '.[dask]'"
+        ) from None
     try:
         is_made_here = isinstance(client, str)
         if isinstance(client, str):

@@ -328,3 +328,13 @@ def test_what_the_page_takes_back_stays_taken_back(run, truth):
     progress = run(ANSWERS, "--json", code=4)["progress"]
     assert (progress["reviewed"], progress["cant_tell"]) == (2, 1)
     assert read()["id"][0] == truth.index[int(slip)]
+
+
+def test_the_page_does_not_call_a_search_s_surest_rows_the_least_sure(truth):
+    roles = ReviewRoles(target="topic", answer="guess", confidence="score", ids=("id",))
+    limits = {"max_missed": {truth.iloc[0]: 0.3}, "error_of": "accepted"}
+    with opened(Path("final.review"), ReviewTable(Input("data.csv"), roles, limits)) as folder:
+        while folder.review.progress.step == "checking":
+            rows = folder.review.pending
+            folder.review.record(rows, truth.iloc[rows])
+        assert "are not verified for these rows" in Rounds(folder).headway().note

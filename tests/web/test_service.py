@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 import sureset
 from sureset.cli import app
 from sureset.data.layout import Input
+from sureset.jobs.queue.source import AlreadyAnsweredError
 from sureset.web.ledger_queue import LedgerQueue
 from sureset.web.service import Call
 from tests.cli.conftest import run  # noqa: F401
@@ -378,3 +379,17 @@ def test_a_token_guards_all_that_holds_data():
             client(path, row, 401, **named)
         client("/health", **named)
         client("/decide", row, Authorization="Bearer secret", **named)
+
+
+def test_the_page_neither_overwrites_nor_takes_back_a_posted_outcome(client):
+    client("/decide", sent(claims(200, 1)))
+    queue = LedgerQueue(client.service)
+    (early, late), (posted, typed) = queue.waiting(2), client.service.model.labels[:2]
+    queue.record(late, posted)
+    client("/outcomes", [{"ledger_row": int(key), "outcome": posted} for key in (early, late)])
+    with pytest.raises(AlreadyAnsweredError):
+        queue.record(early, typed)
+    for key in (early, late):
+        queue.retract(key)
+    kept = query("SELECT outcome FROM rows WHERE outcome IS NOT NULL")
+    assert [json.loads(text) for (text,) in kept] == [{"outcome": posted}] * 2

@@ -139,7 +139,7 @@ def _finish(folder: ReviewFolder, output: Path) -> Summary:
             f"{sample} has the {fair:,} reviewed rows that are a fair sample of the table. Give "
             "that, and not the finished table, to evaluate, recalibrate or fit."
         )
-        summary += Summary([note], {"fair_sample": str(sample)})
+        summary += Summary([note, *state._fair_caveats()], {"fair_sample": str(sample)})
     return summary
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from sureset._base.display import Block, Result, level, quantity
 from sureset._base.errors import listing
 from sureset.review.state import ReviewState, Step
@@ -100,4 +102,8 @@ def statement(state: ReviewState) -> str:
         claims[-1] += f" (but no row was found to be {listing(absent)})"
     # A seed that was chosen for its outcome voids the promise, so readers get to see it.
     seed = f" (seed {spec.seed})" if spec.seed else ""
+    blank = int(np.isinf(state.said).sum())
+    # Rows that end with no label may be of any class, and no limit counts them.
+    if blank and (own.limits or spec.error_of == "all"):
+        claims[-1] += f", not counting {rows_in_words(blank)} for which people could not tell"
     return f"Verified with {level(spec.assurance)} assurance{seed}: {', and '.join(claims)}."

@@ -95,6 +95,7 @@ class Review(Result):
         The rows that people were asked about.
     fair : ndarray of bool
         The labelled rows that make a random sample of the table, and so may calibrate a rule.
+        Rows for which people could not tell are left out, and it says nothing of such rows.
     rounds : int
     classes : tuple
 
@@ -403,13 +404,23 @@ class Review(Result):
 
     @property
     def fair(self) -> Bools:
+        return np.asarray(self._sampled() & np.isfinite(self._state.said))
+
+    def _sampled(self) -> Bools:
         state = self._state
         if self.round_complete and not state.is_open.any():
-            return np.isfinite(state.said)
+            return np.ones(len(state), np.bool_)
         # A round that is only partly answered is no sample, since people skip the hard rows.
         complete = state.rounds if self.round_complete else state.rounds[:-1]
-        reach = reach_of(complete)
-        return np.asarray((state.draws < reach) & np.isfinite(state.said))
+        return np.asarray(state.draws < reach_of(complete))
+
+    def _fair_caveats(self) -> list[str]:
+        lacking = int(np.isinf(self._state.said[self._sampled()]).sum())
+        caveat = (
+            f"The fair sample lacks {rows_in_words(lacking)} for which people could not tell. It "
+            "stands only for rows that people can label, so it may flatter a model."
+        )
+        return [caveat] if lacking else []
 
     @property
     def answers(self) -> Array | None:
@@ -465,6 +476,7 @@ class Review(Result):
         blocks = [*([self.statement] if self.done else []), *progress._blocks()]
         if progress.cant_tell:
             blocks.append(f"People could not tell for {rows_in_words(progress.cant_tell)}.")
+            blocks += self._fair_caveats()
         history = self.history if self.done else self.history[:-1]
         lines = [
             [str(number), step, f"{rows:,}", "-" if wrong is None else f"{wrong:,}"]

@@ -8,5 +8,5 @@ from sureset._base.errors import require
 def require_extra() -> None:
     require(
         find_spec("fastapi") and find_spec("uvicorn"),
-        "This needs FastAPI and uvicorn. Install them with: pip install 'sureset[serve]'",
+        "This needs FastAPI and uvicorn. In sureset's folder, run: pip install '.[serve]'",
     )

@@ -15,7 +15,7 @@ from fastapi import APIRouter, FastAPI, HTTPException, Response
 
 from sureset._base.errors import InputError, require, suggestion
 from sureset._base.labels import PADDING, find_labels
-from sureset.jobs.queue.source import Card, Headway, Question, RowSource
+from sureset.jobs.queue.source import AlreadyAnsweredError, Card, Headway, Question, RowSource
 from sureset.web.access import PAGE_FILES
 
 LEASE_SECONDS = 60
@@ -70,7 +70,10 @@ class Desk:
         with self._turn():
             if self._answered_by.get(move.key, move.who) != move.who:
                 return self._view(move.who, notice="Someone else answered that row first.")
-            self._source.record(move.key, _checked(move.label, self._source.question()))
+            try:
+                self._source.record(move.key, _checked(move.label, self._source.question()))
+            except AlreadyAnsweredError as error:
+                return self._view(move.who, notice=str(error))
             self._answered_by[move.key] = move.who
             if len(self._answered_by) > _REMEMBERED_ANSWERS:
                 self._answered_by.popitem(last=False)

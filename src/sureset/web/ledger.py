@@ -213,8 +213,15 @@ class Ledger:
                     {"text": text, "now": now, "source": source, "row": row},
                 ).rowcount:
                     changed.append(row)
+                elif text:  # it is now this source's word too, so another can't take it back
+                    query = "UPDATE rows SET outcome_source = ? WHERE row = ?"
+                    database.execute(query, (source, row))
             self._note_columns(filter(None, outcomes.values()))
         return changed
+
+    def is_settled_elsewhere(self, row: int, source: str) -> bool:
+        query = "SELECT count(outcome) FROM rows WHERE row = ? AND outcome_source != ?"
+        return bool(self._one(query, row, source))
 
     def reopen(self, row: int, source: str) -> None:
         """Take back an outcome, unless another source has since given one."""

@@ -4,7 +4,7 @@ import json
 
 from sureset._base.errors import require
 from sureset.data.formats.ledger import AUDIT, as_cell_text
-from sureset.jobs.queue.source import Card, Headway, Question
+from sureset.jobs.queue.source import AlreadyAnsweredError, Card, Headway, Question
 from sureset.web.ledger import Cells, Entry
 from sureset.web.service import Service
 
@@ -64,6 +64,8 @@ class LedgerQueue:
     def record(self, key: str, label: str | None) -> None:
         with self._lock:
             row, model = self._entry(key).row, self._service.model
+            if self._ledger.is_settled_elsewhere(row, _SOURCE):
+                raise AlreadyAnsweredError("That row's outcome came in meanwhile, and it was kept.")
             outcome: Cells | None = None
             if label is not None:
                 parts = label.split(";") if model.targets[1:] else [label]

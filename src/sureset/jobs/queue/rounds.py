@@ -15,7 +15,7 @@ PAUSE_SECONDS = 3.0
 _STEPS = {
     "learning": "Your answers to these rows teach the model.",
     "checking": "These rows check the model, so its answers are hidden.",
-    "finishing": "These are the rows that the model is least sure of.",
+    "finishing": "The model's answers are not verified for these rows, so they need a person.",
 }
 
 

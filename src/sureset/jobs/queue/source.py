@@ -4,6 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from sureset._base.errors import InputError
+
+
+class AlreadyAnsweredError(InputError):
+    """From `record`: the row got its label in another way while a person was looking at it."""
+
 
 @dataclass(frozen=True)
 class Question:
