@@ -158,9 +158,10 @@ def test_commands_say_which_rows_the_figures_come_from(draw_rows, tmp_path):
         return re.findall(r"From the (\w+) rows", (tmp_path / "r.html").read_text("utf-8"))
 
     model = tmp_path / "m.sureset"
-    assert (
-        sources("calibrate", table("c.csv", 0), "--target", "y", "-o", model) == ["calibration"] * 4
-    )
+    calibrate = "calibrate", table("c.csv", 0), "--target", "y", "-o"
+    assert sources(*calibrate, tmp_path / "pooled", "--no-by-class") == ["calibration"] * 4
+    # With a threshold for each class, these rows' coverage holds by construction and is not drawn.
+    assert sources(*calibrate, model) == ["calibration"] * 3
     assert sources("evaluate", model, table("e.csv", 1)) == ["calibration"] + ["evaluated"] * 4
 
 
