@@ -99,3 +99,26 @@ def test_a_column_that_only_one_of_several_classes_has_is_left_out():
     assert screen(X, y).left_out.keys() == giveaways(X, y).keys() == leaks.keys()
     labels = np.column_stack([y == 2, Y == 1])
     assert list(screen(X[["reason", "remark"]], labels).left_out) == ["reason"]
+
+
+@pytest.mark.parametrize(("distinct", "times"), [(10, 30), (30, 100)])
+def test_copies_of_a_few_rows_do_not_make_noise_look_like_a_giveaway(distinct, times):
+    random = np.random.default_rng(2)
+    rows = random.permutation(distinct * times) % distinct
+    X = pd.DataFrame(random.normal(size=(distinct, 200))[rows]).add_prefix("x")
+    assert not giveaways(X, rows % 2)
+    assert list(screen(X.assign(row=range(len(X))), rows % 2).left_out) == ["row"]
+
+
+def test_a_giveaway_is_found_among_rows_that_repeat():
+    status, product = np.where(Y, "repaid", "lost"), ROWS % 12
+    outcome = np.where(ROWS == 0, 1, product % 2)
+    products = pd.DataFrame(NOISE[:48].reshape(12, 4)[product]).add_prefix("x")
+    copied = pd.DataFrame({"status": status, "a": NOISE, "b": NOISE**2, "c": NOISE[::-1]})
+    for X, y in [
+        (pd.DataFrame({"status": status, "paid": Y, "owed": 1 - Y}), Y),
+        (pd.DataFrame({"status": status, "region": ROWS % 3}), Y),
+        (products.assign(status=outcome), outcome),
+        (pd.concat([copied] * 5), np.tile(Y, 5)),
+    ]:
+        assert "status" in giveaways(X, y)

@@ -1,14 +1,14 @@
 """Screening a labelled table for columns that would only mislead a model."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sureset._base.columns import Kind, Texts, as_columns
 from sureset._base.errors import InputError, listing, require, suggestion
-from sureset._base.inputs import Array, Bools, Floats
+from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset.data.schema import dates
 from sureset.data.schema.categories import E_MAIL
 from sureset.data.schema.cells import matches, quoted
@@ -33,6 +33,7 @@ _ID_NAME = re.compile(
 )
 _MOST_ROWS = 5_000
 _FEWEST_CHANCES = 25
+_FEWEST_TELLING = 3
 _CLASS_SLACK, _NUMBER_SLACK = 0.01, 0.0005
 GIVES_AWAY = "gives the target away, as if it were filled in after the outcome"
 
@@ -142,7 +143,8 @@ def screen_file(
 def giveaways(X: object, target: Array) -> dict[str, int]:
     """The columns that give the target away, each with its position."""
     table = as_columns(X)
-    test = _giveaway_test(target, table.names is not None)
+    columns = (table.column(at)[1] for at in range(table.width))
+    test = _giveaway_test(target, columns, table.names is not None)
     return {name: at for at, name in enumerate(column_names(table)) if test(table.column(at))}
 
 
@@ -162,10 +164,21 @@ def _screened(
     how_to_keep: str,
     is_named: bool,
 ) -> ScreenedTable:
-    gives_away, problems = _giveaway_test(target, is_named), parsed[1] | kinds.problems
+    columns = dict(zip(kinds.columns.values(), parsed[0], strict=True))
+    naming = {
+        column: _names_rows(column, *cells)
+        for column, cells in columns.items()
+        if is_named and column.kind != PROSE
+    }
+    described = (
+        cells if labelled is None else cells[labelled]
+        for column, (_, cells) in columns.items()
+        if not naming.get(column)
+    )
+    gives_away, problems = _giveaway_test(target, described, is_named), parsed[1] | kinds.problems
     kept: dict[Column, Parsed] = {}
     left_out, notes = {}, []
-    for column, (kind, cells) in zip(kinds.columns.values(), parsed[0], strict=True):
+    for column, (kind, cells) in columns.items():
         name, labelled_cells = column.name, (kind, cells if labelled is None else cells[labelled])
         why = ""
         if name in options.recurring and column.kind in (NUMBER, DATE, CLOCK):
@@ -176,8 +189,7 @@ def _screened(
                 notes.append(f"The column {name!r} {left_out[name]}, so it is left out.")
                 continue
         elif name not in options.keep:
-            why = _names_rows(column, kind, cells) if is_named else ""
-            why = why or (GIVES_AWAY if gives_away(labelled_cells) else "")
+            why = naming.get(column) or (GIVES_AWAY if gives_away(labelled_cells) else "")
         if why and (is_named or len(left_out) + 1 < len(kinds.columns)):
             left_out[name] = why
             fix = how_to_keep.format(name)
@@ -239,13 +251,38 @@ def _text_reason(texts: Texts, codes: Array) -> str:
     return ""
 
 
-def _giveaway_test(target: Array, is_named: bool) -> Callable[[Parsed], bool]:
-    """Whether a column gives away any of several numbers, or the combination of several labels."""
+def _evidence(target: Array, columns: Iterable[Floats]) -> Ints:
+    """A sample of the rows, in which copies count once.
+
+    Rows of a few categories repeat honestly. Equal rows are copies only where several columns each
+    tell nearly all the different rows apart, and between them leave no doubt about the target.
+    """
+    # In random order, so that a file sorted by its target doesn't make ties look telling.
     rows = np.random.default_rng(0).permutation(len(target))[:_MOST_ROWS]
+    outcomes = np.unique(target[rows], axis=0, return_inverse=True)[1].ravel()
+    patterns, coded = outcomes, []
+    for cells in columns:
+        coded.append(np.unique(cells[rows], return_inverse=True)[1])
+        patterns = np.unique(patterns * len(rows) + coded[-1], return_inverse=True)[1]
+        if patterns.max(initial=-1) == len(rows) - 1:
+            return rows
+    firsts = np.sort(np.unique(patterns, return_index=True)[1])
+    fewest = max(0.9 * len(firsts), len(np.unique(outcomes)) + 1)
+    telling = [codes[firsts] for codes in coded if codes.max() + 1 >= fewest]
+    if len(telling) < _FEWEST_TELLING or np.unique(telling, axis=1).shape[1] < len(firsts):
+        return rows
+    return rows[firsts]
+
+
+def _giveaway_test(
+    target: Array, columns: Iterable[Floats], is_named: bool
+) -> Callable[[Parsed], bool]:
+    """Whether a column gives away any of several numbers, or the combination of several labels."""
+    rows = _evidence(target, columns)
     sample = target[rows] if is_named and target.dtype.kind != "f" else None
     if target.ndim > 1 and target.dtype.kind != "f":
         target = np.unique(target, axis=0, return_inverse=True)[1]
-    tests = [_GiveawayTest(values, is_named) for values in np.atleast_2d(target.T)]
+    tests = [_GiveawayTest(values, rows, is_named) for values in np.atleast_2d(target.T)]
     return lambda column: (
         any(test(column) for test in tests)
         or (sample is not None and _marks_one_class(column[0], column[1][rows], sample))
@@ -277,10 +314,8 @@ def _marks_one_class(kind: Kind, cells: Floats, target: Array) -> bool:
 class _GiveawayTest:
     """Tests whether rows that are neighbours by a column nearly always have the same target."""
 
-    def __init__(self, target: Array, is_named: bool) -> None:
-        # In random order, so that a file sorted by its target doesn't make ties look telling.
-        self._rows = np.random.default_rng(0).permutation(len(target))[:_MOST_ROWS]
-        self._target, self._only_copies = target[self._rows], not is_named
+    def __init__(self, target: Array, rows: Ints, is_named: bool) -> None:
+        self._rows, self._target, self._only_copies = rows, target[rows], not is_named
         self._is_number = target.dtype.kind == "f"
         _, codes, counts = np.unique(self._target, return_inverse=True, return_counts=True)
         shares = counts / len(self._rows)
