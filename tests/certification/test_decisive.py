@@ -63,7 +63,8 @@ def test_a_policy_checks_its_decisions(rule):
     decisions = policy.decide(point, spread=spread)
     assert policy.evaluate(decisions, y).verdict == "as promised"
     assert policy.evaluate(decisions, y[::-1]).verdict == "below promise"
-    assert "An accepted row is taken to be" in " ".join(repr(policy).split())
+    meaning = "A decision says which side" if "cutoff" in rule else "A decision is right if"
+    assert meaning in " ".join(repr(policy).split())
 
 
 @pytest.mark.parametrize("rule", [{}, {"cutoff": 1, "tolerance": 1}, {"tolerance": -1}])
