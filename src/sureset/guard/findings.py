@@ -205,11 +205,16 @@ class ColumnComparison:
         return [Share(count, counts.present) for count in hits]
 
     def _stops(self, before: Share, now: Share) -> bool:
-        return chance_of_rise(before, now) <= FALSE_STOP_RATE / (_STOP_TESTS * self.columns)
+        # A few entities with many rows each show little of a column's range.
+        chance = chance_of_rise(self._by_group(before), now)
+        return chance <= FALSE_STOP_RATE / (_STOP_TESTS * self.columns)
 
     def _reports(self, before: Share, now: Share) -> bool:
-        before, now = (Share(*(round(n / self.rows_per_group) for n in s)) for s in (before, now))
-        return chance_of_rise(before, now) <= FALSE_REPORT_RATE / (_REPORT_TESTS * self.columns)
+        chance = chance_of_rise(self._by_group(before), self._by_group(now))
+        return chance <= FALSE_REPORT_RATE / (_REPORT_TESTS * self.columns)
+
+    def _by_group(self, share: Share) -> Share:
+        return Share(*(round(rows / self.rows_per_group) for rows in share))
 
     def _finding(self, kind: str, problem: str) -> ColumnFinding:
         return ColumnFinding(self.column.name, kind, problem)
