@@ -12,7 +12,11 @@ import numpy as np
 
 import sureset
 from benchmarks.timing import race
-from sureset.data.formats.reading import open_table
+
+try:
+    from sureset.data.formats.reading import open_table
+except ImportError:  # where release 0.2.0 has it
+    from sureset.tables.reading import open_table
 
 CALIBRATION_ROWS = 10_000
 

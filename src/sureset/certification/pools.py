@@ -65,8 +65,13 @@ def settled(inputs: RuleInputs) -> RuleInputs:
 
 def shuffled(rows: LabelledProposals, among: Ints) -> Ints:
     """Some rows' places in a random order, which is the same however they were sorted."""
-    keys = rows.truth, rows.proposals.answers, rows.proposals.confidence
-    order, places = np.lexsort([key[among] for key in keys]), np.empty(len(among), np.int64)
+    keys = [key[among] for key in (rows.truth, rows.proposals.answers, rows.proposals.confidence)]
+    order, places = np.argsort(keys[-1]), np.empty(len(among), np.int64)
+    # Sorting by every key is ten times as slow, and only rows of equal confidence need it.
+    is_same = np.diff(keys[-1][order], prepend=np.nan, append=np.nan) == 0
+    is_tied = is_same[1:] | is_same[:-1]
+    tied = np.sort(order[is_tied])
+    order[is_tied] = tied[np.lexsort([key[tied] for key in keys])]
     places[order] = np.random.default_rng(0).permutation(len(among))
     return places
 
