@@ -34,7 +34,9 @@ def fitted_both_ways(X: pd.DataFrame, y: np.ndarray) -> tuple[Predictor, Predict
 
     def both(fitting, stage):
         gated = calibrated(fitting, stage)
-        ungated.append(calibrated(fitting, stage, replace(gated.guard, gate=None)))
+        guard = replace(gated.guard, gate=None)
+        without_gate = replace(gated, guard=guard, policy=None, tuning=())
+        ungated.append(calibrated(fitting, stage, without_gate))
         return gated
 
     with mock.patch.object(Fitting, "calibrated", both):
