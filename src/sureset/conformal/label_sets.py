@@ -150,10 +150,6 @@ class LabelAnswers(RowResult):
     def _with_parts(self, parts: Iterable[LabelPart]) -> Self:
         return replace(self.of(self.label_names, parts), index=self.index, because=self.because)
 
-    def _sent_to_review(self, codes: Ints, reasons: Sequence[str]) -> Self:
-        """Send every label of some rows to review. See `Decisions.sent_to_review`."""
-        return self._with_parts(part.sent_to_review(codes, reasons) for part in self._decisions)
-
     def _counted(
         self, count: Callable[..., _Counts], truth: Bools, *sample: Sample | None
     ) -> list[_Counts]:
