@@ -16,7 +16,7 @@ from sureset.scores.base import BY_NAME
 from tests.simulation import classified
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These need a cluster and the synthetic study, which tests/cli and tests/comparison set up.
 # tests/cli/test_monthly_loop.py plays the reviewers for the examples about claims.
 # tests/web/test_live.py runs the service's.
@@ -30,7 +30,7 @@ RUN_ELSEWHERE = (
     "loans.ledger",
     "pyspark",
 )
-SLOW = ("compare", "reproductions")
+SLOW = ("reference/scores", "evidence/papers")
 
 
 def write_example_tables():
@@ -62,6 +62,10 @@ def write_example_tables():
     )
 
 
+def name_of(page):
+    return page.relative_to(ROOT).with_suffix("").as_posix().removeprefix("docs/")
+
+
 def examples(page):
     found = re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.S | re.M)
     return [(kind, code) for kind, code in found if not any(word in code for word in RUN_ELSEWHERE)]
@@ -70,7 +74,7 @@ def examples(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
+        pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] * (name_of(page) in SLOW))
         for page in PAGES
         if any(
             kind == "python" or re.search("^sureset ", code, re.M) for kind, code in examples(page)
@@ -93,17 +97,17 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 def test_the_reference_is_complete():
     def text(*names):
-        return "".join((ROOT / "docs" / f"{name}.md").read_text() for name in names)
+        return "".join((ROOT / "docs/reference" / f"{name}.md").read_text() for name in names)
 
     assert [name for name in sureset.__all__ if not re.search(rf"\b{name}\b", text("api"))] == []
     assert [name for name in BY_NAME if f"`{name}`" not in text("scores")] == []
     commands = typer.main.get_command(app).commands.values()
     options = {name for command in commands for one in command.params for name in one.opts}
-    documented = set(re.findall(r"--?[a-z][a-z-]*", text("commands", "compare")))
+    documented = set(re.findall(r"--?[a-z][a-z-]*", text("commands", "scores")))
     assert {name for name in options if name.startswith("-")} <= documented
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
         target = page.parent / path if path else page

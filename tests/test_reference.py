@@ -144,7 +144,7 @@ def test_it_has_real_types(name):
 
 
 def test_the_calls_on_the_reference_page_have_their_true_defaults():
-    page = (ROOT / "docs" / "api.md").read_text()
+    page = (ROOT / "docs/reference/api.md").read_text()
     calls = re.findall(r"(?:`|^)([\w.]+)\((.*?)\)(?:`|$)", page, re.S | re.M)
     checked = [(name, written) for name, written in calls if name in EXPORTED]
     assert len(checked) > 20
@@ -157,7 +157,7 @@ def test_the_calls_on_the_reference_page_have_their_true_defaults():
 @pytest.mark.slow
 def test_mypy_accepts_the_examples_in_the_readme_and_the_guide(tmp_path):
     api = pytest.importorskip("mypy.api")
-    for page in (ROOT / "README.md", ROOT / "docs" / "guide.md"):
+    for page in (ROOT / "README.md", ROOT / "docs/guides/automate.md"):
         code = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
         (tmp_path / f"page_{page.stem}.py").write_text("".join(code))
     options = ["--config-file=", "--ignore-missing-imports", "--allow-redefinition"]

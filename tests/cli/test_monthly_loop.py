@@ -1,4 +1,4 @@
-"""The three months of docs/time.md, command by command, with the reviewers played between them."""
+"""The three months of docs/guides/monthly.md, with the reviewers played between the commands."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-PAGE = Path(__file__).parents[2] / "docs" / "time.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/monthly.md"
 
 
 def claims(seed, start, days, rows, *, stricter=False):

@@ -195,7 +195,7 @@ def test_a_full_disk_gives_an_error_and_no_unrecorded_decision():
 def test_the_manuals_examples_run(cli):
     write_example_tables()
     blocks = re.findall(
-        r"^```sh\n(.*?)^```", (ROOT / "docs/deployment.md").read_text(), re.S | re.M
+        r"^```sh\n(.*?)^```", (ROOT / "docs/guides/live.md").read_text(), re.S | re.M
     )
     fit, serve, decide, outcome, status, recalibrate, move = "".join(blocks[:4]).splitlines()
     cli(fit.removeprefix("sureset "))

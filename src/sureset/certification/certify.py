@@ -132,7 +132,7 @@ def certify(
 
     Notes
     -----
-    Thresholds are tested with exact binomial tests. The proofs are in docs/proofs.md.
+    Thresholds are tested with exact binomial tests. The proofs are in docs/evidence/proofs.md.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Exact binomial tests of all thresholds at once. The proofs are in docs/proofs.md.
+"""Exact binomial tests of all thresholds at once. The proofs are in docs/evidence/proofs.md.
 
 A *boundary* says how many right rows it takes to outweigh 0, 1, 2 ... wrong ones. It is drawn so
 that a run of rows, each wrong with probability `max_error`, ever reaches it with probability at

@@ -1,7 +1,7 @@
 """`max_review`: the threshold that leaves at most a share of the rows for people, and its error.
 
 The threshold goes by the order of the confidences, and no label has a say in it. So one exact
-bound on its error needs no allowance for a search. The proof is in docs/proofs.md.
+bound on its error needs no allowance for a search. The proof is in docs/evidence/proofs.md.
 """
 
 import math

@@ -3,7 +3,7 @@
 A detector bets that some event is commoner than a limit. It splits one unit of wealth over the
 batches at which a change could begin and over several sizes of change, and multiplies each stake
 by the likelihood ratio of all the rows since. That ratio depends on counts alone, so neither the
-order of a batch nor the order of its labels matters. See docs/proofs.md.
+order of a batch nor the order of its labels matters. See docs/evidence/proofs.md.
 """
 
 import math

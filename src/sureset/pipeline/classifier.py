@@ -128,7 +128,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     Notes
     -----
     A set holds each label whose p-value is above `alpha`; see `Calibration.p_values`. The promises
-    are for new rows that are like the calibration rows. Their proofs are in docs/proofs.md.
+    are for new rows that are like the calibration rows. The proofs are in docs/evidence/proofs.md.
 
     Examples
     --------

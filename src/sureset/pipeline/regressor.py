@@ -112,7 +112,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
     -----
     With n calibration rows, an interval holds the values whose score is at most the
     ceil((n + 1)(1 - alpha))-th smallest of theirs. The promises are for new rows that are like the
-    calibration rows. Their proofs are in docs/proofs.md.
+    calibration rows. The proofs are in docs/evidence/proofs.md.
 
     Examples
     --------

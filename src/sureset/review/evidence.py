@@ -1,4 +1,4 @@
-"""The limits, and the exact tests by which a random sample verifies them (docs/proofs.md).
+"""The limits, and the exact tests by which a random sample verifies them (docs/evidence/proofs.md).
 
 A check shows each open row to a person with the same chance. Going down the rows from the surest,
 the losses that were passed over before the (x + 1)-th that was found are negative binomial.

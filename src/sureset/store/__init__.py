@@ -1,1 +1,1 @@
-"""The model file: a zip of one JSON manifest and plain arrays. See docs/model-file.md."""
+"""The model file: a zip of one JSON manifest and plain arrays. See docs/reference/model-file.md."""

@@ -11,7 +11,7 @@ from benchmarks.hcs_paper import HOUSEHOLDS, synthetic_households
 from sureset.cli import app
 from sureset.pipeline.comparison.compare import compare
 
-PAGE = Path(__file__).parents[3] / "docs" / "reproductions.md"
+PAGE = Path(__file__).parents[3] / "docs/evidence/papers.md"
 QUICK = "--target kind --trees 5 --scores hinge,gap --alphas 0.1,0.2"
 
 
