@@ -158,3 +158,59 @@ def test_promises_hold_under_any_backlog_and_after_any_number_of_rounds(done):
 
 def sklearn_fit(options, X, y, **chosen):
     return ConformalClassifier(LogisticRegression(), **options).fit(X, y, **chosen)
+
+
+@pytest.mark.parametrize("first", [1, -1], ids=["least sure first", "surest first"])
+@pytest.mark.parametrize("window", [2_000, 100_000])
+def test_a_backlog_does_not_steer_sets_that_adapt(first, window):
+    random = np.random.default_rng(7)
+
+    def batch(rows):
+        chance = 1 / (1 + np.exp(-2.2 * random.normal(size=rows)))
+        return np.column_stack([1 - chance, chance]), (random.random(rows) < chance).astype(int)
+
+    policy = sureset.certify(sureset.calibrate(*batch(4_000)), max_error=0.05)
+    monitor, coverage = sureset.Monitor(policy, adapt=True, window=window), []
+    for at in range(20):
+        (proba, y), ids = batch(3_000), np.arange(3_000) + 3_000 * at
+        made = policy.decide(proba, row_ids=ids, audit=0.1)
+        known = reviewed(made, -first * proba.max(axis=1), y, 0.1 if first == 1 else 0.5)
+        coverage.append(sureset.evaluate(monitor.update(proba, row_ids=ids), y).coverage.value)
+        monitor.update(proba, known, row_ids=ids)
+    assert np.mean(coverage[5:]) == pytest.approx(0.9, abs=0.015)
+
+
+@pytest.mark.parametrize("kind", ["groups", "time", "blend"])
+def test_sets_hold_after_a_fit_on_chosen_labels(kind):
+    random, rows = np.random.default_rng(8), 5_000
+    options = {"estimator": "auto" if kind == "blend" else LogisticRegression(), "max_error": 0.05}
+    old = ConformalClassifier(**options).fit(*loans(random, 1_500))
+    (X, y), (later, truth) = loans(random, rows), loans(random, 10_000)
+    given = {"groups": np.arange(rows) // 2, "time": np.arange(rows)}
+    known = reviewed(old.decide(X, audit=0.3), -np.abs(1.6 * X[:, 0] + X[:, 1] - 1.8), y, 0.5)
+    new = ConformalClassifier(**options)
+    new.fit(X, known, previous=old, **({kind: given[kind]} if kind in given else {}))
+    coverage = sureset.evaluate(new.predict_set(later), truth).coverage.value
+    assert coverage == pytest.approx(0.9, abs=0.035)
+    made = new.decide(later)
+    assert made.accepted.mean() > 0.2
+    assert (made.top != truth)[made.accepted].mean() < 0.06
+
+
+def test_several_labels_are_fitted_on_those_that_a_rule_chose():
+    random = np.random.default_rng(9)
+
+    def tagged(rows):
+        X = random.normal(size=(rows, 2))
+        return X, (4 * X + random.logistic(size=X.shape) > 0).astype(float)
+
+    options = {"trees": 20, "max_error": 0.1}
+    old = ConformalClassifier(**options).fit(*tagged(1_500))
+    (X, Y), (later, truth) = tagged(5_000), tagged(5_000)
+    made = old.decide(X, audit=0.3)
+    is_known = made.for_audit | (~made.passed & (X[:, 0] > 0))
+    new = ConformalClassifier(**options)
+    new.fit(X, np.where(is_known[:, None], Y, np.nan), previous=old)
+    found = sureset.evaluate(new.predict_set(later), truth)
+    assert found.missed_share < 0.13
+    assert new.decide(later).passed.mean() > 0.2

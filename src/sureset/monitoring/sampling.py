@@ -8,7 +8,7 @@ from sureset.evaluation.fairness import ChosenLabels
 from sureset.monitoring.events import UNLABELLED
 from sureset.monitoring.watches import MARKS_PER_LABEL
 
-_FEWEST_ROWS = 1_000
+FEWEST_ROWS = 1_000
 """Short batches are judged together, since alone they could not show how labels were chosen."""
 
 
@@ -34,9 +34,16 @@ def usable_labels(rows: Array, passed: Bools, sizes: Array, periods: Ints) -> Bo
     draws = np.where(rows["draw"] == 0, np.random.default_rng(0).random(len(rows)), rows["draw"])
     starts = [0]
     for start in (np.flatnonzero(np.diff(periods[waiting])) + 1).tolist():
-        if min(start - starts[-1], len(waiting) - start) >= _FEWEST_ROWS:
+        if min(start - starts[-1], len(waiting) - start) >= FEWEST_ROWS:
             starts.append(start)
     for own in np.split(waiting, starts[1:]):
         if not usable[own].all():
             usable[own] = ChosenLabels(passed[own], usable[own], draws[own], signals[own]).usable()
     return np.asarray(usable)
+
+
+def fair_weights(usable: Bools, layers: Ints) -> Floats:
+    """Weights that bring the better labelled layer down to the other's share of labels."""
+    rows = np.bincount(layers)
+    shares = np.where(rows > 0, np.bincount(layers, usable) / np.maximum(rows, 1), 1.0)
+    return np.asarray(usable * shares.min() / np.maximum(shares, 1e-12)[layers])

@@ -18,7 +18,7 @@ from sureset.monitoring.events import (
     Outcomes,
 )
 from sureset.monitoring.memory import NO_ID, BatchProgress, RowWindow, is_repeated
-from sureset.monitoring.sampling import usable_labels
+from sureset.monitoring.sampling import FEWEST_ROWS, fair_weights, usable_labels
 from sureset.monitoring.state import MonitorState, StreamTotals
 from sureset.monitoring.status import (
     DRIFT,
@@ -152,7 +152,7 @@ class StreamRecorder:
         return rows
 
     def _can_wait(self, rows: Array) -> bool:
-        """Under a rule, a label's weight in adapting depends on the counts so far."""
+        """Under a rule, a label's weight in adapting depends on the rows before it."""
         if len(rows) != 1 or (self.events.adapter and self.events.rules.count):
             return False
         has_room = (self.rows + 1) % _BACKLOG and len(self._backlog) < self.detectors.room
@@ -243,8 +243,7 @@ class StreamRecorder:
         numbers = self.window.numbers()
         rows = self.window[numbers]
         layers, state = events.layers(rows), rows["labelled"]
-        periods = self.detectors.periods.holding(numbers)
-        usable = usable_labels(rows, layers == 1, events.sizes(rows), periods)
+        usable = self._usable(numbers, rows)
         back, out = usable & (state == SET_ASIDE), ~usable & (state == LABELLED)
         for which, sign, now in ((back, 1, LABELLED), (out, -1, SET_ASIDE)):
             self._judge(numbers, rows, layers, which, sign)
@@ -316,7 +315,7 @@ class StreamRecorder:
             labelled, corrected = int(is_first.sum()), int(is_changed.sum())
             self._count(labelled=labelled, corrected=corrected, lost_labels=lost)
         if events.adapter:
-            weights = np.where(is_first, self._layer_weights()[layers], 0.0)
+            weights = self._steering(numbers, rows, is_first)
             events.adapt(rows, p_values, is_new | (numbers <= 0), is_new, weights)
         self._keep(numbers, rows, layers, is_new, is_first | is_changed)
         if is_changed.any():
@@ -353,13 +352,24 @@ class StreamRecorder:
             values[ERRORS] = np.where(rows["decided"] >= 0, is_wrong, np.nan)
         tally(self.history, numbers, layers, values, sign)
 
-    def _layer_weights(self) -> Floats:
-        """What brings the better labelled layer down to the other's share of labels."""
-        if not self.events.rules.count:
-            return np.ones(LAYERS)
-        rows, labelled = self.detectors.rows_and_labels()
-        shares = np.where(rows > 0, labelled / np.maximum(rows, 1), 1.0)
-        return np.asarray(shares.min() / np.maximum(shares, 1e-12))
+    def _steering(self, numbers: Ints, rows: Array, is_first: Bools) -> Floats:
+        """Each new label's weight in adapting. Under a rule, nearby rows show which are fair."""
+        if not (self.events.rules.count and is_first.any()):
+            return is_first.astype(np.float64)
+        own = numbers[is_first]
+        around = self.window.numbers(int(own.min()) - FEWEST_ROWS, int(own.max()))
+        around = around[~np.isin(around, numbers)]
+        numbers, every = np.append(numbers, around), np.append(rows, self.window[around])
+        order, weights = np.argsort(numbers)[np.count_nonzero(numbers <= 0) :], np.zeros(len(every))
+        every = every[order]
+        weights[order] = fair_weights(
+            self._usable(numbers[order], every), self.events.layers(every)
+        )
+        return weights[: len(rows)] * is_first
+
+    def _usable(self, numbers: Ints, rows: Array) -> Bools:
+        passed, periods = self.events.layers(rows) == 1, self.detectors.periods.holding(numbers)
+        return usable_labels(rows, passed, self.events.sizes(rows), periods)
 
     def raised(self) -> dict[str, Ints]:
         """For each watch's detectors, the row of the alarm, or 0."""

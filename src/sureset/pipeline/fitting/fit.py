@@ -105,7 +105,7 @@ class Fitting:
     def trained_on(self, split: Split, wants_tuning: bool) -> Stage:
         """One model, with output to tune on where that is wanted and can be had."""
         is_useful = wants_tuning or self._can_certify
-        model, tuning = self._train(split.training, "TrainingOptions", wants_held_out=is_useful)
+        model, tuning = self._train(split.training, "Training", wants_held_out=is_useful)
         if tuning is None and wants_tuning:
             units = self.splitter.units(split.training)
             if len(units) >= _FEWEST_TO_FOLD:
@@ -166,7 +166,7 @@ class Fitting:
 
     def _cross(self, rows: Ints) -> Stage:
         splits = self.splitter.units(rows).folds(self.recipe.folds, self.table.folds)
-        models, held_out = self._out_of_fold(splits, "TrainingOptions")
+        models, held_out = self._out_of_fold(splits, "Training")
         return Stage(models, rows, held_out, held_out)
 
     def _out_of_bag(self, rows: Ints) -> Stage:
@@ -180,7 +180,7 @@ class Fitting:
             "near-copies are in the bag even when it is not, so coverage would fail. Use the "
             "method 'split' or 'cv'.",
         )
-        model, held_out = self._train(rows, "TrainingOptions", wants_held_out=True, out_of_bag=True)
+        model, held_out = self._train(rows, "Training", wants_held_out=True, out_of_bag=True)
         assert held_out is not None
         return Stage((model,), rows, held_out, held_out)
 
