@@ -1,7 +1,10 @@
 """What a learner is given, and what a trained model does."""
 
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol, Self, TypeAlias
 
@@ -11,7 +14,7 @@ from sureset._base.columns import FeatureTable, as_columns
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Ints, TableLike
 from sureset._base.labels import Label
-from sureset._base.parallel import over_rows
+from sureset._base.parallel import over_rows, thread_count
 from sureset.conformal.regions import as_forecast
 from sureset.data.schema.schema import Schema
 from sureset.scores.residuals import Forecast
@@ -28,6 +31,19 @@ Progress = Callable[[str, int, int | None], None]
 
 def no_progress(doing: str, done: int, total: int | None) -> None:
     pass
+
+
+@contextmanager
+def training_threads() -> Iterator[ThreadPoolExecutor]:
+    """A pool for scikit-learn's fits, whose warnings are about choices that are ours.
+
+    It rebuilds the warning filters as it works, and its threads see each other's half built. So
+    the user's filters are out of its reach, and whatever slips through is recorded and dropped.
+    """
+    with warnings.catch_warnings(record=True), ThreadPoolExecutor(thread_count()) as pool:
+        warnings.resetwarnings()
+        warnings.simplefilter("ignore")
+        yield pool
 
 
 def row_count(X: object) -> int:

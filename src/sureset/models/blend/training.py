@@ -1,17 +1,21 @@
 """Training the blend: its ensemble, a model of its errors, and the columns that it relies on."""
 
 import itertools
-import warnings
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 
 from sureset._base.errors import require
 from sureset._base.inputs import Floats, Ints
-from sureset._base.parallel import thread_count
 from sureset.data.schema.schema import Schema
-from sureset.models.base import Learner, ModelInput, Target, Trained, TrainingOptions
+from sureset.models.base import (
+    Learner,
+    ModelInput,
+    Target,
+    Trained,
+    TrainingOptions,
+    training_threads,
+)
 from sureset.models.blend.design import FeatureRows, RowReader
 from sureset.models.blend.model import Blend, Ensemble, ForecastLink, LogitLink, snapped
 from sureset.models.blend.stacking import (
@@ -56,13 +60,7 @@ def train_blend(X: ModelInput, target: Target, options: TrainingOptions) -> Trai
     response, centre, scale = _response(target.take(order))
     steps = itertools.count(1)
 
-    # scikit-learn swaps the warning filters as it works, and on threads may not swap them back.
-    # Its warnings would be about budgets that are ours, not the user's.
-    with (
-        warnings.catch_warnings(action="ignore"),
-        THREAD_POOLS.select(user_api="blas").limit(limits=1),
-        ThreadPoolExecutor(thread_count()) as pool,
-    ):
+    with THREAD_POOLS.select(user_api="blas").limit(limits=1), training_threads() as pool:
         stacker = Stacker(
             rows,
             reader.categories(columns.training_order),

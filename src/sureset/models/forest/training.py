@@ -1,8 +1,6 @@
 """Growing the forest with scikit-learn, and keeping it as plain arrays."""
 
-import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -13,9 +11,15 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sureset._base.columns import as_columns
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Floats, Floats32, Ints, Ints32, check_count
-from sureset._base.parallel import thread_count
 from sureset.data.schema.encoding import Encoding
-from sureset.models.base import Learner, ModelInput, Target, Trained, TrainingOptions
+from sureset.models.base import (
+    Learner,
+    ModelInput,
+    Target,
+    Trained,
+    TrainingOptions,
+    training_threads,
+)
 from sureset.models.forest.model import Forest, ForestForecaster
 from sureset.models.forest.trees import LEAF, ClassLeaves, Trees, ValueLeaves
 
@@ -128,8 +132,7 @@ def train_forest(
         return replace(packed, leaves=packed.leaves * scale + centre)
 
     grown = []
-    # scikit-learn swaps the warning filters as it works, and on threads may not swap them back.
-    with warnings.catch_warnings(), ThreadPoolExecutor(thread_count()) as pool:
+    with training_threads() as pool:
         for tree in pool.map(grow, range(trees)):
             grown.append(tree)
             if on_progress is not None:
