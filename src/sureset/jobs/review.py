@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from sureset._base.display import Table
+from sureset._base.display import Table, amount
 from sureset._base.errors import require, warn
 from sureset.data.formats.writing import require_writable, table_writer
 from sureset.jobs.queue.folder import ReviewFolder, file_digest, folder_beside, opened
@@ -16,7 +16,7 @@ from sureset.jobs.queue.sheet import require_closed, write_queue
 from sureset.jobs.queue.table import SOURCE, ReviewTable
 from sureset.jobs.summary import Summary
 from sureset.review.labels import CANT_TELL
-from sureset.review.progress import rows_in_words
+from sureset.review.progress import sample_caveats
 from sureset.review.review import Review
 
 _MOST_LABELS = 50
@@ -55,7 +55,7 @@ def review(
         summary = Summary(
             state._blocks(),
             {"done": state.done, "taken_in": taken, "progress": state.progress},
-            headline=[f"Took the answers of {rows_in_words(taken)} from {queue}."] if taken else [],
+            headline=[f"Took the answers of {amount(taken)} from {queue}."] if taken else [],
         )
         if state.done:
             return summary + _finish(folder, output)
@@ -82,7 +82,7 @@ def _ask_by_file(folder: ReviewFolder, queue: Path, listed: set[int]) -> Summary
     table, state = folder.table, folder.review
     rows, how = state.pending, f"column {table.target!r}, with {CANT_TELL} where nobody can tell"
     if listed.issuperset(rows.tolist()):
-        closing = f"{queue} still has {rows_in_words(len(rows))} to answer. Fill in its {how}."
+        closing = f"{queue} still has {amount(len(rows))} to answer. Fill in its {how}."
     else:
         if queue.is_file():
             require_closed(queue)
@@ -95,7 +95,7 @@ def _ask_by_file(folder: ReviewFolder, queue: Path, listed: set[int]) -> Summary
         write_queue(
             queue, shown, table.target, inputs=[], classes=table.choices(state), hints=hints
         )
-        closing = f"Wrote {rows_in_words(len(rows))} to {queue}. Fill in its {how}."
+        closing = f"Wrote {amount(len(rows))} to {queue}. Fill in its {how}."
     return Summary(
         facts={"queue": str(queue), "pending": len(rows)},
         headline=[state.progress._headline()],
@@ -128,7 +128,7 @@ def _finish(folder: ReviewFolder, output: Path) -> Summary:
         closing=[f"Wrote all {table.rows:,} rows to {output}."],
     )
     if unknown := state.progress.cant_tell:
-        blank = f"The label is blank in {rows_in_words(unknown)}, where people could not tell."
+        blank = f"The label is blank in {amount(unknown)}, where people could not tell."
         summary += Summary(notes=[blank])
     if fair := int(np.count_nonzero(state.fair)):
         sample = folder.path / "fair-sample.csv"
@@ -139,7 +139,7 @@ def _finish(folder: ReviewFolder, output: Path) -> Summary:
             f"{sample} has the {fair:,} reviewed rows that are a fair sample of the table. Give "
             "that, and not the finished table, to evaluate, recalibrate or fit."
         )
-        summary += Summary([note, *state._fair_caveats()], {"fair_sample": str(sample)})
+        summary += Summary([note, *sample_caveats(state._state)], {"fair_sample": str(sample)})
     return summary
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Result, Table, plain
+from sureset._base.display import Block, Result, amount, plain
 from sureset._base.errors import InputError, require
 from sureset._base.frames import Choices, Frame
 from sureset._base.inputs import Array, Bools, ColumnLike, Floats, Ints, TableLike
@@ -22,17 +22,14 @@ from sureset.pipeline.predictor import Predictor
 from sureset.review import starting, suggestions
 from sureset.review.labels import CANT_TELL as CANT_TELL
 from sureset.review.labels import LabelIndex, NewLabels, read_labels
-from sureset.review.progress import Progress, rows_in_words, statement
+from sureset.review.progress import Progress, account, statement
 from sureset.review.rounds import next_round
 from sureset.review.state import (
-    GIVEN,
-    NOT_ASKED,
     ErrorOf,
     MissedShares,
     ReviewSpec,
     ReviewState,
     Suggestions,
-    reach_of,
 )
 from sureset.review.table import table_digest
 
@@ -223,14 +220,14 @@ class Review(Result):
             One for each. "?" means that the person can't tell, which counts as a wrong answer. A
             blank leaves the row as it was.
         """
-        state, places = self._state, self._asked_rows(rows)
+        state, places = self._state, self._begun().asked(rows)
         index = None if self.is_regression else self._labels()
         self._index = None  # until all is well, since reading may add classes to it
         new: NewLabels = "refuse" if state.is_closed else "add"
         said = read_labels([labels] if np.isscalar(labels) else labels, index, "labels", new=new)
         require(
             len(said) == len(places),
-            f"There are {rows_in_words(len(places))}, but {len(said):,} labels. Give one for each.",
+            f"There are {amount(len(places))}, but {len(said):,} labels. Give one for each.",
         )
         is_given = ~np.isnan(said)
         state.said[places[is_given]] = said[is_given]
@@ -245,7 +242,7 @@ class Review(Result):
         rows : array-like of int
             Positions in the table. To change an answer of an earlier round, `record` it again.
         """
-        state, places = self._state, self._asked_rows(rows)
+        state, places = self._state, self._begun().asked(rows)
         require(
             (state.asked_in[places] == len(state.rounds) - 1).all(),
             "Only answers of the latest round can be taken back. Record the right label instead.",
@@ -285,14 +282,14 @@ class Review(Result):
         -------
         list of tuple
         """
-        state, places = self._state, self._asked_rows(rows)
+        state, places = self._state, self._begun().asked(rows)
         if (own := state.suggestions) is None:
             return [()] * len(places)
         best = own.values[places, None]
         if own.runners_up is not None:
             best = np.column_stack([best, own.runners_up[places]])
         is_blind = np.array([*(one.rate > 0 for one in state.rounds), True])[state.asked_in[places]]
-        lists = self._spelled(np.where(is_blind[:, None], np.nan, best)).tolist()
+        lists = self._state.spelled(np.where(is_blind[:, None], np.nan, best)).tolist()
         return [tuple(label for label in one if label is not None) for one in lists]
 
     def read_label(self, text: Label) -> Label | None:
@@ -312,7 +309,7 @@ class Review(Result):
     @property
     def round_complete(self) -> bool:
         """Whether no row waits. Unlike `pending` and `done`, this never begins the next round."""
-        return not np.isnan(self._state.said[~self._state.is_open]).any()
+        return self._state.is_answered
 
     @property
     def done(self) -> bool:
@@ -343,13 +340,8 @@ class Review(Result):
     @property
     def history(self) -> tuple[tuple[str, int, int | None], ...]:
         """Each round's step, its rows, and the wrong answers in it unless it trained the model."""
-        state, _ = self._state, self.done
-        wrong, rounds = state.wrong, enumerate(state.rounds)
-        return tuple(
-            (one.step, int(rows.sum()), None if one.step == "learning" else int(wrong[rows].sum()))
-            for at, one in rounds
-            if (rows := state.asked_in == at).any()
-        )
+        _ = self.done
+        return self._state.history
 
     @property
     def rounds(self) -> int:
@@ -357,22 +349,7 @@ class Review(Result):
 
     @property
     def progress(self) -> Progress:
-        state, done, asked = self._state, self.done, self.reviewed
-        is_answered = asked & ~np.isnan(state.said)
-        checks = [at for at, one in enumerate(state.rounds) if one.risk]
-        is_checked = is_answered & np.isin(state.asked_in, checks)
-        expected = 0 if done else state.rounds[-1].expected
-        return Progress(
-            len(state),
-            int(is_answered.sum()),
-            int(asked.sum() - is_answered.sum()),
-            self.rounds,
-            "done" if done else state.rounds[-1].step,
-            None if expected is None else max(expected, int(asked.sum())),
-            int(is_checked.sum()),
-            int(state.wrong[is_checked].sum()),
-            int(np.isinf(state.said).sum()),
-        )
+        return Progress._of(self._state, self.done)
 
     @property
     def statement(self) -> str:
@@ -382,14 +359,14 @@ class Review(Result):
 
     @property
     def labels(self) -> Array:
-        labels = self._spelled(self._final())
+        labels = self._state.spelled(self._final())
         is_plain = len(kinds := set(map(type, labels))) == 1 and kinds < {int, float, bool}
         return np.array(labels.tolist()) if is_plain else labels
 
     @property
     def said(self) -> Array:
         """What people said of each row: a label, `CANT_TELL` or None."""
-        said = self._spelled(self._state.said)
+        said = self._state.spelled(self._state.said)
         said[np.isinf(self._state.said)] = np.array([CANT_TELL], object)
         return said
 
@@ -399,34 +376,18 @@ class Review(Result):
 
     @property
     def reviewed(self) -> Bools:
-        state, _ = self._state, self.done
-        return np.asarray(~state.is_open & (state.asked_in != GIVEN))
+        _ = self.done
+        return self._state.reviewed
 
     @property
     def fair(self) -> Bools:
-        return np.asarray(self._sampled() & np.isfinite(self._state.said))
-
-    def _sampled(self) -> Bools:
-        state = self._state
-        if self.round_complete and not state.is_open.any():
-            return np.ones(len(state), np.bool_)
-        # A round that is only partly answered is no sample, since people skip the hard rows.
-        complete = state.rounds if self.round_complete else state.rounds[:-1]
-        return np.asarray(state.draws < reach_of(complete))
-
-    def _fair_caveats(self) -> list[str]:
-        lacking = int(np.isinf(self._state.said[self._sampled()]).sum())
-        caveat = (
-            f"The fair sample lacks {rows_in_words(lacking)} for which people could not tell. It "
-            "stands only for rows that people can label, so it may flatter a model."
-        )
-        return [caveat] if lacking else []
+        return np.asarray(self._state.sampled & np.isfinite(self._state.said))
 
     @property
     def answers(self) -> Array | None:
         """The model's answer for every row, once there is a model."""
         own = self._state.suggestions
-        return None if own is None else self._spelled(own.values)
+        return None if own is None else self._state.spelled(own.values)
 
     @property
     def confidence(self) -> Floats | None:
@@ -472,18 +433,7 @@ class Review(Result):
         return {"label": labels, "source": self._sources()}
 
     def _blocks(self) -> list[Block]:
-        progress = self.progress
-        blocks = [*([self.statement] if self.done else []), *progress._blocks()]
-        if progress.cant_tell:
-            blocks.append(f"People could not tell for {rows_in_words(progress.cant_tell)}.")
-            blocks += self._fair_caveats()
-        history = self.history if self.done else self.history[:-1]
-        lines = [
-            [str(number), step, f"{rows:,}", "-" if wrong is None else f"{wrong:,}"]
-            for number, (step, rows, wrong) in enumerate(history, 1)
-        ]
-        header = ["round", "step", "rows", "wrong answers"]
-        return [*blocks, Table("", header, lines)] if lines else blocks
+        return account(self._state, self.done)
 
     def _begun(self) -> ReviewState:
         """With its first round chosen, but never a later one."""
@@ -499,21 +449,6 @@ class Review(Result):
         self._index = self._index or LabelIndex(self.classes)
         return self._index
 
-    def _asked_rows(self, rows: ArrayLike) -> Ints:
-        places, state = np.atleast_1d(np.asarray(rows)), self._begun()
-        require(
-            places.ndim == 1 and (places.dtype.kind in "iu" or not places.size),
-            "rows must be positions in the table, as review.pending gives them.",
-        )
-        places = places.astype(np.int64)
-        is_stray = (places < 0) | (places >= len(state))
-        is_stray[~is_stray] = state.asked_in[places[~is_stray]] == NOT_ASKED
-        if is_stray.any():
-            raise InputError(
-                f"Row {places[is_stray][0]} has not been asked about. Give rows of review.pending."
-            )
-        return places
-
     def _final(self) -> Floats:
         state = self._state
         said = np.where(np.isinf(state.said), np.nan, state.said)
@@ -524,9 +459,3 @@ class Review(Result):
     def _sources(self) -> Choices:
         state, by_model = self._state, 1 if self.done else -1
         return Choices(np.where(np.isnan(state.said), by_model, 0), ("person", "model"))
-
-    def _spelled(self, values: Floats) -> Array:
-        if self.is_regression:
-            return np.where(np.isfinite(values), values.astype(object), np.array(None))
-        codes = np.where(np.isfinite(values), values, -1).astype(np.int64)
-        return np.asarray(np.array([*self.classes, None], object)[codes])

@@ -7,10 +7,12 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sureset._base.errors import require
+from sureset._base.errors import InputError, require
 from sureset._base.hashing import DrawPurpose, uniforms
 from sureset._base.inputs import (
+    Array,
     Bools,
     Floats,
     Floats32,
@@ -147,6 +149,56 @@ class ReviewState:
     @property
     def is_open(self) -> Bools:
         return np.asarray(self.asked_in == NOT_ASKED)
+
+    @property
+    def reviewed(self) -> Bools:
+        return np.asarray(~self.is_open & (self.asked_in != GIVEN))
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether no row waits for people."""
+        return not np.isnan(self.said[~self.is_open]).any()
+
+    @property
+    def sampled(self) -> Bools:
+        """The rows that make a random sample of the table."""
+        if self.is_answered and not self.is_open.any():
+            return np.ones(len(self), np.bool_)
+        # A round that is only partly answered is no sample, since people skip the hard rows.
+        complete = self.rounds if self.is_answered else self.rounds[:-1]
+        return np.asarray(self.draws < reach_of(complete))
+
+    @property
+    def history(self) -> tuple[tuple[str, int, int | None], ...]:
+        wrong = self.wrong
+        return tuple(
+            (one.step, int(rows.sum()), None if one.step == "learning" else int(wrong[rows].sum()))
+            for at, one in enumerate(self.rounds)
+            if (rows := self.asked_in == at).any()
+        )
+
+    def asked(self, rows: ArrayLike) -> Ints:
+        """The user's positions, each of which must be of a row that people were asked about."""
+        places = np.atleast_1d(np.asarray(rows))
+        require(
+            places.ndim == 1 and (places.dtype.kind in "iu" or not places.size),
+            "rows must be positions in the table, as review.pending gives them.",
+        )
+        places = places.astype(np.int64)
+        is_stray = (places < 0) | (places >= len(self))
+        is_stray[~is_stray] = self.asked_in[places[~is_stray]] == NOT_ASKED
+        if is_stray.any():
+            raise InputError(
+                f"Row {places[is_stray][0]} has not been asked about. Give rows of review.pending."
+            )
+        return places
+
+    def spelled(self, values: Floats) -> Array:
+        """As labels or numbers, with None where there is neither."""
+        if self.spec.decisive:
+            return np.where(np.isfinite(values), values.astype(object), np.array(None))
+        codes = np.where(np.isfinite(values), values, -1).astype(np.int64)
+        return np.asarray(np.array([*self.classes, None], object)[codes])
 
     @cached_property
     def draws(self) -> Floats:
