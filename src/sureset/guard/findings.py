@@ -185,13 +185,15 @@ class ColumnComparison:
         if not before:
             return None
         gaps = [new.value - old.value for old, new in zip(before, now, strict=True)]
-        at = int(np.argmax(np.abs(gaps)))
+        # Of two that changed alike, only one that the batch still has can be named.
+        at = int(np.argmax(np.abs(gaps) + [1e-9 * bool(share.hits) for share in now]))
         old, new = before[at], now[at]
         rise = (old, new) if gaps[at] > 0 else (old.rest, new.rest)
         if abs(gaps[at]) < _NOTABLE_GAP or not self._reports(*rise):
             return None
         if self.column.kind == CATEGORY:
-            what = repr(self.column.categories[at])
+            text = self.column._codes.spelling(at)
+            what = repr(text) if text else "one of training's common categories"
         else:
             what = f"above {self.cuts[cut.SHAPE][at]:.7g}"
         return self._finding(

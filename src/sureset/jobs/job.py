@@ -102,8 +102,9 @@ class Job:
         if not request.outcomes:
             return ",".join(find_columns(source, [target], "--target"))
         table = Input(request.outcomes, decimal=self.data.decimal)
-        encoding = self.data.encoding or self.layout.stated.get("encoding")
-        self._late = LateOutcomes(table, encoding, ids, target, self.task.outcomes)
+        stated = self.layout.stated | self.data.stated
+        usual = {name: stated[name] for name in stated.keys() - {"delimiter", "sheet"}}
+        self._late = LateOutcomes(table, usual, ids, target, self.task.outcomes)
         return target
 
     def _strata(self, source: TableSource, is_evaluating: bool | None) -> str | None:

@@ -1,6 +1,6 @@
 """The columns of a chunk that are not features: ids, strata, weights, outcomes and output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -39,14 +39,14 @@ class LateOutcomes:
     def __init__(
         self,
         table: Input,
-        encoding: str | None,
+        usual: Mapping[str, str],
         ids: tuple[str, ...],
         target: str,
         read: Callable[[Chunk, str, Input], Outcomes],
     ) -> None:
-        """`encoding` is that of the rows, and holds here too unless the file shows otherwise."""
+        """`usual` is how the rows were read, which holds here unless the file shows otherwise."""
         require(ids, "--outcomes are matched to rows by id. Name the id column with --id.")
-        source = table.open(usual={"encoding": encoding} if encoding else None)
+        source = table.open(usual=usual)
         self._ids, its_ids = ids, find_columns(source, ids, "--id")
         target = ",".join(find_columns(source, [target], "--target"))
         chunk = source.read()
@@ -93,7 +93,7 @@ def distinct_ids(chunk: Chunk, id_columns: tuple[str, ...], rows: Bools) -> Arra
 
 
 def spelled_id(chunk: Chunk, ids: tuple[str, ...], row: int) -> str:
-    return f"{listing(str(chunk.table[name][row]) for name in ids)}, in {chunk.place(row)},"
+    return f"{listing(str(cells[row]) for cells in read_ids(chunk, ids))}, in {chunk.place(row)},"
 
 
 def _require_distinct(chunk: Chunk, ids: tuple[str, ...], hashes: Array, among: Bools) -> None:

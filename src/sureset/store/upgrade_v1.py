@@ -12,6 +12,7 @@ import numpy as np
 
 from sureset._base.errors import InputError
 from sureset._base.inputs import Array
+from sureset.data.formats.grid import STORED_CELLS
 from sureset.data.schema.categories import EXACT, NEUTRAL
 from sureset.store.nodes import Saved
 
@@ -251,7 +252,7 @@ def to_version_2(content: object, layout: object) -> None:
         _share_spellings(content, layout)
         if content.fields.get("guard"):
             layout.fields["schema"] = None
-        layout.fields["stated"] = {}
+        layout.fields["stated"] = dict(STORED_CELLS)
         content.fields["layout"] = layout
 
 

@@ -35,6 +35,7 @@ _MOST_OTHER_COLUMNS, _LARGEST = 200, 1e308
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]|$)")
 _REQUEST = "the request"
 _EXAMPLES: Cells = {NUMBER: 1.0, DATE: "2025-01-31", CLOCK: "09:30", PROSE: "some words"}
+_CATEGORY = "a category"
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,12 +97,10 @@ class ServedModel:
         """A row that the model can read. It is no row of anyone's data."""
         job, layout = self.job, self.job.layout
         row: Cells = {name: _EXAMPLES.get(self.kinds[name]) for name in self.needed}
-        row |= {
-            column.name: column.categories[0] for column in job.schema.columns if column.categories
-        }
+        row |= {column.name: _CATEGORY for column in job.schema.columns if column.categories}
         if self.task == "classification" and self.predictor.reads_output:
             row |= dict.fromkeys(job.schema.names, 1 / len(self.labels))
-        if layout.strata and row[layout.strata] is None:
+        if layout.strata and row[layout.strata] in (None, _CATEGORY):
             row[layout.strata] = str(self.predictor.calibration.stratum_names[0])
         return row
 

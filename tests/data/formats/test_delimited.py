@@ -117,7 +117,7 @@ TABLE = "name,age,debt,outcome\n" + ROWS
         ("", "is empty"),
         ("\n \n", "is empty"),
         (b"\x89PNG\r\n\x1a\n" + bytes(100), "not a text table"),
-        (b"\xd0\xcf\x11\xe0" + bytes(100), "without a password"),
+        (b"\xd0\xcf\x11\xe0" + bytes(100), "is damaged"),
         (gzip.compress(TABLE.encode(), mtime=0)[:-20], "Cannot read loans.csv"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) and "\n" not in value else "",

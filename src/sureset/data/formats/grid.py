@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from sureset._base.errors import InputError, listing, require
 from sureset._base.labels import folded
-from sureset.data.formats.chunks import Lines, Origin, distinct_names
+from sureset.data.formats.chunks import OPENING_ROWS, Lines, Origin, distinct_names
 from sureset.data.formats.limits import LONGEST_CELL, check_cell, check_columns
 from sureset.data.schema.cells import (
     PADDING,
@@ -27,7 +27,9 @@ from sureset.data.schema.cells import (
 from sureset.data.schema.numbers import looks_numeric, parse_numbers
 
 SAMPLE_ROWS = 100
-_FEWEST_BELOW = 5
+STORED_CELLS = {"cells": "stored"}
+"""Models of format version 1 learnt a workbook's stored values: 501 where the sheet shows 00501."""
+_FEWEST_BELOW, _FEWEST_CATEGORISED = 5, 20
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 _TOTAL = re.compile(
@@ -165,29 +167,43 @@ def _repeated_header(table: pa.Table) -> int | None:
 
 
 def refuse_second_header(opening: pa.Table, lines: Lines, origin: Origin) -> None:
-    """Refuse a first row that has no figure, and a word above two or more columns of numbers."""
+    """Refuse a first row that has no figure, and is out of place above the others."""
     if len(opening) <= _FEWEST_BELOW:
         return
     first = {name: cell for name, cell in opening.slice(0, 1).to_pylist()[0].items() if cell}
-    require(
-        len(first) < 2 or any(cell.strip("-") for cell in first.values()),
-        f"There is a second header in {origin.place(lines[0])}: it has only dashes, as a row of "
-        "units or a ruled line would. Remove that row.",
-    )
     if any(map(_NUMBER.fullmatch, first.values())):
         return
-    words = []
-    for name, cell in first.items():
-        cells = without_missing(flat(opening[name][:SAMPLE_ROWS]))
-        below = cells[1:].drop_null()
-        is_word = cells[0].is_valid and not looks_numeric(cells[:1]).true_count
-        if is_word and _FEWEST_BELOW <= len(below) == looks_numeric(below).true_count:
-            words.append(cell)
+    if opening.num_columns > 1 and not any(cell.strip("-") for cell in first.values()):
+        sign = "only dashes, as a row of units or a ruled line would"
+    else:
+        sign = _misplaced_words(opening.slice(0, OPENING_ROWS), first)
     require(
-        len(words) < 2,
-        f"There is a second header in {origin.place(lines[0])}: it has {listing(words, most=3)} "
-        "above columns of numbers. Remove one of the two rows of names.",
+        not sign,
+        f"There is a second header in {origin.place(lines[0])}: it has {sign}. Remove that row, "
+        "or move it further down if it is data.",
     )
+
+
+def _misplaced_words(opening: pa.Table, first: dict[str, str]) -> str:
+    """One odd cell may be a slip, so it takes two. A gap counts only if no cell is ordinary."""
+    above: dict[str, list[str]] = {"numbers": [], "other categories": []}
+    has_ordinary = False
+    for name, cell in first.items():
+        cells = flat(opening[name])
+        sample = without_missing(cells[:SAMPLE_ROWS])
+        counts, below = cells.drop_null().value_counts().field("counts"), sample[1:].drop_null()
+        is_word = sample[0].is_valid and not looks_numeric(sample[:1]).true_count
+        has_ordinary |= counts[0].as_py() > 1 or (not is_word and sample[0].is_valid)
+        if is_word and _FEWEST_BELOW <= len(below) == looks_numeric(below).true_count:
+            above["numbers"].append(cell)
+        elif is_word and len(below) >= _FEWEST_CATEGORISED and pc.equal(counts, 1).true_count == 1:
+            above["other categories"].append(cell)
+    words = [cell for cells in above.values() for cell in cells]
+    gaps = sum(opening[name].null_count == 1 for name in opening.column_names if name not in first)
+    if len(above["numbers"]) > 1 or (words and len(words) + gaps > 1 and not has_ordinary):
+        kinds = " and ".join(kind for kind, cells in above.items() if cells)
+        return f"{listing(dict.fromkeys(words), most=3)} above columns of {kinds}"
+    return ""
 
 
 def refuse_totals(table: pa.Table, lines: Lines, origin: Origin) -> None:

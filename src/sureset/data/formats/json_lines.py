@@ -1,17 +1,22 @@
 """JSON Lines: one object to a line, whose keys are the columns."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
 from sureset._base.errors import InputError
 from sureset.data.formats import limits
 from sureset.data.formats.chunks import OPENING_ROWS, Chunk, Lines, Origin, Span, cut
 from sureset.data.formats.text import TextFile, arrow_bytes
+
+_KEY = r'[{,]\s*"(%s)"\s*:\s*'
+_LONG_INTEGER = re.compile(_KEY % r'(?:[^"\\]|\\[^"])*' + r"(-?\d{19,99})\s*(?=[,}])")
 
 
 class JsonLinesFile:
@@ -22,7 +27,9 @@ class JsonLinesFile:
     def __init__(self, text: TextFile) -> None:
         self._text = text
         with closing(text.pieces()) as pieces:
-            table, _ = self._parse(next(pieces), 1)
+            first = next(pieces)
+        self._quoted = set(_beyond_64_bits(first))
+        table, _ = self._parse(first, 1)
         limits.check_columns(table.num_columns, text.name)
         self.columns: tuple[str, ...] = tuple(table.column_names)
         self._opening = table.take(np.arange(min(len(table), OPENING_ROWS)))
@@ -40,6 +47,13 @@ class JsonLinesFile:
 
     def _parse(self, piece: str, first_line: int) -> tuple[pa.Table, Lines]:
         self._text.require_decoded(piece, first_line)
+        for key, at in _beyond_64_bits(piece).items():
+            if key not in self._quoted:
+                line = first_line + piece.count("\n", 0, at)
+                raise self._malformed(line, f"{key!r} is too long for a number, and needs quoting")
+        for key in self._quoted:
+            number = f"({_KEY % re.escape(key)})" + r"(-?\d[\d.eE+-]*)"
+            piece = re.sub(number, r'\1"\3"', piece)
         texts = piece.split("\n")
         lines = first_line + np.flatnonzero([bool(text.strip()) for text in texts])
         table = _objects(piece)
@@ -58,6 +72,14 @@ class JsonLinesFile:
             f"Cannot read {self._text.place(line)} as JSON Lines ({cause}). Each line needs one "
             "whole object, and each key one type of value, with null for a blank."
         )
+
+
+def _beyond_64_bits(text: str) -> dict[str, int]:
+    """The keys of whole numbers that Arrow would round, though they may be ids, and where."""
+    if not pc.match_substring_regex(pa.scalar(text), r":\s*-?\d{19}").as_py():
+        return {}
+    found = reversed(list(_LONG_INTEGER.finditer(text)))
+    return {number[1]: number.start() for number in found if abs(int(number[2])) >= 2**63}
 
 
 def _objects(text: str) -> pa.Table | str:

@@ -14,6 +14,7 @@ from xml.sax.saxutils import escape
 
 from sureset._base.errors import listing, require
 from sureset.data.formats import limits
+from sureset.data.formats.xls import require_whole
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^<>]*?\br=["\']([A-Za-z]{1,9})(\d{1,12})[^<>]*[^/<>]>')
 _SHARED_CELL = re.compile(rb't=["\']s["\'][^<>]*>\s*<(?:\w+:)?v>(\d{1,12})')
@@ -46,6 +47,7 @@ def read_markup(data: bytes, name: str) -> tuple[bytes, dict[str, Markup]]:
     In xlsx, error cells, times and zero-padded codes are rewritten as the text that they show.
     """
     if not data.startswith(b"PK"):
+        require_whole(data, name)
         return data, {}
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         _check_size(archive, name)

@@ -30,6 +30,7 @@ _TABLE_NAME = re.compile(
     r"(.*)\.(?:parquet|parq|pq|xls[xm]?|ods|(?:csv|tsv|tab|jsonl|ndjson)(?:\.gz)?)|[^.]*", re.I
 )
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_ARFF_START = re.compile(r"(\s*%.*\n)*+\s*@relation\s", re.I)
 # Such a folder also holds the files of rows that have since been changed or deleted.
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
@@ -135,11 +136,16 @@ def open_table(
         if start in WORKBOOK_STARTS:
             from sureset.data.formats.workbook import Workbook
 
-            return Workbook(_workbook_bytes(open_bytes), name, sheet, habits.get("sheet"), expected)
+            return Workbook(_workbook_bytes(open_bytes), name, sheet, habits, expected)
         from sureset.data.formats.delimited import DelimitedFile
         from sureset.data.formats.text import TextFile
 
         text = TextFile(open_bytes, name, encoding, habits.get("encoding"))
+        require(
+            not _ARFF_START.match(text.head),
+            f"{name} is an ARFF file. Save it as CSV: put its attributes' names in the first line, "
+            "and keep only the lines below @data.",
+        )
         if not (json := _JSON_START.match(text.head)):
             return DelimitedFile(text, delimiter, usual_delimiter, expected)
         from sureset.data.formats.json_lines import JsonLinesFile

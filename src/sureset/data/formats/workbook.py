@@ -3,7 +3,7 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from xml.etree.ElementTree import ParseError
 
 import fastexcel
@@ -16,6 +16,7 @@ from sureset._base.labels import folded
 from sureset.data.formats.chunks import OPENING_ROWS, Chunk, Origin, Span, cut
 from sureset.data.formats.grid import (
     SAMPLE_ROWS,
+    STORED_CELLS,
     Header,
     data_rows,
     find_header,
@@ -36,16 +37,25 @@ _DURATION = re.compile(r"PT(\d+)H(\d+)M([\d.]+)S")
 
 
 class Workbook:
-    """The sheet that was asked for, else the only one that holds the table."""
+    """The sheet that was asked for, else the only one that holds the table.
+
+    Its cells are what the sheet shows, unless the `usual` options have `STORED_CELLS`.
+    """
 
     def __init__(
-        self, data: bytes, name: str, sheet: str | None, usual: str | None, expected: Sequence[str]
+        self,
+        data: bytes,
+        name: str,
+        sheet: str | None,
+        usual: Mapping[str, str],
+        expected: Sequence[str],
     ) -> None:
+        is_shown = not STORED_CELLS.items() <= usual.items()
         try:
-            data, markups = read_markup(data, name)
-            book = fastexcel.read_excel(data)
-            chosen = _choose_sheet(book, name, sheet, usual, expected)
-            columns, typed, margin = _cells(book, chosen)
+            shown, markups = read_markup(data, name)
+            book = fastexcel.read_excel(shown if is_shown else data)
+            chosen = _choose_sheet(book, name, sheet, usual.get("sheet"), expected)
+            columns, typed, margin = _cells(book, chosen, is_shown)
         except _UNREADABLE as error:
             raise InputError(
                 f"Cannot read {name} as a workbook ({str(error).partition(chr(10))[0]}). Open it "
@@ -57,7 +67,7 @@ class Workbook:
         header = find_header(_first_rows(columns), expected, name, lambda r: origin.place(r + 1))
         markup = markups.get(chosen, Markup())
         origin.faults.update(header.faults | _uncalculated(markup, header, margin, origin))
-        for column, spans in markup.merged.items():
+        for column, spans in markup.merged.items() if is_shown else ():
             if 0 <= (at := column - margin) < len(columns):
                 columns[at] = _filled_down(columns[at], spans, header.row)
         body = [column[header.row + 1 :] for column in columns]
@@ -122,7 +132,9 @@ def _choose_sheet(
     return best[0]
 
 
-def _cells(book: fastexcel.ExcelReader, sheet: str) -> tuple[list[pa.Array], list[pa.Array], int]:
+def _cells(
+    book: fastexcel.ExcelReader, sheet: str, is_shown: bool
+) -> tuple[list[pa.Array], list[pa.Array], int]:
     """Every column from the sheet's first row on, as text: whole, and without its true numbers.
 
     The last value is how many empty columns are left out before the first.
@@ -134,7 +146,8 @@ def _cells(book: fastexcel.ExcelReader, sheet: str) -> tuple[list[pa.Array], lis
     )
     numbers, flags = (loaded.to_arrow().columns for loaded in others)
     columns, typed = [], []
-    for text, number, flag in zip(_texts(as_texts), numbers, flags, strict=True):
+    texts = _texts(as_texts) if is_shown else as_texts.to_arrow().columns
+    for text, number, flag in zip(texts, numbers, flags, strict=True):
         is_number = flag.is_valid()
         typed.append(blanked(text, is_number))
         # fastexcel's text of a number stops at nine decimals: restore what that cut off.
@@ -146,9 +159,9 @@ def _cells(book: fastexcel.ExcelReader, sheet: str) -> tuple[list[pa.Array], lis
             # Among decimal commas a true 1.234 would pass for 1234, where 1.2340 is pointed out.
             padded = pc.replace_substring_regex(text, r"\.\d{3}$", r"\00")
             text = pc.if_else(is_number, padded, text)
-        # A time of day comes as a time on day zero, and ods puts a T after a date.
-        text = pc.replace_substring_regex(text, r"^1899-12-31 (\d\d:[\d:.]+)$", r"\1")
-        text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d)T(00:00:00)$", r"\1")
+        if is_shown:  # a time of day comes as a time on day zero, and ods puts a T after a date
+            text = pc.replace_substring_regex(text, r"^1899-12-31 (\d\d:[\d:.]+)$", r"\1")
+            text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d)T(00:00:00)$", r"\1")
         columns.append(without_midnight(text))
     return columns, typed, as_texts.selected_columns[0].absolute_index if columns else 0
 

@@ -21,7 +21,7 @@ import pyarrow.csv as arrow_csv
 from sureset._base.errors import InputError, listing, require, warn
 from sureset.data.formats.atomic import printing, refuse_overwriting, replacing
 from sureset.data.formats.chunks import refuse_duplicates
-from sureset.data.schema.cells import first_true, flat, matches, quoted, raw_bytes
+from sureset.data.schema.cells import as_text, first_true, flat, matches, quoted, raw_bytes
 
 if TYPE_CHECKING:
     from xlsxwriter import Workbook
@@ -199,12 +199,18 @@ def _start_workbook(styling: Styling, path: Path, closing: ExitStack, empty: pa.
             row + len(table) <= _SHEET_ROWS,
             f"A sheet holds at most {_SHEET_ROWS - 1:,} rows. {too_large}",
         )
-        for cells in zip(*(_plain(flat(c)).to_pylist() for c in table.columns), strict=True):
+        for cells in zip(*map(_sheet_cells, table.columns), strict=True):
             write_row(cells)
 
     closing.callback(close)
     write_row(empty.column_names)
     return write
+
+
+def _sheet_cells(column: pa.ChunkedArray) -> list[object]:
+    """Times go as text, since Python's own can't hold nanoseconds."""
+    cells = _plain(flat(column))
+    return list((as_text(cells, "") if pa.types.is_temporal(cells.type) else cells).to_pylist())
 
 
 def _fits_a_sheet(cell: object) -> bool:

@@ -13,7 +13,15 @@ from sureset._base.columns import Kind, Texts
 from sureset._base.errors import InputError, listing, require
 from sureset._base.inputs import Floats
 from sureset.data.schema import dates, numbers
-from sureset.data.schema.categories import LOOSE, MATCHES, NEUTRAL, CategoryCodes, learn_categories
+from sureset.data.schema.categories import (
+    LOOSE,
+    MATCHES,
+    NEUTRAL,
+    CategoryCodes,
+    concealed,
+    is_concealed,
+    learn_categories,
+)
 from sureset.data.schema.cells import (
     as_text,
     blanked,
@@ -51,7 +59,8 @@ class Column:
     name : str
     kind : {"number", "date", "clock", "category", "prose", "blank"}
     categories : tuple of str
-        The categories of the training rows, from the commonest to the rarest.
+        The categories of the training rows, from the commonest to the rarest. A saved model has
+        only their digests.
     match : {"exact", "neutral", "loose"}
         Whether a text must equal its category, may differ as programs differ in saving it
         (``TRUE`` and ``true``), or may also differ in case and spacing.
@@ -109,6 +118,8 @@ class Column:
                 return "text that never repeated, so only whether it is blank counts"
             count = f"{len(self.categories):,} categor{'y' if len(self.categories) == 1 else 'ies'}"
             case = ", in any case" if self.match == LOOSE else ""
+            if is_concealed(self.categories[0]):
+                return count + case
             return f"{count}{case}: {', '.join(map(quoted, self.categories[:3]))}" + (
                 " and more" if self.categories[3:] else ""
             )
@@ -180,6 +191,9 @@ class Column:
             f"Column {self.name!r} held {_HOLDS[self.kind]} in training, but holds {now} "
             "now. Give it the same type as in training."
         )
+
+    def _for_saving(self) -> "Column":
+        return replace(self, categories=tuple(concealed(c, self.match) for c in self.categories))
 
     @cached_property
     def _codes(self) -> CategoryCodes:

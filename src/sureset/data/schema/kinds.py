@@ -28,7 +28,8 @@ from sureset.data.schema.conventions import RawTable, marks_shown, sole
 # A scale such as 1, 2, 3, more has few figures, and its words are not rare.
 _MOST_STEPS = 20
 _RARE = 0.02
-_CODE, _FEWEST_CODES = r"\pL[\pL./ ]*-?\d[\d./ ]*|\d+-?\pL{1,2}|\d+(\.\d+){2,}", 3
+_CODE, _FEWEST_CODES = r"\pL[\pL./ ]*-?\d[\d./ ]*|\d+-?\pL{1,2}|\d+(\.\d+){2,}[\pL +]*", 3
+_OPEN_ENDED = ("or ", "and ")  # what follows the figure in "2.1 or later" is no unit
 _MANY_WORDS, _MIXED = 10, 0.1
 _MOST_MARKERS, _FEWEST_MARKED = 3, 3  # a word that recurs is meant, and is no slip
 _FEWEST_MEASURES, _MAIN_UNIT = 10, 0.9
@@ -162,6 +163,7 @@ class _TextColumn:
         found = tuple(spellings.most_common(1)[0][0] for spellings in ranked)
         with_unit = sum(spellings.total() for spellings in ranked)
         is_measure = len(figures.unique()) >= _FEWEST_MEASURES and with_unit > self._filled / 2
+        is_measure &= not found[0].lower().startswith(_OPEN_ENDED)
         if ranked[0].total() >= _MAIN_UNIT * with_unit and (
             is_measure or numbers.is_currency(found[0])
         ):

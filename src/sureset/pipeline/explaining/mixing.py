@@ -37,12 +37,15 @@ def joined(rows: ParsedFeatures, background: FeatureTable) -> ParsedFeatures:
     for at, column in enumerate(rows.schema.columns):
         kind, cells = rows.column(at)
         usual, others = background.column(at)
-        if column.kind == CATEGORY and not isinstance(kind, Texts):
-            codes, kind = column.read(kind, cells), Texts((*column.categories, OTHER))
-            cells = np.nan_to_num(np.where(codes < 0, len(kind) - 1, codes), nan=-1)
         if isinstance(usual, Texts):
             known: dict[str, int] = {}
-            texts = (*texts_of(kind, cells), *texts_of(usual, others))
+            texts = texts_of(kind, cells)
+            if column.kind == CATEGORY:  # spelled as the background is, which may be in digests
+                texts = [
+                    column.categories[int(code)] if code >= 0 else text or OTHER * (code < 0)
+                    for text, code in zip(texts, column.read(kind, cells).tolist(), strict=True)
+                ]
+            texts += texts_of(usual, others)
             values[:, at] = [known.setdefault(text, len(known)) if text else -1 for text in texts]
             usual = Texts(known)
         kinds.append(usual)
