@@ -46,6 +46,10 @@ def write_example_tables():
         proba, labels = classified(random, rows, 2, sharpness=3)
         reviews = pd.DataFrame(proba, columns=["negative", "positive"])
         reviews.assign(label=reviews.columns[labels]).to_csv(f"{prefix}reviews.csv", index=False)
+        is_right = proba.argmax(axis=1) == labels
+        pd.DataFrame({"score": proba.max(axis=1), "correct": is_right}).to_csv(
+            f"{prefix}answers.csv", index=False
+        )
         area, age = random.uniform(30, 200, (2, rows))
         houses = pd.DataFrame(
             {"area": area, "age": age, "price": area * random.normal(3, 0.3, rows)}
