@@ -9,6 +9,7 @@ with its default number of evaluations and a background as small as ours. Each m
 import sys
 import time
 import warnings
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from benchmarks import datasets
 from benchmarks.timing import duration, race, times
 from sureset.pipeline.explaining.background import ROWS
 
-TABLES = ("diabetes", "abalone", "telco")
+TABLES = ("diabetes", "abalone", "telco", "spambase")
 _MOST_TRAINING, _SHAP_ROWS = 5_000, 10
 
 
@@ -48,11 +49,13 @@ def compare(name, rows):
     permuting(numbers[:_SHAP_ROWS], silent=True)
     by_shap = (time.perf_counter() - start) / _SHAP_ROWS
     for count in (rows, 1):
-        some, coded = X[:count], numbers[:count]
+        # Rows differ in how long they take, so those that come alone take turns.
+        lots = [slice(first, first + count) for first in range(0, min(rows, 50), count)]
+        frames, arrays = cycle([X[lot] for lot in lots]), cycle([numbers[lot] for lot in lots])
         took = race(
-            3 if count > 1 else 0.5,
-            ours=lambda some=some: model.explain(some),
-            lightgbm=lambda coded=coded: booster.booster_.predict(coded, pred_contrib=True),
+            2 if count > 1 else 0.5,
+            ours=lambda some=frames: model.explain(next(some)),
+            lightgbm=lambda some=arrays: booster.booster_.predict(next(some), pred_contrib=True),
         )
         each = took["ours"] / count
         print(

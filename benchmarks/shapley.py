@@ -1,6 +1,8 @@
 """How often a row's three largest parts are those of exact Shapley values.
 
 python -m benchmarks.shapley [TABLE:MODEL ...]
+
+The last four cases had no part in choosing when a row gets more rounds.
 """
 
 import math
@@ -17,6 +19,7 @@ _FOR_BOTH = ("diabetes", "nursery", "liver-disorders", "autompg")
 CASES = (
     *(f"{name}:auto" for name in (*_FOR_BOTH, "abalone", "kin8nm", "cal-housing")),
     *(f"{name}:forest" for name in _FOR_BOTH),
+    *(f"{name}:{kind}" for name in ("breast-w", "tic-tac-toe") for kind in ("auto", "forest")),
 )
 _ROWS, _EXPLAINED = 1_600, 150
 

@@ -3,6 +3,7 @@
 import math
 import pickle
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import sureset
 from sureset.pipeline.explaining.background import background_of
+from sureset.pipeline.explaining.shapley import Walks
 from tests.cli.conftest import run  # noqa: F401
 
 FOREST = {"estimator": "forest", "trees": 20, "random_state": 0}
@@ -83,6 +85,58 @@ def test_the_three_largest_parts_are_those_of_exact_shapley_values(model):
     baseline = [parts.attrs["baseline"][label] for label in clf.predict(new)]
     assert np.allclose(parts.sum(axis=1) + baseline, value(new, np.arange(len(new))))
     assert not len(background.merge(X))
+
+
+def test_walks_find_the_largest_parts_where_many_columns_act_together_and_seldom_ask():
+    random, width = np.random.default_rng(0), 12
+    X, usual = random.normal(size=(60, width)), random.normal(size=(16, width))
+    weights, asked = random.normal(size=(width, 5)) / 2, []
+    weights[3] = 0
+
+    def output(rows):
+        return np.tanh(rows @ weights).sum(axis=1, keepdims=True)
+
+    def hybrids(rows, starts, is_own):
+        asked.append(len(rows))
+        return output(np.where(is_own.T, X[rows], usual[starts]))
+
+    differs, first = np.ones((60, 16, width), bool), np.tile(output(usual), (60, 1, 1))
+    parts = Walks.plan(16, np.arange(width)).parts(hybrids, differs, first, output(X))[..., 0]
+    every = np.arange(2**width)
+    subsets = every[:, None] >> np.arange(width) & 1 > 0
+    shares = [1 / (width * math.comb(width - 1, min(n, width - 1))) for n in subsets.sum(axis=1)]
+    worth = np.array(
+        [np.mean([output(np.where(subsets, x, u))[:, 0] for u in usual], axis=0) for x in X]
+    )
+    exact = np.transpose([(worth[:, every | 1 << at] - worth) @ shares for at in range(width)])
+    ours, theirs = (np.sort(np.argsort(-np.abs(own))[:, :3]) for own in (parts, exact))
+    assert (ours == theirs).all(axis=1).mean() >= 0.9
+    assert np.allclose(parts.sum(axis=1), exact.sum(axis=1))
+    assert not parts[:, 3].any()
+    assert sum(asked) < 60 * 4 * 32 * (width - 1)  # as many as four whole rounds would take
+
+
+@pytest.mark.parametrize("job", ["folds", "targets", "prose"])
+def test_a_blends_own_route_gives_what_asking_it_gives_and_the_same_alone(job, monkeypatch):
+    X, merit = loans(240)
+    X = X.assign(a=X.a.mask(X.e > 1), opened=pd.Timestamp(0) + pd.to_timedelta(X.index % 50, "D"))
+    settings = {"trees": 10, "random_state": 0}
+    if job == "targets":
+        model = sureset.ConformalRegressor(**settings).fit(X, np.c_[merit, X.b + X.d**2])
+    elif job == "folds":
+        model = sureset.ConformalClassifier(method="cv", folds=2, **settings)
+        model.fit(X, np.digitize(merit, [-1, 1]))
+    else:
+        texts, y = messages(240)
+        X = X.assign(text=texts, note=pd.Series(messages(240, 1)[0]).mask(X.b > 0))
+        model = sureset.ConformalClassifier(**settings).fit(X, (y == "stolen") & (merit > -1))
+    monkeypatch.setenv("SURESET_THREADS", "2")
+    parts = model.explain(X[:12])
+    assert all(model.explain(X[at : at + 1]).equals(parts[at : at + 1]) for at in range(12))
+    asking = replace(model.predictor_.explainer)
+    vars(asking)["_blends"] = []
+    assert model.predictor_.explainer._blends
+    assert np.allclose(asking.frame(X[:12]), parts, atol=1e-3)
 
 
 def test_a_row_has_the_same_parts_alone_in_any_order_of_columns_and_after_saving(forest, tmp_path):

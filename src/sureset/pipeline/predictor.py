@@ -294,7 +294,7 @@ class Predictor:
 
     @cached_property
     def explainer(self) -> "Explainer":
-        from sureset.pipeline.explaining.explainer import Explainer, without_spread
+        from sureset.pipeline.explaining.explainer import Explainer
 
         require(
             not self.reads_output,
@@ -303,8 +303,7 @@ class Predictor:
         )
         names = getattr(self.calibration, "_outcome_names", None) or ()
         is_forest = "forest" in self.description.lower()
-        ask = replace(self, models=tuple(map(without_spread, self.models))).ask
-        return Explainer(ask, self.recipe, self.guard, names, is_forest)
+        return Explainer(self.ask, self.models, self.recipe, self.guard, names, is_forest)
 
     @cached_property
     def reasons(self) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
-"""Each column's part in a row's answer, for any model, from nothing but its outputs."""
+"""Each column's part in a row's answer, for any model, from its outputs for mixed rows."""
 
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,16 +12,17 @@ from sureset._base.columns import FeatureTable, Texts, as_columns
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label
+from sureset._base.parallel import kernel, over_rows
 from sureset._base.probabilities import as_probabilities, row_index
 from sureset.conformal.regions import PredictorOutput
 from sureset.data.schema.column import PROSE, Column
 from sureset.data.schema.schema import ParsedFeatures, Schema
 from sureset.guard.model import Guard
-from sureset.models import DEFAULT
-from sureset.models.base import Model, ModelInput, row_count
-from sureset.models.blend.model import Blend, ForecastLink
+from sureset.models.base import Model, ModelInput, TargetModels, row_count
+from sureset.models.blend.model import Blend
 from sureset.models.fit_params import take_rows
 from sureset.pipeline.explaining.background import background_of
+from sureset.pipeline.explaining.blends import BlendMixer, BlendParts
 from sureset.pipeline.explaining.mixing import (
     Mixer,
     OwnMixer,
@@ -39,9 +41,11 @@ if TYPE_CHECKING:
 
 # A forest's 0 means only that no tree voted so, and must not outweigh all its other votes.
 _LEAST_VOTE, _LEAST_PROBABILITY = 1e-3, 1e-15
-# The blend is smooth. A forest's votes jump, and need more rounds; so may the user's own model.
-_BLEND_GAP, _ROUGH_GAP = 0.5, 1.5
+_STEPS_PER_ROW = 50_000
 _ONE_TEXT = Schema((Column("text", PROSE),), named=False)
+
+Ask = Callable[[Ints, Ints, Bools], Array]
+"""The output for mixtures of rows and background rows, with a line of marks for each column."""
 
 
 class Block(NamedTuple):
@@ -57,18 +61,12 @@ class Block(NamedTuple):
     baselines: Floats
 
 
-def without_spread(model: Model) -> Model:
-    """A blend spends as long on the size of its errors as on the prediction that is explained."""
-    if not (isinstance(model, Blend) and isinstance(link := model.link, ForecastLink)):
-        return model
-    return replace(model, link=replace(link, sizes=replace(link.sizes, names=(), members=())))
-
-
 @dataclass(frozen=True, eq=False)
 class Explainer:
     """`names` has the classes, labels or targets, and is empty for a single number."""
 
     ask: Callable[[ModelInput], PredictorOutput]
+    models: tuple[Model, ...]
     recipe: Recipe
     guard: Guard | None
     names: tuple[Label, ...]
@@ -78,19 +76,28 @@ class Explainer:
         """Rows by the columns of training, under each label or target if there are several."""
         import pandas as pd
 
-        schema, is_of_classes = self._schema, self.recipe.task == "classification"
-        names, outputs = schema.input_names, 1 if is_of_classes else len(self.names) or 1
-        places, done = [names.index(name) for name in schema.names], 0
-        parts, baseline = np.zeros((row_count(X), outputs, len(names))), {}
+        columns, places = self._layout
+        parts, done, baseline = np.zeros((row_count(X), len(columns))), 0, []
         for block in self._blocks(X):
-            parts[done : done + len(block.rows), :, places] = block.parts.transpose(0, 2, 1)
+            parts[done : done + len(block.rows), places] = block.parts
             done, baseline = done + len(block.rows), block.baselines.tolist()
-        columns = names if outputs == 1 else pd.MultiIndex.from_product([self.names, names])
-        frame = pd.DataFrame(parts.reshape(done, len(columns)), row_index(X, done), columns)
+        frame = pd.DataFrame(parts, row_index(X, done), columns.view(), copy=False)
         if baseline:
             by_name = dict(zip(self.names, baseline, strict=False))
             frame.attrs["baseline"] = by_name or baseline[0]
         return frame
+
+    @cached_property
+    def _layout(self) -> "tuple[pd.Index, Ints]":
+        """The frame's columns, and the place among them of each part, by column and output."""
+        import pandas as pd
+
+        names = self._schema.input_names
+        places = np.array([[names.index(name)] for name in self._schema.names])
+        if self.recipe.task == "classification" or len(self.names) < 2:
+            return pd.Index(names), places
+        columns = pd.MultiIndex.from_product([self.names, names])
+        return columns, places + len(names) * np.arange(len(self.names))
 
     def because(self, X: ModelInput) -> Array:
         """For each row, its largest parts in words."""
@@ -153,30 +160,56 @@ class Explainer:
         at_once = max(CELLS_AT_ONCE // (widest * 2 * len(self._background)), 1)
         for first in range(0, len(parsed), at_once):
             some = np.arange(first, min(first + at_once, len(parsed)))
-            rows = parsed.take(some)
+            rows = parsed if len(some) == len(parsed) else parsed.take(some)
             given = rows if self.recipe.model else take_rows(X, some)
             yield self._block(given, rows)
 
     def _block(self, X: ModelInput, rows: ParsedFeatures) -> Block:
-        background, count = self._background, len(rows)
-        mixer, starts = self._mixer(X, rows, background), np.arange(len(background))
-        none_own = np.zeros(background.values.shape, np.bool_)
-        usual = self._output(mixer.mixed(np.zeros_like(starts), starts, none_own))
-        every = np.arange(usual.shape[1])
-        first = np.hstack([self._values(usual, np.full((len(usual), 1), at)) for at in every])
-        output, outputs = self._output(X), np.tile(every, (count, 1))
+        (ask, differs), count, starts = self._asking(X, rows), len(rows), len(self._background)
+        # The rows themselves and the background's are mixtures too.
+        ends = np.arange(count + starts)
+        is_own = np.empty((rows.width, len(ends)), np.bool_)
+        is_own[:] = ends < count
+        output = ask(ends * is_own[0], (ends - count) * ~is_own[0], is_own)
+        every = np.arange(output.shape[1])[None]
+        first = self._values(output[count:], every.repeat(starts, axis=0))
         if self.recipe.task == "classification":
-            outputs = output.argmax(axis=1)[:, None]
+            outputs = output[:count].argmax(axis=1).reshape(-1, 1)
+        else:
+            outputs = every.repeat(count, axis=0)
 
-        def hybrids(own: Ints, starts: Ints, is_own: Bools) -> Floats:
-            return self._values(self._output(mixer.mixed(own, starts, is_own)), outputs[own])
+        values = self._values(output[:count], outputs)
+        firsts = np.ascontiguousarray(first.T[outputs].swapaxes(1, 2))
 
-        cells = joined(rows, background).values
-        own, others = cells[:count, None], cells[None, count:]
-        differs = (own != others) & ~(np.isnan(own) & np.isnan(others))
-        values = self._values(output, outputs)
-        parts = self._walks.parts(hybrids, differs, first.T[outputs].transpose(0, 2, 1), values)
-        return Block(X, rows, outputs, values, parts, first.mean(axis=0))
+        def walk(begin: int, end: int) -> Floats:
+            def hybrids(own: Ints, starts: Ints, is_own: Bools) -> Floats:
+                own += begin
+                return self._values(ask(own, starts, is_own), outputs.take(own, axis=0))
+
+            some = slice(begin, end)
+            return self._walks.parts(hybrids, differs[some], firsts[some], values[some])
+
+        # A forest has threads of its own, and the user's model may not be safe in several.
+        parts = np.concatenate(over_rows(walk, count, _STEPS_PER_ROW * bool(self._blends)))
+        return Block(X, rows, outputs, values, parts, first.sum(axis=0) / starts)
+
+    def _asking(self, X: ModelInput, rows: ParsedFeatures) -> tuple[Ask, Bools]:
+        """How to ask about mixtures of these rows; and where each differs from the background."""
+        if self._blends:
+            first, *others = mixers = [BlendMixer(parts, rows) for parts in self._blends]
+            if not others:
+                return first.output, first.differs()
+
+            def ask_each(own: Ints, starts: Ints, is_own: Bools) -> Array:
+                outputs = [mixer.output(own, starts, is_own) for mixer in mixers]
+                is_joint = self.recipe.task == "joint"
+                return np.hstack(outputs) if is_joint else np.asarray(np.mean(outputs, axis=0))
+
+            return ask_each, np.logical_or.reduce([mixer.differs() for mixer in mixers])
+        mixer, cells = self._mixer(X, rows, self._background), joined(rows, self._background).values
+        own, usual = cells[: len(rows), None], cells[None, len(rows) :]
+        differs = np.ascontiguousarray((own != usual) & ~(np.isnan(own) & np.isnan(usual)))
+        return lambda own, starts, is_own: self._output(mixer.mixed(own, starts, is_own.T)), differs
 
     def _mixer(self, X: ModelInput, rows: ParsedFeatures, background: FeatureTable) -> Mixer:
         if self.recipe.model:
@@ -198,14 +231,11 @@ class Explainer:
 
     def _values(self, output: Array, chosen: Ints) -> Floats:
         """What the parts add up to: the log odds of the chosen outputs, or the predictions."""
-        values = np.take_along_axis(output, chosen, axis=1)
-        if self.recipe.task not in ("classification", "multilabel"):
-            return values
-        rest = 1 - values
-        if self.recipe.task == "classification":  # a sum keeps the digits that 1 - p would lose
-            rest = np.where(np.arange(output.shape[1]) == chosen, 0, output).sum(1, keepdims=True)
+        output, task = np.ascontiguousarray(output), self.recipe.task
+        if task not in ("classification", "multilabel"):
+            return output if chosen.shape == output.shape else np.take_along_axis(output, chosen, 1)
         least = _LEAST_VOTE if self.is_forest else _LEAST_PROBABILITY
-        return np.asarray(np.log(np.maximum(values, least) / np.maximum(rest, least)))
+        return _log_odds(output, np.ascontiguousarray(chosen), task == "multilabel", least)
 
     @property
     def _schema(self) -> Schema:
@@ -218,6 +248,27 @@ class Explainer:
         return background_of(self.guard)
 
     @cached_property
+    def _blends(self) -> list[BlendParts]:
+        schema, usual = self._schema, self._background
+        background = ParsedFeatures(schema.names, usual.kinds, usual.values, schema)
+        first = self.models[0]
+        models = first.models if isinstance(first, TargetModels) else self.models
+        return [BlendParts(model, background) for model in models if isinstance(model, Blend)]
+
+    @cached_property
     def _walks(self) -> Walks:
-        gap = _BLEND_GAP if self.recipe.model == DEFAULT else _ROUGH_GAP
-        return Walks.plan(len(self._background), np.argsort(self._schema.names), gap)
+        return Walks.plan(len(self._background), np.argsort(self._schema.names))
+
+
+@kernel
+def _log_odds(probabilities: Floats, chosen: Ints, is_multilabel: bool, least: float) -> Floats:
+    values = np.empty(chosen.shape)
+    for row in range(len(chosen)):
+        for at in range(chosen.shape[1]):
+            own = probabilities[row, chosen[row, at]]
+            rest = 1 - own if is_multilabel else 0.0
+            # A sum keeps the digits that 1 - p would lose.
+            for other in range(0 if is_multilabel else probabilities.shape[1]):
+                rest += probabilities[row, other] * (other != chosen[row, at])
+            values[row, at] = math.log(max(own, least) / max(rest, least))
+    return values
