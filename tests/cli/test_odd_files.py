@@ -144,3 +144,59 @@ def test_a_code_page_is_refused_with_advice_that_works(run, encoding, labels):
     run(f"fit t.csv {FIT} --encoding {encoding}")
     run("predict model t.csv -o out.csv")
     assert set(pd.read_csv("out.csv")["top"]) == set(labels)
+
+
+def test_no_error_is_estimated_for_lone_labels_that_no_row_gets(run):
+    rows = table(cycles=["Yes", "No"]).drop(columns="x")
+    rows.to_csv("t.csv", index=False)
+    run(f"fit t.csv {FIT} --alpha 0.02")
+    message = said(run("predict model t.csv -o out.csv"))
+    assert (pd.read_csv("out.csv")["size"] > 1).all()
+    assert "are wrong" not in message
+
+
+def test_ignoring_a_name_ignores_each_column_that_has_it(run):
+    table(a=[1, 2], b=[3, 4]).to_csv("t.csv", index=False, header=["x", "score", "score", "y"])
+    assert run(f"fit t.csv --ignore score {FIT} --json")["features"] == ["x"]
+    run("review t.csv --target z --ignore score --max-error 0.1 -o done.csv", code=4)
+
+
+def test_a_vast_number_is_named_with_its_line(run):
+    rows = table()
+    rows.to_csv("t.csv", index=False)
+    run(f"fit t.csv {FIT}")
+    rows.loc[3, "x"], rows.loc[0, "y"] = 1e308, None
+    rows.assign(z=range(300, 0, -1)).to_csv("vast.csv", index=False)
+    for line in (
+        f"fit vast.csv {FIT}",
+        "fit vast.csv --target x --task regression --trees 5 -o other",
+        "predict model vast.csv -o out.csv",
+        "review vast.csv --target y --max-error 0.1 -o done.csv",
+    ):
+        assert "1e+308 in column 'x', line 5 of vast.csv" in said(run(line, code=2))
+
+
+def test_outcomes_whose_ids_lost_their_zeros(run):
+    rows = table().assign(id=[f"{at:03}" for at in range(300)])
+    rows.to_csv("t.csv", index=False)
+    run(f"fit t.csv --id id {FIT}")
+    rows.assign(id=range(300))[["id", "y"]].to_csv("late.csv", index=False)
+    for command in ("evaluate", "monitor"):
+        message = said(run(f"{command} model t.csv --outcomes late.csv", code=2))
+        assert "'000', in line 2 of t.csv, is in late.csv only with other leading zeros" in message
+    # Ids that differ by their zeros alone are different rows.
+    rows.assign(id=["7", "07", *rows["id"][10:], *"abcdefgh"]).to_csv("both.csv", index=False)
+    Path("late.csv").write_text("id,y\n7,yes\n")
+    assert run("evaluate model both.csv --outcomes late.csv --json")["rows"] == 1
+
+
+def test_a_score_in_which_smaller_is_surer_is_named(run):
+    distance, chance = np.random.default_rng(0).random((2, 500))
+    pd.DataFrame({"distance": distance, "y": chance > distance**2}).to_csv("t.csv", index=False)
+    line = "calibrate t.csv --target y --task answers --max-error 0.1 -o model"
+    assert "give its negative" in said(run(line))
+    with pytest.warns(sureset.SuresetWarning, match="give its negative"):
+        sureset.certify_answers(distance > 0.5, chance > distance**2, 0.1)
+    assert (
+        sureset.certify_answers(-distance, chance > distance**2, 0.1).decide([0.0]).accepted.all()
+    )

@@ -110,7 +110,7 @@ def test_every_way_to_list_labels(run):
     )
     assert found[0]["sets"] == expected.to_dict()
     table.assign(y="a, e").to_csv("p.csv", index=False)
-    assert "'e' in line 2" in run("evaluate model p.csv", code=2).stderr
+    assert "can't predict the label 'e'" in run("evaluate model p.csv").stderr
 
 
 def test_tv_genres(run, data_folder):

@@ -188,14 +188,15 @@ def _plain_label(value: object) -> Label:
     return value if isinstance(value, Label) else str(value)
 
 
-def check_classes(classes: Any) -> tuple[Label, ...]:
+def check_classes(classes: Any, *, fewest: int = 2) -> tuple[Label, ...]:
     """The classes as plain values, in the order given."""
     require(
         hasattr(classes, "__len__") and not isinstance(classes, str | set | frozenset),
         f"classes must be a list of labels in column order, not {classes!r}.",
     )
     names = tuple(map(_plain_label, classes.tolist() if hasattr(classes, "tolist") else classes))
-    require(len(names) >= 2, f"At least two classes are needed, but there are {len(names)}.")
+    needed = "two classes are" if fewest > 1 else "one label is"
+    require(len(names) >= fewest, f"At least {needed} needed, but there are {len(names)}.")
     require(len(names) <= MOST_CLASSES, f"At most {MOST_CLASSES:,} classes are supported.")
     if not len(set(names)) == len(set(map(str, names))) == len(names):
         raise InputError(f"The classes must all differ, but they are {listing(names, most=20)}.")

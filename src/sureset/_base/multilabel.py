@@ -1,6 +1,6 @@
 """Reading multi-label probabilities and true labels."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from sureset._base.labels import Label, check_classes, factorize, positions
 from sureset._base.probabilities import BadRow, as_table, class_columns
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+_Admit = Callable[[Sequence[Label], bool], None]
 
 
 def label_names(proba: object, labels: object) -> tuple[Label, ...]:
@@ -19,7 +20,7 @@ def label_names(proba: object, labels: object) -> tuple[Label, ...]:
         labels = table.columns
     if labels is None:
         labels = range(np.atleast_2d(as_floats(_one_column_each(proba), "proba")).shape[-1])
-    return check_classes(labels)
+    return check_classes(labels, fewest=1)
 
 
 def labels_in(y: Any) -> tuple[Label, ...] | None:
@@ -39,7 +40,9 @@ def labels_in(y: Any) -> tuple[Label, ...] | None:
     )
     if len(first) and all(_is_indicators(row, len(first)) for row in rows):
         return tuple(range(len(first))) if len(first) > 1 else None
-    return factorize([label for row in rows for label in row], "y")[1]
+    named = [label for row in rows for label in row]
+    require(named, "No row of y has a label, so there is nothing to learn. Give some that do.")
+    return factorize(named, "y")[1]
 
 
 def label_probabilities(proba: object, labels: Sequence[Label]) -> Array:
@@ -68,8 +71,12 @@ def _one_column_each(given: object) -> object:
     return proba
 
 
-def true_labels(y: Any, labels: Sequence[Label]) -> Bools:
-    """Rows by labels, from a matrix of 0 and 1, or from a collection of labels for each row."""
+def true_labels(y: Any, labels: Sequence[Label], admit: _Admit | None = None) -> Bools:
+    """Rows by labels, from a matrix of 0 and 1, or from a collection of labels for each row.
+
+    Other labels are refused, unless `admit` lets them in. It is told them, and whether any label
+    is known. They then get further columns.
+    """
     y = y.toarray() if hasattr(y, "toarray") else on_host(y)
     if as_table(y) is None and len(getattr(y, "shape", ())) != 2:
         rows = y.to_pylist() if hasattr(y, "to_pylist") else list(y)
@@ -78,7 +85,7 @@ def true_labels(y: Any, labels: Sequence[Label]) -> Bools:
             "y must be a matrix of 0 and 1, or hold a list of labels for each row.",
         )
         if not rows or not all(_is_indicators(row, len(labels)) for row in rows):
-            return _from_collections(rows, labels)
+            return _from_collections(rows, labels, admit)
     matrix = class_columns(y, labels, "y")
     require(np.isin(matrix, (0, 1)).all(), "y must hold only 0 and 1, with none missing.")
     return np.asarray(matrix == 1)
@@ -89,11 +96,17 @@ def _is_indicators(row: Collection[object], width: int) -> bool:
     return is_ordered and len(row) == width and all(value in (0, 1) for value in row)
 
 
-def _from_collections(rows: list[Collection[object]], labels: Sequence[Label]) -> Bools:
+def _from_collections(
+    rows: list[Collection[object]], labels: Sequence[Label], admit: _Admit | None
+) -> Bools:
     named = [label for row in rows for label in row]
     columns = positions(named, labels)
     if len(columns) and columns.min() < 0:
         unknown = list(dict.fromkeys(named[at] for at in np.flatnonzero(columns < 0)))
+        if admit:
+            others = factorize(unknown, "y")[1]
+            admit(others, bool(columns.max() >= 0))
+            return _from_collections(rows, (*labels, *others), None)
         raise InputError(
             f"There is no column for the label {listing(unknown)}; the labels are "
             f"{listing(labels)}.{suggestion(unknown[0], labels)} Name the columns with labels=. "

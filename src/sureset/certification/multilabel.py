@@ -11,7 +11,7 @@ from sureset._base.display import Block, Result, Table, level, percent
 from sureset._base.errors import require
 from sureset._base.hashing import audit_draws
 from sureset._base.labels import Label
-from sureset._base.multilabel import label_probabilities, true_labels
+from sureset._base.multilabel import label_probabilities
 from sureset._base.rates import ratio
 from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
 from sureset.certification.policy import Policy, certified_again, for_all_rows
@@ -29,7 +29,7 @@ from sureset.evaluation.multilabel import (
     by_label_table,
     shares_and_errors,
 )
-from sureset.evaluation.outcomes import read_sample
+from sureset.evaluation.outcomes import read_label_sets, read_sample
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -183,7 +183,7 @@ class MultilabelPolicy(Result):
             With a `DecisionSummary` for each label.
         """
         y, sample = read_sample(y, len(decisions), decisions, groups)
-        truth = true_labels(y, self.calibration.label_names)[:, self.columns]
+        truth = read_label_sets(y, self.calibration.label_names)[:, self.columns]
         return self._summaries(
             decisions._counted(DecisionCounts.of, truth, sample),
             "Decisions against the true labels",

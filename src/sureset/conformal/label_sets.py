@@ -154,7 +154,7 @@ class LabelAnswers(RowResult):
         self, count: Callable[..., _Counts], truth: Bools, *sample: Sample | None
     ) -> list[_Counts]:
         """What `count` makes of each label's sets or decisions and its true answers."""
-        pairs = zip(self.parts, truth.T, strict=True)
+        pairs = zip(self.parts, truth.T[: len(self.parts)], strict=True)
         return [count(part, y.astype(np.int64), *sample) for part, y in pairs]
 
     def _columns(self) -> dict[Any, Choices]:
@@ -262,7 +262,8 @@ class LabelSets(SetResult):
 
     def _held_shares(self, truth: Bools) -> Floats:
         """The share of each row's true labels that its set holds. NaN if it has none."""
-        return np.asarray(ratios((truth & self.mask).sum(axis=1), truth.sum(axis=1)))
+        held = truth[:, : self.mask.shape[1]] & self.mask  # any further labels are new ones
+        return np.asarray(ratios(held.sum(axis=1), truth.sum(axis=1)))
 
     def _covered(self, truth: Bools) -> Floats:
         shares = self._held_shares(truth)

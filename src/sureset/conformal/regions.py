@@ -156,7 +156,7 @@ class CalibrationByOutcome(Result):
         return self.calibrations[0].stratum_names
 
     def _has_same_rows_for(self, names: tuple[Label, ...]) -> bool:
-        return len(self.calibrations) == len(check_classes(names)) and all(
+        return len(self.calibrations) == len(check_classes(names, fewest=1)) and all(
             calibration.stratum_names == self.stratum_names
             and np.array_equal(calibration.strata, self.calibrations[0].strata)
             for calibration in self.calibrations

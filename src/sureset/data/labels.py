@@ -98,6 +98,18 @@ class LabelLists:
         whole = set(columns)
         return sorted({label for cell in self._cells for label in _split(cell, whole)})
 
+    def with_others(self, labels: Sequence[str]) -> tuple[pa.Array, Bools] | None:
+        """The labelled rows' lists and which rows those are, if any has a label beyond these."""
+        typed = self.labels(labels)
+        if min(places := find_labels(typed, labels, loosely=True), default=0) >= 0:
+            return None
+        whole = set(labels)
+        meant = {
+            text: labels[at] if at >= 0 else text for text, at in zip(typed, places, strict=True)
+        }
+        lists = [[meant[label] for label in _split(cell, whole)] for cell in self._cells]
+        return pa.array(lists).take(self._codes[self._codes >= 0]), self._codes >= 0
+
     def matrix(self, labels: Sequence[str]) -> tuple[Bools, Bools]:
         """Labelled rows by labels, and which rows are labelled."""
         typed, whole = self.labels(labels), set(labels)

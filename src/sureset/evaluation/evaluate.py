@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from sureset._base.display import Result
 from sureset._base.errors import require
 from sureset._base.inputs import Array, check_number, require_same_length
-from sureset._base.multilabel import true_labels
 from sureset._base.rates import Sample, labelled
 from sureset.conformal.label_sets import LabelAnswers, LabelSets
 from sureset.conformal.regions import Regions
@@ -33,7 +32,7 @@ from sureset.evaluation.multilabel import (
     LabelSetCounts,
     LabelSetEvaluation,
 )
-from sureset.evaluation.outcomes import read_outcomes, read_sample
+from sureset.evaluation.outcomes import read_label_sets, read_outcomes, read_sample
 from sureset.evaluation.reliability import (
     ExceedanceCounts,
     ExceedanceEvaluation,
@@ -175,7 +174,7 @@ def _encoded(y: ArrayLike, regions: AnyRegions | LabelAnswers) -> Array:
     if isinstance(regions, JointIntervals):
         columns = target_columns(y, tuple(regions.by_target), "y").T
         return np.column_stack([finite(column, "y") for column in columns])
-    return true_labels(y, regions.label_names)
+    return read_label_sets(y, regions.label_names)
 
 
 RegionCounts = OutcomeCounts | IntervalCounts | JointCounts | LabelSetCounts

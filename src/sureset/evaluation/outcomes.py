@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.errors import InputError, listing, require, warn
+from sureset._base.errors import InputError, listing, require, suggestion, warn
 from sureset._base.hashing import id_hashes
 from sureset._base.inputs import Array, Bools, Ints, on_host, require_same_length
 from sureset._base.labels import Label, encode
+from sureset._base.multilabel import true_labels
 from sureset._base.probabilities import as_table
 from sureset._base.rates import Count, Sample, SampleCount, estimated
 from sureset.evaluation.fairness import ChosenLabels, Decided
@@ -78,6 +79,20 @@ def read_outcomes(y: ArrayLike, classes: tuple[Label, ...]) -> Ints:
     if unknown:
         warn(f"The model can't predict the label {listing(unknown)}; those rows count as misses.")
     return labels
+
+
+def read_label_sets(y: object, labels: Sequence[Label]) -> Bools:
+    """Rows by labels, and then by any that the model can't predict."""
+
+    def admit(unknown: Sequence[Label], has_known: bool) -> None:
+        refuse_slips(unknown, labels, has_known=has_known)
+        warn(
+            f"The model can't predict the label {listing(unknown)}.{suggestion(unknown[0], labels)}"
+            " An evaluation counts it as missed by the sets, and the promises are about the "
+            "model's own labels. Fit again to learn it."
+        )
+
+    return true_labels(y, labels, admit)
 
 
 def refuse_slips(unknown: Sequence[Label], classes: Sequence[Label], *, has_known: bool) -> None:

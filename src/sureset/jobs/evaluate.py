@@ -65,7 +65,10 @@ def evaluate(
     first, usual = count_all(None, None), job.task.usually_accepted
     total, chosen, given = first.found, first.chosen, first.found.labelled
     require(
-        given, f"No row of {source.name} has a value in {job.layout.target!r}. Give labelled rows."
+        given,
+        f"No id of {source.name} has an outcome in {request.outcomes}. Spell their ids alike."
+        if request.outcomes
+        else f"No row of {source.name} has a value in {job.layout.target!r}. Give labelled rows.",
     )
     about_input = job.input_summary(total.inputs, stop_if_broken=False)
     # Of a table with rows left out, nothing shows what `predict` made of the whole batch.

@@ -29,6 +29,7 @@ from sureset.jobs.rows import (
     checked_in,
     read_filled,
     read_ids,
+    refuse_vast,
     weights_in,
 )
 from sureset.jobs.summary import Summary
@@ -140,6 +141,8 @@ class Job:
         X: ModelInput = features
         if self.predictor.reads_output:
             X = checked_in(chunk, self.task.checked_input, features.values)
+        else:
+            refuse_vast(chunk, features)
         if layout.strata:
             names = self.predictor.calibration.stratum_names
             context.strata = read_filled(chunk, layout.strata, "--strata", names)

@@ -23,7 +23,14 @@ from sureset.data.schema.numbers import looks_numeric
 from sureset.data.schema.schema import Parsed, Schema, parse_files
 from sureset.data.schema.screening import screen_file
 from sureset.evaluation.fairness import DRAW_COLUMN
-from sureset.jobs.rows import distinct_ids, is_filled, numeric_targets, read_filled, weights_in
+from sureset.jobs.rows import (
+    distinct_ids,
+    is_filled,
+    numeric_targets,
+    read_filled,
+    refuse_vast,
+    weights_in,
+)
 from sureset.jobs.summary import Summary
 from sureset.jobs.wording import strata_as_feature, unlabelled
 from sureset.models.base import Learner, ModelInput
@@ -93,7 +100,7 @@ class LabelledTable:
             parts.isdisjoint(self.targets),
             f"{self.target!r} is the target, so it can't play another part too.",
         )
-        ignored = find_columns(source, roles.ignore, "--ignore")
+        ignored = source.with_namesakes(find_columns(source, roles.ignore, "--ignore"))
         others = {*self.targets, self.groups, self.weights, DRAW_COLUMN, *self.ids, *ignored}
         self.candidates = [name for name in named or source.columns if named or name not in others]
         self.inputs = [name for name in self.candidates if name not in (self.strata, self.time)]
@@ -183,6 +190,7 @@ class LabelledTable:
             reads_prose=reads_prose,
         )
         X, notes, left_out = screened.features, screened.notes, screened.left_out
+        refuse_vast(self.chunk, X, kept=np.flatnonzero(has_outcome))
         for note in notes:
             warn(note)
         summary = Summary(facts={"features": X.names, "left_out": left_out}, notes=notes)
@@ -264,6 +272,7 @@ class LabelledTable:
 def label_matrix(lists: LabelLists, names: tuple[str, ...]) -> KnownOutcomes:
     """Multi-label outcomes, as rows by labels."""
     truth, has_labels = lists.matrix(names)
+    require(truth.any(), "No row of the target has a label. Give some rows that do.")
     if truth.any(axis=1).all() and not has_labels.all():
         warn(
             f"The labels of {amount(int((~has_labels).sum()))} are blank, which is read as "

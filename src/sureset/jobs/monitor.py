@@ -209,6 +209,7 @@ def _take_outcomes(job: Job, source: TableSource, watcher: Monitor, lacking: lis
     require(
         given or watcher.totals.lost_labels == lost,
         f"{source.name} lacks the model's column {listing(lacking)}, so it was read as late "
-        "outcomes, but this state has none of its ids. First monitor the whole rows.",
+        "outcomes, but this state has none of its ids. First monitor the whole rows. If you "
+        "have, see that the ids are spelled as they were then: a spreadsheet drops leading zeros.",
     )
     return read

@@ -18,12 +18,13 @@ from sureset.data.formats.chunks import Chunk
 from sureset.data.labels import id_keys, read_labels
 from sureset.data.layout import Input, Layout, find_columns
 from sureset.data.schema.cells import first_true
-from sureset.data.schema.schema import Schema
+from sureset.data.schema.schema import LARGEST_VALUE, ParsedFeatures, Schema
 from sureset.evaluation.fairness import DRAW_COLUMN
 from sureset.models.base import Model
 from sureset.monitoring.memory import is_repeated
 from sureset.scores.residuals import Forecast, finite
 
+_LARGEST_TARGET = 1e150
 _NOT_BY_PEOPLE = ({"model"}, {"model", "person"})
 
 Outcomes = tuple[Array | pa.Array, Bools]
@@ -61,14 +62,34 @@ class LateOutcomes:
         _require_distinct(chunk, its_ids, hashes, has_outcome & is_named)
         self._order = np.argsort(hashes[has_outcome])
         self._hashes = hashes[has_outcome][self._order]
+        self._name, self._bare = source.name, np.sort(_without_zeros(chunk, its_ids)[has_outcome])
 
     def of(self, chunk: Chunk) -> Outcomes:
         hashes, is_named = named_rows(chunk, self._ids)
         places = np.searchsorted(self._hashes, hashes)
         has_outcome = is_named & (places < np.searchsorted(self._hashes, hashes, "right"))
+        if (is_left := is_named & ~has_outcome).any():
+            self._refuse_lost_zeros(chunk, has_outcome, is_left)
         _require_distinct(chunk, self._ids, hashes, has_outcome)
         rows = self._order[places[has_outcome]]
         return self._y.take(rows) if isinstance(self._y, pa.Array) else self._y[rows], has_outcome
+
+    def _refuse_lost_zeros(self, chunk: Chunk, has_outcome: Bools, is_left: Bools) -> None:
+        """Only the short ids would go without an outcome, and they are no fair sample."""
+        bare = _without_zeros(chunk, self._ids)
+        is_near = np.searchsorted(self._bare, bare) < np.searchsorted(self._bare, bare, "right")
+        near = np.flatnonzero(is_left & is_near)
+        if len(lost := near[~np.isin(bare[near], bare[has_outcome])]):
+            raise InputError(
+                f"The id {spelled_id(chunk, self._ids, int(lost[0]))} is in {self._name} only "
+                "with other leading zeros, as when a spreadsheet has read ids as numbers. Export "
+                "both tables with the ids as text."
+            )
+
+
+def _without_zeros(chunk: Chunk, id_columns: tuple[str, ...]) -> Array:
+    bare = [pc.utf8_ltrim(column, "0") for column in read_ids(chunk, id_columns)]
+    return id_keys(bare, len(chunk.table))[0]
 
 
 def outcomes_among(outcomes: Array | pa.Array, rows: Bools) -> Array | pa.Array:
@@ -148,6 +169,20 @@ def stated_draws(chunk: Chunk, data: Input) -> Floats | None:
     return np.asarray(draws, np.float64)
 
 
+def refuse_vast(
+    chunk: Chunk, rows: ParsedFeatures, largest: float = LARGEST_VALUE, kept: Ints | None = None
+) -> ParsedFeatures:
+    """Name the line of a number that no model can hold. `rows` are the chunk's `kept` ones."""
+    if (is_vast := (rows.values > largest) | (rows.values < -largest)).any():
+        row, at = np.argwhere(is_vast)[0].tolist()
+        raise InputError(
+            f"{rows.values[row, at]:g} in column {rows.schema.names[at]!r}, "
+            f"{chunk.place(row if kept is None else kept[row])}, is beyond the limit of "
+            f"{largest:.2g}. Correct it, or leave it blank if it stands for no value."
+        )
+    return rows
+
+
 def numeric_targets(
     chunk: Chunk, names: Sequence[str], data: Input, layout: Layout | None
 ) -> tuple[Array, Bools]:
@@ -155,7 +190,7 @@ def numeric_targets(
     learnt = (layout and layout.outcomes) or Schema.numbers(names)
     pairs = zip(learnt.columns, names, strict=True)
     schema = Schema(tuple(replace(column, name=name) for column, name in pairs))
-    values = data.parse(schema, chunk).values
+    values = refuse_vast(chunk, data.parse(schema, chunk), _LARGEST_TARGET).values
     is_whole = np.asarray(~np.isnan(values).any(axis=1))
     return values[is_whole], is_whole
 

@@ -46,7 +46,8 @@ class OwnModel:
     def predict(self, X: ModelInput) -> Array | Forecast:
         if not row_count(X):  # most estimators refuse an empty batch
             return np.empty((0, len(self.classes))) if self.classes else Forecast(np.empty(0))
-        method = "predict" if self.classes is None else "predict_proba"
+        has_proba = self.classes is not None and hasattr(self.estimator, "predict_proba")
+        method = "predict_proba" if has_proba else "predict"
         output = self.read(getattr(self.estimator, method)(X))
         rows = len(output.prediction if isinstance(output, Forecast) else output)
         if rows != row_count(X):
@@ -60,7 +61,8 @@ class OwnModel:
         """The estimator's raw output, in our terms."""
         if self.classes is None:
             return Forecast(finite(output, "The estimator's prediction"))
-        proba, name = on_host(output), "The result of predict_proba"
+        method = "predict_proba" if hasattr(self.estimator, "predict_proba") else "predict"
+        proba, name = on_host(output), f"The result of {method}"
         if len(self.known) == 1:
             proba = np.ones((len(proba), 1))
         elif len(self.known) == 2 and np.shape(proba)[1:] in ((), (1,)):
@@ -251,8 +253,11 @@ def _learner_for(estimator: "BaseEstimator", needs: str, params: FitParams | Non
     from sklearn.frozen import FrozenEstimator
 
     hint = " Wrap it in CalibratedClassifierCV." if hasattr(estimator, "decision_function") else ""
+    inner = estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+    # Outside scikit-learn's conventions, as in a network, predict gives probabilities.
+    is_network = hasattr(inner, "predict") and not hasattr(inner, "get_params")
     require(
-        hasattr(estimator, needs) and not isinstance(estimator, type),
+        (hasattr(estimator, needs) or is_network) and not isinstance(estimator, type),
         f"estimator must be an estimator object with {needs}, and {estimator!r} is not.{hint}",
     )
     if isinstance(estimator, FrozenEstimator):
@@ -267,6 +272,12 @@ def _learner_for(estimator: "BaseEstimator", needs: str, params: FitParams | Non
         f"{type(estimator).__name__} has no get_params, so no fresh copy of it can be trained. If "
         "it is trained, pass sklearn.frozen.FrozenEstimator(estimator); or else derive it from "
         "sklearn.base.BaseEstimator.",
+    )
+    require(
+        not getattr(input_tags_of(estimator), "pairwise", False),
+        "The estimator takes a precomputed kernel or distances, whose columns can't be split along "
+        "with the rows. Give it the features and the kernel as a function; or fit it yourself, "
+        "and pass FrozenEstimator(estimator) with other rows' kernel against its training rows.",
     )
     if _is_fitted(estimator):
         warn(

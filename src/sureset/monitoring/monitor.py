@@ -369,7 +369,7 @@ class Monitor:
             warn(
                 f"{lost.sum():,} labels were not used: their ids are not among the latest "
                 f"{self.settings.window:,} rows that were fed. Feed the rows first, with the same "
-                "ids, or raise the window."
+                "ids and their leading zeros, or raise the window."
             )
         return int(outcomes[1].sum() - lost.sum())
 

@@ -11,7 +11,6 @@ from sureset._base.display import level
 from sureset._base.errors import listing, require, suggestion, warn
 from sureset._base.inputs import Array, Bools, Floats, require_within
 from sureset._base.labels import Label, encode
-from sureset._base.multilabel import true_labels
 from sureset._base.probabilities import class_columns
 from sureset._base.rates import upper_bound
 from sureset.certification.multilabel import MultilabelPolicy
@@ -27,7 +26,7 @@ from sureset.conformal.shift.class_mix import (
     PredictionCells,
     preference_of,
 )
-from sureset.evaluation.outcomes import refuse_slips
+from sureset.evaluation.outcomes import read_label_sets, refuse_slips
 from sureset.evaluation.sets import SetCounts
 from sureset.evaluation.singletons import (
     PosteriorError,
@@ -252,7 +251,7 @@ class LabelEvents(SetEvents):
             has_labels = np.array([not (row is None or row is np.nan) for row in every], np.bool_)
             given = [row for row, has in zip(every, has_labels, strict=True) if has]
         truth = np.zeros((len(has_labels), len(self._names)), np.bool_)
-        truth[has_labels] = true_labels(given, self._names)
+        truth[has_labels] = read_label_sets(given, self._names)[:, : len(self._names)]
         return _packed(truth), has_labels
 
     def misses(self, rows: Array) -> Array:

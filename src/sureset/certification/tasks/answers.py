@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sureset._base.display import Block, Result, percent
-from sureset._base.errors import InputError, listing, require
+from sureset._base.errors import InputError, listing, require, warn
 from sureset._base.frames import Frame
 from sureset._base.inputs import (
     Bools,
@@ -65,7 +65,13 @@ class AnswerCalibration(Result):
     ) -> Self:
         values, is_right = _confidences(confidence).copy(), read_correct(correct)
         require_same_length(len(values), "confidence", correct=is_right)
-        return cls(values, is_right, *learn_strata(strata, len(values)))
+        calibration = cls(values, is_right, *learn_strata(strata, len(values)))
+        if _runs_backwards(values, is_right):
+            warn(
+                "The answers with a smaller confidence are the ones more often right, as with a "
+                "distance or a loss. A larger number must mean surer, so give its negative."
+            )
+        return calibration
 
     def _columns(self) -> Frame:
         return {"confidence": self.confidence, "correct": self.correct}
@@ -113,6 +119,13 @@ def read_correct(correct: object) -> Bools:
             f"no, but it holds {listing(unknown)}."
         )
     return np.array(meanings, np.bool_)[codes]
+
+
+def _runs_backwards(confidence: Floats, is_right: Bools) -> bool:
+    """Whether the upper half is less often right than the lower, by four standard errors."""
+    half = np.sign(confidence - np.median(confidence))
+    lead = (half - half.mean()) @ is_right
+    return bool(lead < -4 * np.sqrt(len(half) * half.var() * is_right.var()) - 1e-9)
 
 
 def _confidences(confidence: Any) -> Floats:

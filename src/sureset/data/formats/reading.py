@@ -64,6 +64,11 @@ class TableSource:
         """The column that a name stands for, whatever its case and spacing."""
         return match_columns([name], self.columns, self.name, role)[0]
 
+    def with_namesakes(self, names: Sequence[str]) -> list[str]:
+        """These columns, and any others to which the file gives one of their names."""
+        named = set(names)
+        return [c for c in self.columns if named & {c, c.rpartition(" (column ")[0]}]
+
     def chunks(self, rows: int = limits.CHUNK_ROWS) -> Iterator[Chunk]:
         """The rows in order, at most `rows` at a time. There is always at least one chunk."""
         return ahead(self._chunks(rows))

@@ -19,7 +19,7 @@ from sureset.data.schema.cells import as_text
 from sureset.data.schema.schema import Schema
 from sureset.data.schema.screening import screen_file
 from sureset.jobs.job import Job
-from sureset.jobs.rows import checked_in
+from sureset.jobs.rows import checked_in, refuse_vast
 from sureset.jobs.tasks.task import Request
 from sureset.review.review import Review
 
@@ -77,7 +77,7 @@ class ReviewTable:
             f"The finished table has its own column {SOURCE!r}. Rename yours.",
         )
         hidden = {self.target, *self.ids, *self.outputs}
-        hidden.update(find_columns(source, roles.ignore, "--ignore"))
+        hidden.update(source.with_namesakes(find_columns(source, roles.ignore, "--ignore")))
         self.plain = [f.name for f in self.chunk.table.schema if _is_plain(f.type)]
         self.own = [name for name in self.plain if name not in hidden]
         """The columns that people see beside the ids."""
@@ -165,7 +165,7 @@ class ReviewTable:
             X = data.parse(job.schema, chunk)
             if job.predictor.reads_output:
                 return (checked_in(chunk, job.task.checked_input, X.values),)
-            return (X,)
+            return (refuse_vast(chunk, X),)
         if not self.own:
             raise InputError(f"{self.name} has no column left to predict from.")
         screened = screen_file(
@@ -179,7 +179,7 @@ class ReviewTable:
         )
         for name, why in screened.left_out.items() if is_first else ():
             warn(f"The column {name!r} {why}, so people see it but the model leaves it out.")
-        return (screened.features,)
+        return (refuse_vast(chunk, screened.features),)
 
     def _given(self) -> Any:
         if not self.has_target:

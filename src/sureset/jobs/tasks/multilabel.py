@@ -22,6 +22,7 @@ from sureset.data.labels import LabelLists
 from sureset.data.layout import Input
 from sureset.evaluation.coverage import BELOW_PROMISE
 from sureset.evaluation.multilabel import ByLabel, LabelAnswerCounts, LabelSetCounts
+from sureset.evaluation.outcomes import read_label_sets
 from sureset.evaluation.singletons import singleton_error
 from sureset.jobs import wording
 from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts
@@ -105,7 +106,12 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
         return summary + Summary.of(singleton_error=errors, decisions=decisions)
 
     def outcomes(self, chunk: Chunk, target: str, data: Input) -> Outcomes:
-        return LabelLists(chunk, target).matrix(self.input_names)
+        lists = LabelLists(chunk, target)
+        return lists.with_others(self.input_names) or lists.matrix(self.input_names)
+
+    def encoded(self, outcomes: Array | pa.Array) -> Array:
+        is_lists = isinstance(outcomes, pa.Array)
+        return read_label_sets(outcomes, self.names) if is_lists else outcomes
 
     def count_outcomes(
         self, answers: Answers, outcomes: Array | pa.Array, y: Array, sample: Sample

@@ -17,7 +17,7 @@ from sureset._base.inputs import (
 )
 from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.conformal.regions import RowContext
-from sureset.evaluation.outcomes import refuse_slips
+from sureset.evaluation.outcomes import read_label_sets, refuse_slips
 from sureset.models.base import Learner, ModelInput, Target
 from sureset.models.own import FrozenLearner, OwnLearner, OwnModel, ReadyMadeLearner, learner_for
 from sureset.pipeline.fitting.calibrator import Calibrator, calibrator_for
@@ -71,6 +71,8 @@ def recalibrate(
 
     task, calibration = calibrator_for(recipe or old.recipe), old.calibration
     classes = None if isinstance(calibration, AnswerCalibration) else calibration._outcome_names
+    if classes and task.recipe.task == "multilabel":
+        y = read_label_sets(y, classes)[:, : len(classes)]
     table = LabelledRows.of(
         learner,
         learner.take(X, rows),
