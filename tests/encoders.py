@@ -15,7 +15,9 @@ def messages(rows, seed=0):
     """Each has words of one topic, spelled at random, and so many that few come twice."""
     random = np.random.default_rng(seed)
     topics = random.integers(TOPICS, size=rows)
-    texts = [" ".join(random.choice(VOCABULARY[at::TOPICS], random.integers(4, 7))) for at in topics]
+    texts = [
+        " ".join(random.choice(VOCABULARY[at::TOPICS], random.integers(4, 7))) for at in topics
+    ]
     return pd.DataFrame({"message": texts}), np.array(["bill", "card", "loan"])[topics]
 
 
@@ -48,7 +50,9 @@ def exported(folder, seed=0, meaning=2.0, **settings):
         tiny (int64[b, t] input_ids, int64[b, t] attention_mask) => (float[b, t, {WIDTH}] states)
         {{ states = Gather(table, input_ids) }}"""
     )
-    model.graph.initializer.append(onnx.numpy_helper.from_array(word_vectors(seed, meaning), "table"))
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(word_vectors(seed, meaning), "table")
+    )
     onnx.save(model, folder / "model.onnx")
     return folder
 
@@ -71,8 +75,12 @@ def bert(folder, layers=2, heads=4):
         ends = [filled, filled := filled + array.nbytes]
         header[name] = {"dtype": "F32", "shape": array.shape, "data_offsets": ends}
     config = {
-        **{"model_type": "bert", "hidden_act": "gelu", "layer_norm_eps": 1e-12},
-        **{"hidden_size": WIDTH, "num_hidden_layers": layers, "num_attention_heads": heads},
+        "model_type": "bert",
+        "hidden_act": "gelu",
+        "layer_norm_eps": 1e-12,
+        "hidden_size": WIDTH,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
         "max_position_embeddings": 32,
     }
     write_settings(folder, config=config)

@@ -1,7 +1,7 @@
 """An MLflow flavour whose `predict` gives the columns of `sureset predict`.
 
 MLflow's scikit-learn flavour would serve an estimator's `predict`, and so answer the rows that the
-rule sends to review. This one holds the model file, and no pickle.
+rule sends to review. This one holds the model file and any encoder, and no pickle.
 """
 
 import shutil
@@ -21,6 +21,8 @@ from sureset.data.layout import Input
 from sureset.jobs.job import Job
 from sureset.jobs.predict import answer_table
 from sureset.jobs.tasks.task import Request
+from sureset.models.blend.model import encoder_of
+from sureset.models.encoder.encoder import folder_beside
 from sureset.pipeline.predictor import Predictor
 from sureset.store.files import read_file, save
 
@@ -81,10 +83,13 @@ def save_model(
     with TemporaryDirectory() as scratch:  # a model that is refused leaves no folder behind
         file = Path(scratch, _MODEL_FILE)
         if isinstance(model, Path | str):
-            read_file(model)
+            models = Predictor.of(read_file(model)).models
             shutil.copyfile(model, file)
         else:
             save(model, file)
+            models = model._fitted().models if hasattr(model, "_fitted") else ()
+        if encoder := encoder_of(models):
+            encoder.copy_to(folder_beside(file))
         described.signature = _load_pyfunc(file).signature(partial)
         shutil.copytree(scratch, folder, dirs_exist_ok=True)
     described.add_flavor("sureset", sureset_version=__version__, data=_MODEL_FILE)

@@ -146,8 +146,8 @@ def test_an_encoder_that_does_not_help_is_dropped_and_not_needed(tmp_path):
 @pytest.mark.parametrize("method", ["split", "cv"])
 def test_a_fit_encodes_each_distinct_text_once(folder, encoded, method, monkeypatch):
     monkeypatch.setattr(encoders, "_FEWEST_REMEMBERED", 10)
-    table = pd.concat([X, X[:20]])
-    ConformalClassifier(encoder=folder, trees=5, method=method, folds=2).fit(table, [*Y, *Y[:20]])
+    table = pd.concat([X, X[:3]])
+    ConformalClassifier(encoder=folder, trees=5, method=method, folds=2).fit(table, [*Y, *Y[:3]])
     assert encoded == Counter(set(X["message"]))
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sureset import __version__
-from sureset.cli.applying import evaluate, info, monitor, predict, recalibrate
+from sureset.cli.applying import encoder, evaluate, info, monitor, predict, recalibrate
 from sureset.cli.fitting import calibrate, compare, demo, fit
 from sureset.cli.options import with_groups_spelled_out
 from sureset.cli.reviewing import review
@@ -34,6 +34,7 @@ for command in (
     recalibrate,
     serve,
     info,
+    encoder,
 ):
     app.command()(with_groups_spelled_out(command))
 

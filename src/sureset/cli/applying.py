@@ -1,4 +1,4 @@
-"""The commands that take a saved model: predict, evaluate, monitor, recalibrate and info."""
+"""The commands that take a saved model: predict, evaluate, monitor, recalibrate and others."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -298,6 +298,20 @@ def info(
         from sureset.jobs import info as job
 
         console.show(job.info(model, BatchColumnOptions().request(alpha=alpha)))
+
+
+def encoder(
+    model: Model,
+    output: Annotated[
+        Path | None, option("FOLDER", "Where to put it (default: beside MODEL).", "--output", "-o")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Copy a model's encoder to a folder, downloading it if need be, for use with no network."""
+    with running(as_json) as console:
+        from sureset.jobs.encoder import fetch_encoder
+
+        console.show(fetch_encoder(model, output))
 
 
 @contextmanager

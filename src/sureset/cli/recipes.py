@@ -147,6 +147,12 @@ class RuleOptions(OptionGroup):
 
 Objective = Annotated[str | None, _method("size|singletons", "What the automatic score aims for.")]
 Trees = Annotated[int, _method("N", "The forest's trees, or the blend's most.")]
+Encoder = Annotated[
+    str | None,
+    _method(
+        "NAME", "Download and use a pretrained reader of text: auto, a model's name, or a folder."
+    ),
+]
 Seed = Annotated[int, _method("N", "Makes every random choice repeatable.")]
 
 
@@ -175,6 +181,7 @@ class MethodOptions(OptionGroup):
     ] = "auto"
     folds: Annotated[int, _method("N", "The folds of --method cv.")] = 5
     trees: Trees = 300
+    encoder: Encoder = None
 
     def _parsed(self) -> dict[str, object]:
         if self.calibration_size == "auto":

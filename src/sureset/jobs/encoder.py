@@ -44,7 +44,9 @@ def about_encoder(predictor: Predictor) -> Summary:
             "To take that to another machine too, run: sureset encoder MODEL."
         )
         named = {name: getattr(encoder, name) for name in ("name", "revision", "digest")}
-        return Summary([f"The encoder's digest is {encoder.digest}."], {"encoder": named}, notes=[note])
+        return Summary(
+            [f"The encoder's digest is {encoder.digest}."], {"encoder": named}, notes=[note]
+        )
     if prose and recipe.encoder:
         notes = ["The encoder did not help on held-out rows, so the model doesn't use or need it."]
     elif prose:

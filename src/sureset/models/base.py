@@ -17,6 +17,7 @@ from sureset._base.labels import Label
 from sureset._base.parallel import over_rows, thread_count
 from sureset.conformal.regions import as_forecast
 from sureset.data.schema.schema import Schema
+from sureset.models.encoder.encoder import Encoder
 from sureset.scores.residuals import Forecast
 
 ModelInput: TypeAlias = TableLike | FeatureTable
@@ -112,6 +113,7 @@ class TrainingOptions:
     """Whether held-out output would be used, if the learner can give it at little cost."""
     out_of_bag: bool = False
     """Every row must get held-out output from the bagged model itself, or else an error."""
+    encoder: Encoder | None = None
     on_progress: Callable[[int, int], None] = lambda done, total: None
 
 

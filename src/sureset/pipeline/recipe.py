@@ -12,6 +12,8 @@ from sureset.conformal.cross import MOST_FOLDS
 from sureset.conformal.pools import BY_CLASS_CHOICES
 from sureset.conformal.promise import GUARANTEES
 from sureset.conformal.regression.intervals import Bounds, read_bounds
+from sureset.models import DEFAULT
+from sureset.models.encoder.encoder import encoder_choice
 from sureset.scores.base import Score
 from sureset.scores.residuals import Residual
 
@@ -40,6 +42,7 @@ class Recipe:
     random_state: int = 0
     keep: Sequence[str | int] = ()
     text: Sequence[str | int] = ()
+    encoder: str | None = None
 
     nonconformity: str | Score | Residual | Callable[[Array], Array] = "auto"
     objective: Objective = "size"
@@ -61,6 +64,13 @@ class Recipe:
             given = getattr(self, name)
             columns = () if given is None else [given] if isinstance(given, str | int) else given
             self._set(name, tuple(columns))
+        if self.encoder is not None:
+            self._set("encoder", encoder_choice(self.encoder))
+            require(
+                self.model in (DEFAULT, None),
+                "Only the blend reads text, so only it can use an encoder. Leave out the encoder, "
+                "or use the model 'auto' with the method 'split' or 'cv'.",
+            )
         check_choice(self.method, "method", GUARANTEES)
         check_choice(self.objective, "objective", ("size", "singletons"))
         check_choice(self.by_class, "by_class", BY_CLASS_CHOICES)

@@ -1,6 +1,7 @@
 """The scikit-learn face of regression."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
@@ -85,6 +86,9 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         Columns to use although they look like ids, or seem to give the target away.
     text : list of str or int, optional
         Columns that the blend should read as prose, where it does not recognise them as such.
+    encoder : str or path, optional
+        A pretrained reader of prose, for the blend: "auto", "english", "multilingual", a model's
+        name on the Hugging Face hub, or a folder. All but a folder are downloaded on first use.
     random_state : int, NumPy generator or None, default 0
         Fixes the split, the built-in model and every random draw. None gives a fresh seed.
 
@@ -148,6 +152,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         miss_cost: LimitByLabel | None = None,
         keep: Sequence[str | int] | None = None,
         text: Sequence[str | int] | None = None,
+        encoder: str | Path | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = 0,
     ) -> None:
         self.estimator = estimator
@@ -172,6 +177,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         self.miss_cost = miss_cost
         self.keep = keep
         self.text = text
+        self.encoder = encoder
         self.random_state = random_state
 
     def fit(

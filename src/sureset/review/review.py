@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,8 +17,10 @@ from sureset._base.probabilities import row_index
 from sureset.certification.policy import Policy
 from sureset.certification.spec import RuleSpec
 from sureset.conformal.regions import Conformal
+from sureset.data.schema.schema import Schema
 from sureset.data.schema.screening import screen
 from sureset.models.base import ModelInput
+from sureset.models.encoder.encoder import encoder_choice, encoder_for
 from sureset.pipeline.predictor import Predictor
 from sureset.review import starting, suggestions
 from sureset.review.labels import CANT_TELL as CANT_TELL
@@ -69,6 +72,8 @@ class Review(Result):
         For regression, a width: an answer is wrong if it is off by more than half of it.
     cutoff : float, optional
         For regression, an answer is wrong if the true value is on the other side of this.
+    encoder : str or path, optional
+        Without a `model`, a pretrained reader of prose, as for `ConformalClassifier`.
     seed : int, default 0
         Fixes the draws, together with the table. Choose it once: `statement` names any but 0.
 
@@ -120,8 +125,10 @@ class Review(Result):
         classes: Sequence[Label] | None = None,
         tolerance: float | str | None = None,
         cutoff: float | None = None,
+        encoder: str | Path | None = None,
         seed: int = 0,
     ) -> None:
+        require(model is None or encoder is None, "A model brings its own encoder. Give only one.")
         predictor = None if model is None else starting.predictor_of(model)
         rule = predictor.recipe.rule if predictor else RuleSpec()
         if (tolerance, cutoff) != (None, None):
@@ -129,6 +136,10 @@ class Review(Result):
         spec = starting.spec_of(rule, max_error, max_missed, assurance, error_of, seed)
         self._take(starting.with_table(X, y, predictor, spec, classes))
         self._join(X)
+        if encoder is not None:
+            self._state.encoder = encoder_for(
+                encoder_choice(encoder), Schema.settle(self._features)
+            )
 
     @classmethod
     def from_answers(

@@ -25,6 +25,7 @@ from sureset._base.inputs import (
 )
 from sureset._base.labels import Label
 from sureset.evaluation.decisive import Decisive
+from sureset.models.encoder.encoder import Encoder
 
 Step: TypeAlias = Literal["learning", "checking", "finishing"]
 MissedShares: TypeAlias = float | Mapping[Label, float]
@@ -128,6 +129,7 @@ class ReviewState:
     notes: dict[str, str] = field(default_factory=dict)
     salt: str = "0"
     """A digest of the given labels and of a model's answers, which `digest` leaves out."""
+    encoder: Encoder | None = None
 
     def __post_init__(self) -> None:
         require_array(self.said, "said", np.float64, (None,))

@@ -102,7 +102,9 @@ def from_training(X: ModelInput, state: ReviewState) -> Suggestions | None:
         return Suggestions(values, np.zeros(len(state)), doubt, limits=limits, since=since)
     learner = learner_for(DEFAULT, "")
     target = Target(y) if spec.decisive else Target(codes, tuple(range(len(present))))
-    options = TrainingOptions(rows=rows, seed=spec.seed % 2**32, trees=_TREES)
+    options = TrainingOptions(
+        rows=rows, seed=spec.seed % 2**32, trees=_TREES, encoder=state.encoder
+    )
     trained = learner.train(learner.take(X, rows), target, options)
     output = trained.model.predict(X)
     if spec.decisive is None:

@@ -12,6 +12,7 @@ from sureset._base.errors import InputError, require
 from sureset._base.inputs import Array
 from sureset.conformal.calibrate import true_label_scores
 from sureset.conformal.calibration import Calibration
+from sureset.models.encoder.encoder import Encoder, folder_beside
 from sureset.pipeline.predictor import Predictor
 from sureset.scores.base import Score
 from sureset.scores.residuals import Residual
@@ -63,6 +64,8 @@ def read_file(path: Path | str, function: Callable[[Array], Array] | None = None
     for part in builder.objects.values():
         if function is not None and isinstance(part, Calibration):
             _require_same_scores(part)
+        if isinstance(part, Encoder):
+            part.beside = folder_beside(path)
     return content
 
 

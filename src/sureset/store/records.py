@@ -40,6 +40,8 @@ _PLACES = {
     "tree_sum": "models.blend.members.TreeSum",
     "network": "models.blend.members.Network",
     "word_sum": "models.blend.members.WordSum",
+    "vector_network": "models.blend.members.VectorNetwork",
+    "encoder": "models.encoder.encoder.Encoder",
     "vocabulary": "data.schema.text.Vocabulary",
     "forest_forecaster": "models.forest.model.ForestForecaster",
     "forest": "models.forest.model.Forest",

@@ -24,6 +24,7 @@ from sureset.evaluation.outcomes import refuse_slips
 from sureset.jobs.job import Job
 from sureset.jobs.tasks.task import Request
 from sureset.jobs.wording import id_clash
+from sureset.models.blend.model import encoder_of
 from sureset.pipeline.answering import Answers
 from sureset.pipeline.predictor import Predictor
 from sureset.store.files import read_file
@@ -54,6 +55,8 @@ class ServedModel:
 
     def __init__(self, path: Path, request: Request) -> None:
         self.predictor = predictor = Predictor.of(read_file(path))
+        if encoder := encoder_of(predictor.models):
+            encoder.opened()  # a missing one must stop the start, and not the first request
         layout = predictor.layout or Layout()
         self.job = job = Job(predictor, Input({}), request)
         features = job.schema.names

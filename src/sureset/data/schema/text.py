@@ -38,6 +38,8 @@ class Prose:
     letters: NDArray[np.uint32]
     starts: Ints
     ends: Ints
+    vectors: Floats32 | None = None
+    """A line for each row, where an encoder has read them."""
 
     @classmethod
     def of(cls, texts: Iterable[str | None]) -> Self:
@@ -51,7 +53,8 @@ class Prose:
         return len(self.starts)
 
     def take(self, rows: Ints | slice) -> Self:
-        return replace(self, starts=self.starts[rows], ends=self.ends[rows])
+        vectors = None if self.vectors is None else self.vectors[rows]
+        return replace(self, starts=self.starts[rows], ends=self.ends[rows], vectors=vectors)
 
     def grams(self, salt: int) -> tuple[Ints32, Ints32]:
         """The buckets of each row's distinct n-grams, end to end, and where each row's begin."""

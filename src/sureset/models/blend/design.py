@@ -23,6 +23,7 @@ from sureset.data.schema.encoding import Encoding
 from sureset.data.schema.schema import ParsedFeatures, Schema
 from sureset.data.schema.text import Prose
 from sureset.models.base import ModelInput
+from sureset.models.encoder.encoder import Encoder
 
 
 class FeatureRows(NamedTuple):
@@ -49,16 +50,17 @@ class RowReader:
 
     schema: Schema
     spans: Floats
+    encoder: Encoder | None = None
 
     def __post_init__(self) -> None:
         require_array(self.spans, "spans", np.float64, (len(self._dates), 4))
 
     @classmethod
-    def learn(cls, rows: ParsedFeatures) -> "RowReader":
+    def learn(cls, rows: ParsedFeatures, encoder: Encoder | None = None) -> "RowReader":
         schema = Schema.learn(rows)
         days = schema.read(rows)[:, _plain_dates(schema)]
         spans = [np.nanquantile(column, [0, 1, 0.1, 0.9]) for column in days.T]
-        return cls(schema, np.reshape(spans, (-1, 4)))
+        return cls(schema, np.reshape(spans, (-1, 4)), encoder)
 
     def read(self, X: ModelInput) -> FeatureRows:
         parsed = self.schema.parse(X)
@@ -73,9 +75,13 @@ class RowReader:
             values = np.ascontiguousarray(np.hstack([values, *parts]))
         if not self.schema.prose_names:
             return FeatureRows(values)
-        return FeatureRows(
-            values, tuple(Prose.of(texts.to_pylist()) for texts in self.schema.prose(parsed))
-        )
+        texts = [column.to_pylist() for column in self.schema.prose(parsed)]
+        prose = list(map(Prose.of, texts))
+        if self.encoder:
+            vectors = self.encoder.vectors([text for column in texts for text in column])
+            parts = vectors.reshape(len(texts), len(values), self.encoder.width)
+            prose = [replace(one, vectors=own) for one, own in zip(prose, parts, strict=True)]
+        return FeatureRows(values, tuple(prose))
 
     @cached_property
     def owners(self) -> list[int]:

@@ -6,6 +6,7 @@ each row's sums are made in one fixed order, so that it gets the same bits in an
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -321,4 +322,25 @@ class WordSum:
         return self.weights.astype(np.float32)
 
 
-Member = TreeSum | Network | WordSum
+@dataclass(frozen=True, eq=False)
+class VectorNetwork:
+    """A network whose inputs are an encoder's vectors of the prose columns, side by side."""
+
+    network: Network
+
+    def check(self, inputs: int, outputs: int, prose: int) -> None:
+        self.network.check(len(self.network.columns), outputs, prose)
+
+    def weighted(self, weight: float) -> Self:
+        return replace(self, network=self.network.weighted(weight))
+
+    def add(self, block: EncodedRows, total: Floats32) -> None:
+        inputs = np.ascontiguousarray(joined_vectors(block.prose).T)
+        self.network.add(block._replace(inputs=inputs), total)
+
+
+def joined_vectors(prose: Sequence[Prose]) -> Floats32:
+    return np.hstack([column.vectors for column in prose if column.vectors is not None])
+
+
+Member = TreeSum | Network | WordSum | VectorNetwork

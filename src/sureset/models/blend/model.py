@@ -1,7 +1,7 @@
 """The trained blend: predictions from plain arrays, without scikit-learn."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,9 +11,10 @@ from sureset._base.errors import require
 from sureset._base.inputs import Floats, Floats32, require_array, require_within
 from sureset._base.parallel import kernel
 from sureset.data.schema.schema import Schema
-from sureset.models.base import ModelInput, over_blocks
+from sureset.models.base import Model, ModelInput, TargetModels, over_blocks
 from sureset.models.blend.design import Design, FeatureRows, RowReader
-from sureset.models.blend.members import EncodedRows, Member
+from sureset.models.blend.members import EncodedRows, Member, VectorNetwork
+from sureset.models.encoder.encoder import Encoder
 from sureset.scores.residuals import Forecast
 
 # A block should stay in the second cache, and be long enough to keep the vector units busy.
@@ -36,6 +37,11 @@ class Ensemble:
         require(len(self.names) == len(self.members), "A part of the blend is missing.")
         require_array(self.biases, "biases", np.float32, (None,))
         require(len(self.biases) and np.isfinite(self.biases).all(), "A bias is not a number.")
+
+    @property
+    def vector_widths(self) -> set[int]:
+        """How many of an encoder's numbers its members read. It is empty if none reads any."""
+        return {len(m.network.columns) for m in self.members if isinstance(m, VectorNetwork)}
 
     def check(self, features: int, prose: int) -> None:
         """Refuse parts that would read or write out of bounds, given rows of this shape."""
@@ -147,6 +153,7 @@ class ForecastLink:
 
     def check(self, features: int, prose: int) -> None:
         self.sizes.check(features + 1, prose)
+        require(not self.sizes.vector_widths, "The model of errors reads no encoder.")
 
     def fill(self, totals: Floats32, rows: FeatureRows, out: Floats) -> None:
         out[:, 0], out[:, 1] = totals[0], self.sizes.totals(rows.with_feature(totals[0]))[0]
@@ -185,6 +192,11 @@ class Blend:
         require_within(self.reliance, "reliance", 0, 1)
         for part in (self.ensemble, self.link):
             part.check(len(self.reader.owners), len(self.reader.prose_owners))
+        encoder, prose = self.reader.encoder, len(self.reader.prose_owners)
+        require(
+            self.ensemble.vector_widths == ({encoder.width * prose} if encoder else set()),
+            "The encoder doesn't fit the blend.",
+        )
 
     @property
     def schema(self) -> Schema:
@@ -210,6 +222,16 @@ class Blend:
 
         over_blocks(work, len(filled), ensemble.block_rows, _STEPS_PER_ROW)
         return link.output(filled)
+
+
+def encoder_of(models: Iterable[Model]) -> Encoder | None:
+    """The encoder that these models need, if any does. All the models of a fit share one."""
+    for model in models:
+        if isinstance(model, TargetModels) and (encoder := encoder_of(model.models)):
+            return encoder
+        if isinstance(model, Blend) and model.reader.encoder:
+            return model.reader.encoder
+    return None
 
 
 def in_prose(items: Sequence[str]) -> str:

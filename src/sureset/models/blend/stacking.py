@@ -23,6 +23,7 @@ from sureset.models.blend.networks import (
 )
 from sureset.models.blend.training_set import Response, TrainingSet
 from sureset.models.blend.trees import boosted_trees, randomised_trees, rounds_used
+from sureset.models.blend.vectors import vector_model, vector_network
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -30,8 +31,12 @@ Outcome = TypeVar("Outcome")
 RANDOMISED, BOOSTED = "randomised trees", "boosted trees"
 NEURAL, RADIAL, LINEAR = "a neural network", "a radial-basis network", "a linear model"
 WORDS, WORD_COUNTS = "a linear model of the prose", "counts of the prose"
+VECTOR_NEURAL = "a network of the encoded prose"
+VECTOR_LINEAR = "a linear model of the encoded prose"
 TRAINERS: dict[str, Callable[[TrainingSet], Member | None]] = {
     WORDS: word_model,
+    VECTOR_NEURAL: vector_network,
+    VECTOR_LINEAR: vector_model,
     BOOSTED: boosted_trees,
     NEURAL: neural_network,
     RADIAL: radial_network,

@@ -49,7 +49,7 @@ class BlendLearner(Learner):
 def train_blend(X: ModelInput, target: Target, options: TrainingOptions) -> Trained:
     """Train the blend, and give held-out output for all rows, or for a sample of a large table."""
     columns = Schema.settle(X)
-    reader = RowReader.learn(columns)
+    reader = RowReader.learn(columns, options.encoder)
     random = np.random.default_rng(options.seed)
     order = random.permutation(len(target))
     units = np.arange(len(order))
@@ -84,6 +84,8 @@ def train_blend(X: ModelInput, target: Target, options: TrainingOptions) -> Trai
             link.fill(stack.totals, rows, filled)
     options.on_progress(_STEPS, _STEPS)
 
+    if not stack.ensemble.vector_widths:
+        reader = replace(reader, encoder=None)
     blend = Blend(reader, stack.ensemble, link, reliance)
     if not len(held):
         return Trained(blend)

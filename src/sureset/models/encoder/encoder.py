@@ -62,7 +62,9 @@ class _Memory:
                 self.vectors.pop(text, None)
                 self.vectors[text] = vector
             if len(self.vectors) > 2 * self.room:
-                self.vectors = dict(islice(self.vectors.items(), len(self.vectors) - self.room, None))
+                self.vectors = dict(
+                    islice(self.vectors.items(), len(self.vectors) - self.room, None)
+                )
 
 
 @dataclass(eq=False)
@@ -176,7 +178,9 @@ class Encoder:
         source = self.folder()
         if files.files_in(target) and files.digest_of(target) == self.digest:
             return
-        require(not target.exists(), f"{target} is already there, and is not this encoder. Move it.")
+        require(
+            not target.exists(), f"{target} is already there, and is not this encoder. Move it."
+        )
         partial = target.with_name(f".{target.name}.{os.getpid()}")
         try:
             for name in files.files_in(source):

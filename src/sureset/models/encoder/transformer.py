@@ -51,7 +51,9 @@ class Transformer:
         self._prompt = prompts.get("prompts", {}).get(prompts.get("default_prompt_name"), "")
         self._most_tokens = min(
             limits.get("max_seq_length")
-            or min(settings_in(folder, "tokenizer_config").get("model_max_length", 1e9), _MOST_TOKENS),
+            or min(
+                settings_in(folder, "tokenizer_config").get("model_max_length", 1e9), _MOST_TOKENS
+            ),
             config.get("max_position_embeddings", _MOST_TOKENS),
         )
         self._tokenizer = _tokenizer(folder / "tokenizer.json", self._most_tokens)
@@ -171,7 +173,9 @@ def _bert(path: Path, config: dict[str, Any]) -> HiddenStates:
     """BERT (Devlin et al., 2019) as a graph around its weights, which then need no export."""
     tensors, depth = _tensors(path), config["num_hidden_layers"]
     sizes = {"heads": config["num_attention_heads"], "epsilon": config["layer_norm_eps"]}
-    layers = (_LAYER.format(n=n, next=n + 1, own=f"encoder_layer_{n}_", **sizes) for n in range(depth))
+    layers = (
+        _LAYER.format(n=n, next=n + 1, own=f"encoder_layer_{n}_", **sizes) for n in range(depth)
+    )
     text = _GRAPH.format(layers="".join(layers), depth=depth, width=config["hidden_size"], **sizes)
     model = onnx.parser.parse_model(text)
     used = {name for node in model.graph.node for name in node.input} & tensors.keys()

@@ -11,8 +11,10 @@ from sureset._base.inputs import Array, Ints
 from sureset.certification.certify import certified, kept_tuning
 from sureset.certification.tuning import attach
 from sureset.conformal.weights import refuse_weights
+from sureset.data.schema.schema import Schema
 from sureset.guard.model import Guard
 from sureset.models.base import Model, Output, Progress, TrainingOptions, join_outputs, no_progress
+from sureset.models.encoder.encoder import encoder_for, texts_in
 from sureset.pipeline.backtest import FindingRank, fit_findings
 from sureset.pipeline.fitting.calibrator import Calibrator
 from sureset.pipeline.fitting.chosen import PartlyLabelled
@@ -222,6 +224,7 @@ class Fitting:
             trees=recipe.trees,
             alpha=recipe.alpha,
             groups=duplicates.groups_to_train(rows),
+            encoder=self.table.encoder,
             on_progress=lambda done, total: self.on_progress(doing, done, total),
             **wishes,
         )
@@ -249,6 +252,17 @@ class Fitting:
         folds = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         output = join_outputs([part.output for part in parts])
         return tuple(models), HeldOut(self.table, rows, output, folds)
+
+
+def _with_encoder(choice: str, table: LabelledRows, labelled: LabelledRows) -> LabelledRows:
+    """The encoder reads every text now, once, and remembers them for all the steps to come."""
+    require(
+        table.learner.reads_columns,
+        "An encoder is for the built-in blend. Leave it out, or leave out your own estimator.",
+    )
+    if encoder := encoder_for(choice, rows := Schema.settle(labelled.X)):
+        encoder.vectors(texts_in(rows))
+    return replace(table, encoder=encoder)
 
 
 def _with_plain_guard(predictor: Predictor, table: LabelledRows, stage: Stage) -> Predictor:
@@ -300,6 +314,8 @@ def fit(
         "A rule chose these labels, so only a fair sample of them may calibrate. Use the method "
         "'split'.",
     )
+    if task.recipe.encoder and not table.encoder:
+        table = _with_encoder(task.recipe.encoder, table, chosen.labelled if chosen else table)
     fitting = Fitting(task, table, splitter(), on_progress, partly=chosen)
     stage = fitting.staged(rows)
     if partly and not chosen and table.weights is None:

@@ -22,6 +22,7 @@ from sureset.models.base import (
     row_count,
     take_output,
 )
+from sureset.models.encoder.encoder import Encoder
 from sureset.pipeline.fitting.splitting import Timeline
 from sureset.scores.residuals import Forecast
 
@@ -46,6 +47,8 @@ class LabelledRows:
     """How to get some rows of each column that the model doesn't read, which may yet be a time."""
     is_timeless: bool = False
     """Whether the user has said that nothing orders the rows in time."""
+    encoder: Encoder | None = None
+    """What reads its prose, for every model that is trained on it."""
 
     @classmethod
     def of(
