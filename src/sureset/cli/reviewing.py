@@ -45,6 +45,10 @@ class ReviewColumnOptions(OptionGroup):
     ignore: Annotated[Texts, column("Hide these from people, and from a new model.")] = None
     categories: Annotated[Texts, column("A new model reads these as categories.")] = None
     text: Annotated[Texts, column("A new model reads these as free text.")] = None
+    encoder: Annotated[
+        str | None,
+        _start("NAME", "A new model uses this pretrained reader of text, as in fit. Try auto."),
+    ] = None
 
 
 @dataclass(frozen=True)

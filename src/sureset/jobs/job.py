@@ -35,6 +35,7 @@ from sureset.jobs.rows import (
 from sureset.jobs.summary import Summary
 from sureset.jobs.tasks.task import Request, task_for
 from sureset.models.base import ModelInput
+from sureset.models.blend.model import encoder_of
 from sureset.pipeline.answering import Batch
 from sureset.pipeline.predictor import Predictor
 from sureset.store.files import read_file
@@ -63,8 +64,10 @@ class Job:
 
     @property
     def chunk_rows(self) -> int:
-        """Few enough that every class's numbers for a chunk take little memory."""
+        """Few enough that a chunk's probabilities and encoded texts take little memory."""
         width = len(self.task.input_names) * len(self.predictor.models)
+        encoder = encoder_of(self.predictor.models)
+        width += encoder.width if encoder else 0
         return max(min(limits.CHUNK_ROWS, _CELLS_PER_CHUNK // width), 1)
 
     def open(self, *, labelled: bool | None = False) -> TableSource:

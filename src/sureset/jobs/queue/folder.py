@@ -14,7 +14,9 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from sureset._base.errors import InputError, listing, require, subject
+from sureset.data.schema.schema import Schema
 from sureset.jobs.queue.table import ReviewTable
+from sureset.models.encoder.encoder import texts_in
 from sureset.review.labels import CANT_TELL
 from sureset.review.review import Review
 from sureset.store.files import load, save
@@ -39,12 +41,14 @@ class ReviewFolder:
             )
             self.review = table.begin()
             self.review.notes["began"] = json.dumps(self._terms())
+            self._recall_vectors()
             self.advance()
         else:
             self.review = load(self._state)
             require(isinstance(self.review, Review), f"{self._state} does not hold a review.")
             self._require_unchanged(json.loads(self.review.notes["began"]))
             table.resume(self.review)
+            self._recall_vectors()
             self._replay()
 
     def record(self, answers: Mapping[int, str | None], way: Way) -> None:
@@ -79,6 +83,12 @@ class ReviewFolder:
                 f"Cannot move {file}: {error.strerror}. Its answers are safe. If it is open, close "
                 "it and run this again."
             ) from error
+
+    def _recall_vectors(self) -> None:
+        """Each run is a new process, so what an encoder made of the texts is kept in the folder."""
+        if encoder := self.review._state.encoder:
+            texts = texts_in(Schema.settle(self.review._features))
+            encoder.keep_in(self.path, texts)
 
     def _append(self, lines: bytes) -> None:
         try:
@@ -130,6 +140,7 @@ class ReviewFolder:
             "id": table.ids,
             "using": roles.using and file_digest(roles.using),
             "answer": roles.answer and table.outputs[0],
+            "encoder": roles.encoder,
             "confidence": roles.confidence and table.outputs[1],
             **{name: sorted(getattr(roles, name)) for name in ("ignore", "text", "categories")},
         }

@@ -40,6 +40,7 @@ class ReviewRoles:
     ignore: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    encoder: str | None = None
 
 
 class ReviewTable:
@@ -53,6 +54,11 @@ class ReviewTable:
         require(
             bool(roles.answer) == bool(roles.confidence),
             "--answer and --confidence go together: the system's answer, and how sure it was.",
+        )
+        require(
+            not (roles.encoder and (roles.using or roles.answer)),
+            "--encoder is for a model that the review trains. Leave it out with --using or "
+            "--answer.",
         )
         self.data, self.roles, self.limits = data, roles, limits
         self.job = job = Job(roles.using, data, Request(ids=roles.ids)) if roles.using else None
@@ -150,7 +156,7 @@ class ReviewTable:
         if self.roles.answer:
             return Review.from_answers(inputs[0], inputs[1], y=given, **self.limits)
         if self.job is None:
-            return Review(inputs[0], given, **self.limits)
+            return Review(inputs[0], given, encoder=self.roles.encoder, **self.limits)
         return Review(inputs[0], given, model=self.job.predictor, **self.limits)
 
     def resume(self, review: Review) -> None:

@@ -24,6 +24,7 @@ from sureset.data.layout import Input
 from sureset.evaluation.profile import LEVELS
 from sureset.evaluation.strata import DecisionKinds
 from sureset.jobs.counts import CountsList, EvaluateCounts, PredictCounts
+from sureset.jobs.encoder import about_encoder
 from sureset.jobs.identity import identity
 from sureset.jobs.limits import choice_of_limits
 from sureset.jobs.rows import Outcomes, checked_output
@@ -105,7 +106,9 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
         )
         promised = self.promised(self.is_covered)
         described = promised + self.describe() + of_fit + choice_of_limits(predictor)
-        return described + reliance(predictor.models) + identity(predictor)
+        return (
+            described + about_encoder(predictor) + reliance(predictor.models) + identity(predictor)
+        )
 
     def promised(self, is_kept: bool) -> Summary:
         """The promise of coverage, unless the rows are outside it, and any exceptions to it."""

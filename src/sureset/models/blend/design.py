@@ -79,8 +79,8 @@ class RowReader:
         prose = list(map(Prose.of, texts))
         if self.encoder:
             vectors = self.encoder.vectors([text for column in texts for text in column])
-            parts = vectors.reshape(len(texts), len(values), self.encoder.width)
-            prose = [replace(one, vectors=own) for one, own in zip(prose, parts, strict=True)]
+            lines = vectors.reshape(len(texts), len(values), self.encoder.width)
+            prose = [replace(one, vectors=own) for one, own in zip(prose, lines, strict=True)]
         return FeatureRows(values, tuple(prose))
 
     @cached_property
