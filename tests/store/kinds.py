@@ -5,6 +5,8 @@ has saved must never be made again: later releases are tested against them.
 """
 
 import json
+import shutil
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from sureset.jobs.labelled import Roles
 from sureset.pipeline.recipe import Recipe
 from sureset.scores.base import BY_NAME, Score
 from sureset.store.archive import FORMAT_VERSION
+from tests import encoders
 
 SAVED = Path(__file__).parent / "saved"
 IDS = {"row_ids": ["a", "b", "c", "d"]}
@@ -100,6 +103,11 @@ def save_all(folder):
         "blend-regressor": sureset.ConformalRegressor(trees=3).fit(X, number**2),
         "multilabel": sureset.certify(multilabel, 0.3),
     }
+    messages, topics = encoders.messages(120)
+    with tempfile.TemporaryDirectory() as scratch:
+        encoded = sureset.ConformalClassifier(trees=3, encoder=encoders.exported(Path(scratch)))
+        objects["encoded"] = encoded.fit(messages.set_axis(["note"], axis=1), topics)
+        shutil.copytree(scratch, folder / "encoded.encoder")
     for score in objects.pop("scores"):
         objects[f"score-{type(score).__name__.lower()}"] = score
     for name, value in objects.items():
