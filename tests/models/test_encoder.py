@@ -3,6 +3,7 @@
 import io
 import pickle
 import shutil
+import subprocess
 import sys
 from collections import Counter
 
@@ -242,6 +243,23 @@ def test_slips_get_their_cause(tmp_path, folder, monkeypatch):
         ConformalClassifier(encoder=folder, trees=5).fit(np.sin(np.arange(240.0))[:, None], Y)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     refused(r"pip install '\.\[text\]'")
+
+
+def test_the_runtime_is_loaded_only_once_its_telemetry_is_off(folder):
+    script = f"""if True:
+        import os, sys
+        from sureset.models.encoder.encoder import Encoder
+
+        class Watch:
+            def find_spec(self, name, *_):
+                if name == "onnxruntime.capi":
+                    print(os.environ["ORT_DISABLE_TELEMETRY"])
+
+        os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+        sys.meta_path.insert(0, Watch())
+        Encoder.asked_for({str(folder)!r}, [])
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
 
 
 @pytest.mark.slow

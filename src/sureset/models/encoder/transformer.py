@@ -5,6 +5,7 @@ one thread and single precision, so that a text gets the same bits in any batch.
 """
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import tokenizers
 
 from sureset._base.errors import listing, require
@@ -111,6 +111,10 @@ def _tokenizer(path: Path, most_tokens: int) -> Any:
 
 
 def _session(model: bytes, weights: dict[str, Array]) -> Any:
+    # It reports its use to its makers, unless it is told otherwise before it is loaded.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.enable_mem_pattern = False  # it would keep a plan for every shape of batch
