@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from sureset import calibrate, certify, certify_answers
+from sureset.certification.thresholds import boundary
 from tests.certification.populations import is_plausible, population
 
 COSTS = {"review_cost": 3, "miss_cost": {1: 100, 0: 5}}
@@ -49,3 +50,20 @@ def test_where_mistakes_are_dear_all_is_reviewed_and_where_they_are_cheap_nothin
     assert "costs less" in dear._blocks()[0]
     assert cheap.automated.value > 0.97
     assert 0.25 < cheap.max_errors[0] < 0.3
+
+
+@pytest.mark.parametrize("kind", ["rare class", pytest.param("imbalanced", marks=pytest.mark.slow)])
+def test_costs_and_a_certified_cap_hold_together(kind, record_property):
+    known, random, broken = population(kind), np.random.default_rng(0), 0
+    options = {"review_cost": 3, "miss_cost": 10, "max_missed": {1: 0.15}}
+    for _ in range(60 if kind == "rare class" else 200):
+        policy = certify(calibrate(*known.draw(random, 3000)), **options)
+        broken += known.broken(policy)
+    record_property("broken", broken)
+    assert is_plausible(broken, 60 if kind == "rare class" else 200, 0.1)
+    assert policy.automated.value > 0.3
+    # The cap may hold back any of the rows, so the limit is one that a boundary passes.
+    stated = next(one for one in policy.certificates if one.risk == "error" and one.counted)
+    needed = boundary(stated.rows, stated.limit, stated.chance / 19)
+    assert stated.limit < 0.2
+    assert stated.counted - stated.wrong >= needed[stated.wrong]

@@ -193,3 +193,69 @@ def test_recalibrating_keeps_what_the_tuning_rows_showed():
     model.fit(*draw(3000)).recalibrate(*draw(600))
     pools = [one.answers for one in model.policy_.certificates if one.risk == "error"]
     assert pools == [(3,), (0, 1, 2)]
+
+
+def with_a_small_class(random, rows, error):
+    top = (random.random(rows) < 0.06).astype(int)
+    return labelled(random, top, np.where(top, error, 0.01), 2)
+
+
+@pytest.mark.parametrize(("error", "least", "most"), [(0.03, 0.8, 1), (0.2, 0, 0.1)])
+def test_a_small_class_shares_the_promise_of_a_large_one_only_if_it_is_sound(error, least, most):
+    """Its 60 calibration rows could certify 5% by themselves only if none was wrong."""
+    random, shares = np.random.default_rng(0), []
+    proba, _ = with_a_small_class(random, 3000, error)
+    for _ in range(30):
+        cal = calibrate(*with_a_small_class(random, 1000, error))
+        policy = certify(cal, max_missed=1, tuning=with_a_small_class(random, 1700, error))
+        shares.append(accepted(policy, proba)[proba[:, 1] > 0.5].mean())
+    assert least <= np.mean(shares) <= most
+
+
+def drifted(random, rows, errors):
+    top = random.integers(2, size=rows)
+    return labelled(random, top, np.take(errors, top), 2)
+
+
+def test_a_sound_class_is_certified_alone_when_a_drift_has_spoilt_its_pool():
+    random = np.random.default_rng(0)
+    before, after = drifted(random, 1000, [0.01, 0.01]), drifted(random, 400, [0, 0.3])
+    policy = certify(calibrate(*after), max_missed=1, tuning=before)
+    assert np.isfinite(policy.thresholds).tolist() == [True, False]
+    assert policy.automated.value > 0.4
+    assert sum(one.chance for one in policy.certificates) <= 0.1
+
+
+@pytest.mark.slow
+def test_a_pool_and_its_two_classes_share_one_risk():
+    """Both classes are just too wrong, so any rule is false."""
+    random, draws = np.random.default_rng(0), 1500
+    rules = [
+        certify(calibrate(*drifted(random, 400, [0.0501] * 2)), max_missed=1) for _ in range(draws)
+    ]
+    issued = [len(rule.certificates) for rule in rules if rule.automated.value]
+    assert len(issued) > 0.05 * draws
+    assert is_plausible(len(issued), draws, 0.1)
+    assert is_plausible(issued.count(2), draws, 0.002)
+
+
+@pytest.mark.slow
+def test_a_class_that_is_swallowed_only_after_tuning_keeps_its_stated_cap():
+    """The tuning rows show no miss, and then a third of class 0 is taken for class 1."""
+    random, kept = np.random.default_rng(0), []
+
+    def draw(rows, share):
+        proba, y = labelled(random, random.integers(30, size=rows), 0, 30)
+        is_taken = (y == 0) & (random.random(rows) < share)
+        proba[is_taken] = proba[is_taken][:, [1, 0, *range(2, 30)]]
+        return proba, y
+
+    proba, y = draw(30_000, 1 / 3)
+    own = proba[y == 0]
+    for _ in range(200):
+        policy = certify(calibrate(*draw(600, 1 / 3), classes=range(30)), tuning=draw(900, 0))
+        missed = (accepted(policy, own) & (own.argmax(axis=1) == 1)).mean()
+        kept.append([1 - missed, 1 - policy.by_predicted[0].max_missed])
+    found, stated = np.transpose(kept)
+    assert stated.mean() > 0.75
+    assert_mean_at_least(found, stated.mean())

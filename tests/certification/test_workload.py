@@ -145,3 +145,21 @@ def test_picking_from_the_table_keeps_the_assurance():
         picked += is_broken(cal, limit)
     assert tempted > runs / 2
     assert within_chance(picked, tempted)
+
+
+def test_the_table_of_limits_gives_a_wide_range_just_where_a_limit_may_pass_or_fail():
+    random, inside = np.random.default_rng(0), []
+
+    def draw(rows):
+        return random.random(rows), random.random(rows) > 0.036
+
+    for _ in range(30):
+        cal = AnswerCalibration.of(*draw(600))
+        attach(cal, kept_tuning(cal, draw(900)))
+        table = Limits._of(cal, RuleSpec(max_error=0.2))
+        low, high = table.ranges[0.05]
+        inside.append(low <= certified(cal, RuleSpec(max_error=0.05)).automated.value <= high)
+        assert table.ranges[0.2] == pytest.approx((1, 1))
+        assert table.ranges[0.005][1] < 0.01
+    assert np.mean(inside) > 0.8
+    assert "0% to 100%" in str(table)

@@ -1,6 +1,5 @@
 """`max_error`: the share of accepted rows that are wrong."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -11,12 +10,10 @@ from sureset._base.errors import listing
 from sureset._base.inputs import Bools, Floats, Ints
 from sureset.certification.costs import Costs
 from sureset.certification.pools import FEWEST_GUIDING
-from sureset.certification.proposals import LabelledProposals, rows_by
 from sureset.certification.risk import (
     LUCK,
     NO_ROWS,
     TIES,
-    TOO_FEW_ROWS,
     TOO_MANY_ERRORS,
     UNDECIDED,
     Certificate,
@@ -27,20 +24,22 @@ from sureset.certification.risk import (
     Wording,
     limit_range,
 )
+from sureset.certification.search import (
+    cheapest,
+    cuts_of,
+    guiding_rows,
+    may_part,
+    tested,
+    tested_or_parted,
+)
 from sureset.certification.thresholds import (
     Cuts,
-    certified_cuts,
     fewest_rows,
     most_losses,
-    passes,
     prospects,
 )
 
-_AGAINST_LUCK = 0.01  # of a promise's chance
-_PLAINLY_WORSE, _LUCKY_ROWS, _BETTER_THAN_EVEN = 3, 2, 0.4
-_ROUND_ERRORS = (0.1, 0.2, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50)
 _LITTLE, _UNLIKELY = 0.1, 0.03
-_MANY_TIED, _LOOKS = 0.2, 200
 _NAMED = 4
 
 
@@ -86,18 +85,16 @@ class ErrorRisk(Risk):
         groups = inputs.members(promises, np.where(rows.eligible, rows.proposals.answers, -1))
         certificates = []
         for promise, group, guiding in zip(
-            promises, groups, _guiding(inputs, promises), strict=True
+            promises, groups, guiding_rows(inputs, promises), strict=True
         ):
             if not promise.rows:
                 certificates.append(replace(promise, reason=NO_ROWS))
             elif costs and promise.limit == 1:
-                floor = _floor(restraints.gates, promise)
-                is_held = restraints.uncredited[group] | (rows.proposals.confidence[group] < floor)
-                cuts = _cuts(rows, group[rows.wrong[group] | ~is_held])
-                bounded = costs.bounded(promise, cuts, group, guiding)
-                certificates.append(replace(bounded, threshold=max(bounded.threshold, floor)))
+                certificates.append(cheapest(costs, promise, group, guiding, restraints))
+            elif may_part(inputs, promise):
+                certificates += tested_or_parted(inputs, promise, group, guiding, restraints)
             else:
-                certificates.append(_tested(inputs, promise, group, guiding, restraints))
+                certificates.append(tested(inputs, promise, group, guiding, restraints))
         return certificates
 
     def close(self, gates: Gates, certificate: Certificate) -> None:
@@ -186,7 +183,8 @@ def within_reach(inputs: RuleInputs, planned: Sequence[Certificate]) -> Bools:
     This looks only at the wrong rows and the counts, so other risks may build on it.
     """
     rows, promises = inputs.evidence, ErrorRisk().among(planned)
-    if not promises:
+    # A pool that parts may reach further. Its cap only raises thresholds, so this costs no row.
+    if not promises or any(may_part(inputs, promise) for promise in promises):
         return rows.wrong & rows.eligible
     is_reached = np.zeros(len(rows), np.bool_)
     mistakes = inputs.members(promises, rows.proposals.answers, rows.mistakes)
@@ -224,23 +222,9 @@ def _worst_in_pool(made: Sequence[Certificate], wording: Wording) -> str:
     )
 
 
-def _guiding(inputs: RuleInputs, promises: Sequence[Certificate]) -> list[Ints]:
-    """The guide's rows for each promise. It has no strata, so it serves each of them whole."""
-    guide = inputs.guide_rows
-    answers = np.empty(0, np.int64)
-    if guide:
-        answers = np.where(inputs.is_let_in(guide.proposals), guide.proposals.answers, -1)
-    given = rows_by(answers, len(inputs.answers))
-    return [np.concatenate([given[column] for column in promise.answers]) for promise in promises]
-
-
 def guide_cuts(inputs: RuleInputs, promises: Sequence[Certificate]) -> list[Cuts]:
     assert inputs.guide is not None
-    return [_cuts(inputs.guide.rows, group) for group in _guiding(inputs, promises)]
-
-
-def _cuts(rows: LabelledProposals, group: Ints, size: int = 0) -> Cuts:
-    return Cuts.of(rows.proposals.confidence[group], rows.wrong[group], size)
+    return [cuts_of(inputs.guide.rows, group) for group in guiding_rows(inputs, promises)]
 
 
 def _need(promise: Certificate, guide: Cuts, strictness: float) -> float:
@@ -251,123 +235,3 @@ def _need(promise: Certificate, guide: Cuts, strictness: float) -> float:
     is_sure = prospects(guide, promise.rows, limit, chance * _LITTLE**2)[1][-1] > 1 - _UNLIKELY
     is_lost = prospects(guide, promise.rows, limit, chance)[1].max() < _UNLIKELY
     return _LITTLE if is_sure or is_lost else 1.0
-
-
-def _floor(gates: Gates, promise: Certificate) -> float:
-    """What the caps ask of a promise's threshold. A pool has one, so the highest of any answer."""
-    return float(gates.thresholds[promise._strata, list(promise.answers)].max())
-
-
-def _tested(
-    inputs: RuleInputs, promise: Certificate, group: Ints, guiding: Ints, restraints: Restraints
-) -> Certificate:
-    """With the lowest certified threshold, or the one that saves the most."""
-    limit, chance = promise.limit * inputs.spec.strictness, promise.chance or 0
-    rows, answers, guide = inputs.evidence, list(promise.answers), None
-    is_against = False
-    if other := inputs.guide_rows:
-        is_against = _is_over_everywhere(_cuts(other, guiding), promise.rows, limit, chance)
-        is_kept = other.proposals.confidence[guiding] >= restraints.expected[answers].max()
-        guide = _cuts(other, guiding[is_kept | other.wrong[guiding]], len(guiding))
-    cuts, floor = _cuts(rows, group), _floor(restraints.gates, promise)
-    spent = np.sort(rows.proposals.confidence[group[restraints.uncredited[group]]])
-    uncredited = len(spent) - spent.searchsorted(cuts.confidence)
-    is_gated = np.isfinite(restraints.gates.ceilings[promise._strata].min(axis=0))
-    is_gated[answers] = (is_gated | restraints.absent)[answers] & (len(answers) > 1)
-
-    def certified(limit: float, chance: float, guide: Cuts | None = None) -> Bools:
-        return certified_cuts(
-            cuts,
-            promise.rows,
-            limit,
-            chance,
-            guide,
-            floor=floor,
-            uncredited=uncredited,
-            is_plain=not is_gated.any(),
-            doubt=restraints.doubt,
-        )
-
-    costs = Costs.of(inputs)
-    if not costs:
-        floor = max(floor, _likelier_right(cuts, inputs.proposer.even_odds))
-    if len(passed := np.flatnonzero(certified(limit, chance * _AGAINST_LUCK**is_against, guide))):
-        at = passed[-1]
-        if costs:
-            savings = costs.savings(rows, group, cuts.confidence[passed])
-            if savings.max() <= 0:
-                return promise
-            at = passed[savings.argmax()]
-        else:
-            # A last stretch that is mostly wrong stays out, though the rows above could carry it.
-            lead = (cuts.rows - 2 * cuts.wrong)[passed]
-            at = passed[lead.argmax()] if lead.max() - lead[-1] >= _PLAINLY_WORSE else at
-        counted, lost = int(cuts.rows[at] - uncredited[at]), int(cuts.wrong[at])
-        return replace(
-            promise, threshold=max(cuts.threshold(at), floor), counted=counted, wrong=lost
-        )
-    if is_against and certified(limit, chance, guide).any():
-        return replace(promise, reason=LUCK)
-    looser = (share / 100 for share in _ROUND_ERRORS if share / 100 > limit)
-    certifiable = next((error for error in looser if certified(error, chance).any()), None)
-    is_held = restraints.uncredited[group] | (rows.proposals.confidence[group] < floor)
-    counted_cuts = _cuts(rows, group[rows.wrong[group] | ~is_held])
-    return replace(_failed(inputs, promise, counted_cuts), certifiable_error=certifiable)
-
-
-def _likelier_right(cuts: Cuts, even_odds: float) -> float:
-    """The lowest threshold to allow. Under even odds, the rows must prove to be mostly right.
-
-    Many models are too modest, so their own word against an answer is not the last.
-    """
-    first = int(np.searchsorted(-cuts.confidence, -even_odds, "right"))
-    rows, wrong = np.append(0, cuts.rows)[first:], np.append(0, cuts.wrong)[first:]
-    # The best stretch is bound to end on right rows, so its last few show nothing.
-    kept = rows[(_BETTER_THAN_EVEN * rows - wrong).argmax()] - _LUCKY_ROWS
-    at = int(cuts.rows.searchsorted(kept, "right")) - 1
-    return float(cuts.confidence[at]) if at >= first else even_odds
-
-
-def _is_over_everywhere(guide: Cuts, rows: int, limit: float, chance: float) -> bool:
-    """Whether the guide is over the limit at every cut that has enough rows to be certified."""
-    least = fewest_rows(limit, chance)
-    is_telling = (guide.rows >= least) & (guide.rows * rows >= least * guide.size)
-    return bool(is_telling.any() and (guide.wrong > limit * guide.rows)[is_telling].all())
-
-
-def _failed(inputs: RuleInputs, promise: Certificate, cuts: Cuts) -> Certificate:
-    """With why no threshold passed, and how many more rows it might take."""
-    limit, chance = promise.limit * inputs.spec.strictness, promise.chance or 0
-    # A handful of answers at the very top says nothing of the error there.
-    places = cuts.spread(_LOOKS)
-    telling = places[cuts.rows[places] >= min(cuts.size / 2, max(cuts.size / 20, 20))]
-    rows, wrong = cuts.rows[telling], cuts.wrong[telling]
-    reason = UNDECIDED
-    if promise.rows < fewest_rows(limit, chance):
-        reason = TOO_FEW_ROWS
-    elif len(rows) and cuts.wrong[0] > limit * cuts.rows[0] > limit * _MANY_TIED * cuts.size:
-        reason = TIES
-    elif len(rows) and passes(rows - wrong, rows, 1 - limit, 0.05).all():
-        reason = TOO_MANY_ERRORS
-    return replace(
-        promise,
-        reason=reason,
-        more_rows=_more_rows(rows, wrong, limit, chance, len(inputs.evidence)),
-    )
-
-
-def _more_rows(rows: Ints, wrong: Ints, limit: float, chance: float, total: int) -> int | None:
-    """The further rows with which the best cut would pass, if its error stayed as it is.
-
-    This is from the Chernoff bound, which is exact with no errors and a little cautious with some.
-    """
-    from scipy.special import rel_entr
-
-    is_promising = wrong < limit * rows
-    if not is_promising.any():
-        return None
-    seen = (wrong / rows)[is_promising]
-    divergence = rel_entr(seen, limit) + rel_entr(1 - seen, 1 - limit)
-    needed = np.ceil(-math.log(chance) / np.maximum(divergence, 1e-12))
-    growth = max(float((needed / rows[is_promising]).min()), 1.1)
-    return int(float(f"{math.ceil(total * (growth - 1)):.2g}"))

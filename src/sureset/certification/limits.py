@@ -39,6 +39,9 @@ class Limits(Result):
         The tuning rows that the estimates are from.
     asked : float or None
         The model's own `max_error`, if that is one number.
+    ranges : dict
+        For each `max_error`, the least and the most that its rule is likely to accept. A wide
+        range marks a limit that may pass or fail by the luck of the calibration rows.
 
     Examples
     --------
@@ -53,6 +56,7 @@ class Limits(Result):
     automated: dict[float, float]
     rows: int
     asked: float | None
+    ranges: dict[float, tuple[float, float]]
 
     @classmethod
     def _of(
@@ -66,14 +70,16 @@ class Limits(Result):
         if len(guides) < len(cases):
             return None
         cases = [_stand_in(case, guide) for case, guide in zip(cases, guides, strict=True)]
-        automated = {
+        shares = {
             limit: expected_automation(
                 [replace(case, spec=replace(case.spec, max_error=limit)) for case in cases],
                 is_capped=True,
-            )
+            ).tolist()
             for limit in sorted({*_LIMITS, asked or USUAL_MAX_ERROR})
         }
-        return cls(automated, len(guides[0]), asked)
+        automated = {limit: share[0] for limit, share in shares.items()}
+        ranges = {limit: (low, high) for limit, (_, low, high) in shares.items()}
+        return cls(automated, len(guides[0]), asked, ranges)
 
     def _table(self) -> Table:
         """Of the limits that would automate nothing, or everything, only the nearest is shown.
@@ -82,15 +88,16 @@ class Limits(Result):
         """
         limits = [limit for limit in self.automated if limit != self.asked]
         shares = [self.automated[limit] for limit in limits]
+        ends = [dict.fromkeys(percent(end, 0) for end in self.ranges[limit]) for limit in limits]
         lines = [
-            (level(limit), percent(own, 0), percent(1 - own, 0))
-            for limit, own, before, after in zip(
-                limits, shares, [0, *shares[:-1]], [*shares[1:], 1], strict=True
+            (level(limit), percent(own, 0), " to ".join(likely))
+            for limit, own, likely, before, after in zip(
+                limits, shares, ends, [0, *shares[:-1]], [*shares[1:], 1], strict=True
             )
             if min(after, 1 - before) >= _NEXT_TO_NONE
         ]
         title = "Other limits (estimates)"
-        return Table(title, ("limit on error", "automated", "for review"), lines)
+        return Table(title, ("limit on error", "automated", "likely range"), lines)
 
     def _blocks(self) -> list[Block]:
         return [
@@ -104,7 +111,10 @@ class Limits(Result):
         return columns_of(self.to_dict()["limits"])
 
     def to_dict(self) -> dict[str, Any]:
-        limits = [{"max_error": k, "automated": share} for k, share in self.automated.items()]
+        limits = [
+            {"max_error": limit, "automated": self.automated[limit], "low": low, "high": high}
+            for limit, (low, high) in self.ranges.items()
+        ]
         return {"rows": self.rows, "asked": self.asked, "limits": limits}
 
 

@@ -27,12 +27,14 @@ from sureset.certification.risk import (
     limit_range,
 )
 from sureset.certification.thresholds import Cuts, fewest_rows, most_losses
-from sureset.conformal.ranks import rows_needed, threshold_rank
+from sureset.conformal.ranks import rows_needed
 
 _NAMED = 4
 _FEWEST_FORGIVEN, _MOST_FORGIVEN = 3, 9
+_BEYOND_CHANCE = 0.9
 _SCOUTS, _BY_LUCK = 32, 2
 _JUST_UNDER = 1 - 2.0**-20
+_NOISY_BITS = 16  # of a float32, which may differ between machines
 
 
 class MissedRisk(Risk):
@@ -67,9 +69,11 @@ class MissedRisk(Risk):
                 if not is_many and rows:
                     limit = max(cap, _mean_share(0, rows))
             if limit < 1:
-                promise = Certificate(self.name, (column,), None, limit, chance, 0)
-                promise = replace(promise, by_confidence=by_confidence and bool(chance))
-                planned += [replace(promise, stratum=at, rows=rows) for at, rows in scopes]
+                by = by_confidence and bool(chance)
+                planned += [
+                    Certificate(self.name, (column,), at, limit, chance, rows, by_confidence=by)
+                    for at, rows in scopes
+                ]
         return planned
 
     def certify(
@@ -78,20 +82,21 @@ class MissedRisk(Risk):
         """The promises with their thresholds, and the pooled rows that they might hold back."""
         promises, rows = self.among(planned), inputs.evidence
         certificates, stakes = [], {}
-        # A certified limit needs an order of the rows that the calibration has no part in.
-        reach, by_class = within_reach(inputs, planned), _forgiven(inputs)
-        is_pooled = inputs.is_pooled
         groups = inputs.members(promises, rows.truth, rows.mistakes)
+        reach, is_pooled = within_reach(inputs, planned), inputs.is_pooled
+        by_class, telling = _forgiven(inputs)
         for promise, group in zip(promises, groups, strict=True):
+            # A certified limit needs an order of the rows that the calibration has no part in.
             at_stake, column = group if promise.chance else group[reach[group]], promise.answers[0]
             if promise.chance or len(inputs.answers) == 2:
                 certificates.append(_held(inputs, promise, at_stake))
                 continue
             forgiven = int(by_class[column])
             at_stake = at_stake if len(at_stake) > forgiven else at_stake[:0]
+            least = forgiven if len(at_stake) < telling[column] else 0
             if is_pooled[column] and len(at_stake):
-                stakes[promise] = at_stake
-            held = _held(inputs, promise, at_stake, is_firm=promise in stakes)
+                stakes[promise] = at_stake, least
+            held = _held(inputs, promise, at_stake, least, is_firm=promise in stakes)
             if held.counted:
                 limit = max(promise.limit, _mean_share(forgiven, promise.rows))
                 held = replace(held, limit=limit, wrong=min(max(held.wrong, forgiven), held.rows))
@@ -181,19 +186,26 @@ def chance_of_a_ceiling(inputs: RuleInputs, planned: Sequence[Certificate]) -> f
         return 1.0
     missed = missed_in_guide(inputs)[0] * len(inputs.evidence)
     allowed = np.floor(inputs.spec.usual_caps(inputs.answers) * (expected_rows(inputs) + 1)) - 1
-    is_clear = pdtr(np.maximum(allowed, _forgiven(inputs)), missed)
+    is_clear = pdtr(np.maximum(allowed, _forgiven(inputs)[0]), missed)
     return 1 - float(is_clear[np.unique([one.answers[0] for one in promises])].prod())
 
 
-def _forgiven(inputs: RuleInputs) -> Ints:
-    """By class, the missed rows that are too few to show that it is being swallowed.
+def _forgiven(inputs: RuleInputs) -> tuple[Ints, Floats]:
+    """By class, the missed rows that are let through anyway, and those that end that allowance.
 
-    None are forgiven where the guide shows that already. Otherwise it is what chance allows a small
-    class at its cap, and for a large one too few to loosen its promise.
+    The first is what chance allows a small class at its cap, and for a large one too few to loosen
+    its promise; none, where the guide shows the class swallowed. The second would show that, with
+    the guide's own added.
     """
-    at_cap = inputs.spec.usual_caps(inputs.answers) * expected_rows(inputs)
+    from scipy.special import bdtrik
+
+    caps, expected = inputs.spec.usual_caps(inputs.answers), expected_rows(inputs)
+    (missed, is_swallowed), at_cap = missed_in_guide(inputs), caps * expected
     by_chance = np.clip(at_cap + 1.5 * np.sqrt(at_cap), _FEWEST_FORGIVEN, _MOST_FORGIVEN)
-    return np.where(missed_in_guide(inputs)[1], 0, np.maximum(by_chance, at_cap / 2)).astype(int)
+    forgiven = np.where(is_swallowed, 0, np.maximum(by_chance, at_cap / 2)).astype(int)
+    guiding = len(inputs.guide_rows or ())
+    both = np.rint(expected * (1 + guiding / len(inputs.evidence)))
+    return forgiven, np.nan_to_num(bdtrik(_BEYOND_CHANCE, both, caps)) + 1 - missed * guiding
 
 
 def _mean_share(allowed: int, rows: int) -> float:
@@ -201,8 +213,16 @@ def _mean_share(allowed: int, rows: int) -> float:
     return min(math.ceil(1000 * (allowed + 1) / (rows + 1)) / 1000, 1)
 
 
-def _allowed(rows: Ints, limit: float) -> Ints:
-    return np.asarray(np.maximum(rows - threshold_rank(rows, limit), 0))
+def _allowed(inputs: RuleInputs, promise: Certificate, rows: Ints) -> Ints:
+    """How many of so many rows the usual cap lets be missed, rounded at random to its exact mean.
+
+    The draw is seeded by the wrong rows, so the same rows give the same rule in any order.
+    """
+    evidence = inputs.evidence
+    wrong = evidence.proposals.confidence[evidence.mistakes].astype(np.float32).view(np.uint32)
+    seed = int((wrong >> _NOISY_BITS).sum(dtype=np.uint64)), promise.answers[0]
+    room = promise.limit * inputs.spec.strictness * (rows + 1)
+    return np.maximum(room + np.random.default_rng(seed).random() - 1, 0).astype(np.int64)
 
 
 def _ceilings(inputs: RuleInputs, column: int, at_stake: Ints) -> Floats:
@@ -212,26 +232,26 @@ def _ceilings(inputs: RuleInputs, column: int, at_stake: Ints) -> Floats:
 
 
 def _held(
-    inputs: RuleInputs, promise: Certificate, at_stake: Ints, *, is_firm: bool = False
+    inputs: RuleInputs, promise: Certificate, at_stake: Ints, least: int = 0, is_firm: bool = False
 ) -> Certificate:
     """With the lowest threshold that lets no more of the rows `at_stake` through than it may.
 
-    A class with too few rows for the usual cap is left free, unless `is_firm`.
+    The usual cap lets at least `least` through. A class with too few rows for it is left free,
+    unless `is_firm`.
     """
     limit, rows = promise.limit * inputs.spec.strictness, promise.rows
     if promise.chance is not None:
         allowed = most_losses(rows, limit, promise.chance)
     elif is_firm or rows >= rows_needed(promise.limit):
-        allowed = int(_allowed(np.array(rows), limit))
+        allowed = max(int(_allowed(inputs, promise, np.array(rows))), min(least, rows))
     else:
         return replace(promise, threshold=-math.inf, reason=TOO_FEW_ROWS)
     if allowed < 0:
         return replace(promise, reason=TOO_FEW_ROWS)
-    promise = replace(promise, threshold=-math.inf, counted=rows, wrong=allowed)
-    if len(at_stake) <= allowed:
-        return promise
     proposals, column = inputs.evidence.proposals, promise.answers[0]
-    if len(inputs.answers) > 2 and not promise.by_confidence:
+    if len(at_stake) <= allowed:
+        threshold = -math.inf
+    elif len(inputs.answers) > 2 and not promise.by_confidence:
         threshold = -float(_ceilings(inputs, column, at_stake)[allowed])
     else:
         is_missed, others = np.zeros(len(proposals), np.bool_), proposals.answers != column
@@ -239,10 +259,11 @@ def _held(
         cuts = Cuts.of(proposals.confidence[others], is_missed[others])
         passing = int(np.searchsorted(cuts.wrong, allowed, "right"))
         threshold = cuts.threshold(passing - 1) if passing else math.inf
-    return replace(promise, threshold=threshold, reason=TIES if threshold == math.inf else None)
+    reason = TIES if threshold == math.inf else None
+    return replace(promise, threshold=threshold, counted=rows, wrong=allowed, reason=reason)
 
 
-def _held_early(inputs: RuleInputs, stakes: dict[Certificate, Ints]) -> Bools:
+def _held_early(inputs: RuleInputs, stakes: dict[Certificate, tuple[Ints, int]]) -> Bools:
     """The pools' right rows that the gates would hold back, had the later ones not been seen.
 
     A right row adds to its class's count, which can only loosen a ceiling or let the class in. So
@@ -254,21 +275,22 @@ def _held_early(inputs: RuleInputs, stakes: dict[Certificate, Ints]) -> Bools:
         return is_held
     strata = proposals.strata if inputs.strata[0] is not None else 0
     right = np.flatnonzero(inputs.pooled[strata, proposals.answers] & rows.eligible & ~rows.wrong)
-    right = right[np.argsort(shuffled(rows, right))]
+    right[shuffled(rows, right)] = right.copy()
     answers = proposals.answers[right]
     known = inputs.true_counts.sum(axis=0) - np.bincount(answers, minlength=len(inputs.answers))
-    classes, first = np.unique(answers, return_index=True)
-    is_held[right[first[known[classes] == 0]]] = True
-    for promise, at_stake in stakes.items():
+    if not known.all():
+        classes, first = np.unique(answers, return_index=True)
+        is_held[right[first[known[classes] == 0]]] = True
+    for promise, (at_stake, least) in stakes.items():
         column = promise.answers[0]
         is_own = answers == column
         ceilings, chances = _ceilings(inputs, column, at_stake), proposals.output[right, column]
         counts = np.arange(known[column], promise.rows + 1)
-        allowed = _allowed(counts, promise.limit * inputs.spec.strictness).clip(max=len(at_stake))
+        allowed = _allowed(inputs, promise, counts).clip(least, len(at_stake))
         seen = is_own.cumsum() - is_own
         # A small class's rows may cost less if they are all counted at once, and get no credit.
         # A large class soon has the rows that lift its ceiling, and holds none back after that.
-        own, held = is_own[:_SCOUTS].sum(), (~is_own & (chances > ceilings[0]))[:_SCOUTS].sum()
+        own, held = is_own[:_SCOUTS].sum(), (~is_own & (chances > ceilings[least]))[:_SCOUTS].sum()
         lifting = max((len(at_stake) + 1) / promise.limit - known[column], 1)
         surely_has = (own - _BY_LUCK) * len(rows) / _SCOUTS
         if held * lifting / max(surely_has, lifting) > 2 * (own + 1):

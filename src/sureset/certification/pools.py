@@ -10,13 +10,14 @@ from sureset._base.rates import upper_bound
 from sureset.certification.proposals import LabelledProposals
 from sureset.certification.risk import RuleInputs
 from sureset.certification.spec import USUAL_MAX_ERROR
-from sureset.certification.thresholds import Cuts, fewest_rows, passes
+from sureset.certification.thresholds import Cuts, fewest_rows, passes, prospects
 from sureset.conformal.ranks import rows_needed
 
 FEWEST_GUIDING = 200
 _AMPLE = 10  # times the fewest rows that can pass
 _LEAST_EXCESS = 0.05
 _MUCH = 0.25  # of a class's rows; a few right ones at its very top are no support
+_DOUBT, _LIKELY = 0.25, 0.8
 _SPARED = 16  # one row in this many
 
 
@@ -49,9 +50,9 @@ def settled(inputs: RuleInputs) -> RuleInputs:
         inputs = replace(
             inputs, evidence=replace(rows, truth=truth, eligible=rows.eligible & ~is_spared)
         )
-    if isinstance(spec.max_missed, Mapping):
-        is_pooled = is_pooled & ~(spec.by_answer("max_missed", inputs.answers) < 1)
+    is_pooled = is_pooled & ~_is_named(inputs)
     if guide and asked is not None and is_pooled.any():
+        is_pooled = _hosted(inputs, guide, is_pooled, int(sizes.sum()), limit)
         floors = _floors(inputs, guide, np.asarray(is_pooled.any(axis=0)), limit)
         is_pooled = is_pooled & (floors < np.inf)
         inputs = replace(inputs, floors=tuple(np.where(floors < np.inf, floors, -np.inf).tolist()))
@@ -102,6 +103,42 @@ def missed_in_guide(inputs: RuleInputs) -> tuple[Floats, Bools]:
     return missed / len(guide), np.asarray(least > inputs.spec.usual_caps(inputs.answers))
 
 
+def _hosted(
+    inputs: RuleInputs, guide: LabelledProposals, is_pooled: Bools, rows: int, limit: float
+) -> Bools:
+    """With the smallest ample class, if the small ones are sound and yet too few to pass alone."""
+    answers, is_small = guide.proposals.answers, is_pooled[0]
+    sizes = np.bincount(answers, minlength=len(is_small))
+    is_free = ~is_small & ~_is_named(inputs)
+    if len(is_pooled) > 1 or not is_free.any() or len(guide) < FEWEST_GUIDING:
+        return is_pooled
+    joined = is_small.copy()
+    joined[np.flatnonzero(is_free)[sizes[is_free].argmin()]] = True
+    floors, risk = _floors(inputs, guide, joined, limit), 1 - inputs.spec.assurance
+    confidence = guide.proposals.confidence
+    kept = is_small[answers] & (confidence >= floors[answers])
+    kept &= confidence >= _threshold(guide, joined[answers], limit, risk)
+    if not kept.any() or floors[joined & ~is_small] == np.inf:
+        return is_pooled
+    cuts = Cuts.of(confidence[kept], guide.wrong[kept])
+    is_sound = passes(cuts.wrong[-1:], cuts.rows[-1:], limit + max(limit, _LEAST_EXCESS), _DOUBT)[0]
+    alone = prospects(cuts, rows * cuts.size / len(guide), limit, risk)[1][-1]
+    return joined[None] if is_sound and alone < _LIKELY else is_pooled
+
+
+def _is_named(inputs: RuleInputs) -> Bools:
+    """The classes that `max_missed` names, which stay out of any pool."""
+    if not isinstance(inputs.spec.max_missed, Mapping):
+        return np.zeros(len(inputs.answers), np.bool_)
+    return inputs.spec.by_answer("max_missed", inputs.answers) < 1
+
+
+def _threshold(guide: LabelledProposals, rows: Bools, limit: float, risk: float) -> float:
+    """The lowest confidence at which these rows of the guide pass a test of their own."""
+    cuts = Cuts.of(guide.proposals.confidence[rows], guide.wrong[rows])
+    return float(cuts.confidence[passes(cuts.wrong, cuts.rows, limit, risk)].min(initial=np.inf))
+
+
 def _floors(inputs: RuleInputs, guide: LabelledProposals, is_pooled: Bools, limit: float) -> Floats:
     """The confidence from which the guide supports each class in the pool; infinite for none.
 
@@ -111,9 +148,7 @@ def _floors(inputs: RuleInputs, guide: LabelledProposals, is_pooled: Bools, limi
     """
     answers, confidence = guide.proposals.answers, guide.proposals.confidence
     rows = is_pooled[answers]
-    cuts = Cuts.of(confidence[rows], guide.wrong[rows])
-    is_within = passes(cuts.wrong, cuts.rows, limit, 1 - inputs.spec.assurance)
-    rows &= confidence >= cuts.confidence[is_within].min(initial=np.inf)
+    rows &= confidence >= _threshold(guide, rows, limit, 1 - inputs.spec.assurance)
     accepted, wrong = (
         np.bincount(answers[kept], minlength=len(is_pooled)) for kept in (rows, rows & guide.wrong)
     )

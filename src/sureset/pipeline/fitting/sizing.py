@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sureset._base.errors import SuresetWarning
-from sureset.certification.rehearsal import rehearse
+from sureset.certification.rehearsal import eased, rehearse
 from sureset.certification.spec import LimitByLabel
 from sureset.models.base import Target
 from sureset.pipeline.fitting.calibrator import Calibrator
@@ -60,8 +60,8 @@ def second_share(task: Calibrator, tuning: HeldOut, share: float, rows: int) -> 
 
     def for_review(other: float) -> float:
         gain = ((1 - other) / (1 - share)) ** _LEARNING_RATE
-        eased = replace(recipe.rule, max_error=_eased(limit, gain), per_stratum=True)
-        left = 1.01 - float(rehearse(rehearsal, [int(rows * other)], eased)[0])
+        easier = replace(recipe.rule, max_error=_eased(limit, gain), per_stratum=True)
+        left = 1.01 - float(rehearse(rehearsal, [int(rows * other)], easier)[0])
         return left * _WORTH_TRAINING_AGAIN if other == share else left
 
     least = _least_share(recipe, tuning.table.target, rows)
@@ -83,9 +83,6 @@ def _least_share(recipe: Recipe, target: Target, rows: int) -> float:
 
 
 def _eased(limit: LimitByLabel, gain: float) -> LimitByLabel:
-    """A model with `gain` times fewer errors does at a limit as this one would at a larger one."""
-
-    def larger(error: float) -> float:
-        return gain * error / (1 - error + gain * error)
-
-    return {k: larger(v) for k, v in limit.items()} if isinstance(limit, Mapping) else larger(limit)
+    if isinstance(limit, Mapping):
+        return {label: eased(own, gain) for label, own in limit.items()}
+    return eased(limit, gain)
