@@ -222,7 +222,7 @@ def _allowed(inputs: RuleInputs, promise: Certificate, rows: Ints) -> Ints:
     wrong = evidence.proposals.confidence[evidence.mistakes].astype(np.float32).view(np.uint32)
     seed = int((wrong >> _NOISY_BITS).sum(dtype=np.uint64)), promise.answers[0]
     room = promise.limit * inputs.spec.strictness * (rows + 1)
-    return np.maximum(room + np.random.default_rng(seed).random() - 1, 0).astype(np.int64)
+    return np.asarray(np.maximum(room + np.random.default_rng(seed).random() - 1, 0), np.int64)
 
 
 def _ceilings(inputs: RuleInputs, column: int, at_stake: Ints) -> Floats:
