@@ -3,13 +3,13 @@
 import datetime
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +40,7 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _DAY = datetime.timedelta(days=1)
 # Up to here, reading cell by cell is quicker than asking Arrow to work out a type.
 _FEW_CELLS = 16
+_NUMBERS = {float, int, bool}
 _COMPLEX = "Complex data not supported. Give the real and imaginary parts a column each."
 
 
@@ -81,6 +82,8 @@ def as_columns(table: object) -> FeatureTable:
     """
     if isinstance(table, FeatureTable):
         return table
+    if type(table) is list and len(table) == 1 and type(table[0]) is dict and table[0]:
+        return _from_row(table[0], list(table[0].values()))
     X = on_host(table)
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(X, pandas.DataFrame):
@@ -126,13 +129,22 @@ def _from_array(array: Array) -> FeatureTable:
 def _from_pandas(frame: "pd.DataFrame") -> FeatureTable:
     names = frame.columns.tolist()
     if len(frame) == 1:  # making a Series of each column would take longer than the model does
-        cells = frame.to_numpy(dtype=object)[0].tolist()
-        if cells and set(map(type, cells)) <= {float, int, bool}:
-            values = np.array([cells], np.float64)
-            number: Kind = "number"
-            return FeatureTable(tuple(map(str, names)), (number,) * len(cells), values)
-        return _assemble(names, [_cell_column([cell]) for cell in cells], rows=1)
+        return _from_row(names, frame.to_numpy(dtype=object)[0].tolist())
     return _assemble(names, [_pandas_column(cells) for _, cells in frame.items()], rows=len(frame))
+
+
+def _from_row(names: Iterable[object], cells: list[Any]) -> FeatureTable:
+    if not cells:
+        return _assemble(None, [], rows=1)
+    kinds: list[Kind] = ["number"] * len(cells)
+    if not _NUMBERS.issuperset(map(type, cells)):
+        for at, cell in enumerate(cells):
+            if type(cell) is str and cell:
+                kinds[at], cells[at] = Texts((cell,)), 0
+            elif type(cell) not in _NUMBERS:
+                kinds[at], codes = _cell_column([cell])
+                cells[at] = cast(list[float], codes)[0]
+    return FeatureTable(tuple(map(str, names)), tuple(kinds), np.array([cells], np.float64))
 
 
 def _assemble(
@@ -224,7 +236,7 @@ def _text_column(categories: Sequence[object], codes: Array) -> tuple[Texts, Arr
 def _cell_column(cells: Sequence[object]) -> _Column:
     plain = [_plain(cell) for cell in cells]
     types = {type(cell) for cell in plain if cell is not None}
-    if types <= {float, int, bool}:
+    if types <= _NUMBERS:
         return "number", [math.nan if cell is None else cell for cell in plain]
     if all(issubclass(kind, datetime.date) for kind in types):
         return "date", [math.nan if cell is None else _days_since_1970(cell) for cell in plain]

@@ -8,6 +8,7 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,7 +64,13 @@ class Result:
         """The result as a pandas DataFrame. One with a line for each row has its input's index."""
         import pandas as pd
 
-        return pd.DataFrame(to_numpy(self._columns()), index=getattr(self, "index", None))
+        columns, index = to_numpy(self._columns()), getattr(self, "index", None)
+        if index is None and columns:
+            index = pd.RangeIndex(len(next(iter(columns.values()))))
+        # For a few rows, working out the two indexes would be half of pandas' time.
+        frame = pd.DataFrame(dict(enumerate(columns.values())), index=index)
+        frame.columns = _header(tuple(columns)).view()
+        return frame
 
     def __dir__(self) -> list[str]:
         """For tab completion: its methods, and the attributes that its docstring describes."""
@@ -79,6 +86,13 @@ class Result:
 
     def _repr_html_(self) -> str:
         return "".join(_as_html(block) for block in self._blocks())
+
+
+@lru_cache(maxsize=32)
+def _header(names: tuple[str, ...]) -> "pd.Index":
+    import pandas as pd
+
+    return pd.Index(names)
 
 
 def percent(share: float, digits: int = 1) -> str:
@@ -131,19 +145,21 @@ def printable(text: object) -> str:
 
 def plain(value: object) -> Any:
     """Any result or part of one, as dicts, lists, text, finite numbers and None."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist() if value.dtype.kind in "biu" else plain(value.tolist())
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, (list, tuple)):
+        return [*map(plain, value)]
     if isinstance(value, Result):
         return value.to_dict()
     if dataclasses.is_dataclass(value):
         return _plain_fields(value)
-    if isinstance(value, np.ndarray | np.generic):
-        return plain(value.tolist())
     if isinstance(value, Mapping):
         return {plain(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, str | int) else str(value)
+    return str(value)
 
 
 def columns_of(records: Sequence[Mapping[str, object]]) -> Frame:

@@ -28,8 +28,11 @@ class Choices:
         return cls(np.where(is_text, is_text.cumsum() - 1, -1), texts[is_text].tolist() or [""])
 
     def to_numpy(self) -> Array:
-        if self.codes.min(initial=0) >= 0:
+        if not np.count_nonzero(self.codes < 0):
             return label_array(tuple(self.values))[self.codes]
+        if len(self.codes) < len(self.values):  # a wide table has very many reasons
+            cells = (self.values[code] if code >= 0 else None for code in self.codes.tolist())
+            return np.fromiter(cells, object, len(self.codes))
         return np.array([*self.values, None], object)[self.codes]
 
     def to_arrow(self) -> "pa.Array":
@@ -50,7 +53,7 @@ class Lists:
     blank: Bools | None = None
 
     def __iter__(self) -> Iterator[tuple[Label, ...]]:
-        labels = self.items.to_numpy().tolist()
+        labels = [*map(self.items.values.__getitem__, self.items.codes.tolist())]
         return (tuple(labels[start:stop]) for start, stop in pairwise(self.starts.tolist()))
 
     def to_numpy(self) -> Array:

@@ -104,6 +104,8 @@ def frozen(array: Array) -> Array:
 
 def check_share(value: Any, name: str) -> float:
     """A number strictly between 0 and 1."""
+    if type(value) is float and 0 < value < 1:
+        return value
     is_number = isinstance(value, float | Real) and not isinstance(value, bool)
     if is_number and 0 < value < 1:
         return float(value)
@@ -126,6 +128,8 @@ def check_choice(value: object, name: str, allowed: Collection[object]) -> None:
 
 
 def check_count(value: object, name: str, *, least: int = 1) -> int:
+    if type(value) is int and value >= least:
+        return value
     if not isinstance(value, int | Integral) or isinstance(value, bool) or int(value) < least:
         raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
     return int(value)

@@ -1,9 +1,9 @@
 """Reading probabilities and logits: matching columns, rounding, and saying what is wrong."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from sureset._base.inputs import (
 )
 from sureset._base.labels import Label, check_classes, labels_and_classes, positions
 from sureset._base.parallel import inlined, kernel, over_rows
-from sureset._base.tiles import row_sums, tile_rows
+from sureset._base.tiles import TURNED, row_sums, tile_rows, turn_block
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _LARGEST = np.float32(1.000001)  # leaves room for a model's own rounding
 _LARGEST_BITS = _LARGEST.view(np.uint32)
 _FOR_LOGITS = "calibrate with logits=True (--logits), which applies softmax"
-_FEW_CELLS = 1 << 15
+_FEW_CELLS, _FLOAT64 = 1 << 15, np.dtype(np.float64)
 MOST_SAVED_WHOLE, _SAVED_FOR_EACH_ROW = 256, 64
 
 
@@ -35,6 +35,8 @@ def class_columns(values: object, classes: Sequence[Label], name: str = "proba")
     """A rows-by-classes array in the order of `classes`. Its numbers are not yet checked."""
     if type(values) is not np.ndarray:
         values = _match_by_name(values, classes, name)
+    elif values.dtype == _FLOAT64 and values.shape[1:] == (len(classes),):
+        return values
     matrix = as_floats(values, name)
     if matrix.ndim == 1 and len(matrix) in (0, len(classes)):
         return matrix.reshape(-1, len(classes))
@@ -70,7 +72,7 @@ def labelled_columns(
 
 def row_index(values: object, rows: int) -> "pd.Index | None":
     """The pandas index of an input with this many rows, for `to_frame`, or else None."""
-    pandas = sys.modules.get("pandas")
+    pandas = None if type(values) is np.ndarray else sys.modules.get("pandas")
     if pandas is None or not isinstance(values, (pandas.DataFrame, pandas.Series)):
         return None
     return values.index if len(values) == rows else None
@@ -89,6 +91,9 @@ def as_table(values: object) -> Any:
 def _match_by_name(values: object, classes: Sequence[Label], name: str) -> object:
     import narwhals.stable.v2 as nw
 
+    is_in_order = nw.dependencies.is_pandas_dataframe(values) and [*values.columns] == [*classes]
+    if is_in_order and (numbers := cast("pd.DataFrame", values).to_numpy()).dtype.kind == "f":
+        return numbers
     if nw.dependencies.is_pandas_series(values):
         is_named_row = (positions(classes, list(values.index)) >= 0).all()
         values = values.to_frame().T if is_named_row else values
@@ -120,20 +125,33 @@ def _one_column_hint(matrix: Array) -> str:
 def checked(matrix: Array) -> Array:
     """A float32 copy, so that a later cast can't break ties. Raises unless rows are sound."""
     rounded = np.empty(matrix.shape, np.float32)
-
-    def work(start: int, stop: int) -> bool:
-        share = rounded[start:stop]
-        return round_and_check(contiguous(matrix[start:stop], share), share)
-
-    if not all(over_rows(work, *matrix.shape)):
-        raise explain(matrix)
+    check_in_shares(lambda given, rows: round_and_check(given, rounded[rows]), matrix)
     return rounded
+
+
+def check_in_shares(work: Callable[[Array, slice], bool], matrix: Array, row_cost: int = 0) -> None:
+    """Give `work` all the rows as kernels read them, on threads. It says whether they are sound."""
+    rows, classes = matrix.shape
+    # Rows that must be copied go a few at a time, so that the copy stays in the cache.
+    step = max(1, rows if matrix.flags.c_contiguous else 4 * _FEW_CELLS // classes)
+
+    def share(start: int, stop: int) -> bool:
+        parts = (slice(first, min(first + step, stop)) for first in range(start, stop, step))
+        return all(work(contiguous(matrix[part]), part) for part in parts)
+
+    if matrix.size <= _FEW_CELLS:
+        is_sound = work(contiguous(matrix), slice(None))
+    else:
+        is_sound = all(over_rows(share, rows, row_cost or classes))
+    if not is_sound:
+        raise explain(matrix)
 
 
 def require_rounded(proba: Any, shape: tuple[int, int]) -> None:
     """Check stored probabilities, whose bits the kernels rely on."""
     require_array(proba, "proba", np.float32, shape)
-    is_sound = proba.view(np.uint32).max() <= _LARGEST_BITS and proba.any(axis=1).all()
+    is_sound = proba.view(np.uint32).max() <= _LARGEST_BITS
+    is_sound = is_sound and (proba @ np.ones(shape[1], np.float32)).all()  # no row is all zeros
     require(is_sound, "proba must hold probabilities.")
 
 
@@ -179,34 +197,35 @@ class TopProbabilities:
         return proba
 
 
-def contiguous(matrix: Array, room: Array | None = None) -> Array:
-    """The matrix in a form that kernels read: itself, or else a float32 copy, in `room` if given.
+def contiguous(matrix: Array) -> Array:
+    """The matrix in a form that kernels read: itself, or else a copy.
 
-    A small one always gets the same type, so that a small job compiles each kernel only once.
-    A lone row is spared that copy, which would be a good part of its time.
+    A small one always becomes float64, as models give, so that each kernel is compiled only once.
     """
-    if matrix.size <= _FEW_CELLS and len(matrix) > 1:
-        if matrix.dtype == np.float32:
-            return matrix.copy()
-        with np.errstate(over="ignore"):
-            return matrix.astype(np.float32, order="C")
+    if matrix.size <= _FEW_CELLS:
+        is_usual = matrix.dtype == _FLOAT64 and matrix.flags.carray
+        return matrix if is_usual else matrix.astype(np.float64, order="C")
     if matrix.flags.c_contiguous:
         return matrix
-    room = np.empty(matrix.shape, np.float32) if room is None else room
-    _gather(matrix, room)
-    return room
+    copy = np.empty(matrix.shape, np.float32)
+    _gather(matrix, copy)
+    return copy
 
 
 @kernel
 def _gather(matrix: Array, out: Array) -> None:
     rows, width = matrix.shape
-    # Blocks that fit the cache whichever way the input runs.
-    for first in range(0, rows, 256):
-        for left in range(0, width, 16):
-            block, room = matrix[first : first + 256, left:], out[first : first + 256, left:]
-            for row in range(len(block)):
-                for column in range(min(16, width - left)):
-                    room[row, column] = block[row, column]
+    height, breadth = TURNED
+    # A data frame's columns are each contiguous, and can be turned into rows by whole vectors.
+    can_turn = matrix.strides[0] == matrix.itemsize and width >= breadth
+    done = rows - rows % height if can_turn else 0
+    for first in range(0, done, 128):
+        for left in range(0, width, breadth):
+            for row in range(first, min(first + 128, done), height):
+                turn_block(matrix, row, min(left, width - breadth), out)
+    for row in range(done, rows):
+        for column in range(width):
+            out[np.uint64(row), np.uint64(column)] = matrix[np.uint64(row), np.uint64(column)]
 
 
 @inlined

@@ -106,6 +106,8 @@ def upper_bound(count: float | Array, rows: float | Array, risk: Any) -> Any:
     """The exact binomial bound that the true rate exceeds with probability at most `risk`."""
     from scipy.special import betaincinv
 
+    if not isinstance(count, np.ndarray) and not isinstance(rows, np.ndarray) and count < rows:
+        return betaincinv(count + 1, rows - count, 1 - risk)
     others = np.where(count >= rows, 1, rows - count)
     return np.where(count >= rows, 1.0, betaincinv(count + 1, others, 1 - risk))
 
@@ -243,7 +245,10 @@ def counted_hits(
     codes: Array, is_hit: Bools, length: int, sample: Sample | None = None
 ) -> tuple[Any, Any]:
     """As `counted`, in one pass: the hits that have each code, and all the rows that do."""
-    both = counted(2 * codes + (is_hit + 2), 2 * length + 2, sample).reshape(-1, 2)[1:]
+    size, places = 2 * length + 2, np.multiply(codes, 2, dtype=np.int64)
+    places += is_hit + np.uint8(2)
+    flat = np.bincount(places, None, size) if sample is None else counted(places, size, sample)
+    both = flat.reshape(-1, 2)[1:]
     return both[:, 1], both.sum(axis=1)
 
 

@@ -5,7 +5,7 @@ columns instead, or take a row as one vector. Everything else in a kernel can th
 loop, which vectorises.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numba
 import numpy as np
@@ -22,6 +22,7 @@ _TILE_CELLS = 1536
 _FEW_CLASSES, _VERY_FEW_CLASSES = 12, 3
 _VECTOR_ROWS = 32
 _LANES = 16
+TURNED = 4, 4
 _ONLY_FOR_KERNELS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _Intrinsic = tuple[Signature, Callable[..., object]]
 
@@ -84,6 +85,41 @@ def _fill_lanes(
         builder.store(_in_every_lane(builder, values[2]), pointer, align=4)
 
     return numba.void(tile, numba.int64, tile.dtype), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def turn_block(
+    _typing: object, matrix: types.Array, row: types.Type, column: types.Type, out: types.Array
+) -> _Intrinsic:
+    """Copy `TURNED` cells of a matrix whose columns are contiguous to the same place in float32."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _signature: object, values: Sequence[ir.Value]
+    ) -> None:
+        def pointer(which: int, down: int, right: int, vector: ir.Type) -> ir.Value:
+            kind = out if which else matrix
+            array = context.make_array(kind)(context, builder, values[which])
+            at = [builder.add(v, v.type(by)) for v, by in ((values[1], down), (values[2], right))]
+            cell = cgutils.get_item_pointer(context, builder, kind, array, at)
+            return builder.bitcast(cell, vector.as_pointer())
+
+        def picked(one: ir.Value, other: ir.Value, lanes: Iterable[int]) -> ir.Value:
+            lanes = list(lanes)
+            return builder.shuffle_vector(
+                one, other, ir.VectorType(ir.IntType(32), len(lanes))(lanes)
+            )
+
+        height, width = TURNED
+        given = ir.VectorType(context.get_value_type(matrix.dtype), height)
+        lines = [builder.load(pointer(0, 0, right, given), align=1) for right in range(width)]
+        if matrix.dtype.bitwidth > 32:
+            lines = [builder.fptrunc(line, ir.VectorType(ir.FloatType(), height)) for line in lines]
+        halves = [picked(lines[at], lines[at + 1], range(2 * height)) for at in (0, 2)]
+        for down in range(height):
+            cells = picked(halves[0], halves[1], range(down, width * height, height))
+            builder.store(cells, pointer(3, down, 0, cells.type), align=4)
+
+    return numba.void(matrix, numba.int64, numba.int64, out), generate
 
 
 @inlined

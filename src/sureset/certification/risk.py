@@ -90,7 +90,8 @@ class Certificate:
         check_count(self.counted, "counted", least=self.wrong)
         check_count(self.rows, "rows", least=self.counted)
         require(self.rows < 2**53, "A certificate counts more rows than any table has.")
-        check_choice(self.reason, "reason", _REASONS)
+        if self.reason is not None:
+            check_choice(self.reason, "reason", _REASONS)
         require(
             not math.isnan(self.threshold + (self.certifiable_error or 0))
             and not (self.reason and math.isfinite(self.threshold)),

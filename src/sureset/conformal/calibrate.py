@@ -24,6 +24,7 @@ from sureset.conformal.calibration import Calibration, calibration_draws, row_bl
 from sureset.conformal.pools import BY_CLASS_CHOICES, choose_pools, cluster_classes, learn_strata
 from sureset.conformal.weights import learn_weights
 from sureset.scores.base import Score, as_score, comparable
+from sureset.scores.losses import Hinge
 
 _FEWEST_ROWS, _ROWS_FOR_EACH, _MOST_CELLS, _MOST_SUSPECTS = 8, 2_000, 20_000_000, 3_000
 _STANDARD_ERRORS, _LEAST_GAIN, _SURE_GAIN = 4.5, 0.05, 0.7
@@ -324,6 +325,8 @@ def true_label_scores(
     score: Score, proba: Array, labels: Ints, smooth: bool = False, seed: int = 0
 ) -> Floats:
     """The score of each row's true label, without holding every label's score at once."""
+    if type(score) is Hinge:  # it needs no other label's probability
+        return 1.0 - proba[np.arange(len(labels)), labels].astype(np.float64)
     scores = np.empty(len(labels))
     for rows in row_blocks(*proba.shape):
         draws = calibration_draws(smooth, seed, rows, DrawPurpose.CALIBRATION_SCORE)
@@ -334,6 +337,9 @@ def true_label_scores(
 
 def warn_if_too_good(proba: Array, labels: Ints) -> None:
     """A model is nearly always right on its own training rows, whatever confidence it states."""
+    first = slice(len(labels) // 20)  # these usually settle it
+    if np.count_nonzero(proba[first].argmax(axis=1) != labels[first]) > len(labels) / 500:
+        return
     top = proba.argmax(axis=1)
     wrong = np.count_nonzero(top != labels)
     expected = len(labels) - proba[np.arange(len(top)), top].sum(dtype=np.float64)

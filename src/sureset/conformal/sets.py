@@ -165,6 +165,9 @@ class PredictionSets(SetResult):
 
     def _shortlist(self, needed: Bools) -> Lists:
         """The shortlists of some rows. The other rows get a blank."""
+        if not needed.any():
+            nothing = Choices(np.empty(0, np.int64), self._names)
+            return Lists(nothing, np.zeros(len(self) + 1, np.int64), ~needed)
         mask, preference = self.mask[needed], self.preference[needed]
         rows, left = np.arange(len(mask)), preference.copy()
         for _ in range(min(_SHORTLISTED, mask.shape[1])):
@@ -175,7 +178,7 @@ class PredictionSets(SetResult):
         sizes = np.zeros(len(self), np.int64)
         sizes[needed] = mask.sum(axis=1)
         items = Choices(_members(mask, preference, sizes[needed])[0], self._names)
-        return Lists(items, np.append(0, np.cumsum(sizes)), ~needed)
+        return Lists(items, _starts(sizes), ~needed)
 
     def _take(self, rows: RowSelection) -> Self:
         taken = super()._take(rows)
@@ -218,11 +221,17 @@ class PredictionSets(SetResult):
 
 def _members(mask: Bools, preference: Array, sizes: Ints) -> tuple[Ints, Ints]:
     """The columns of all the sets in one array, most probable first, and where each starts."""
-    rows, columns = np.divmod(np.flatnonzero(mask), mask.shape[1])
-    shared = np.flatnonzero(sizes[rows] > 1)
-    order = np.lexsort((-preference[rows[shared], columns[shared]], rows[shared]))
-    columns[shared] = columns[shared[order]]
-    return columns, np.append(0, np.cumsum(sizes))
+    rows, columns = np.divmod(mask.ravel().nonzero()[0], mask.shape[1])
+    if len(shared := (sizes[rows] > 1).nonzero()[0]):
+        order = np.lexsort((-preference[rows[shared], columns[shared]], rows[shared]))
+        columns[shared] = columns[shared[order]]
+    return columns, _starts(sizes)
+
+
+def _starts(sizes: Ints) -> Ints:
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    sizes.cumsum(out=starts[1:])
+    return starts
 
 
 @kernel

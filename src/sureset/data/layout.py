@@ -6,7 +6,6 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from sureset._base.inputs import TableLike
-from sureset._base.labels import folded
 from sureset.data.formats.chunks import Chunk
 from sureset.data.formats.reading import TableSource, memory_table, open_table
 from sureset.data.schema.conventions import RawTable
@@ -97,8 +96,6 @@ class Layout:
 def find_columns(source: TableSource, names: Sequence[str], role: str) -> tuple[str, ...]:
     """The columns that an option names, whether it was repeated or lists them with commas."""
     parts = (
-        part.strip()
-        for name in names
-        for part in ([name] if folded(name) in map(folded, source.columns) else name.split(","))
+        part.strip() for name in names for part in ([name] if source.has(name) else name.split(","))
     )
     return tuple(dict.fromkeys(source.find(part, role) for part in parts if part))

@@ -32,7 +32,7 @@ def queue_part(job: Job, chunk: Chunk, answers: Answers, written: pa.Table) -> Q
     is_blind = decisions.for_audit[rows]
     shown = pa.array(rows, mask=is_blind)
     # Another model's output gives the answer away as surely as ours would.
-    outputs = chunk.find(job.schema.names) if job.predictor.reads_output else ()
+    outputs = set(chunk.find(job.schema.names) if job.predictor.reads_output else ())
     names = list(dict.fromkeys([*ids, *chunk.table.column_names]))
     own = [flat(chunk.table[name]).take(shown if name in outputs else rows) for name in names]
     hints = [

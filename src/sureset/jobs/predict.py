@@ -1,5 +1,7 @@
 """`predict`: a model's answers for a table of any size."""
 
+import os
+import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,10 +12,12 @@ from typing import IO
 import pyarrow as pa
 
 from sureset._base.display import amount
-from sureset._base.errors import require
+from sureset._base.errors import InputError, require
+from sureset._base.inputs import Array
 from sureset._base.rates import Counts
 from sureset.certification.outcomes import DecisionCounts
 from sureset.certification.standing import parts_of
+from sureset.conformal.regions import PredictorOutput
 from sureset.data.formats.chunks import Chunk
 from sureset.data.formats.writing import table_writer
 from sureset.data.layout import Input
@@ -23,10 +27,12 @@ from sureset.jobs.job import Job, Runner, run_here
 from sureset.jobs.summary import Summary, alert
 from sureset.jobs.tasks.task import Request
 from sureset.models.base import Progress, no_progress
-from sureset.pipeline.answering import Judgement
+from sureset.pipeline.answering import Answers, Judgement
 from sureset.pipeline.predictor import Predictor
 
 _HELD_IN_MEMORY = 32 << 20
+# With more numbers to a row, the model's output would take far more disk than the answers do.
+_WIDEST_HELD = 128
 
 
 def predict(
@@ -64,7 +70,8 @@ def answer_table(
     """Give `write` the answers, chunk by chunk, and say what they come to.
 
     Only the whole batch shows whether it is broken or its class mix has moved, so nothing is
-    written until then. Where that changes any answer, the rows are answered a second time.
+    written until then. Where that changes any answer, the rows are answered a second time, from
+    what the model said of them the first time.
     """
     source = job.open()
 
@@ -72,15 +79,22 @@ def answer_table(
         keep: Callable[[pa.Table], object], judgement: Judgement | None
     ) -> PredictCounts[Counts]:
         total: PredictCounts[Counts] | None = None
-        for table, counts in run(partial(_answer_chunk, job, judgement, bool(queue)), job, source):
+        work = partial(_answer_chunk, job, outputs, judgement, bool(queue))
+        for table, counts in run(work, job, source):
             keep(table)
             total = counts if total is None else total + counts
             on_progress("Predicting", total.inputs.rows, source.rows)
         assert total is not None, "Even an empty table has a chunk."
         return total
 
-    with SpooledTemporaryFile(_HELD_IN_MEMORY) as file:
-        spool = _HeldTables(file)
+    temporary = partial(SpooledTemporaryFile, _HELD_IN_MEMORY)
+    with temporary() as file, temporary() as other:
+        spool, is_narrow = (
+            _HeldTables(file),
+            _width(job.predictor) <= _WIDEST_HELD or job.request.explain,
+        )
+        is_held = run is run_here and is_narrow and not job.predictor.reads_output
+        outputs = _HeldOutputs(other) if is_held else None
         total = answer_all(spool.write, None)
         about_input = job.input_summary(total.inputs, stop_if_broken=not job.request.allow_drift)
         judgement = job.predictor.judge(total.to_judge, job.request)
@@ -98,9 +112,17 @@ def answer_table(
 
 
 def _answer_chunk(
-    job: Job, judgement: Judgement | None, has_queue: bool, chunk: Chunk
+    job: Job,
+    outputs: "_HeldOutputs | None",
+    judgement: Judgement | None,
+    has_queue: bool,
+    chunk: Chunk,
 ) -> tuple[pa.Table, PredictCounts[Counts]]:
-    answers = job.predictor.answer(job.read(chunk), job.request)
+    batch, predictor = job.read(chunk), job.predictor
+    earlier = outputs.read(chunk) if outputs and judgement else None
+    answers = predictor.answer(batch, job.request, earlier=earlier)
+    if outputs and not judgement:
+        outputs.write(chunk, answers)
     if judgement is not None:
         answers = answers.under(judgement)
     columns, decisions = answers.columns(), answers.decisions
@@ -113,6 +135,11 @@ def _answer_chunk(
         [queue_part(job, chunk, answers, table)] if has_queue else [],
     )
     return table, counts
+
+
+def _width(predictor: Predictor) -> int:
+    outcomes = getattr(predictor.calibration, "_outcome_names", None) or ()
+    return max(len(outcomes), 1) * len(predictor.models)
 
 
 def _lapses(judgement: Judgement) -> Summary:
@@ -139,3 +166,23 @@ class _HeldTables:
     def __iter__(self) -> Iterator[pa.Table]:
         self._file.seek(0)
         return (pa.ipc.open_stream(self._file).read_all() for _ in range(self._tables))
+
+
+class _HeldOutputs:
+    """What the model said of each chunk, which waits in a temporary file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._places: dict[tuple[int, int], int] = {}
+
+    def write(self, chunk: Chunk, answers: Answers) -> None:
+        self._places[chunk.first_row, len(chunk.table)] = self._file.seek(0, os.SEEK_END)
+        pickle.dump((answers.output, answers.because), self._file, pickle.HIGHEST_PROTOCOL)
+
+    def read(self, chunk: Chunk) -> tuple[PredictorOutput, Array | None]:
+        place = self._places.get((chunk.first_row, len(chunk.table)))
+        if place is None:
+            raise InputError("The table changed while it was being read. Run the command again.")
+        self._file.seek(place)
+        output, because = pickle.load(self._file)
+        return output, because

@@ -291,11 +291,12 @@ def _add(
     counts: Floats, periods: Ints, layers: Ints, first: int, counters: Ints, hits: Floats, sign: int
 ) -> None:
     for row in range(len(periods)):
+        period, layer = np.uint64(periods[row]), np.uint64(layers[row])  # spares a test of sign
         for trial in range(counters.shape[1]):
             if counters[row, trial] >= 0:
-                counter = first + counters[row, trial]
-                counts[periods[row], layers[row], counter, TRIALS] += sign
-                counts[periods[row], layers[row], counter, HITS] += sign * hits[row, trial]
+                counter = np.uint64(first + counters[row, trial])
+                counts[period, layer, counter, TRIALS] += sign
+                counts[period, layer, counter, HITS] += sign * hits[row, trial]
 
 
 @kernel

@@ -121,15 +121,14 @@ class StreamRecorder:
         if self._can_wait(answered.rows):
             return self._put_off(answered, outcomes)
         events, rows, before = self.events, answered.rows, self.totals.rows
-        if outcomes is not None and len(rows) > 1 and rows["id"][0] != NO_ID:
-            names = combined_hashes(
-                rows["id"].copy(), events.drift.marks(answered.signal, answered.top).view(np.uint64)
-            )
-            _require_one_outcome(names, outcomes)
+        ids, marks = rows["id"].copy(), events.drift.marks(answered.signal, answered.top)
+        is_twin = is_repeated(ids) if len(rows) and ids[0] != NO_ID else None
+        if outcomes is not None and is_twin is not None and is_twin.any():
+            _require_one_outcome(combined_hashes(ids, marks.view(np.uint64)), outcomes)
         known = 0 if key is None else self._batches.advance(key, start, len(rows))
         self._begin(continues=start > 0)
-        rows["mark"] = events.drift.marks(answered.signal, answered.top)
-        numbers, is_new, reused = self._numbered(rows, known, is_anew)
+        rows["mark"] = marks
+        numbers, is_new, reused = self._numbered(rows, known, None if is_anew else is_twin)
         added = int(np.count_nonzero(is_new))
         self._count(rows=added, repeats=len(rows) - added, reused_ids=reused)
 
@@ -262,18 +261,19 @@ class StreamRecorder:
         if changed := {name: getattr(self._totals, name) + n for name, n in added.items() if n}:
             self._totals = replace(self._totals, **changed)
 
-    def _numbered(self, rows: Array, known: int, is_anew: bool) -> tuple[Ints, Bools, int]:
+    def _numbered(self, rows: Array, known: int, is_twin: Bools | None) -> tuple[Ints, Bools, int]:
         """Each row's number in the stream, which rows are new, and how many reuse an id.
 
         The first `known` rows were counted before. One that is now forgotten is numbered below 1.
+        `is_twin` marks the ids that come twice, and is None if no row is to be known by its id.
         """
         places = np.arange(len(rows))
-        if is_anew or not len(rows) or rows["id"][0] == NO_ID:
+        if is_twin is None:
             return places + self._totals.rows + 1, np.ones(len(rows), np.bool_), 0
         ids, marks = rows["id"].copy(), rows["mark"].copy()
         numbers, has_old_id = self.window.recognised(ids, marks, known)
         is_new, first = (numbers == 0) & (places >= known), places
-        if len(twins := np.flatnonzero(is_new & is_repeated(ids))):
+        if len(twins := np.flatnonzero(is_new & is_twin)):
             pairs = np.column_stack([ids[twins], marks[twins].view(np.uint64)])
             _, earliest, twin_of = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
             first = places.copy()

@@ -303,7 +303,8 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
         return self._fitted()._monitored()
 
     def _fitted(self) -> Predictor:
-        check_is_fitted(self, "predictor_")
+        if "predictor_" not in vars(self):  # the check would be a tenth of one row's time
+            check_is_fitted(self, "predictor_")
         return self.predictor_
 
     def _recipe(self, y: object) -> Recipe:

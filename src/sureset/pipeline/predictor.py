@@ -190,13 +190,24 @@ class Predictor:
         outdated = self._outdated(rows)
         return Batch(rows, context, self.inspected(rows), outdated, content, ids, first_row)
 
-    def answer(self, batch: Batch, options: AnswerOptions, *, lazily: bool = False) -> Answers:
-        """Answer each row on its own. `lazily`, sets that no decision needs wait for a table."""
-        output = self.ask(batch.X)
+    def answer(
+        self,
+        batch: Batch,
+        options: AnswerOptions,
+        *,
+        lazily: bool = False,
+        earlier: tuple[PredictorOutput, Array | None] | None = None,
+    ) -> Answers:
+        """Answer each row on its own. `lazily`, sets that no decision needs wait for a table.
+
+        `earlier` is the `output` and `because` of these rows' answers, if they have had any.
+        """
+        output, because = earlier or (self.ask(batch.X), None)
         batch = self.gated(batch, output)
         context, alpha = self.context(batch, options), self.alpha(options)
         regions = None if lazily and self.policy else self.regions(output, alpha, context, options)
-        because = self.explainer.because(batch.X) if options.explain else None
+        if options.explain and because is None:
+            because = self.explainer.because(batch.X)
         answers = Answers(
             batch, options, context, output, regions, None, self.columns, because=because
         )

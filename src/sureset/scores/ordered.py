@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sureset._base.inputs import Array, Floats, check_count, check_number
+from sureset._base.inputs import Array, Bools, Floats, check_count, check_number
 from sureset._base.parallel import inlined
+from sureset._base.probabilities import round_and_check
 from sureset._base.tiles import row_maxima, summable
 from sureset.scores.base import CompiledScore
 from sureset.scores.runner import Formula
@@ -18,6 +19,10 @@ from sureset.scores.runner import Formula
 _MOST_FOR_ALL_PAIRS = 48
 _BUCKETS = 256
 _LABEL_BITS = 0xFFFFFFFF
+# The search for a row's cut-off starts from the 16 octaves below 2, and ends within 0.1% of it.
+_LOWEST_BITS, _FIRST_STEP, _HALVINGS = 0x38000000, 1 << 26, 14
+_SEARCHED_CLASSES, _SEARCHED_ROWS = range(12, 257), 64
+_TWO_BITS, _EXACT_UNITS = 0x40000000, 2.0**51
 _Weights = tuple[float, float, float, float, float]
 
 
@@ -125,6 +130,35 @@ def _by_buckets(
         running += summable(np.float64(p[label]))
 
 
+@inlined
+def _mass_from(columns: Array, cuts: Array, mass: Array) -> None:
+    """Each row's mass at or above its cut, roughly. `columns` has a multiple of four lines."""
+    zero = np.float32(0)
+    for row in range(len(cuts)):
+        mass[row] = zero
+    for at in range(len(columns) // 4):
+        for row in range(len(cuts)):
+            cut, a, b = cuts[row], columns[4 * at, row], columns[4 * at + 1, row]
+            c, d = columns[4 * at + 2, row], columns[4 * at + 3, row]
+            first = (a if a >= cut else zero) + (b if b >= cut else zero)
+            mass[row] += first + ((c if c >= cut else zero) + (d if d >= cut else zero))
+
+
+@inlined
+def _exact_cut(p: Array, limit: float, units: Array) -> np.float32:
+    """The least float32 that has at most `limit` of the row's mass above it."""
+    for label in range(len(p)):
+        units[label] = summable(np.float64(p[label])) * _EXACT_UNITS
+    outside, inside, allowed = -1, _TWO_BITS, np.int64(limit * _EXACT_UNITS)
+    while inside - outside > 1:
+        middle, mass = (inside + outside) >> 1, 0
+        trial = np.int32(middle).view(np.float32)
+        for label in range(len(p)):
+            mass += units[label] * (p[label] > trial)
+        outside, inside = (outside, middle) if mass <= allowed else (middle, inside)
+    return np.int32(inside).view(np.float32)
+
+
 @dataclass(frozen=True)
 class _Ordered(CompiledScore):
     @Formula
@@ -137,6 +171,58 @@ class _Ordered(CompiledScore):
         else:
             for row in range(len(proba)):
                 _by_buckets(proba[row], weights, tops[row], draws[row], window, out[row])
+
+    formula.suits = lambda weights, limits: (
+        len(limits) in _SEARCHED_CLASSES
+        and weights.tolist() == [*_weights(per_mass=1)]
+        and 0 <= limits.min() == limits.max() < 2
+    )
+
+    @formula.shortcut
+    @staticmethod
+    def _sets(matrix: Array, _: Floats, limits: Floats, rounded: Array, mask: Bools) -> bool:
+        # Under one limit, an APS set is the labels from some probability up. Many rows search for
+        # theirs side by side in single precision, and any row that this leaves in doubt is redone.
+        rows, classes = matrix.shape
+        limit, slack = limits[0], (classes + 2) * 2.0**-23
+        columns = np.zeros(((classes + 3) // 4 * 4, _SEARCHED_ROWS), np.float32)
+        room, units = np.empty((4, _SEARCHED_ROWS), np.float32), np.empty(classes, np.int64)
+        low, trial, mass, low_mass = room[0], room[1], room[2], room[3]
+        low_bits, trial_bits = low.view(np.int32), trial.view(np.int32)
+        for first in range(0, rows, _SEARCHED_ROWS):
+            tile, inside = rounded[first : first + _SEARCHED_ROWS], mask[first:]
+            if not round_and_check(matrix[first : first + _SEARCHED_ROWS], tile):
+                return False
+            for label in range(classes):
+                for row in range(len(tile)):
+                    columns[label, row] = tile[row, label]
+            for row in range(len(low)):
+                low_bits[row], low_mass[row] = _LOWEST_BITS, 0
+            for halving in range(_HALVINGS):
+                for row in range(len(low)):
+                    trial_bits[row] = low_bits[row] + (_FIRST_STEP >> halving)
+                _mass_from(columns, trial, mass)
+                for row in range(len(low)):
+                    is_over, old, old_mass = mass[row] > np.float32(limit), low[row], low_mass[row]
+                    low[row] = trial[row] if is_over else old
+                    low_mass[row] = mass[row] if is_over else old_mass
+            # Labels below `low` are out. The others are in if the least of them is.
+            for row in range(len(low)):
+                trial[row] = 2
+            for label in range(classes):
+                for row in range(len(low)):
+                    p, least = columns[label, row], trial[row]
+                    trial[row] = p if (p >= low[row]) & (p < least) else least
+            for row in range(len(low)):
+                trial_bits[row] += 1
+            _mass_from(columns, trial, mass)
+            for row in range(len(tile)):
+                cut = low[row]
+                if not mass[row] * (1 + slack) <= limit < low_mass[row] * (1 - slack):
+                    cut = _exact_cut(tile[row], limit, units)
+                for label in range(classes):
+                    inside[row, label] = tile[row, label] >= cut
+        return True
 
 
 def _weights(

@@ -11,9 +11,10 @@ from numba.extending import intrinsic
 
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.parallel import callback, kernel, over_rows
-from sureset._base.probabilities import contiguous, explain, round_and_check
+from sureset._base.probabilities import check_in_shares, contiguous, explain, round_and_check
 from sureset._base.tiles import tile_rows
 
+_FEW_CELLS = 100_000
 _NO_DRAWS = np.empty(0)
 _NO_STRATA = np.empty(0, np.int64)
 _Type = object  # what Numba knows of an argument while it compiles
@@ -34,6 +35,8 @@ class Formula:
     def __init__(self, fill: Callable[..., None]) -> None:
         self._fill = getattr(fill, "__func__", fill)  # unwraps a static method
         self.quick_sets: Callable[..., bool] | None = None
+        self.suits: Callable[[Floats, Floats], bool] | None = None
+        """Whether the shortcut takes these parameters and limits. By default it takes any."""
 
     def shortcut(self, quick_sets: Callable[..., bool]) -> None:
         """Decorates `quick_sets(matrix, parameters, limits, rounded, mask)`, which is optional.
@@ -101,21 +104,24 @@ def sets_within(
     `limits` is strata by classes. Returns which labels score at most their limit, and the
     probabilities in float32.
     """
-    mask, rounded = np.empty(matrix.shape, np.bool_), np.empty(matrix.shape, np.float32)
-    quick_sets = formula.quick_sets if strata is None else None
+    shape = rows, classes = matrix.shape
+    mask, rounded = np.empty(shape, np.bool_), np.empty(shape, np.float32)
+    quick_sets, first = formula.quick_sets if strata is None else None, limits[0]
+    if formula.suits and not formula.suits(parameters, first):
+        quick_sets = None
+    if quick_sets and rows * classes < _FEW_CELLS:  # sharing it out would be most of the work
+        if not quick_sets(contiguous(matrix), parameters, first, rounded, mask):
+            raise explain(matrix)
+        return mask, rounded
     address = 0 if quick_sets else formula.address
 
-    def work(start: int, stop: int) -> bool:
-        share, inside = rounded[start:stop], mask[start:stop]
-        rows = contiguous(matrix[start:stop], share)
+    def work(given: Array, part: slice) -> bool:
         if quick_sets:
-            return quick_sets(rows, parameters, limits[0], share, inside)
-        codes = _NO_STRATA if strata is None else strata[start:stop]
-        return _set_tiles(rows, address, parameters, limits, codes, share, inside)
+            return quick_sets(given, parameters, first, rounded[part], mask[part])
+        codes = _NO_STRATA if strata is None else strata[part]
+        return _set_tiles(given, address, parameters, limits, codes, rounded[part], mask[part])
 
-    rows, classes = matrix.shape
-    if not all(over_rows(work, rows, classes // 3 + 1 if quick_sets else classes)):
-        raise explain(matrix)
+    check_in_shares(work, matrix, classes // 3 + 1 if quick_sets else classes)
     return mask, rounded
 
 

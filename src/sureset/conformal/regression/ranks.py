@@ -1,6 +1,7 @@
 """From ranked scores to a bound on each row's value, for one model or for the folds of CV+."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -37,11 +38,11 @@ class FoldRanks:
         With the sign -1, it is that many from the top of start - score x scale. A score goes
         with its own fold's line of `start` and `scale`, as in CV+ (arXiv:1905.02928).
         """
-        start, scale = np.atleast_2d(start), np.atleast_2d(scale)
         if self.folds == 1:
-            limits = sign * np.where(rank < 1, -np.inf, self.ranks.at(np.maximum(rank, 1)))
+            limits = sign * self._limits(rank)[_once(strata)]
             with np.errstate(over="ignore"):
-                return np.asarray(start[0] + limits[_once(strata)] * _once(scale[0]))
+                return np.asarray(start + limits * _once(scale)).ravel()
+        start, scale = np.atleast_2d(start), np.atleast_2d(scale)
         out, ordered, starts = np.empty(start.shape[1]), self.ranks.ordered, self.ranks.starts
 
         def work(first: int, stop: int) -> None:
@@ -50,6 +51,18 @@ class FoldRanks:
 
         over_rows(work, len(out), _STEPS_PER_FOLD * self.folds)
         return out
+
+    def _limits(self, rank: Ints) -> Floats:
+        """Each stratum's score of that rank. The latest are kept, as the level seldom changes."""
+        asked, limits = self._latest[0]
+        if asked is not rank:
+            limits = np.where(rank < 1, -np.inf, self.ranks.at(np.maximum(rank, 1)))
+            self._latest[0] = rank, limits
+        return limits
+
+    @cached_property
+    def _latest(self) -> list[tuple[Ints | None, Floats]]:
+        return [(None, np.empty(0))]
 
     def counts(self, scores: Floats, strata: Ints) -> tuple[Ints, Ints]:
         """How many of its stratum's scores are above and equal to a row's, fold against fold."""

@@ -110,16 +110,20 @@ def _place_edges(edges: Floats, top: Ints, confidence: Array) -> None:
 
 @kernel
 def _cells(preference: Array, edges: Floats, merged: Ints) -> Ints:
-    cells = np.empty(len(preference), np.int64)
+    cells, classes = np.empty(len(preference), np.int64), preference.shape[1]
     for row in range(len(preference)):
+        # The two largest values, and then their columns, since neither loop needs a branch.
         first, second = preference[row, 0], preference[row, 1]
-        top = int(second > first)
-        rival, best, next_best = 1 - top, max(first, second), min(first, second)
-        for column in range(2, preference.shape[1]):
+        best, next_best = max(first, second), min(first, second)
+        for column in range(2, classes):
             value = preference[row, column]
-            rival = top if value > best else column if value > next_best else rival
-            top = column if value > best else top
             best, next_best = max(best, value), max(next_best, min(best, value))
+        top = rival = classes - 1
+        for column in range(classes):
+            top = min(top, column + classes * (preference[row, column] != best))
+        for column in range(classes):
+            is_other = (preference[row, column] != next_best) | (column == top)
+            rival = min(rival, column + classes * is_other)
         band = top * _BANDS
         for edge in range(_BANDS - 1):
             band += best >= edges[top, edge]

@@ -1,7 +1,6 @@
 """CSV and TSV files, read as text in blocks of whole rows."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -29,6 +28,7 @@ from sureset.data.schema.cells import PADDING, flat, quoted, raw_bytes
 
 _DELIMITERS = "\t;|,"  # in a tie the comma loses, since it is the commonest inside cells
 _SEPARATOR_LINE = re.compile(r'"?sep=([ -~\t])"?[,;\t ]*\n', re.I)
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _IN_QUOTES = re.compile(r'"[^"]*"')
 _QUOTED = r'"(?:[^"]|"")*"'
 # Lines that stop at one column are a way of writing once they are this many, and this share.
@@ -120,7 +120,7 @@ class DelimitedFile:
 
     def _first_rows(self, text: str) -> tuple[list[list[str]], list[int]]:
         """The rows among which the header is sought, and the line on which each starts."""
-        reader = csv.reader(io.StringIO(text), delimiter=self._delimiter)
+        reader = csv.reader((line[0] for line in _LINE.finditer(text)), delimiter=self._delimiter)
         rows, starts = [], [1]
         # Python's reader refuses cells that we allow; the rows before one are sample enough.
         with suppress(csv.Error):
@@ -220,16 +220,17 @@ def _likeliest_delimiter(head: str, usual: str | None) -> str:
     `csv.Sniffer` wants equal counts in nine lines of ten, so it gives up on a title above a short
     table, and on the very ragged rows that we must point out.
     """
-    sample = _IN_QUOTES.sub("", head).split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
-    lines = [line for line in sample if line.strip(" ")]
+    unquoted = _IN_QUOTES.sub("", head) if '"' in head else head
+    lines = [line for line in unquoted.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip(" ")]
 
     def merit(mark: str) -> tuple[int, int]:
         groups = groupby((line.count(mark) for line in lines), bool)
         run = max((list(counts) for found, counts in groups if found), key=len, default=[])
         return len(run), -len(set(run))
 
-    marks = (usual or "") + _DELIMITERS
-    return max(marks, key=merit) if any(merit(mark)[0] for mark in marks) else ","
+    sample = "".join(lines)
+    marks = [mark for mark in (usual or "") + _DELIMITERS if mark in sample]
+    return max(marks, key=merit, default=",")
 
 
 class _Quoting:

@@ -9,11 +9,12 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Protocol
 
 from sureset._base.errors import InputError, listing, require, suggestion
+from sureset._base.labels import folded
 from sureset._base.parallel import ahead
 from sureset.data.formats import limits
 from sureset.data.formats.chunks import Chunk, joined, match_columns
@@ -62,7 +63,19 @@ class TableSource:
 
     def find(self, name: str, role: str = "--target") -> str:
         """The column that a name stands for, whatever its case and spacing."""
-        return match_columns([name], self.columns, self.name, role)[0]
+        alike = self._by_folded_name.get(folded(name))
+        return match_columns([name], alike or self.columns, self.name, role)[0]
+
+    def has(self, name: str) -> bool:
+        """Whether some column has this name, whatever its case and spacing."""
+        return folded(name) in self._by_folded_name
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        alike: dict[str, list[str]] = {}
+        for column in self.columns:
+            alike.setdefault(folded(column), []).append(column)
+        return alike
 
     def with_namesakes(self, names: Sequence[str]) -> list[str]:
         """These columns, and any others to which the file gives one of their names."""

@@ -5,6 +5,7 @@ learnt or stated at fit holds, unless the user or the file's opening rows say ot
 cell that contradicts the answer is an error.
 """
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -15,9 +16,10 @@ from sureset._base.errors import require
 from sureset._base.inputs import Array
 from sureset.data.schema.cells import as_text, is_text, raw_bytes, without_missing
 from sureset.data.schema.dates import day_orders
-from sureset.data.schema.numbers import decimal_marks, looks_numeric, split_units
+from sureset.data.schema.numbers import decimal_marks, looks_numeric, parse_plain, split_units
 
 Habit = TypeVar("Habit")
+_ONLY_A_POINT = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))", re.ASCII)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +59,11 @@ class RawTable:
             return "."  # a workbook's true numbers reach us with a point, whatever it displays
         mark = self.decimal or self._settled(name, learnt, marks_shown, ".")
         if mark is None and any(map(_has_marks, (content, self._content(name)))):
-            others = self.opening().column_names
-            mark = sole(self._shown(other, _marks_if_numbers) for other in others)
+            if _marks_if_numbers not in self.surveys:
+                others = self.opening().column_names
+                shown = sole(self._shown(other, _marks_if_numbers) for other in others)
+                self.surveys[_marks_if_numbers] = shown
+            mark = self.surveys[_marks_if_numbers]
         if mark or self.delimiter == ",":
             return mark or "."
         return None if has_commas or self.delimiter == ";" else "."
@@ -79,15 +84,14 @@ class RawTable:
         if habits := self._shown(name, survey):
             # A column that shows both habits gets one, so that a cell with the other is named.
             return max(habits, key=str)
-        key = survey, tuple(learnt.items())
-        if key not in self.surveys:
+        # Each column of a reader asks with the same mapping, which is gone through only once.
+        asked, changed, overall = self.surveys.get(survey, (None, None, None))
+        if asked is not learnt:
             shown = [(self._shown(other, survey), habit) for other, habit in learnt.items()]
             # A column that is spelled as it was at fit is no sign that the others have changed.
-            self.surveys[key] = (
-                sole(now for now, before in shown if now != {usual if before is None else before}),
-                sole(now for now, _ in shown),
-            )
-        changed, overall = self.surveys[key]
+            changed = sole(now for now, old in shown if now != {usual if old is None else old})
+            overall = sole(now for now, _ in shown)
+            self.surveys[survey] = learnt, changed, overall
         return next(
             (habit for habit in (changed, learnt[name], overall) if habit is not None), None
         )
@@ -120,7 +124,13 @@ def sole(evidence: Iterable[set[Habit]]) -> Habit | None:
 
 def marks_shown(text: pa.Array) -> set[str]:
     """The decimal marks without which some cell could not be read, whatever its unit."""
-    return decimal_marks(split_units(text.unique())[0]) if _has_marks(raw_bytes(text)) else set()
+    if not _has_marks(content := raw_bytes(text)):
+        return set()
+    # The usual case is spared the long patterns, which take a millisecond for each column.
+    has_point = any(cell and _ONLY_A_POINT.fullmatch(cell) for cell in text[:8].to_pylist())
+    if has_point and ord(",") not in content and parse_plain(text) is not None:
+        return {"."}
+    return decimal_marks(split_units(text.unique())[0])
 
 
 def _marks_if_numbers(text: pa.Array) -> set[str]:

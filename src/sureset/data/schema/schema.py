@@ -156,7 +156,8 @@ class Schema:
             for at, (column, kind) in enumerate(zip(self.columns, rows.kinds, strict=True)):
                 if kind != column.kind:
                     values[:, at] = column.read(kind, values[:, at])
-        values = np.require(values, requirements=("C", "W"))  # so each kernel compiles only once
+        if not values.flags.carray:  # so each kernel compiles only once
+            values = np.array(values, order="C")
         rows.readings.clear()
         rows.readings[self._fingerprint] = values
         return values
