@@ -161,8 +161,9 @@ def calibrate(
     nonconformity : str, Score or function, default "hinge"
         How strange a label is for a row. `sureset.scores` has the choices.
     by_class : bool, "auto" or "clustered", default False
-        True gives each true class its own coverage. "auto" does so for the classes with enough
-        rows, and "clustered" for clusters of similar classes. Coverage always holds overall.
+        True gives each true class its own coverage. "auto" does so too, but promises a class
+        with few rows less, and "clustered" does it for clusters of similar classes. Coverage
+        always holds overall.
     strata : array of shape (rows,), optional
         Categories that each get their own coverage.
     smooth : bool, default False
@@ -246,11 +247,11 @@ def calibrate_scores(
 
 
 def with_warnings(calibration: Calibration, alpha: float) -> Calibration:
-    """The calibration, after warnings about classes without a promise, or never predicted."""
+    """The calibration, after warnings about classes with a weak promise, or never predicted."""
     if calibration.proba is not None:
         _warn_if_never_predicted(calibration, alpha)
-    if calibration.by_class == "auto" and (exceptions := calibration._promise(alpha).exceptions):
-        warn(exceptions)
+    if calibration.by_class == "auto" and (promise := calibration._promise(alpha)).has_rare_class:
+        warn(promise.exceptions)
     return calibration
 
 
@@ -313,6 +314,7 @@ def build_calibration(
         by_class=by_class,
         sharing=pools.sharing,
         floored=pools.floored,
+        own_misses=pools.own_misses,
         smooth=smooth,
         seed=seed,
         method=plan.method,

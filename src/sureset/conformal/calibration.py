@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -136,6 +136,7 @@ class Calibration(Result):
     unknown_strata: Ints | None = None
     """Further rows, whose label is no class. They shape no set, and are errors for any rule."""
     twins: Twins | None = None
+    own_misses: int = 0
 
     def __post_init__(self) -> None:
         if self.twins is not None:
@@ -177,6 +178,7 @@ class Calibration(Result):
         require_weights(self.weights, rows)
         check_choice(self.method, "method", GUARANTEES)
         check_count(self.seed, "seed", least=0)
+        check_count(self.own_misses, "own_misses", least=0)
         for array in (self.labels, self.scores, self.probabilities, self.all_scores, self.strata):
             if isinstance(array, np.ndarray):
                 frozen(array)
@@ -206,7 +208,7 @@ class Calibration(Result):
 
     @cached_property
     def pools(self) -> Pools:
-        return Pools(self.sharing, self.floored)
+        return Pools(self.sharing, self.floored, self.own_misses)
 
     @cached_property
     def ranks(self) -> Ranks:
@@ -427,15 +429,17 @@ class Calibration(Result):
         if (weighted := self._weighted_ranks) is not None:
             if warn_at is not None:
                 effect = "labels that can't be ruled out" if self.by_class else "every label"
-                weighted.warn_if_outweighed(warn_at, pool_of, scored.strata, weights, effect)
-            each = (
+                alphas = self._promise(warn_at).pool_alphas
+                weighted.warn_if_outweighed(alphas, pool_of, scored.strata, weights, effect)
+            each = [
                 weighted.p_values(scored.scores, pools[scored.strata], weights, scored.draws)
                 for pools in self.pools.rankings
-            )
-            return reduce(np.maximum, each)
-        rank = partial(self.ranks.p_values_in_place, strata=scored.strata, draws=scored.draws)
-        others = [rank(scored.scores.copy(), floor) for floor in floors]
-        return reduce(np.maximum, others, rank(scored.scores, pool_of))
+            ]
+        else:
+            rank = partial(self.ranks.p_values_in_place, strata=scored.strata, draws=scored.draws)
+            others = [rank(scored.scores.copy(), floor) for floor in floors]
+            each = [rank(scored.scores, pool_of), *others]
+        return self.pools.p_values(each, self.ranks.sizes, scored.strata)
 
     def _left_out_sets(
         self, alpha: float, assurance: float | None = None
@@ -495,10 +499,9 @@ class Calibration(Result):
         return dict(plain(described))
 
     def _blocks(self) -> list[Block]:
-        by: dict[bool | str, str] = {"auto": "class with enough rows", "clustered": "cluster"}
         parts = [f"each of {len(self.stratum_names):,} strata"] if self.stratum_names else []
         if self.by_class:
-            parts.append(f"each {by.get(self.by_class, 'class')}")
+            parts.append("each cluster" if self.by_class == "clustered" else "each class")
         apart = f", separately for {' and '.join(parts)}" if parts else ""
         score = f"the score {self.nonconformity!r}" if self.nonconformity else "your own scores"
         sentences = [

@@ -171,7 +171,8 @@ class CrossCalibration(Result):
         rows, (greater, equal) = whole.ranks.sizes[pools], counts
         draw = 1.0 if scored.draws is None else np.where(rows > 0, scored.draws[:, None], 1.0)
         mean = replace(scored, preference=(total / folds).astype(np.float32))
-        return p_value(greater, equal, rows, draw).max(axis=0), mean
+        each = list(np.asarray(p_value(greater, equal, rows, draw)))
+        return whole.pools.p_values(each, whole.ranks.sizes, scored.strata), mean
 
     def _columns(self) -> Frame:
         return self.pooled._columns()

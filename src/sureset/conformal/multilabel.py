@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Table, frame_column, level, plain
+from sureset._base.display import Block, Table, frame_column, level, percent, plain
 from sureset._base.errors import require, subject, warn
 from sureset._base.frames import Frame
 from sureset._base.inputs import (
@@ -105,14 +105,17 @@ class MultilabelCalibration(CalibrationByOutcome):
         ]
         if not short:
             return ""
-        return (
-            f"{subject(short, 'The label {} has', 'The labels {} have')} fewer than "
-            f"{rows_needed(alpha):,} calibration rows with one of the two answers. "
-            + (
-                "That answer uses the overall threshold, and has no promise of its own."
-                if self.calibrations[0].by_class == "auto"
-                else "That answer is never ruled out."
+        few = subject(short, "The label {} has", "The labels {} have")
+        if self.calibrations[0].by_class != "auto":
+            return (
+                f"{few} fewer than {rows_needed(alpha):,} calibration rows with one of the two "
+                "answers. That answer is never ruled out."
             )
+        weakest = max(label._promise(alpha).class_alphas.max() for label in self.calibrations)
+        return f"{few} too few calibration rows with one of the two answers. That answer " + (
+            f"may be ruled out with probability up to {percent(weakest)}."
+            if weakest < 1
+            else "has a weaker promise, or none but the one over all rows."
         )
 
     @property
@@ -328,8 +331,8 @@ def calibrate_multilabel(
     nonconformity : str or Score, default "gap"
         The score for each label's yes and no. The default never rules out the likelier answer.
     by_class : bool or "auto", default "auto"
-        Gives the rows with a label and those without it each their own coverage. "auto" does so
-        where there are enough of them at `alpha`.
+        Gives the rows with a label and those without it each their own coverage. "auto" promises
+        less where there are few of them at `alpha`.
     strata : array of shape (rows,), optional
         Categories that each get their own promises.
     alpha : float, default 0.1
@@ -360,6 +363,7 @@ def calibrate_multilabel(
             for answers, both in zip(truth.T, two_class_probabilities(matrix), strict=True)
         ),
     )
-    if by_class == "auto" and (exceptions := calibration._exceptions(alpha)):
-        warn(exceptions)
+    promises = (label._promise(alpha) for label in calibration.calibrations)
+    if by_class == "auto" and any(promise.has_rare_class for promise in promises):
+        warn(calibration._exceptions(alpha))
     return calibration

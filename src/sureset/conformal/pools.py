@@ -4,6 +4,7 @@
 same number, or with `EVERYONE`, all the stratum's rows.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ import numpy as np
 from sureset._base.errors import listing, require, warn
 from sureset._base.inputs import Bools, ColumnLike, Floats, Ints, require_same_length
 from sureset._base.labels import Label, encode, factorize
-from sureset.conformal.ranks import Ranks, rows_needed
+from sureset.conformal.ranks import Ranks, threshold_rank
 
 EVERYONE = -1
 BY_CLASS_CHOICES = (False, True, "auto", "clustered")
@@ -30,8 +31,13 @@ class Pools:
     floored: Bools | None = None
     """The strata in which no label's threshold is below the one of all the stratum's rows.
 
-    Classes that borrow that threshold tend to be the hard ones, and take more than their share
-    of its misses. Overall coverage then holds only if the easy classes take fewer.
+    Small classes tend to be the hard ones, and take more than their share of the misses.
+    Overall coverage then holds only if the easy classes take fewer.
+    """
+    own_misses: int = 0
+    """In those strata, how many in n + 1 a class's own pool of n rows may miss, at any level.
+
+    A threshold that rests on a class's few worst rows puts its label in most other rows' sets.
     """
 
     @cached_property
@@ -52,9 +58,33 @@ class Pools:
         overall = np.arange(len(is_floored))[:, None]
         return [self.pool_of, np.where(is_floored, overall, self.pool_of)]
 
+    def spared(self, pools: int) -> Ints:
+        """The misses that each pool is allowed at any level."""
+        misses = np.zeros(pools, np.int64)
+        if self.floored is not None:
+            misses[self.pool_of[:-1][self.floored]] = self.own_misses
+        return misses
+
+    def least_alphas(self, sizes: Ints) -> Floats:
+        """The level below which each pool's threshold rises no further."""
+        return np.minimum(self.spared(len(sizes)) / (sizes + 1), 1)
+
+    def threshold_ranks(self, sizes: Ints, alpha: float, assurance: float | None = None) -> Ints:
+        """The rank of each pool's threshold. At 0 it admits no label, and the floor decides."""
+        highest = np.maximum(sizes + 1 - self.spared(len(sizes)), 0)
+        return np.minimum(threshold_rank(sizes, alpha, assurance), highest)
+
     def limits(self, thresholds: Floats) -> Floats:
         """The largest score that each label may have, by stratum, from each pool's threshold."""
         return np.asarray(np.max([thresholds[pool_of] for pool_of in self.rankings], axis=0))
+
+    def p_values(self, ranked: Sequence[Floats], sizes: Ints, strata: Ints) -> Floats:
+        """Each label's p-value, from the one that it has in each of the `rankings`."""
+        if len(ranked) == 1:
+            return ranked[0]
+        own, overall = ranked
+        least = self.least_alphas(sizes)[self.pool_of]
+        return np.maximum(own * (own > least[strata]), overall)
 
     def rank(self, scores: Floats, labels: Ints, strata: Ints) -> Ranks:
         """Put each row's score in every pool that the row belongs to."""
@@ -85,15 +115,31 @@ def choose_pools(
         "pairs. Use fewer, larger strata.",
     )
     if isinstance(by_class, np.ndarray):
-        sharing, floored = np.tile(by_class, (shape[0], 1)), np.full(shape[0], EVERYONE in by_class)
-    elif by_class == "auto":
-        cells = np.bincount(strata * shape[1] + labels, minlength=shape[0] * shape[1])
-        spare = cells.reshape(shape) - rows_needed(alpha)
-        # With no row to spare, the class would be short if that row were the new one.
-        sharing, floored = np.where(spare >= 0, np.arange(shape[1]), EVERYONE), spare.min(1) <= 0
-    else:
-        return Pools(np.where(np.full(shape, by_class), np.arange(shape[1]), EVERYONE))
-    return Pools(sharing, floored if floored.any() else None)
+        floored = np.full(shape[0], True) if EVERYONE in by_class else None
+        return Pools(np.tile(by_class, (shape[0], 1)), floored)
+    sharing = np.where(np.full(shape, bool(by_class)), np.arange(shape[1]), EVERYONE)
+    if by_class != "auto":
+        return Pools(sharing)
+    cells = np.bincount(strata * shape[1] + labels, minlength=shape[0] * shape[1])
+    misses = own_misses(alpha)
+    # With no row to spare, the class would be short if that row were the new one.
+    floored = cells.reshape(shape).min(axis=1) <= _rows_for(misses, alpha)
+    return Pools(sharing, floored, misses) if floored.any() else Pools(sharing)
+
+
+def own_misses(alpha: float) -> int:
+    """More at stricter levels, where a class's worst rows lie far out and are often mislabelled.
+
+    >>> [own_misses(alpha) for alpha in (0.2, 0.1, 0.05, 0.01)]
+    [2, 2, 3, 5]
+    """
+    return max(2, round(-math.log(alpha)))
+
+
+def _rows_for(misses: int, alpha: float) -> int:
+    """The fewest rows of which a pool may miss that many at this level."""
+    near = np.arange(-2, 3) + int(min(misses / alpha, 2.0**53))
+    return int(near[np.argmax(near + 1 - threshold_rank(near, alpha) >= misses)])
 
 
 def cluster_classes(

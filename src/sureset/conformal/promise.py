@@ -1,12 +1,13 @@
 """What a calibration promises at one level, in numbers and in words."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from sureset._base.display import level
+from sureset._base.display import level, percent
 from sureset._base.errors import listing, subject
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label, label_array
@@ -55,7 +56,20 @@ class SetPromise:
 
     @cached_property
     def pool_ranks(self) -> Ints:
-        return threshold_rank(self.ranks.sizes, self.alpha, self.assurance)
+        return self.pools.threshold_ranks(self.ranks.sizes, self.alpha, self.assurance)
+
+    @cached_property
+    def pool_alphas(self) -> Floats:
+        """How often each pool may miss: `alpha`, or more for a small class above a floor."""
+        sizes = self.ranks.sizes
+        least = self.pools.least_alphas(sizes)
+        if self.assurance is not None:
+            from scipy.special import betaincinv
+
+            misses, is_partial = self.pools.spared(len(sizes)), (least > 0) & (least < 1)
+            shapes = misses[is_partial], (sizes + 1 - misses)[is_partial]
+            least[is_partial] = betaincinv(*shapes, self.assurance)
+        return np.maximum(least, self.alpha)
 
     @property
     def evidence(self) -> tuple[Ints, Ints]:
@@ -63,12 +77,12 @@ class SetPromise:
         if self.weighted is None:
             return self.pool_ranks, self.ranks.sizes
         sizes = self.weighted.effective_sizes
-        return threshold_rank(sizes, self.alpha), sizes
+        return threshold_rank(sizes, self.pool_alphas), sizes
 
     @cached_property
     def limits(self) -> Floats:
         """The largest score that each label may have, by stratum."""
-        return self.pools.limits(self.ranks.thresholds(self.alpha, self.assurance))
+        return self.pools.limits(self.ranks.at(self.pool_ranks))
 
     def left_out_mask(
         self, scores: Floats, labels: Ints, strata: Ints, draws: Floats | None
@@ -90,7 +104,8 @@ class SetPromise:
             else:
                 others = sizes[pools] - is_member
                 draw = np.where(others > 0, draws[:, None], 1.0)
-                mask |= p_value(greater, equal, others, draw) > self.alpha
+                least = self.pools.spared(len(sizes))[pools] / (others + 1)
+                mask |= p_value(greater, equal, others, draw) > np.maximum(least, self.alpha)
         return mask
 
     @cached_property
@@ -99,18 +114,32 @@ class SetPromise:
         return np.append(self.lone_errors(), np.nan).round(4)
 
     @cached_property
-    def has_own_coverage(self) -> Bools:
-        """Which classes have coverage of their own, in every stratum."""
+    def class_alphas(self) -> Floats:
+        """How often each class may be missed, in any stratum. It is 1 where there is no promise."""
         pool_of = self.pools.pool_of[:-1]
-        is_alone = np.bincount(pool_of.ravel())[pool_of] == 1
-        return np.asarray((is_alone & (self.pools.sharing != EVERYONE)).all(axis=0))
+        is_alone = (np.bincount(pool_of.ravel())[pool_of] == 1) & (self.pools.sharing != EVERYONE)
+        return np.asarray(np.where(is_alone, self.pool_alphas[pool_of], 1).max(axis=0))
+
+    @property
+    def has_own_coverage(self) -> Bools:
+        """Which classes have the full coverage of their own."""
+        return self.class_alphas <= self.alpha
+
+    @property
+    def has_rare_class(self) -> bool:
+        """Whether some class has so few rows that no threshold could give it the full coverage."""
+        fewest = self.ranks.sizes[self.pools.pool_of[:-1]].min()
+        return bool(fewest < rows_needed(self.alpha) and self.exceptions)
 
     @cached_property
     def shortage(self) -> str:
         """Which labels are in every set for want of calibration rows, or nothing."""
-        pool_of, sizes = self.pools.pool_of[:-1], self.ranks.sizes
+        own, floor = (self.pools.rankings[at][:-1] for at in (0, -1))
+        sizes = self.ranks.sizes
         is_exact = self.smooth and self.assurance is None  # smoothing needs only one row
-        is_short = (sizes == 0 if is_exact else self.pool_ranks > sizes)[pool_of]
+        admits_all = (self.pool_ranks > sizes) & ((sizes == 0) | (not is_exact))
+        pool_of = np.where(admits_all[floor], floor, own)
+        is_short = admits_all[pool_of]
         if self.weighted or not is_short.any():  # with weights, it depends on the row
             return ""
         needed = f"{rows_needed(self.alpha, self.assurance):,} rows are needed"
@@ -120,7 +149,7 @@ class SetPromise:
             short = np.flatnonzero(is_short.any(axis=1))
             where = f" in the stratum {listing(self.stratum_names[at] for at in short)}"
         fewest = sizes[pool_of][is_short].min()
-        if (self.pools.sharing[is_short] == EVERYONE).all():
+        if (pool_of[is_short] < len(pool_of)).all():  # the pools of whole strata come first
             return f"Every label is in every set{where}: there are {fewest:,} rows, and {advice}"
         names = self.classes[is_short.any(axis=0)].tolist()
         return (
@@ -130,16 +159,19 @@ class SetPromise:
 
     @cached_property
     def exceptions(self) -> str:
-        """Which classes were meant to have their own coverage but don't, or nothing."""
+        """Which classes were meant to have the full coverage but don't, or nothing."""
         if self.by_class != "auto" or self.has_own_coverage.all():
             return ""
         names = self.classes[~self.has_own_coverage].tolist()
         where = " in some stratum" if self.stratum_names else ""
-        return (
-            f"{subject(names, 'The class {} has', 'The classes {} have')} too few calibration "
-            f"rows{where}. Such a class uses the overall "
-            "threshold, and has no coverage promise of its own."
-        )
+        few = subject(names, "The class {} has", "The classes {} have")
+        few += f" too few calibration rows{where} to be promised {level(1 - self.alpha)}."
+        if (weakest := self.class_alphas.max()) == 1:
+            unpromised = self.classes[self.class_alphas == 1].tolist()
+            which = "Such a class" if unpromised == names else f"A class like {unpromised[0]!r}"
+            return f"{few} {which} uses the overall threshold, and has no promise of its own."
+        least = percent(math.floor(1_000 * (1 - weakest) + 1e-9) / 1_000)
+        return f"{few} {'Each' if names[1:] else 'It'} is promised at least {least}."
 
     @property
     def statement(self) -> CoverageStatement:

@@ -27,7 +27,7 @@ def p_value(greater: _Numbers, equal: _Numbers, rows: _Numbers, draw: _Numbers) 
     return (greater + draw * (equal + 1)) / (rows + 1)
 
 
-def threshold_rank(rows: int | Ints, alpha: float, assurance: float | None = None) -> Ints:
+def threshold_rank(rows: int | Ints, alpha: _Numbers, assurance: float | None = None) -> Ints:
     """The k for which a label is in the set just when it scores at most the k-th smallest score.
 
     That is ceil((n + 1)(1 - alpha)), but settled by the comparison p > alpha itself, because
@@ -47,7 +47,7 @@ def threshold_rank(rows: int | Ints, alpha: float, assurance: float | None = Non
     return rank if assurance is None else _assured_rank(rank, rows, alpha, assurance)
 
 
-def _assured_rank(low: Ints, rows: Ints, alpha: float, assurance: float) -> Ints:
+def _assured_rank(low: Ints, rows: Ints, alpha: _Numbers, assurance: float) -> Ints:
     from scipy.special import betainc
 
     high = rows + 1
@@ -118,9 +118,9 @@ class Ranks:
         return self.at(threshold_rank(self.sizes, alpha, assurance))
 
     def at(self, rank: Ints) -> Floats:
-        """Each pool's score of that rank, from 1 for the smallest, or infinity past the last."""
-        is_finite = rank <= self.sizes
-        limits = np.full(len(rank), np.inf)
+        """Each pool's score of that rank, from 1 for the smallest; infinite past either end."""
+        is_finite = (rank >= 1) & (rank <= self.sizes)
+        limits = np.where(rank < 1, -np.inf, np.inf)
         limits[is_finite] = self.ordered[(self.starts[:-1] + rank - 1)[is_finite]]
         return limits
 

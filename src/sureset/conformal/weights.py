@@ -162,12 +162,15 @@ class WeightedRanks:
         return np.asarray(p_value(above, at_least - above, total, draw))
 
     def warn_if_outweighed(
-        self, alpha: float, pool_of: Ints, strata: Ints, weights: Floats, effect: str
+        self, alpha: float | Floats, pool_of: Ints, strata: Ints, weights: Floats, effect: str
     ) -> None:
-        """Warn of rows whose own weight passes `alpha` in a pool of their stratum."""
+        """Warn of rows whose own weight passes `alpha`, which may go by pool, in some pool."""
         totals = self._top_weight[self.ranks.starts[1:] + np.arange(len(self.ranks.sizes))]
-        lightest = totals[pool_of].min(axis=1)[strata]
-        if count := np.count_nonzero(p_value(0, 0, lightest / self._units(weights), 1.0) > alpha):
+        alphas = np.broadcast_to(alpha, totals.shape)
+        bearable = np.divide(totals * alphas, 1 - alphas, out=totals + np.inf, where=alphas < 1)
+        weakest = pool_of[np.arange(len(pool_of)), bearable[pool_of].argmin(axis=1)][strata]
+        least = p_value(0, 0, totals[weakest] / self._units(weights), 1.0)
+        if count := np.count_nonzero(least > alphas[weakest]):
             warn(
                 f"{count:,} of the {len(weights):,} rows get {effect}, because they weigh too much "
                 "beside the calibration rows: few of those are like them. Label more such rows, or "

@@ -9,7 +9,7 @@ import numpy as np
 from sureset._base.display import Block, Table, amount, columns_of, number, percent, plain
 from sureset._base.errors import require
 from sureset._base.frames import Frame
-from sureset._base.inputs import Bools, Ints
+from sureset._base.inputs import Bools, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.rates import (
     TOO_FEW_LABELS,
@@ -75,11 +75,13 @@ class PromisedCoverage:
     alpha: float
     class_names: tuple[Label, ...]
     class_rows: Ints
-    has_own_coverage: Bools
+    class_alphas: Floats
     stratum_names: tuple[Label, ...]
     by_class: bool
     pool_of: Ints
     """The pool of each stratum and class."""
+    floor_of: Ints
+    """The pool that answers for it in the coverage over all rows: its own, or its floor's."""
     pool_ranks: Ints
     pool_sizes: Ints
     is_smoothed: bool
@@ -90,10 +92,11 @@ class PromisedCoverage:
             promise.alpha,
             promise.class_names,
             promise.class_rows,
-            promise.has_own_coverage,
+            promise.class_alphas,
             promise.stratum_names,
             bool(promise.by_class),
             promise.pools.pool_of[:-1],
+            promise.pools.rankings[-1][:-1],
             *promise.evidence,
             promise.smooth and promise.assurance is None,
         )
@@ -185,6 +188,7 @@ class OutcomeCounts(EvaluationCounts):
 
     def _of_class(self, at: int, is_short: bool) -> "ClassEvaluation":
         rows, singletons = self.class_rows[at], self.class_singletons[at]
+        promised = 1 - float(self.promise.class_alphas[at])
         return ClassEvaluation(
             rows=int(rows),
             coverage=Rate.of(self.class_covered[at], rows),
@@ -192,7 +196,8 @@ class OutcomeCounts(EvaluationCounts):
             singleton_rate=Rate.of(singletons, rows),
             empty_rate=Rate.of(self.class_empty[at], rows),
             singleton_error=Rate.of(self.class_wrong_singletons[at], singletons),
-            verdict=verdict(rows, is_short) if self.promise.has_own_coverage[at] else NO_PROMISE,
+            verdict=verdict(rows, is_short) if promised else NO_PROMISE,
+            promised=promised,
         )
 
     def _of_label(self, at: int) -> "LabelEvaluation":
@@ -207,10 +212,13 @@ class OutcomeCounts(EvaluationCounts):
         rank = promise.pool_ranks - promise.is_smoothed
         if promise.by_class:  # the overall pools then serve only classes that were promised nothing
             rank[: len(pool_of)] = 0
-        parts = np.where(promise.pool_ranks <= sizes, estimated(self.pool_rows), 0)
+        answering = np.arange(len(sizes))
+        answering[pool_of] = promise.floor_of
+        parts = np.bincount(answering, np.nan_to_num(estimated(self.pool_rows)), len(sizes))
+        parts = np.where(promise.pool_ranks <= sizes, parts, 0)
         tests = [CoverageTest(self.pool_covered, self.pool_rows, rank, sizes)]
         if promise.by_class and len(pool_of) > 1:
-            for at, pools in enumerate(map(np.unique, pool_of)):
+            for at, pools in enumerate(map(np.unique, promise.floor_of)):
                 stratum = self.stratum_covered[at], self.stratum_rows[at]
                 tests.append(pooled_test(*stratum, parts[pools], sizes[pools], promise.alpha))
         if promise.by_class or len(pool_of) > 1:
@@ -222,7 +230,7 @@ class OutcomeCounts(EvaluationCounts):
 
 @dataclass(frozen=True)
 class ClassEvaluation:
-    """The rows whose true label is one class."""
+    """The rows whose true label is one class. The verdict is about the `promised` coverage."""
 
     rows: int
     coverage: Rate
@@ -231,6 +239,7 @@ class ClassEvaluation:
     empty_rate: Rate
     singleton_error: Rate
     verdict: str
+    promised: float
 
 
 @dataclass(frozen=True)
@@ -343,7 +352,8 @@ class Evaluation(RegionEvaluation):
                 str(row.coverage),
                 number(row.mean_size),
                 percent(row.singleton_rate.value),
-                row.verdict,
+                row.verdict
+                + (f" ({percent(row.promised)})" if 0 < row.promised < 1 - self.alpha else ""),
             )
             for name, row in self.by_class.items()
         ]

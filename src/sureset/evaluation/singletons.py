@@ -236,7 +236,8 @@ class PosteriorError(Result):
         Eq. 8, alpha / (s + e), a cautious version.
     by_predicted : dict of float
         Eq. 13, alpha (1 - pi_j) / s_j, an upper estimate. Here s_j is the share of sets that are
-        label j alone, and pi_j its share of the calibration rows. Without `by_class`, alpha / s_j.
+        label j alone, and pi_j its share of the calibration rows. Where other classes are promised
+        less, it rises, at most to alpha / s_j.
 
     Examples
     --------
@@ -306,8 +307,9 @@ def posterior_error(sets: PredictionSets) -> PosteriorError:
 def posterior_from(counts: SetCounts, promise: SetPromise | PromisedCoverage) -> PosteriorError:
     alpha, rows = promise.alpha, counts.rows
     empty, singletons = counts.by_size[:2]
-    # Only where a class has its own coverage do its rows take just their share of the misses.
-    others = 1 - promise.class_rows / promise.class_rows.sum() * promise.has_own_coverage
+    # A lone label is wrong only where another class is missed.
+    misses = promise.class_rows / promise.class_rows.sum() * promise.class_alphas
+    others = np.minimum(misses.sum() - misses, alpha)
     return PosteriorError(
         alpha=alpha,
         rows=rows,
@@ -316,7 +318,7 @@ def posterior_from(counts: SetCounts, promise: SetPromise | PromisedCoverage) ->
         exact=ratio(alpha * rows - empty, singletons),
         smoothed=ratio(alpha * rows, singletons + empty),
         by_predicted={
-            name: ratio(alpha * others[at] * rows, counts.lone[at])
+            name: ratio(others[at] * rows, counts.lone[at])
             for at, name in enumerate(promise.class_names)
         },
     )

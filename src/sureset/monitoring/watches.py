@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import level
+from sureset._base.display import level, percent
 from sureset._base.errors import listing
 from sureset._base.inputs import Array, Floats, Ints, require_within
 from sureset._base.labels import Label
@@ -26,6 +26,8 @@ _QUANTILES = np.array([0.02, 0.1, 0.3, 0.5, 0.8])
 _MOST_GROUPS = 32
 # Marks this share of the calibration's range apart differ by more than rounding explains.
 _MARK_PRECISION = 2e-4
+# A class that may be missed more often than this could hardly raise an alarm, and delays others'.
+_WEAKEST_WATCHED = 0.25
 MARKS_PER_LABEL = 10 / _MARK_PRECISION
 
 
@@ -101,6 +103,7 @@ class PoolCoverageWatch:
         # A class that borrows the overall threshold has no promise of its own.
         has_pool = (promise.pools.sharing != EVERYONE) | (not promise.by_class)
         is_promised[pool_of[:-1][has_pool]] = True
+        is_promised &= promise.pool_alphas <= max(alpha, _WEAKEST_WATCHED)
         self._pools = np.flatnonzero(is_promised & (promise.pool_ranks <= sizes))
         counter_of = np.full(len(sizes), -1)
         counter_of[self._pools] = np.arange(len(self._pools))
@@ -116,12 +119,10 @@ class PoolCoverageWatch:
         # The miss rate is Beta(n + 1 - k, k) at worst. Smoothing can cost one more rank.
         above = sizes - ranks + promise.smooth
         # Over all rows, each threshold but one adds the row that sets it to those above.
-        thresholds = len(np.unique(promise.pools.pool_of[:-1][np.isfinite(promise.limits[:-1])]))
-        missed = int(
-            np.count_nonzero(
-                calibration.scores > promise.limits[calibration.strata, calibration.labels]
-            )
-        )
+        pool_of = promise.pools.rankings[-1][:-1]  # a floor, where there is one, answers for them
+        cuts = promise.ranks.at(promise.pool_ranks)[pool_of]
+        thresholds = len(np.unique(pool_of[np.isfinite(cuts)]))
+        missed = int((calibration.scores > cuts[calibration.strata, calibration.labels]).sum())
         in_all = max(
             missed + thresholds * (1 + promise.smooth) - 1, promise.alpha * len(calibration.labels)
         )
@@ -139,9 +140,11 @@ class PoolCoverageWatch:
 
     def describe(self, at: int) -> tuple[str, Label | None]:
         promise = self._promise
-        finding = f"coverage is below {level(1 - promise.alpha)}"
         if at == len(self._pools):
-            return f"{finding} over all rows", None
+            return f"coverage is below {level(1 - promise.alpha)} over all rows", None
+        promised = 1 - promise.pool_alphas[self._pools[at]]
+        shown = level(promised) if promised == 1 - promise.alpha else percent(promised)
+        finding = f"coverage is below {shown}"
         strata, columns = np.nonzero(self._counter_of == at)
         names = [promise.class_names[column] for column in columns]
         if promise.by_class:

@@ -11,7 +11,7 @@ from sureset._base.inputs import Array, Floats, Ints
 from sureset._base.parallel import kernel
 from sureset.conformal.pools import Pools, choose_pools
 from sureset.conformal.ranks import rows_needed
-from sureset.scores import HCS, RAPS, SAPS, SOCOP, Hinge, Ratio, Tempered
+from sureset.scores import HCS, RAPS, SAPS, SOCOP, Gap, Hinge, Ratio, Tempered
 from sureset.scores.base import BY_NAME, Score, as_score
 
 OBJECTIVES = ("size", "singletons")
@@ -52,7 +52,7 @@ class Trials:
         """Each trial is a stratum, so that one ranking gives every trial's thresholds."""
         trials, rows = self.calibrating.shape
         labels, strata = self.labels[self.calibrating.ravel()], np.repeat(np.arange(trials), rows)
-        # Clusters depend on the score. Pooling only the small classes is the nearest fixed rule.
+        # Clusters depend on the score. The default is the nearest fixed rule.
         rule = "auto" if self.by_class == "clustered" else self.by_class
         shape = (trials, self.proba.shape[1])
         return choose_pools(rule, labels, strata, shape, self.alpha), labels, strata
@@ -62,7 +62,7 @@ class Trials:
         scores = score.compute(self.proba, None, None)
         true_scores = scores[np.arange(len(scores)), self.labels]
         ranks = pools.rank(true_scores[self.calibrating.ravel()], labels, strata)
-        limits = pools.limits(ranks.thresholds(self.alpha))[:-1]
+        limits = pools.limits(ranks.at(pools.threshold_ranks(ranks.sizes, self.alpha)))[:-1]
         counts = np.zeros((4, len(limits)))
         _count_sets(scores, self.labels, limits, self.judged, counts)
         return TrialSets(*counts / self.judged.shape[1])
@@ -163,9 +163,15 @@ def choose_score(
     `labels` are column numbers. `same_rows` says that these very rows will also calibrate, which
     makes the search small and reluctant, and `smooth` that the calibration will be smoothed.
     """
-    if nothing_to_learn(proba, alpha) or calibration_rows < rows_needed(alpha):
+    is_pair = proba.shape[1] == 2 and family == "auto" and not smooth
+    is_pointless = (
+        len(proba) < _rows_to_choose(alpha) if is_pair else nothing_to_learn(proba, alpha)
+    )
+    if is_pointless or calibration_rows < rows_needed(alpha):
         return as_score("hinge" if family == "auto" else family)
     scores = candidates(family, objective, same_rows=same_rows, smooth=smooth)
+    if is_pair:  # all scores rank the rows alike, but the gap leaves no set empty
+        scores = [Hinge(), Gap()]
     trials = resampled(
         proba, labels, alpha=alpha, by_class=by_class, rows=calibration_rows, seed=seed
     )
@@ -178,11 +184,14 @@ def nothing_to_learn(proba: Array, alpha: float) -> str:
     rows, classes = proba.shape
     if classes <= 2:
         return "with two classes, hinge, Brier and HCS all give the same sets"
-    # Short of this, the threshold is the single strangest row.
-    needed = max(_FEWEST_ROWS, rows_needed(alpha / 2))
-    if rows < needed:
+    if rows < (needed := _rows_to_choose(alpha)):
         return f"telling scores apart at this level takes {needed:,} rows, and there are {rows:,}"
     return ""
+
+
+def _rows_to_choose(alpha: float) -> int:
+    """Short of this, the threshold is the single strangest row."""
+    return max(_FEWEST_ROWS, rows_needed(alpha / 2))
 
 
 def winner(

@@ -138,13 +138,9 @@ def pooled_profile(levels: Iterable[Sequence[Observation]]) -> LevelProfile:
     for tests in levels:
         observed = reduce(operator.add, (test.observed for test in tests))
         left_out = reduce(operator.add, (test.left_out for test in tests))
-        has_own_coverage = np.all(
-            [test.observed.promise.has_own_coverage for test in tests], axis=0
-        )
+        class_alphas = np.max([test.observed.promise.class_alphas for test in tests], axis=0)
         class_rows = np.asarray(left_out.class_rows[:-1])
-        promise = replace(
-            left_out.promise, class_rows=class_rows, has_own_coverage=has_own_coverage
-        )
+        promise = replace(left_out.promise, class_rows=class_rows, class_alphas=class_alphas)
         pooled.append((observed, replace(left_out, promise=promise)))
     return profile_of(pooled)
 

@@ -153,10 +153,13 @@ class ClassCalibrator(Calibrator):
     def _score(self, held_out: HeldOut, tuning: HeldOut | None) -> Score:
         if self.recipe.nonconformity != "auto":
             return as_score(self.recipe.nonconformity)
-        if not self._chooses_score(held_out.table) or tuning is None:
+        recipe, wants_singletons = self.recipe, self.recipe.objective == "singletons"
+        # Two classes are not worth training again for, and a rule fills its own rows' empty sets.
+        may_be_empty = not (wants_singletons or recipe.certifies)
+        if tuning is None or not (self._chooses_score(held_out.table) or may_be_empty):
             # The gap turns each of hinge's empty sets into a singleton.
-            return as_score("gap" if self.recipe.objective == "singletons" else "hinge")
-        return self.tuned(held_out, tuning, self.recipe.alpha)
+            return as_score("gap" if wants_singletons else "hinge")
+        return self.tuned(held_out, tuning, recipe.alpha)
 
 
 def classes_of(table: LabelledRows) -> tuple[Label, ...]:
