@@ -1,51 +1,15 @@
-"""What keeping the promises costs on awkward tables, and how well the estimates hold.
+"""How well the estimates hold on awkward tables, and what joint intervals cost.
 
-python -m benchmarks.sets [splits]
+python -m benchmarks.sets
 """
 
-import sys
 import warnings
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
-from sklearn.ensemble import ExtraTreesClassifier
 
 import sureset
-from benchmarks import datasets
 from benchmarks.tables import print_table
 from sureset._base.rates import Rate, Sample, counted
-
-MOST_ROWS = 4_000
-
-
-def rare_classes(splits):
-    """Real sets with a rare class: "auto" with the overall threshold as a floor, and without."""
-    lines = []
-    for name in datasets.names("multiclass"):
-        X, y = datasets.load(name)
-        X, found = pd.get_dummies(X).fillna(0).to_numpy(float), []
-        classes, y = np.unique(np.asarray(y), return_inverse=True)
-        for seed in range(splits):
-            order = np.random.default_rng(seed).permutation(len(y))[:MOST_ROWS]
-            training, own, test = np.split(order, [len(order) // 2, 3 * len(order) // 4])
-            model = ExtraTreesClassifier(100, random_state=seed).fit(X[training], y[training])
-            proba = np.zeros((len(y), len(classes)))
-            proba[:, model.classes_] = model.predict_proba(X)
-            cal = sureset.calibrate(
-                proba[own], y[own], classes=range(len(classes)), by_class="auto"
-            )
-            if seed == 0 and cal.floored is None:
-                break
-            both = [one.predict(proba[test]) for one in (replace(cal, floored=None), cal)]
-            found.append(
-                [[s._covered(y[test]).mean(), np.mean(s.sizes == 1), s.sizes.mean()] for s in both]
-            )
-        if found:
-            coverage, lone, size = np.mean(found, axis=0).T
-            cells = ["{:.1%} to {:.1%}".format(*pair) for pair in (coverage, lone)]
-            lines.append([name, *cells, "{:.2f} to {:.2f}".format(*size)])
-    print_table(["Without the floor, and with it", "coverage", "one label", "mean size"], lines)
 
 
 def small_classes(draws=200):
@@ -108,7 +72,6 @@ def several_targets(draws=300):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    rare_classes(int(sys.argv[1]) if sys.argv[1:] else 20)
     small_classes()
     audits()
     several_targets()

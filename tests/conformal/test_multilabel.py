@@ -103,7 +103,7 @@ def test_each_labels_certificate_holds():
 def test_a_rare_label_blocks_no_other():
     random = np.random.default_rng(4)
     proba, truth = tagged(random, 2000, shift=(0, -1, -40))
-    with pytest.warns(SuresetWarning, match="'sport' has fewer than 9"):
+    with pytest.warns(SuresetWarning, match="'sport' has too few calibration rows"):
         cal = calibrate_multilabel(proba[:1000], truth[:1000], labels=NAMES)
     policy, answers = sureset.certify(cal, 0.1), cal.predict(proba[1000:])
     decisions = policy.decide(proba[1000:])

@@ -21,6 +21,8 @@ BY_CLASS_CHOICES = (False, True, "auto", "clustered")
 _MOST_CELLS = 10_000_000
 _FEWEST_TO_CLUSTER = 4
 _MISSES_PER_CLUSTER = 15
+# A promise below three in four is worth little, and may still put its label in most sets.
+_ROWS_PER_MISS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,17 +64,19 @@ class Pools:
         """The misses that each pool is allowed at any level."""
         misses = np.zeros(pools, np.int64)
         if self.floored is not None:
-            misses[self.pool_of[:-1][self.floored]] = self.own_misses
+            misses[self.pool_of[:-1][self.floored[:, None] & (self.sharing != EVERYONE)]] = (
+                self.own_misses
+            )
         return misses
 
     def least_alphas(self, sizes: Ints) -> Floats:
         """The level below which each pool's threshold rises no further."""
-        return np.minimum(self.spared(len(sizes)) / (sizes + 1), 1)
+        return self.spared(len(sizes)) / (sizes + 1)
 
     def threshold_ranks(self, sizes: Ints, alpha: float, assurance: float | None = None) -> Ints:
-        """The rank of each pool's threshold. At 0 it admits no label, and the floor decides."""
-        highest = np.maximum(sizes + 1 - self.spared(len(sizes)), 0)
-        return np.minimum(threshold_rank(sizes, alpha, assurance), highest)
+        """The rank of each pool's threshold."""
+        highest = sizes + 1 - self.spared(len(sizes))
+        return np.asarray(np.minimum(threshold_rank(sizes, alpha, assurance), highest))
 
     def limits(self, thresholds: Floats) -> Floats:
         """The largest score that each label may have, by stratum, from each pool's threshold."""
@@ -121,9 +125,11 @@ def choose_pools(
     if by_class != "auto":
         return Pools(sharing)
     cells = np.bincount(strata * shape[1] + labels, minlength=shape[0] * shape[1])
-    misses = own_misses(alpha)
+    cells, misses = cells.reshape(shape), own_misses(alpha)
+    fewest = _ROWS_PER_MISS * misses - 1
+    sharing[cells < fewest] = EVERYONE
     # With no row to spare, the class would be short if that row were the new one.
-    floored = cells.reshape(shape).min(axis=1) <= _rows_for(misses, alpha)
+    floored = cells.min(axis=1) <= max(_rows_for(misses, alpha), fewest)
     return Pools(sharing, floored, misses) if floored.any() else Pools(sharing)
 
 

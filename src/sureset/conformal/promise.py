@@ -66,9 +66,9 @@ class SetPromise:
         if self.assurance is not None:
             from scipy.special import betaincinv
 
-            misses, is_partial = self.pools.spared(len(sizes)), (least > 0) & (least < 1)
-            shapes = misses[is_partial], (sizes + 1 - misses)[is_partial]
-            least[is_partial] = betaincinv(*shapes, self.assurance)
+            misses, is_eased = self.pools.spared(len(sizes)), least > 0
+            shapes = misses[is_eased], (sizes + 1 - misses)[is_eased]
+            least[is_eased] = betaincinv(*shapes, self.assurance)
         return np.maximum(least, self.alpha)
 
     @property
@@ -127,9 +127,9 @@ class SetPromise:
 
     @property
     def has_rare_class(self) -> bool:
-        """Whether some class has so few rows that no threshold could give it the full coverage."""
+        """Whether some class's promise is missing, or far below the full coverage."""
         fewest = self.ranks.sizes[self.pools.pool_of[:-1]].min()
-        return bool(fewest < rows_needed(self.alpha) and self.exceptions)
+        return bool(self.class_alphas.max() == 1 or fewest < rows_needed(self.alpha))
 
     @cached_property
     def shortage(self) -> str:
@@ -166,12 +166,15 @@ class SetPromise:
         where = " in some stratum" if self.stratum_names else ""
         few = subject(names, "The class {} has", "The classes {} have")
         few += f" too few calibration rows{where} to be promised {level(1 - self.alpha)}."
-        if (weakest := self.class_alphas.max()) == 1:
-            unpromised = self.classes[self.class_alphas == 1].tolist()
-            which = "Such a class" if unpromised == names else f"A class like {unpromised[0]!r}"
-            return f"{few} {which} uses the overall threshold, and has no promise of its own."
-        least = percent(math.floor(1_000 * (1 - weakest) + 1e-9) / 1_000)
-        return f"{few} {'Each' if names[1:] else 'It'} is promised at least {least}."
+        lesser = self.class_alphas[~self.has_own_coverage]
+        unpromised = "uses the overall threshold, and has no coverage promise of its own."
+        if (lesser == 1).all():
+            return f"{few} Such a class {unpromised}"
+        least = percent(math.floor(1_000 * (1 - lesser[lesser < 1].max()) + 1e-9) / 1_000)
+        if (lesser < 1).all():
+            return f"{few} {'Each' if names[1:] else 'It'} is promised at least {least}."
+        rarest = listing(self.classes[self.class_alphas == 1].tolist())
+        return f"{few} A very rare class ({rarest}) {unpromised} The others get at least {least}."
 
     @property
     def statement(self) -> CoverageStatement:

@@ -214,8 +214,8 @@ class OutcomeCounts(EvaluationCounts):
             rank[: len(pool_of)] = 0
         answering = np.arange(len(sizes))
         answering[pool_of] = promise.floor_of
-        parts = np.bincount(answering, np.nan_to_num(estimated(self.pool_rows)), len(sizes))
-        parts = np.where(promise.pool_ranks <= sizes, parts, 0)
+        rows = np.bincount(answering, np.nan_to_num(estimated(self.pool_rows)), len(sizes))
+        parts = np.where(promise.pool_ranks <= sizes, rows, 0.0)
         tests = [CoverageTest(self.pool_covered, self.pool_rows, rank, sizes)]
         if promise.by_class and len(pool_of) > 1:
             for at, pools in enumerate(map(np.unique, promise.floor_of)):

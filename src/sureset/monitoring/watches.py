@@ -26,8 +26,6 @@ _QUANTILES = np.array([0.02, 0.1, 0.3, 0.5, 0.8])
 _MOST_GROUPS = 32
 # Marks this share of the calibration's range apart differ by more than rounding explains.
 _MARK_PRECISION = 2e-4
-# A class that may be missed more often than this could hardly raise an alarm, and delays others'.
-_WEAKEST_WATCHED = 0.25
 MARKS_PER_LABEL = 10 / _MARK_PRECISION
 
 
@@ -103,7 +101,6 @@ class PoolCoverageWatch:
         # A class that borrows the overall threshold has no promise of its own.
         has_pool = (promise.pools.sharing != EVERYONE) | (not promise.by_class)
         is_promised[pool_of[:-1][has_pool]] = True
-        is_promised &= promise.pool_alphas <= max(alpha, _WEAKEST_WATCHED)
         self._pools = np.flatnonzero(is_promised & (promise.pool_ranks <= sizes))
         counter_of = np.full(len(sizes), -1)
         counter_of[self._pools] = np.arange(len(self._pools))

@@ -57,8 +57,8 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     objective : {"size", "singletons"}, default "size"
         What "auto" aims for: small sets, or many sets of one label.
     by_class : bool, "auto" or "clustered", default "auto"
-        True gives each true class its own coverage. "auto" does so for the classes with enough
-        rows, and "clustered" for clusters of similar classes.
+        True gives each true class its own coverage. "auto" does so too, but promises a class
+        with few rows less, and "clustered" does it for clusters of similar classes.
     smooth : bool, default False
         Break ties at random, which makes coverage exact.
     method : {"split", "cv", "oob"}, default "split"

@@ -49,7 +49,7 @@ def test_a_trial_gives_the_sets_that_calibrate_gives(forest_like, by_class):
     known, judged = np.split(random.integers(900, size=(3, 700)), [400], axis=1)
     outcome = Trials(proba, labels, known, judged.copy(), 0.05, by_class).run(Hinge())
     for trial, (rows, new) in enumerate(zip(known, judged, strict=True)):
-        cal = calibrate(proba[rows], labels[rows], by_class=by_class)
+        cal = calibrate(proba[rows], labels[rows], by_class=by_class, alpha=0.05)
         sets = cal.predict(proba[new], 0.05)
         assert outcome.size[trial] == sets.sizes.mean()
         assert outcome.empty[trial] == np.mean(sets.sizes == 0)
@@ -95,7 +95,7 @@ def test_hinge_mostly_stays_where_nothing_is_better():
     assert stayed > 20  # always taking the cheapest of the seven would seldom leave hinge
 
 
-@pytest.mark.parametrize(("rows", "classes", "later"), [(2000, 2, 500), (40, 6, 500), (2000, 6, 9)])
+@pytest.mark.parametrize(("rows", "classes", "later"), [(40, 2, 500), (40, 6, 500), (2000, 6, 9)])
 def test_pointless_searches_are_skipped(forest_like, monkeypatch, rows, classes, later):
     monkeypatch.delattr(Trials, "run")
     tuning = forest_like(np.random.default_rng(6), rows, classes)
