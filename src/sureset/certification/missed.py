@@ -31,7 +31,7 @@ from sureset.conformal.ranks import rows_needed
 
 _NAMED = 4
 _FEWEST_FORGIVEN, _MOST_FORGIVEN = 3, 9
-_BEYOND_CHANCE = 0.9
+_BEYOND_CHANCE = 0.99
 _SCOUTS, _BY_LUCK = 32, 2
 _JUST_UNDER = 1 - 2.0**-20
 _NOISY_BITS = 16  # of a float32, which may differ between machines
