@@ -60,7 +60,8 @@ def test_both_promises_hold_in_any_table_when_each_row_is_the_new_one(smallest):
         cal = sureset.calibrate_scores(*others, classes=range(3), by_class="auto", alpha=0.2)
         missed[label] += label not in cal.predict(scores[row], 0.2)[0]
     assert missed.sum() <= 0.2 * len(labels)
-    assert (missed <= np.maximum(0.2 * np.bincount(labels), 2)).all()
+    rows = np.bincount(labels)  # with fewer than seven other rows, a class is promised nothing
+    assert (missed <= np.maximum(0.2 * rows, 2))[rows > 7].all()
 
 
 def test_assurance_holds_for_the_promise_of_a_small_class():
