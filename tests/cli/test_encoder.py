@@ -32,7 +32,7 @@ def hub(tmp_path, monkeypatch):
     """A hub of one model, with an empty cache. It gives the list of what was asked of it."""
     asked, cache = [], tmp_path / "cache"
 
-    def snapshot_download(name, revision, allow_patterns):
+    def snapshot_download(name, revision, **options):
         asked.append((name, revision))
         return exported(cache / f"models--{name.replace('/', '--')}" / "snapshots" / ("a1" * 20))
 
@@ -49,6 +49,12 @@ def test_fit_mentions_the_option_and_downloads_nothing(run, hub):
     assert "--encoder auto" in said(run(FIT))
     assert "needs no encoder" in said(run("encoder tickets.sureset"))
     assert hub == []
+
+
+def test_the_mention_is_not_crowded_out_by_many_classes(run):
+    table = messages(400)[0]
+    table.assign(topic=[f"topic {at % 40}" for at in range(400)]).to_csv("tickets.csv", index=False)
+    assert "--encoder auto" in said(run(f"{FIT} --max-error 0.2"))
 
 
 def test_only_fit_and_encoder_download(run, hub):

@@ -37,21 +37,18 @@ def about_encoder(predictor: Predictor) -> Summary:
     """Which encoder a model needs; that the one asked for was dropped; or that one might help."""
     recipe, encoder = predictor.recipe, encoder_of(predictor.models)
     prose = predictor.guard.schema.prose_names if predictor.guard and recipe.model else ()
-    facts, notes = {"encoder": None}, []
     if encoder:
-        note = (
-            f"It reads text with the encoder {encoder.short_name}, which is not in the model file. "
-            "To take that to another machine too, run: sureset encoder MODEL."
-        )
         named = {name: getattr(encoder, name) for name in ("name", "revision", "digest")}
-        return Summary(
-            [f"The encoder's digest is {encoder.digest}."], {"encoder": named}, notes=[note]
+        said = (
+            f"The model needs the encoder {encoder.short_name}. To copy that for another machine, "
+            "run: sureset encoder MODEL."
         )
-    if prose and recipe.encoder:
-        notes = ["The encoder did not help on held-out rows, so the model doesn't use or need it."]
-    elif prose:
-        notes = [
+        details = [f"The encoder's digest is {encoder.digest}."]
+        return Summary(details, {"encoder": named}, closing=[said])
+    said = "The encoder did not help on held-out rows, so the model doesn't use or need it."
+    if not recipe.encoder:
+        said = (
             f"{subject(prose, 'The column {} holds', 'The columns {} hold')} free text. A fit with "
             "--encoder auto downloads a pretrained reader of text, which is often more accurate."
-        ]
-    return Summary(facts=facts, notes=notes)
+        )
+    return Summary(facts={"encoder": None}, closing=[said] if prose else [])

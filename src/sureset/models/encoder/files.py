@@ -64,12 +64,18 @@ def downloaded(name: str, revision: str | None = None) -> Path:
     """A model's folder in the hub's cache, which is named after its revision. Only this function
     uses the network, and it sends nothing but the names of the model and its files."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
 
-    def fetch(names: Iterable[str], revision: str | None) -> Path:
-        return Path(str(snapshot_download(name, revision=revision, allow_patterns=list(names))))
+    class NoBar(tqdm):
+        def __init__(self, *steps: Any, **options: Any) -> None:
+            super().__init__(*steps, **options | {"disable": True})
+
+    def fetch(names: Iterable[str], revision: str | None, **options: Any) -> Path:
+        found = snapshot_download(name, revision=revision, allow_patterns=list(names), **options)
+        return Path(str(found))
 
     try:
-        folder = fetch(SETTINGS, revision)
+        folder = fetch(SETTINGS, revision, tqdm_class=NoBar)
         for weights in _usable_weights(folder):
             if not (folder / weights).is_file():
                 fetch([weights], folder.name)
