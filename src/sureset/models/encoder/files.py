@@ -68,7 +68,7 @@ def downloaded(name: str, revision: str | None = None) -> Path:
 
     class NoBar(tqdm):
         def __init__(self, *steps: Any, **options: Any) -> None:
-            super().__init__(*steps, **options | {"disable": True})
+            super().__init__(*steps, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
     def fetch(names: Iterable[str], revision: str | None, **options: Any) -> Path:
         found = snapshot_download(name, revision=revision, allow_patterns=list(names), **options)
