@@ -20,12 +20,14 @@ from benchmarks.tables import print_table
 from sureset.pipeline.answering import AnswerOptions
 from sureset.pipeline.fitting.fit import Fitting
 from sureset.pipeline.predictor import Predictor
+from sureset.pipeline.recent import RecentRows
 
-# The first five guided the design, with other classes left out.
-WITH_UNKNOWN = ["pendigits", "optdigits", "segment", "letter", "banking77"]
-WITH_UNKNOWN += ["semeion", "robot-nav", "page-blocks", "hwu64"]
-SHARES = (0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
-MOST_ROWS, BATCH_ROWS, BATCHES = 3_000, 1_000, 3
+# These guided the design, with other seeds. The others had no say in it.
+SHAPING = ["pendigits", "optdigits", "segment", "letter", "banking77", "semeion", "robot-nav"]
+SHAPING += ["splice", "waveform5000"]
+OTHERS = ["page-blocks", "hwu64", "theorems", "nursery", "hypothyroid"]
+SHARES, SEEDS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3), (0, 1)
+MOST_ROWS, BATCH_ROWS, STREAM_STEP, HONEST_BATCHES = 3_000, 1_000, 25, 500
 
 
 def fitted_both_ways(X: pd.DataFrame, y: np.ndarray) -> tuple[Predictor, Predictor]:
@@ -52,45 +54,61 @@ def accepted(predictor: Predictor, X: pd.DataFrame, *, alone: bool = False) -> n
         return np.zeros(len(X), bool)
 
 
+def streamed(predictor: Predictor, X: pd.DataFrame) -> np.ndarray:
+    """From a cold start, each row gets the verdict on the rows before it, as in a monitor."""
+    recent, options, found = RecentRows(predictor), AnswerOptions(), []
+    for at in range(0, len(X), STREAM_STEP):
+        answers = predictor.answer(predictor.read(X[at : at + STREAM_STEP]), options, lazily=True)
+        verdict = recent.judgement
+        is_open = not (verdict and verdict.is_broken)
+        found.append((answers.under(verdict) if verdict else answers).decisions.accepted & is_open)
+        recent.judged(answers)
+    return np.concatenate(found)
+
+
 def shuffled(name: str, rng: np.random.Generator) -> tuple[pd.DataFrame, np.ndarray]:
     X, y = datasets.load(name)
     order = rng.permutation(len(X))
     return X.iloc[order], np.asarray(y)[order]
 
 
-def unknown_cases(rng: np.random.Generator) -> Iterator[tuple]:
-    """A name, the two predictors, new rows of known classes, and rows of a tenth of the classes."""
-    for name in WITH_UNKNOWN:
-        X, y = shuffled(name, rng)
-        classes, sizes = np.unique(y, return_counts=True)
-        able = classes[(sizes >= 50) & (sizes < len(y) / 2)]
-        is_out = np.isin(y, rng.choice(able, max(round(len(classes) / 10), 1), replace=False))
-        known, labels = X[~is_out], y[~is_out]
-        rows = min(MOST_ROWS, len(known) * 2 // 3)
-        models = fitted_both_ways(known[:rows], labels[:rows])
-        yield name, models, known[rows:], X[is_out]
-        if name == "banking77":
-            other = shuffled("hwu64", rng)[0].set_axis(X.columns, axis=1)
-            yield "banking77, off topic", models, known[rows:], other
+def with_unknown(name: str, seed: int) -> Iterator[tuple]:
+    """Models that never saw a tenth of the classes, with batches and their unknown rows."""
+    rng = np.random.default_rng(seed)
+    X, y = shuffled(name, rng)
+    classes, sizes = np.unique(y, return_counts=True)
+    able = classes[(sizes >= 50) & (sizes < len(y) / 2)]
+    is_out = np.isin(y, rng.choice(able, max(round(len(classes) / 10), 1), replace=False))
+    rows = min(MOST_ROWS, np.count_nonzero(~is_out) * 2 // 3)
+    models = fitted_both_ways(X[~is_out][:rows], y[~is_out][:rows])
+    known, others = X[~is_out][rows:][:MOST_ROWS], X[is_out][:BATCH_ROWS]
+    rng = np.random.default_rng(seed)
+    for share in SHARES:
+        size = min(BATCH_ROWS, len(known), int(len(others) / share))
+        odd = rng.choice(len(others), round(share * size), replace=False)
+        usual = rng.choice(len(known), size - len(odd), replace=False)
+        order = np.random.default_rng(seed).permutation(size)
+        yield (
+            *models,
+            pd.concat([others.iloc[odd], known.iloc[usual]]).iloc[order],
+            order < len(odd),
+        )
 
 
 def unknown() -> None:
-    rng, lines = np.random.default_rng(7), {}
-    for name, (ungated, gated), known, others in unknown_cases(rng):
+    lines = {}
+    for name in SHAPING + OTHERS:
         found = []
-        for share in SHARES * BATCHES:
-            size = min(BATCH_ROWS, len(known), int(len(others) / share))
-            odd = round(share * size)
-            parts = others.sample(odd, random_state=rng), known.sample(size - odd, random_state=rng)
-            batch = pd.concat(parts)
-            ways = accepted(ungated, batch), accepted(gated, batch, alone=True)
-            ways += (accepted(gated, batch),)
-            added = [way[:odd].sum() / max(way.sum(), 1) for way in ways]
-            found.append([*added, ways[0][odd:].mean(), ways[2][odd:].mean()])
+        for ungated, gated, X, is_odd in (one for at in SEEDS for one in with_unknown(name, at)):
+            ways = [accepted(ungated, X, alone=True), accepted(gated, X, alone=True)]
+            ways += [streamed(gated, X), accepted(ungated, X), accepted(gated, X)]
+            found.append([way[is_odd].sum() / max(way.sum(), 1) for way in ways])
+            found[-1] += [way[~is_odd].mean() for way in (ways[0], ways[-1])]
         lines[name] = np.mean(found, axis=0)
-    lines["Mean"] = np.mean(list(lines.values()), axis=0)
-    header = ["Set", "Added error: no gate", "one row at a time", "in batches"]
-    header += ["Known rows accepted: no gate", "in batches"]
+    for title, names in (("Shaping", SHAPING), ("Others", OTHERS), ("All", SHAPING + OTHERS)):
+        lines[title] = np.mean([lines[name] for name in names], axis=0)
+    header = ["Set", "Added error: no check", "a lone row", "a stream", "a batch, no gate"]
+    header += ["a batch", "Known rows accepted: no check", "a batch"]
     print_table(header, [[name, *(f"{x:.1%}" for x in line)] for name, line in lines.items()])
 
 
@@ -99,25 +117,27 @@ def honest() -> None:
     rng, lines = np.random.default_rng(0), {}
     for kind in ("binary", "multiclass", "extra", "text", "production"):
         for name in sorted(set(datasets.names(kind)) - {"ames"}):
-            X, y = shuffled(name, rng)
+            X, y = shuffled(name, np.random.default_rng(0))
             rows = min(MOST_ROWS, len(X) * 2 // 3)
             ungated, gated = fitted_both_ways(X[:rows], y[:rows])
-            if (gate := gated.guard.gate) is None:
+            if (gate := (guard := gated.guard).gate) is None:
                 continue
             X, y = X[rows : rows + 5_000], y[rows : rows + 5_000]
-            answers = gated.answer(gated.read(X), AnswerOptions())
-            grades, shape = answers.batch.inspection.cells, gate.calibration.shape
-            cells = (gate.calibration + answers.counts().grades).ravel()
-            held, known = 0, gate.calibration.sum()
-            for size in np.geomspace(10, cells.sum() - known, 500).astype(int):
-                drawn = rng.multivariate_hypergeometric(cells, known)
-                batch = rng.multivariate_hypergeometric(cells - drawn, size)
-                again = replace(gate, calibration=drawn.reshape(shape))
-                held += bool(again.judge(batch.reshape(shape)))
-            of_one = [bool(gate.judge(gate.counts(grades[y == label]))) for label in np.unique(y)]
+            seen = gated.answer(gated.read(X), AnswerOptions(), lazily=True).batch.inspection
+            held, known, cells = 0, gate.calibration[0].sum(), seen.cells[:, seen.eligible]
+            # New rows, drawn with replacement, stand in for both sides.
+            for size in np.geomspace(10, 5_000, HONEST_BATCHES).astype(int):
+                drawn, batch = (
+                    gate.counts(
+                        cells.take(rng.integers(cells.shape[1], size=n), 1), np.ones(n, bool)
+                    )
+                    for n in (known, size)
+                )
+                held += bool(replace(guard, gate=replace(gate, calibration=drawn))._strange(batch))
+            of_one = [bool(guard._strange(gate.counts(seen.cells, y == k))) for k in np.unique(y)]
             before, after = (accepted(model, X).mean() for model in (ungated, gated))
-            top = (grades % shape[1] == len(gate.cuts)).mean()
-            lines[name] = [before, after, top, held / 500, np.mean(of_one)]
+            far = np.mean(seen.reason_codes == len(guard.reasons) - 1)
+            lines[name] = [before, after, far, held / HONEST_BATCHES, np.mean(of_one)]
     lines["Mean"] = np.mean(list(lines.values()), axis=0)
     header = ["Set", "Automated: no gate", "with it", "Rows flagged", "Random batches held"]
     header += ["Batches of one class held"]

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from sureset._base.errors import require
 from sureset._base.inputs import (
-    Array,
     Bools,
     Floats,
     Ints,
@@ -32,9 +31,10 @@ from sureset.guard.counts import (
     far_limits,
     place_cuts,
 )
+from sureset.guard.excess import StrangeRows
 from sureset.guard.findings import FEWEST_ROWS, ColumnComparison, ColumnCounts, DriftReport
-from sureset.guard.gate import STRANGE, TOP_GRADE, Gate, StrangeRows
-from sureset.guard.views import FEW_CATEGORIES
+from sureset.guard.gate import STRANGE, Gate, GateRows
+from sureset.guard.views import FEW_CATEGORIES, meaning_view
 
 # Reliance is measured with noise, and in a wide table not at all for most columns. So every column
 # counts for a little, and many that break together always stop a batch.
@@ -52,7 +52,7 @@ class Inspection:
     tally : Tally
         The rows' counts, which add across the chunks of a batch.
     cells, by_grade : ndarray of int or None
-        Once the gate has seen the rows: each one's top class and grade, and their counts.
+        Once the gate has seen the rows: each one's top class and grades, and their counts.
     """
 
     reason_codes: NDArray[np.int32]
@@ -164,23 +164,28 @@ class Guard:
         """With each row's grade, which may need the model's output, and the strangest flagged."""
         if self.gate is None:
             return inspection
-        proba: Array | None = np.asarray(output) if self.gate.by_odds else None
-        grades, codes = self.gate.grades(self.schema.read(X), proba), inspection.reason_codes
-        if grades.max(initial=0) == TOP_GRADE:
+        cells, is_far = self.gate.cells(self._for_gate(X, output))
+        codes, eligible = inspection.reason_codes, inspection.eligible
+        if is_far.any():
             codes = codes.copy()
-            codes[(grades == TOP_GRADE) & inspection.eligible] = len(self.reasons) - 1
-        cells = self.gate.cells(grades, output)
+            codes[is_far & eligible] = len(self.reasons) - 1
         # A row with a fault of its own is no sign that others are amiss.
-        counts = self.gate.counts(cells[inspection.eligible])
-        return Inspection(codes, inspection.tally, cells, counts)
+        return Inspection(codes, inspection.tally, cells, self.gate.counts(cells, eligible))
 
     def _calibrated(self, X: TableLike, output: object) -> tuple["Guard", Bools]:
         """The guard that compares batches with these calibration rows, and the eligible ones."""
-        inspection = self._gated(self.inspect(X), X, output)
-        if self.gate is None or inspection.by_grade is None:
-            return self, inspection.eligible
-        gate = replace(self.gate, calibration=inspection.by_grade)
-        return replace(self, gate=gate), inspection.eligible
+        eligible = self.inspect(X).eligible
+        if self.gate is None:
+            return self, eligible
+        gate, is_far = self.gate.calibrated(self._for_gate(X, output), eligible)
+        return replace(self, gate=gate), eligible & ~is_far
+
+    def _for_gate(self, X: TableLike, output: object) -> GateRows:
+        assert self.gate is not None
+        proba = np.asarray(output) if self.gate.classes > 1 else None
+        if proba is not None and proba.ndim > 2:  # from each fold's model
+            proba = proba.mean(axis=0)
+        return GateRows(self.schema.read(X), meaning_view(self.gate.encoder, self.schema, X), proba)
 
     def judge(self, tally: GuardCounts) -> DriftReport:
         """Judge a whole batch.
@@ -212,7 +217,10 @@ class Guard:
         """What to hold back of a batch with these counts, if it has too many strange rows."""
         if self.gate is None or by_grade is None:
             return None
-        return self.gate.judge(by_grade, self.rows_per_group)
+        # A group gives calibration one row, but its copies in a batch make that row weigh more.
+        known, rows = self.gate.calibration, self.gate.calibration[0].sum()
+        weight = 1 + (self.rows_per_group - 1) * rows / (rows + self.training.rows)
+        return StrangeRows.among(by_grade, known / weight, self.rows_per_group)
 
     def _may_be_broken(self, tally: GuardCounts) -> bool:
         """False where `judge` would find nothing broken, for a fraction of its work."""

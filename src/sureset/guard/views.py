@@ -1,4 +1,4 @@
-"""The two dense representations of a row that the gate reads: its columns, and the model's odds."""
+"""The dense representations of a row that the gate reads: columns, prose and the model's odds."""
 
 import math
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from sureset._base.parallel import kernel
 from sureset.data.schema.column import CATEGORY
 from sureset.data.schema.schema import LARGEST_VALUE, Schema
 from sureset.guard.counts import ONWARD_END, RANGE_END, RANGE_START, is_measure
+from sureset.models.encoder.encoder import Encoder, texts_in
 
 FEW_CATEGORIES = 32
 _WIDEST, _MEASURED = 128, 64  # the blend measures its reliance on no more columns than that
@@ -18,6 +19,7 @@ _FARTHEST, _STRAYS = 6.0, 0.005
 _INDICATOR = 1.5  # two categories then lie about as far apart as two typical numbers do
 _IN_ROW_ORDER, _CHANGES_IN_RUNS = 0.8, 0.2
 _SLIGHT_SHARE = 0.1  # of the reliance that each column would have if all had the same
+_TELLING_SHARE = 1 / 3  # of a column's variance: if the class explains so much, it counts in full
 _LEAST_PROBABILITY = 1e-12
 
 
@@ -43,9 +45,11 @@ class ColumnView:
         cuts: Floats32,
         values: Floats,
         reliance: Floats | None,
+        classes: Ints | None,
         by_time: Ints | None = None,
     ) -> Self:
-        """From rows in the table's order. A column that the model hardly uses counts for little.
+        """From rows in the table's order. A column that the model hardly uses counts for little,
+        unless it differs between the classes: it may be what tells a new class from them.
 
         Dates, prose, codes and whatever rises with the rows are left out: new rows have new ones.
         So is whatever names a period, such as a month, if `by_time` puts the rows in order of time.
@@ -54,6 +58,10 @@ class ColumnView:
         if reliance is not None:
             even_shares = reliance * min(len(reliance), _MEASURED)
             weights = np.sqrt(np.minimum(2 * even_shares, 1)) * (even_shares >= _SLIGHT_SHARE)
+        if reliance is not None and classes is not None:
+            for at in np.flatnonzero(list(map(is_measure, schema.columns))):
+                telling = min(_explained(values[:, at], classes) / _TELLING_SHARE, 1)
+                weights[at] = max(weights[at], math.sqrt(telling) * (telling >= _SLIGHT_SHARE))
         lines: list[tuple[float, ...]] = []
         by_weight = np.lexsort((np.array(schema.names), -weights))  # whatever the columns' order
         for at in by_weight[: np.count_nonzero(weights)].tolist():
@@ -82,6 +90,17 @@ class ColumnView:
         return _scaled(values, self.sources, self.terms)
 
 
+def _explained(cells: Floats, classes: Ints) -> float:
+    """The share of a column's variance that lies between the classes, less what luck may give."""
+    is_known = np.abs(cells) < LARGEST_VALUE
+    cells, classes = cells[is_known], classes[is_known]
+    if not len(cells) or cells.min() == cells.max():
+        return 0
+    gaps, sizes = (cells - cells.mean()) / np.ptp(cells), np.bincount(classes)
+    between = np.square(np.bincount(classes, gaps)) @ (1 / np.maximum(sizes, 1))
+    return max(float(between / (gaps @ gaps)) - 3 * np.count_nonzero(sizes) / len(cells), 0)
+
+
 def _follows_the_rows(cells: Floats) -> bool:
     if cells.min() == cells.max():
         return True
@@ -107,6 +126,15 @@ def _scaled(values: Floats, sources: Ints, terms: Floats) -> Floats32:
                 value = min(max(value, terms[at, 1]), terms[at, 2])
                 view[row, at] = (value - terms[at, 3]) * terms[at, 4]
     return view
+
+
+def meaning_view(encoder: Encoder | None, schema: Schema, X: object) -> Floats32 | None:
+    """Each row's vectors of prose, side by side. The encoder remembers them from the model."""
+    if encoder is None:
+        return None
+    rows, columns = schema.parse(X), len(schema.prose_names)
+    vectors = encoder.vectors(texts_in(rows)).reshape(columns, -1, encoder.width)
+    return vectors[0] if columns == 1 else np.hstack(list(vectors))
 
 
 def odds_view(proba: Array) -> tuple[Floats32, Ints]:

@@ -32,8 +32,8 @@ from sureset.conformal.venn_abers import ProbabilityCalibration, calibrate_proba
 from sureset.data.labels import row_keys
 from sureset.evaluation.decisive import Decisive
 from sureset.guard.counts import GuardCounts
+from sureset.guard.excess import AMONG_STRANGE, StrangeRows
 from sureset.guard.findings import DriftReport
-from sureset.guard.gate import AMONG_STRANGE, StrangeRows
 from sureset.guard.model import Inspection
 from sureset.models.base import ModelInput, row_count
 
