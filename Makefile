@@ -5,7 +5,7 @@ DEV_ENV := .venv
 # The test processes share the cores, so each keeps its numeric libraries to one thread.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(DEV_ENV)/bin/pytest -q -n auto
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-lowest lint bench
 
 demo: $(DEMO_ENV)/installed
 	$(DEMO_ENV)/bin/sureset demo
@@ -15,6 +15,9 @@ test: $(DEV_ENV)/installed
 
 test-slow: $(DEV_ENV)/installed
 	$(PYTEST) -m slow
+
+test-lowest: $(DEV_ENV)/installed
+	$(DEV_ENV)/bin/pytest -q tests/lowest_versions.py
 
 lint: $(DEV_ENV)/installed
 	$(DEV_ENV)/bin/ruff check .

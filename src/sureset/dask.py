@@ -13,8 +13,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sureset._base.errors import InputError
-from sureset.data.formats.chunks import Chunk
+from sureset._base.errors import InputError, how_to_install
+from sureset.data.formats.chunks import OPENING_ROWS, Chunk
 from sureset.data.formats.parquet import ParquetPiece
 from sureset.data.formats.reading import TableSource, parquet_pieces
 from sureset.data.layout import Input
@@ -123,9 +123,7 @@ def cluster_runner(client: "Client | str | None") -> Iterator[Runner]:
     try:
         import distributed
     except ImportError:
-        raise InputError(
-            "Dask is not installed. In sureset's folder, run: pip install '.[dask]'"
-        ) from None
+        raise InputError(f"Dask is not installed. {how_to_install('dask')}") from None
     try:
         is_made_here = isinstance(client, str)
         if isinstance(client, str):
@@ -146,6 +144,8 @@ def _run(
     client: "Client", work: Callable[[Chunk], ResultT], job: Job, _: TableSource
 ) -> Iterator[ResultT]:
     pieces = parquet_pieces(job.data.path)
+    # A saved model has only digests of its categories, and the summary takes their text from rows.
+    job.schema.read(job.data.parse(job.schema, next(pieces[0].chunks(OPENING_ROWS))))
     # A task's result, unlike scattered data, is made again if the worker that holds it dies.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")

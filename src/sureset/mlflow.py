@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from sureset import __version__
 from sureset._base.display import Result
-from sureset._base.errors import InputError, require
+from sureset._base.errors import InputError, how_to_install, require
 from sureset.data.layout import Input
 from sureset.jobs.job import Job
 from sureset.jobs.predict import answer_table
@@ -33,9 +33,7 @@ try:
     from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import AnyType, Array
 except ImportError:
-    raise InputError(
-        "MLflow is not installed. In sureset's folder, run: pip install '.[mlflow]'"
-    ) from None
+    raise InputError(f"MLflow is not installed. {how_to_install('mlflow')}") from None
 
 if TYPE_CHECKING:
     from sureset.pipeline.estimator import ConformalEstimator

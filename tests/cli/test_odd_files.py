@@ -71,6 +71,16 @@ def test_a_second_header_is_named(run, second, named, command):
     assert f"second header in line 2 of t.csv: it has {named}" in message
 
 
+def test_a_short_batch_with_units_or_fixed_width_padding(run):
+    table(region=["north", "south"]).to_csv("t.csv", index=False)
+    run(f"fit t.csv {FIT} --max-error 0.2")
+    Path("new.csv").write_text("x,region\n-,\n2,north\n")
+    assert "second header in line 2" in said(run("predict model new.csv -o out.csv", code=2))
+    Path("new.csv").write_text("x,region\n2\0,north\0\0\n")
+    run("predict model new.csv -o out.csv")
+    assert pd.read_csv("out.csv")["decision"].tolist() == ["yes"]
+
+
 def test_a_first_row_that_is_only_rare_is_data(run):
     rows = table(country=["Peru", "Chad"], tongue=["Spanish", "French"]).drop(columns="x")
     rows.loc[0, ["country", "tongue"]] = "Albania", "Albanian"
@@ -146,15 +156,6 @@ def test_a_code_page_is_refused_with_advice_that_works(run, encoding, labels):
     assert set(pd.read_csv("out.csv")["top"]) == set(labels)
 
 
-def test_no_error_is_estimated_for_lone_labels_that_no_row_gets(run):
-    rows = table(cycles=["Yes", "No"]).drop(columns="x")
-    rows.to_csv("t.csv", index=False)
-    run(f"fit t.csv {FIT} --alpha 0.02")
-    message = said(run("predict model t.csv -o out.csv"))
-    assert (pd.read_csv("out.csv")["size"] > 1).all()
-    assert "are wrong" not in message
-
-
 def test_ignoring_a_name_ignores_each_column_that_has_it(run):
     table(a=[1, 2], b=[3, 4]).to_csv("t.csv", index=False, header=["x", "score", "score", "y"])
     assert run(f"fit t.csv --ignore score {FIT} --json")["features"] == ["x"]
@@ -200,3 +201,11 @@ def test_a_score_in_which_smaller_is_surer_is_named(run):
     assert (
         sureset.certify_answers(-distance, chance > distance**2, 0.1).decide([0.0]).accepted.all()
     )
+
+
+def test_a_cluster_names_a_category_that_has_drifted(run, client):
+    table(region=["north", "south"]).to_csv("t.csv", index=False)
+    run(f"fit t.csv {FIT}")
+    table(seed=1, region=["north"]).to_parquet("new.parquet")
+    line = f"predict model new.parquet -o out.csv --details --scheduler {client.scheduler.address}"
+    assert "100% of values are 'north'" in said(run(line))

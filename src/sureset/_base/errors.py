@@ -7,6 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _PACKAGE_FOLDER = str(Path(__file__).parents[1])
+_EXTRAS = {
+    "dask": "'dask[distributed]'",
+    "mlflow": "mlflow-skinny",
+    "serve": "fastapi 'uvicorn[standard]'",
+    "text": "huggingface-hub onnx onnxruntime tokenizers",
+}
 
 
 class InputError(ValueError):
@@ -67,6 +73,14 @@ def require(condition: object, problem: str) -> None:
     """Raise `InputError` unless the condition holds."""
     if not condition:
         raise InputError(problem)
+
+
+def how_to_install(extra: str) -> str:
+    """Someone who installed a wheel or a git URL has no folder."""
+    return (
+        f"In sureset's folder, run: pip install '.[{extra}]' "
+        f"(or anywhere: pip install {_EXTRAS[extra]})"
+    )
 
 
 def listing(values: Iterable[object], most: int = 6) -> str:

@@ -15,8 +15,9 @@ from sureset._base.inputs import Array, Ints, frozen, on_host
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# Includes the non-breaking, thin, zero-width and wide spaces that come with pasted text.
-PADDING = " \t\r\n\v\f\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
+# Includes the non-breaking, thin, zero-width and wide spaces that come with pasted text, and
+# the NUL of fixed-width exports.
+PADDING = "\0 \t\r\n\v\f\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,]00?")
 _SPACING = re.compile(r"[\s_\u200b\ufeff]+|(?<=\w)-(?=[^\W\d])")
 

@@ -2,11 +2,11 @@
 
 from importlib.util import find_spec
 
-from sureset._base.errors import require
+from sureset._base.errors import how_to_install, require
 
 
 def require_extra() -> None:
     require(
         find_spec("fastapi") and find_spec("uvicorn"),
-        "This needs FastAPI and uvicorn. In sureset's folder, run: pip install '.[serve]'",
+        f"This needs FastAPI and uvicorn. {how_to_install('serve')}",
     )

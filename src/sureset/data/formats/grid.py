@@ -168,7 +168,7 @@ def _repeated_header(table: pa.Table) -> int | None:
 
 def refuse_second_header(opening: pa.Table, lines: Lines, origin: Origin) -> None:
     """Refuse a first row that has no figure, and is out of place above the others."""
-    if len(opening) <= _FEWEST_BELOW:
+    if len(opening) < 2:
         return
     first = {name: cell for name, cell in opening.slice(0, 1).to_pylist()[0].items() if cell}
     if any(map(_NUMBER.fullmatch, first.values())):

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -151,7 +152,9 @@ class TextFile:
 
 
 def _is_binary(text: str) -> bool:
-    return "\0" in text[:1000]
+    """Below the first line, a NUL without other control characters is only a cell's padding."""
+    head = text[:1000]
+    return "\0" in head and bool(re.search(r"\A.*\0|[\x01-\x08\x0e-\x1a]", head))
 
 
 def _first_undecoded(text: str) -> int | None:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sureset._base.errors import InputError, require
+from sureset._base.errors import InputError, how_to_install, require
 
 SAFETENSORS = "model.safetensors"
 EXPORTS = ("onnx/model.onnx", "model.onnx")
@@ -22,8 +22,7 @@ HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 def require_extra() -> None:
     require(
         all(map(find_spec, ("onnxruntime", "onnx", "tokenizers", "huggingface_hub"))),
-        "An encoder needs ONNX Runtime, tokenizers and the hub's client. In sureset's folder, "
-        "run: pip install '.[text]'",
+        "An encoder needs ONNX Runtime, tokenizers and the hub's client. " + how_to_install("text"),
     )
 
 
