@@ -11,7 +11,7 @@ from sureset.models.blend.members import Network, VectorNetwork, joined_vectors
 from sureset.models.blend.training_set import Response, TrainingSet
 
 _MOST_ROWS = 60_000
-_HIDDEN, _BATCH, _NOISE, _RATE, _DECAY = 384, 256, 0.9, 0.005, 0.5
+_HIDDEN, _BATCH, _NOISE, _RATE, _DECAY = 384, 256, 0.6, 0.005, 2
 
 
 def _standardised(training: TrainingSet) -> tuple[Floats32, Response, Floats32, float] | None:
@@ -47,8 +47,7 @@ def _member(
 def vector_network(training: TrainingSet) -> VectorNetwork | None:
     """One rectified layer, trained by Adam with weight decay.
 
-    Noise, almost as strong as the signal, is added to each vector. Without it, a few rows of each
-    class would be learnt by heart.
+    Strong noise is added to each vector. Without it, a few rows would be learnt by heart.
     """
     if (found := _standardised(training)) is None:
         return None
