@@ -2,7 +2,7 @@
 
 python -m benchmarks.shapley [TABLE:MODEL ...]
 
-The last four cases had no part in choosing when a row gets more rounds.
+tic-tac-toe and breast-cancer had no part in choosing when a row gets more rounds.
 """
 
 import math
@@ -16,10 +16,11 @@ import sureset
 from benchmarks import datasets
 
 _FOR_BOTH = ("diabetes", "nursery", "liver-disorders", "autompg")
+_LATER = ("breast-w", "tic-tac-toe", "breast-cancer")
 CASES = (
     *(f"{name}:auto" for name in (*_FOR_BOTH, "abalone", "kin8nm", "cal-housing")),
     *(f"{name}:forest" for name in _FOR_BOTH),
-    *(f"{name}:{kind}" for name in ("breast-w", "tic-tac-toe") for kind in ("auto", "forest")),
+    *(f"{name}:{kind}" for name in _LATER for kind in ("auto", "forest")),
 )
 _ROWS, _EXPLAINED = 1_600, 150
 

@@ -37,7 +37,7 @@ def test_the_usual_cap_costs_next_to_nothing_where_no_class_is_swallowed(is_guid
         policy = certify(calibrate(*many_classes(random, 2000)), tuning=tuning)
         left.append(1 - accepted(policy, proba).mean())
     assert np.mean(left) < 0.025
-    assert "are small, so the cap there is looser" in words(policy)
+    assert "The fewer rows a class has, the looser its cap." in words(policy)
 
 
 @pytest.mark.slow
@@ -106,7 +106,7 @@ def test_the_summary_of_a_pool_gives_its_worst_class():
     proba, y = labelled(np.random.default_rng(0), top, 0, 3)
     proba[-4:], y[-4:] = [0.005, 0.005, 0.99], 0
     opening = words(certify(calibrate(proba, y), max_missed=1))
-    assert "The worst was 2, with 20.0% of its 20 accepted rows wrong." in opening
+    assert "2 had 20.0% of its 20 accepted rows wrong, and no class did worse." in opening
 
 
 def test_no_rule_is_issued_where_a_pass_could_only_be_luck():

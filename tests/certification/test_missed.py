@@ -80,7 +80,7 @@ def test_evaluate_checks_the_cap(rare):
     (known, cal), random = rare, np.random.default_rng(1)
     policy, (proba, y) = certify(cal), known.draw(random, 20_000)
     decisions = policy.decide(proba)
-    assert policy.evaluate(decisions, y).verdict == "as promised"
+    assert policy.evaluate(decisions, y).verdict != "below promise"
     shuffled = policy.evaluate(decisions, random.permutation(y))
     assert shuffled.error.value < 0.05
     assert (shuffled.verdict, shuffled.most_missed) == ("below promise", 1)

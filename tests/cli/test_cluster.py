@@ -67,6 +67,17 @@ def test_results_equal_one_machines_for_any_partitioning(run, loans, client, mak
     assert sureset.dask.evaluate("model", "many", client=client).to_dict() == expected[2]
 
 
+def test_explanations_equal_one_machines(run, loans, client):
+    for_every_task(loans("loans.csv")).to_csv("loans.csv", index=False)
+    run(f"{FIT},note --target outcome --id id --max-error 0.2 loans.csv -o model")
+    partition(for_every_task(loans("new.parquet", 60)), "parts", [1, 25])
+    line = "predict model parts --explain --audit 0.2 --allow-drift -o"
+    run(f"{line} here.csv")
+    run(f"{line} there.csv --scheduler {client.scheduler.address}")
+    assert Path("there.csv").read_text() == Path("here.csv").read_text()
+    assert "income = " in Path("there.csv").read_text()
+
+
 def test_a_certificate_lapses_by_the_whole_batch(run, client):
     write_output("known.csv", 3000, (0.5, 0.5), 0)
     run("calibrate known.csv --target label --max-error 0.05 -o model")

@@ -1,5 +1,7 @@
 """What a summary says of decisions and of strata, to someone who reads nothing else."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,8 @@ import pytest
 import sureset
 from sureset._base.rates import Sample
 from sureset.evaluation.strata import DecisionKinds, StratumCounts
+
+_ONE_THINGS = r"(?<![\d.,])1 (?:[a-z]+ )?(?:rows|labels|sets|answers|alarms|are|were|have)\b"
 
 
 def scored(name, rows, seed, lift=1.2):
@@ -44,7 +48,10 @@ def test_with_a_rule_the_table_is_by_decision(run, made):
     for result in (made, checked):
         assert "(to a person)" in result.stdout
         assert "lone label" not in result.stdout
-    assert "Nothing is promised about any one row" in words(made)
+    leads = [part.partition(":")[0] for part in made.stdout.split("\n\n")]
+    parts = ["Promised", "Not promised", "Next"]
+    assert [lead for lead in leads if lead in parts] == parts
+    assert checked.stdout.startswith("Verdict: ")
     assert "lone label" in run("info model --details").stdout
     assert "lone label" in run("calibrate known.csv --target y --ignore region -o sets").stdout
 
@@ -64,6 +71,41 @@ def test_strata_show_each_decision_by_true_class(run, made):
         f"{shares['south']:.1%} for 'south'"
     ) in said
     assert "How often each decision is given" in said
+
+
+def test_python_gives_the_same_table_by_true_class(run, made):
+    new, policy = scored("new.csv", 6000, 1), sureset.load("model")
+    found = policy.evaluate(policy.decide(new[["bad", "good"]]), new["y"], strata=new["region"])
+    expected = run("evaluate model new.csv --strata region --json")["breakdown"]["by_stratum"]
+    for name, own in found.to_dict()["breakdown"]["by_stratum"].items():
+        assert own["by_class"] == expected[name]["by_class"]
+    assert "truly 'good' are decided 'bad'" in " ".join(repr(found).split())
+
+
+def test_programs_and_people_get_the_same_verdict(run, made):
+    bad = np.tile([0.999, 0.001], 100)
+    y = np.where((bad > 0.5) & (np.arange(200) >= 34), "bad", "good")
+    pd.DataFrame({"bad": bad, "good": 1 - bad, "y": y}).to_csv("new.csv", index=False)
+    line = "evaluate model new.csv --allow-drift"
+    assert words(run(line)).startswith("Verdict: not confirmed: error is 17.0% for 'bad'")
+    assert run(f"{line} --json")["decisions"]["verdict"] == "not confirmed"
+
+
+def test_one_of_anything_is_singular(run, made):
+    scored("one.csv", 1, 1)
+    run("calibrate known.csv --target y --ignore region -o sets")
+    for model in ("model", "sets"):
+        lines = (
+            f"predict {model} one.csv -o out.csv",
+            f"evaluate {model} one.csv --strata region",
+            f"monitor {model} one.csv --state {model}.state",
+        )
+        for line in lines:
+            assert not re.findall(_ONE_THINGS, words(run(f"{line} --details")))
+    policy, row = sureset.load("model"), [[0.9, 0.1]]
+    made = policy.decide(row)
+    for result in (made, policy.evaluate(made, ["bad"]), sureset.load("sets").predict(row)):
+        assert not re.findall(_ONE_THINGS, " ".join(repr(result).split()))
 
 
 def breakdown(strata, given, truth, groups=None):

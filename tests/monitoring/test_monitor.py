@@ -163,7 +163,7 @@ def test_late_labels_in_any_order_are_judged_by_the_set_that_was_given():
     monitor.label(order, y[order])
     monitor.label(order, y[order])
     assert monitor.status().coverage == evaluate(sets, y).coverage
-    with pytest.warns(SuresetWarning, match="1 labels were not used"):
+    with pytest.warns(SuresetWarning, match="1 label was not used"):
         monitor.label(5000, 1)
 
 

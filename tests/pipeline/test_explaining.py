@@ -101,7 +101,7 @@ def test_walks_find_the_largest_parts_where_many_columns_act_together_and_seldom
         return output(np.where(is_own.T, X[rows], usual[starts]))
 
     differs, first = np.ones((60, 16, width), bool), np.tile(output(usual), (60, 1, 1))
-    parts = Walks.plan(16, np.arange(width)).parts(hybrids, differs, first, output(X))[..., 0]
+    parts = Walks.plan(16, np.arange(width), 16).parts(hybrids, differs, first, output(X))[..., 0]
     every = np.arange(2**width)
     subsets = every[:, None] >> np.arange(width) & 1 > 0
     shares = [1 / (width * math.comb(width - 1, min(n, width - 1))) for n in subsets.sum(axis=1)]

@@ -61,7 +61,7 @@ def test_the_opening_says_which_classes_are_automated(summary):
     calibration = summary["calibration"]
     opening = wording.rule(certify(calibration, {"yes": 0.1}))[0]
     assert "Rows that the model calls 'no' all go to review." in opening
-    assert "2 classes share" in wording.rule(certify(calibration, 0.1, per_class=False))[0]
+    assert "Both classes share" in wording.rule(certify(calibration, 0.1, per_class=False))[1]
     assert len(wording.rule(certify(calibration, 0.0001))) == 1
 
 

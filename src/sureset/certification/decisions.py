@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Result, Table, plain
+from sureset._base.display import Block, Result, Table, amount, plain
 from sureset._base.errors import require
 from sureset._base.frames import Choices, Frame, to_numpy
 from sureset._base.hashing import audit_draws
@@ -280,7 +280,7 @@ class Decisions(Result):
             )
             for row, (top, code) in enumerate(head)
         ]
-        title = f"{np.count_nonzero(self.accepted):,} of {len(self):,} rows accepted"
+        title = f"{np.count_nonzero(self.accepted):,} of {amount(len(self))} accepted"
         if len(self) > len(rows):
             title += f" (first {len(rows)} shown)"
         return [Table(title, ("row", "top", "confidence", "decision"), rows)]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sureset._base.display import level, percent
+from sureset._base.display import amount, level, percent
 from sureset._base.errors import listing
 from sureset._base.inputs import Bools, Floats, Ints
 from sureset.certification.costs import Costs
@@ -105,7 +105,6 @@ class ErrorRisk(Risk):
         made = [promise for promise in certificates if wording.rates[promise][1]]
         if not made:
             return ""
-        wrong, accepted = np.sum([wording.rates[promise] for promise in made], axis=0).tolist()
         alone = wording.names([promise for promise in made if len(promise.answers) == 1])
         pooled = wording.names([promise for promise in made if len(promise.answers) > 1])
         classes, shared = len(wording.proposer.answers), ""
@@ -117,7 +116,8 @@ class ErrorRisk(Risk):
             have = "has its own promise" if len(alone) == 1 else "each have their own promise"
             shared = f" {listing(alone, _NAMED)} {have}; {listing(pooled, _NAMED)} share one."
         elif pooled:
-            which = listing(pooled, _NAMED) if len(pooled) < classes else f"The {classes:,} classes"
+            which = listing(pooled, _NAMED) if len(pooled) < classes else f"All {classes:,} classes"
+            which = "Both classes" if classes == 2 else which
             shared = f" {which} share that one promise, so a single class can be worse."
         shared += _worst_in_pool(made, wording)
         strata = "" if made[0].stratum is None else " in each stratum"
@@ -127,10 +127,7 @@ class ErrorRisk(Risk):
             most = " and ".join(
                 f"{level(promise.limit)} of those accepted as {k!r}" for promise, k in pairs
             )
-        return (
-            f"{wording.assured}, at most {most} are wrong{strata}; in "
-            f"calibration, {percent(wrong / accepted)} of the {accepted:,} accepted were.{shared}"
-        )
+        return f"{wording.assured}, at most {most} are wrong{strata}.{shared}"
 
     def explanation(self, certificate: Certificate, wording: Wording) -> str:
         rows, reason = certificate.rows, certificate.reason
@@ -215,10 +212,12 @@ def _worst_in_pool(made: Sequence[Certificate], wording: Wording) -> str:
     if not rates:
         return ""
     # By the low end, so that one row of a tiny class doesn't hide a large one.
-    worst = max(rates, key=lambda at: rates[at].low)
+    # A few classes are all in the summary's table, which this must agree with.
+    worst = max(rates, key=lambda at: rates[at].low if len(pooled) > _NAMED else rates[at].value)
+    large = " that is as large" * any(rate.value > rates[worst].value for rate in rates.values())
     return (
-        f" The worst was {wording.proposer.answers[worst]!r}, with {percent(rates[worst].value)} "
-        f"of its {rates[worst].rows:,} accepted rows wrong."
+        f" In calibration, {wording.proposer.answers[worst]!r} had {percent(rates[worst].value)} "
+        f"of its {amount(rates[worst].rows, 'accepted row')} wrong, and no class{large} did worse."
     )
 
 

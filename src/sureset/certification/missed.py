@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sureset._base.display import level, percent
+from sureset._base.display import level
 from sureset._base.errors import listing, require, subject
 from sureset._base.inputs import Bools, Floats, Ints
 from sureset.certification.error import within_reach
@@ -134,24 +134,16 @@ class MissedRisk(Risk):
                     whose = f"the true rows of each of {listing(names, _NAMED)}"
                 elif certified and promises is capped:
                     whose = "each other class's true rows"
-            shares = [
-                wording.rates[promise][0] / max(wording.rates[promise][1], 1)
-                for promise in promises
-            ]
-            worst = wording.names([promises[int(np.argmax(shares))]])[0]
-            seen = f"{percent(max(shares))} were"
-            if len(names) > 1 and max(shares):
-                seen = f"the most was {percent(max(shares))}, for {worst!r}"
             sentences.append(
                 f"{how}, at most {limit_range(promises)} of {whose} are missed (accepted as "
-                f"something else); in calibration, {seen}."
+                "something else)."
             )
         if small:
-            who = subject(wording.names(small), "The class {} is", "The classes {} are")
+            names = wording.names(small)
+            whose = f"each small class ({listing(names, _NAMED)})" if sentences else "each class"
             sentences.append(
-                f"{who} small, so the cap there is looser: on average, at most "
-                f"{limit_range(small)} of the true rows are missed (accepted as something else). "
-                "A class that shows signs of being swallowed is held as tightly as its rows allow."
+                f"On average, at most {limit_range(small)} of the true rows of {whose} are missed "
+                "(accepted as something else). The fewer rows a class has, the looser its cap."
             )
         if free := wording.names([promise for promise in certificates if not promise.is_promised]):
             who = subject(free, "The class {} has", "The classes {} have")

@@ -38,10 +38,10 @@ from sureset._base.rates import (
 )
 from sureset.certification.decisions import Decider, Decisions
 from sureset.certification.risk import limit_range
-from sureset.certification.tasks.answers import ACCEPT
 from sureset.evaluation.coverage import AS_PROMISED, BELOW_PROMISE, NO_PROMISE
+from sureset.evaluation.strata import Breakdown
 
-NONE_ACCEPTED = "none accepted"
+NONE_ACCEPTED, NOT_CONFIRMED = "none accepted", "not confirmed"
 _NAMED = 2
 
 
@@ -192,7 +192,11 @@ class DecisionSummary(Result):
     promises : tuple of PromiseCheck
     verdict : str or None
         "below promise" if an exact binomial test finds too many losses under any promise. While
-        all of them are true, that happens to at most 1% of batches.
+        all of them are true, that happens to at most 1% of batches. It is "not confirmed" if a
+        rate is over its limit by no more than chance could explain.
+    breakdown : Breakdown or None
+        Where `evaluate` was given strata, how often each gets each decision, by true class too,
+        and the `differences` that are beyond noise.
 
     Examples
     --------
@@ -217,6 +221,7 @@ class DecisionSummary(Result):
     most_missed: Label | None
     promises: tuple[PromiseCheck, ...]
     verdict: str | None
+    breakdown: Breakdown | None = None
 
     def _columns(self) -> Frame:
         return columns_of([{"class": k, **plain(row)} for k, row in self.by_predicted.items()])
@@ -227,6 +232,8 @@ class DecisionSummary(Result):
             blocks.append(self._by_label())
         if self.by_stratum:
             blocks.append(stratum_table(self.by_stratum))
+        if found := self.breakdown:
+            blocks += [found._headline(), *found._decisions(), *found._differences()]
         if self.to_review:
             reasons = [
                 (reason, f"{rows:,}", percent(ratio(rows, self.rows)))
@@ -236,6 +243,9 @@ class DecisionSummary(Result):
         return blocks
 
     def _headline(self) -> str:
+        return f"{self._figures()} {self._judgement()}".rstrip()
+
+    def _figures(self) -> str:
         others = self.rows - self.accepted
         text = (
             f"{self.accepted:,} of {amount(self.rows)} ({percent(self.automated.value)}) "
@@ -262,24 +272,24 @@ class DecisionSummary(Result):
             if promise.risk != "error" and promise.labels == (self.most_missed,)
         ]
         if self.missed is not None and self.missed.value and not is_said:
+            rates = [row.missed.value for row in self.by_predicted.values() if row.missed]
+            large = " that is as large" * any(rate > self.missed.value for rate in rates)
             text += (
                 f" Of the true {self.most_missed!r} rows, {self.missed} are missed (accepted as "
-                f"something else), the most of any class{_against(caps)}."
-            )
-        if broken := [check for check in self.promises if check.verdict == BELOW_PROMISE]:
-            return f"{text} Verdict: {self.verdict}: {_breaches(broken)}."
-        over = [
-            promise
-            for promise in dict.fromkeys(errors + caps + limited)
-            if promise.rate.value > promise.limit and promise.verdict == AS_PROMISED
-        ]
-        if not over:
-            return f"{text} Verdict: {self.verdict}."
-        return (
-            f"{text} Verdict: not confirmed: {_breaches(over)}. Chance could explain that much, so "
-            "these rows show neither that the promise holds nor that it is broken. Check again on "
-            "more rows."
-        )
+                f"something else){_against(caps)}."
+            ) + f" No class{large} is missed more." * (len(rates) > 2)
+        return text
+
+    def _judgement(self) -> str:
+        if self.error is None or not self.error.rows:
+            return ""
+        if self.verdict not in (BELOW_PROMISE, NOT_CONFIRMED):
+            return f"Verdict: {self.verdict}."
+        over = [one for one in self.promises if _counted_as(one, self.most_missed) == self.verdict]
+        return f"Verdict: {self.verdict}: {_breaches(over, len(self.by_predicted) > 1)}." + (
+            " Chance could explain that much, so these rows show neither that the promise holds "
+            "nor that it is broken. Check again on more rows."
+        ) * (self.verdict == NOT_CONFIRMED)
 
     def _by_label(self) -> Table:
         def line(name: Label, row: ClassDecisions) -> list[str]:
@@ -288,9 +298,7 @@ class DecisionSummary(Result):
                 return cells
             limit = DASH if math.isnan(row.max_error) else level(row.max_error)
             missed = percent(row.missed.value)
-            is_open = row.verdict == AS_PROMISED and row.error.value > row.max_error
-            verdict = "not confirmed" if is_open else str(row.verdict)
-            return [*cells, row.error.described(NONE_ACCEPTED), limit, missed, verdict]
+            return [*cells, row.error.described(NONE_ACCEPTED), limit, missed, str(row.verdict)]
 
         header = ["label", "rows", "accepted"]
         if self.error is not None:
@@ -317,10 +325,16 @@ def _against(checks: Sequence[PromiseCheck]) -> str:
     return f", against a limit of {limit_range(made)}{how}"
 
 
-def _breaches(checks: Sequence[PromiseCheck]) -> str:
+def _counted_as(check: PromiseCheck, most_missed: Label | None) -> str:
+    """Of many caps that hold on average, some are exceeded in any batch. Only the worst counts."""
+    is_loose = check.verdict == NOT_CONFIRMED and not check.is_certified
+    return AS_PROMISED if is_loose and check.labels != (most_missed,) else check.verdict
+
+
+def _breaches(checks: Sequence[PromiseCheck], has_classes: bool) -> str:
     def breach(check: PromiseCheck) -> str:
         where = "" if check.stratum is None else f" in the stratum {check.stratum!r}"
-        whose = "" if check.labels == (ACCEPT,) else f" for {listing(check.labels, _NAMED)}"
+        whose = f" for {listing(check.labels, _NAMED)}" * has_classes
         whose += " taken together" * (len(check.labels) > 1)
         what = "error" if check.risk == "error" else "the share missed"
         rate, limit = percent(check.rate.value), level(check.limit)
@@ -363,10 +377,11 @@ def decision_summary(counts: DecisionCounts, policy: Decider) -> DecisionSummary
     missed = {
         k: label.missed for k, label in classes.items() if label.missed and label.missed.value >= 0
     }
-    # By the low end, so that one row of a tiny class doesn't hide a large one.
-    worst = max(missed, key=lambda name: missed[name].low) if missed and names[1:] else None
+    # By the low end, so that one row of a tiny class doesn't hide a large one; then the rarest.
+    ends = {name: (rate.low, rate.high) for name, rate in missed.items()}
+    worst = max(ends, key=ends.__getitem__) if ends and names[1:] else None
     strata = policy.proposer.calibration.stratum_names if policy.rule.is_by_stratum else ()
-    verdict = _worst({check.verdict for check in checks})
+    verdict = _worst({_counted_as(check, worst) for check in checks})
     if counts.wrong is not None and not counts.checked.sum():
         verdict = TOO_FEW_LABELS if accepted else NONE_ACCEPTED
     return DecisionSummary(
@@ -395,7 +410,8 @@ def _error_limits(policy: Decider) -> list[float]:
 
 def _worst(verdicts: set[str]) -> str:
     return next(
-        (v for v in (BELOW_PROMISE, AS_PROMISED, NONE_ACCEPTED) if v in verdicts), NO_PROMISE
+        (v for v in (BELOW_PROMISE, NOT_CONFIRMED, AS_PROMISED, NONE_ACCEPTED) if v in verdicts),
+        NO_PROMISE,
     )
 
 
@@ -425,7 +441,8 @@ def _checks(counts: DecisionCounts, policy: Decider) -> tuple[PromiseCheck, ...]
             is_broken = (
                 lost and betainc(lost, among - lost + 1, promise._plausible_limit(share)) < share
             )
-            verdict = BELOW_PROMISE if is_broken else AS_PROMISED
+            verdict = NOT_CONFIRMED if rate.value > promise.limit else AS_PROMISED
+            verdict = BELOW_PROMISE if is_broken else verdict
             verdict = TOO_FEW_LABELS if math.isnan(rate.value) else verdict
         labels = tuple(names[column] for column in promise.answers)
         stratum = None if promise.stratum is None else strata[promise.stratum]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from sureset._base.display import Block, Result, columns_of, plain
@@ -35,7 +36,7 @@ from sureset.conformal.regression.intervals import PredictionIntervals
 from sureset.conformal.sets import PredictionSets
 from sureset.evaluation.decisive import Decisive
 from sureset.evaluation.outcomes import read_sample
-from sureset.evaluation.strata import StratumCounts
+from sureset.evaluation.strata import DecisionKinds, StratumCounts
 from sureset.scores.residuals import Forecast
 
 
@@ -155,7 +156,7 @@ class Policy(RowPolicy, Result):
         groups : array-like, optional
             Each row's group, such as its household, if rows are not independent.
         strata : array-like, optional
-            Any column of categories. `by_stratum` then gives the decisions in each.
+            Any column of categories. `by_stratum` and `breakdown` then give the decisions in each.
 
         Returns
         -------
@@ -170,9 +171,18 @@ class Policy(RowPolicy, Result):
         if strata is None:
             return summary
         require_same_length(len(decisions), "the decisions", strata=strata)
-        wrong = self._is_wrong(decisions, y, sample)
-        found = StratumCounts.of(strata, None, sample, decisions.passed, wrong).decided
-        return replace(summary, by_stratum={k: StratumDecisions(*own) for k, own in found.items()})
+        wrong, kinds = self._is_wrong(decisions, y, sample), self._decision_kinds
+        made = np.where(decisions.passed, decisions.top_columns, -1)
+        given = kinds.given(made, self._truth(decisions, y, sample)) if kinds else None
+        counts = StratumCounts.of(strata, None, sample, decisions.passed, wrong, given=given)
+        by_stratum = {name: StratumDecisions(*own) for name, own in counts.decided.items()}
+        return replace(summary, by_stratum=by_stratum, breakdown=counts.breakdown("stratum", kinds))
+
+    @cached_property
+    def _decision_kinds(self) -> DecisionKinds | None:
+        """The decisions to tell apart in each stratum, if there are several."""
+        names = self.class_names
+        return DecisionKinds.of(names, self.counts.class_rows) if len(names) > 1 else None
 
     def tightened(self, strictness: float) -> "Policy":
         """The same promises, certified again as if each limit were smaller.

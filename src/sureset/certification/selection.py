@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import DASH, Block, Result, Table, level, plain
+from sureset._base.display import DASH, Block, Result, Table, amount, level, plain
 from sureset._base.errors import require
 from sureset._base.frames import Frame
 from sureset._base.inputs import (
@@ -90,7 +90,7 @@ class Selection(Result):
         if self._per_class:
             promise = "the rows selected as each label is at most its limit"
         return [
-            f"{chosen.sum():,} of {len(self):,} rows are selected. The expected share of errors "
+            f"Selected {chosen.sum():,} of {amount(len(self))}. The expected share of errors "
             f"among {promise}. That is an average over batches and calibration sets, in which "
             "selecting nothing counts as no error. It is not a certificate.",
             Table("", ("label", "rows", "selected", "limit"), lines),
@@ -198,7 +198,7 @@ class Outliers(Result):
 
     def _blocks(self) -> list[Block]:
         blocks: list[Block] = [
-            f"{self.selected.sum():,} of {len(self):,} rows are selected as outliers. The expected "
+            f"Selected {self.selected.sum():,} of {amount(len(self))} as outliers. The expected "
             f"share of ordinary rows among those selected is at most {level(self.max_error)}. That "
             "is an average over batches and calibration sets, in which selecting nothing counts as "
             "no error. It is not a certificate."

@@ -21,7 +21,7 @@ from sureset.certification.workload import review_remark
 
 _REASONS_SHOWN, _NAMED = 8, 4
 NOTABLE_COST = 0.01
-_NEARLY_ALL = 0.9995
+_NEARLY_ALL, _NOTABLE_GAP = 0.9995, 0.05
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class RuleStatement:
             # More rows or a looser limit would not lift this, so neither is advised.
             return f"The rule is withheld, so every row goes to review: {cause}."
         if self.summary.accepted:
-            return self._opening()
+            return _joined(self.opening, self.promised, self.uncapped)
         opening = (
             f"Nothing can be certified with {level(self.spec.assurance)} assurance from these "
             f"{self.summary.rows:,} calibration rows, so every row goes to review."
@@ -207,21 +207,34 @@ class RuleStatement:
     def _explained(self, certificate: Certificate) -> str:
         return RISKS[certificate.risk].explanation(certificate, self._wording)
 
-    def _opening(self) -> str:
-        certificates = self.policy.rule.certificates
+    @property
+    def promised(self) -> str:
         promises = [
             risk.promised(made, self._wording)
             for risk in reversed(RISKS.values())
-            if (made := risk.among(certificates))
+            if (made := risk.among(self.policy.rule.certificates))
         ]
-        error, missed = self.summary.error, self.summary.missed
-        if error and not RISKS["error"].among(certificates):
-            promises.append(f"Of the accepted rows, {percent(error.value)} were wrong.")
-        if missed and missed.value and not RISKS["missed"].among(certificates):
-            promises.append(
-                f"Of the true {self.summary.most_missed!r} rows, {percent(missed.value)} were "
+        workload = review_remark(self.spec, self.summary.automated.value)
+        return _joined(*promises, workload, self.policy.proposer.meaning)
+
+    @property
+    def uncapped(self) -> str:
+        """The losses in calibration that no promise bounds."""
+        certificates, summary, said = self.policy.rule.certificates, self.summary, []
+        if (error := summary.error) and not RISKS["error"].among(certificates):
+            said.append(
+                f"Of the accepted rows, {percent(error.value)} were wrong, and nothing caps that."
+            )
+        if (missed := summary.missed) and missed.value and not RISKS["missed"].among(certificates):
+            said.append(
+                f"Of the true {summary.most_missed!r} rows, {percent(missed.value)} were "
                 "missed (accepted as something else), and nothing caps that."
             )
+        return _joined(*said)
+
+    @property
+    def opening(self) -> str:
+        """What the rule automates, for whom, and what holds it back."""
         never = [
             k for k, label in self.by_predicted.items() if label.reason and label.automated.rows
         ]
@@ -233,9 +246,8 @@ class RuleStatement:
             f"This rule automates about {percent(share)} of rows and sends the rest to review."
             if (share := self.summary.automated.value) < _NEARLY_ALL
             else "This rule automates nearly all rows.",
+            self._range(),
             f"Its only decision is {listing(given)}." if is_one_sided else "",
-            *promises,
-            review_remark(self.spec, self.summary.automated.value),
             f"Rows that the model calls {listing(never, _NAMED)} all go to review."
             if never
             else "",
@@ -243,7 +255,18 @@ class RuleStatement:
             self._uneven(idle),
             *self._remarks(),
             self._costs(),
-            self.policy.proposer.meaning,
+        )
+
+    def _range(self) -> str:
+        """The strata in which the rule automates least and most, if they are far apart."""
+        shares = {k: own.automated.value for k, own in self.summary.by_stratum.items()}
+        shares = {name: share for name, share in shares.items() if share > 0}
+        if not shares or max(shares.values()) - min(shares.values()) < _NOTABLE_GAP:
+            return ""
+        least, most = (end(shares, key=shares.__getitem__) for end in (min, max))
+        return (
+            f"It automates {percent(shares[most])} for {most!r}, but {percent(shares[least])} for "
+            f"{least!r}."
         )
 
     def _uneven(self, idle: list[Label]) -> str:
@@ -360,7 +383,10 @@ class RuleStatement:
             and self._explained(promise) not in labels
         ]
         if (hidden := len(lines) - _REASONS_SHOWN) > 0:
-            return [*lines[:_REASONS_SHOWN], f"The full results give {hidden:,} more such reasons."]
+            return [
+                *lines[:_REASONS_SHOWN],
+                f"The full results give {amount(hidden, 'more reason')}.",
+            ]
         return lines
 
     def _promise(self) -> str:

@@ -200,10 +200,12 @@ def read_recipe(
     typed = {name: value for group in (columns, *groups) for name, value in vars(group).items()}
     typed["logits"] = logits
     for name in _OF_SOME_TASKS:
-        require(
-            name in allowed or typed[name] is None or typed[name] is False,
-            f"--{name.replace('_', '-')} doesn't apply to --task {task}. Leave it out.",
-        )
+        if name not in allowed and typed[name] is not None and typed[name] is not False:
+            is_for_numbers = name in calibrator_type("regression").settings
+            advice = ", or give --task regression" * (is_for_numbers and task == "classification")
+            raise InputError(
+                f"--{name.replace('_', '-')} doesn't apply to --task {task}. Leave it out{advice}."
+            )
     settings = {name: value for group in groups for name, value in group.settings().items()}
     settings |= {"keep": columns.keep, "text": columns.text}
     return Recipe.of(task=task, random_state=seed, logits=logits, **settings)

@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from sureset._base.display import Block, Table, level, number, percent
+from sureset._base.display import Block, Table, amount, level, number, percent
 from sureset._base.errors import require
 from sureset._base.frames import Choices, Frame
 from sureset._base.inputs import Array, Bools, Floats, Ints
@@ -174,7 +174,7 @@ class LabelAnswers(RowResult):
             (str(name), *map(percent, cells))
             for name, *cells in zip(self.label_names, *shares, strict=True)
         ]
-        return [Table(f"Answers for {len(self):,} rows", ("label", YES, NO, REVIEW), rows)]
+        return [Table(f"Answers for {amount(len(self))}", ("label", YES, NO, REVIEW), rows)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Table, frame_column, level, percent, plain
+from sureset._base.display import Block, Table, amount, frame_column, level, percent, plain
 from sureset._base.errors import require, subject, warn
 from sureset._base.frames import Frame
 from sureset._base.inputs import (
@@ -298,7 +298,7 @@ class MultilabelCalibration(CalibrationByOutcome):
 
     def _blocks(self) -> list[Block]:
         rows = [(str(k), f"{n:,}") for k, n in zip(self.label_names, self._positives, strict=True)]
-        opening = f"Calibrated {len(rows):,} labels on {self.rows:,} rows."
+        opening = f"Calibrated {amount(len(rows), 'label')} on {amount(self.rows)}."
         return [opening, Table("", ("label", "rows with it"), rows)]
 
 

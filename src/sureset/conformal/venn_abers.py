@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Result, percent, plain
+from sureset._base.display import Block, Result, amount, percent, plain
 from sureset._base.errors import InputError, require
 from sureset._base.frames import Frame
 from sureset._base.inputs import (
@@ -85,7 +85,7 @@ class CalibratedProbabilities(RowResult):
             shares = (percent(part[row, top]) for part in (self.proba, self.low, self.high))
             return str(self.class_names[top]), *shares
 
-        title = f"Calibrated probabilities for {len(self):,} rows"
+        title = f"Calibrated probabilities for {amount(len(self))}"
         return [self._first_rows(title, ("top", "probability", "low", "high"), cells)]
 
 

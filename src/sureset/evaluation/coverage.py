@@ -188,6 +188,8 @@ class RegionEvaluation(Result):
                 f"{truth}."
             )
         whose = f" for {listing(short)}" if short else ""
+        if self.verdict == AS_PROMISED and round(coverage.value, 3) < round(1 - self.alpha, 3):
+            whose += ", since chance can explain the gap"
         return (
             f"On {amount(coverage.rows, 'labelled row')}, the {regions} held the true {truth} "
             f"{percent(coverage.value)} of the time, against a promised {level(1 - self.alpha)}. "

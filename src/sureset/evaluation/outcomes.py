@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import amount
 from sureset._base.errors import InputError, listing, require, suggestion, warn
 from sureset._base.hashing import id_hashes
 from sureset._base.inputs import Array, Bools, Ints, on_host, require_same_length
@@ -34,7 +35,7 @@ def read_sample(
     if not is_labelled.all() and accepted is None:
         raise InputError(
             f"y is missing in row {is_labelled.argmin()} (counting from 0), and in "
-            f"{np.count_nonzero(~is_labelled):,} rows in all. If only reviewed and audited rows "
+            f"{amount(np.count_nonzero(~is_labelled))} in all. If only reviewed and audited rows "
             "have labels, pass decisions= too, and they will be weighted to stand for all rows. "
             "Leave rows out only if their labels are missing by chance."
         )

@@ -6,7 +6,17 @@ from typing import Self
 
 import numpy as np
 
-from sureset._base.display import Block, Result, Table, columns_of, level, percent, plain, quantity
+from sureset._base.display import (
+    Block,
+    Result,
+    Table,
+    amount,
+    columns_of,
+    level,
+    percent,
+    plain,
+    quantity,
+)
 from sureset._base.frames import Frame
 from sureset._base.inputs import Array, Floats, Ints
 from sureset._base.parallel import kernel
@@ -129,7 +139,7 @@ class Reliability(Result):
     def _headline(self, whose: str = "The") -> str:
         return (
             f"{whose} probabilities give the top label {percent(self.confidence)} on average, and "
-            f"it is right in {percent(self.accuracy)} of {self.rows:,} rows. Their expected "
+            f"it is right in {percent(self.accuracy)} of {amount(self.rows)}. Their expected "
             f"calibration error (ECE) is {percent(self.ece)}, where chance alone would give about "
             f"{percent(self.ece_by_chance)}."
         )

@@ -18,6 +18,7 @@ from sureset._base.display import (
     Block,
     Result,
     Table,
+    amount,
     columns_of,
     frame_column,
     level,
@@ -268,7 +269,7 @@ class PosteriorError(Result):
     def _blocks(self) -> list[Block]:
         rows = [("exact", _shown(self.exact)), ("smoothed", _shown(self.smoothed))]
         rows += [(f"a lone {name}", _shown(value)) for name, value in self.by_predicted.items()]
-        title = f"Upper estimates from the set sizes of {self.rows:,} rows (not a guarantee)"
+        title = f"Upper estimates from the set sizes of {amount(self.rows)} (not a guarantee)"
         return [Table(title, ("estimate", "one-label sets wrong"), rows)]
 
 

@@ -301,7 +301,8 @@ class Breakdown(Result):
 
     def _headline(self) -> str:
         """The differences that are beyond noise; or else the strata that do worst."""
-        firsts = {found._what: found for found in reversed(self.differences)}
+        # Of one class's decisions, the others only mirror the first.
+        firsts = {(found.measure, found.true_class): found for found in reversed(self.differences)}
         said = []
         for found in sorted(firsts.values(), key=Difference._urgency)[:_MOST_SAID]:
             others = [repr(name) for name in self.by_stratum if name != found.stratum]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sureset._base.display import amount
 from sureset._base.errors import SuresetWarning, listing, require
 from sureset._base.inputs import Bools
 from sureset.data.layout import Input
@@ -93,7 +94,7 @@ def calibrate(
     predictor = fitting.fit(calibrator, partly.sample if partly else rows, partly=partly)
     _require_free_ids(table.ids, predictor, rows)
     opening = (
-        f"Read {len(rows):,} labelled rows from {table.name}, with the model's output in "
+        f"Read {amount(len(rows), 'labelled row')} from {table.name}, with the model's output in "
         f"{listing(columns.names)}."
     )
     summary = Summary(facts={"rows": len(rows)}, notes=[opening])
@@ -158,5 +159,7 @@ def saved(predictor: Predictor, output: Path | str, opening: Summary, figures: b
     summary = opening + task_for(predictor, Request(figures=figures)).description()
     write_file(output, predictor)
     name = Path(output).name
-    closing = f"Saved {name}. For new rows, run: sureset predict {name} NEW -o FILE."
+    has_end = any(test.expires and not test.is_inferred for test in predictor.backtests)
+    rows = "rows of the same period" if has_end else "new rows"
+    closing = f"Saved {name}. For {rows}, run: sureset predict {name} NEW -o FILE."
     return summary + Summary(facts={"output": str(output)}, closing=[closing])

@@ -1,5 +1,6 @@
 """The table of other limits, as a summary shows it."""
 
+from sureset._base.display import Block, Table
 from sureset.jobs.summary import Summary
 from sureset.pipeline.predictor import Predictor
 
@@ -13,6 +14,8 @@ def choice_of_limits(predictor: Predictor) -> Summary:
     limits = other_limits(predictor)
     if limits is None:
         return Summary(facts={"limits": None})
-    table, *remarks = limits._blocks()
-    shown = [table, _HOW] if predictor.policy else []
+    upright, (_, *remarks) = limits._table(), limits._blocks()
+    header, *lines = zip(upright.header, *upright.rows, strict=True)
+    table = Table(upright.title, header, lines)  # on its side, it leaves room on a screen
+    shown: list[Block] = [table, _HOW] if predictor.policy else []
     return Summary([table, _HOW, *remarks], {"limits": limits}, notes=shown)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sureset._base.display import Table, number, percent
+from sureset._base.display import Table, amount, number, percent
 from sureset._base.errors import require
 from sureset._base.labels import Label
 from sureset.certification.decisions import Decisions
@@ -85,7 +85,7 @@ def recalibrate(
         allow_drift=request.allow_drift,
     )
     table, fair = fresh.table, fresh.fair
-    opening = f"Read {len(table):,} labelled rows from {Path(source.name).name}."
+    opening = f"Read {amount(len(table), 'labelled row')} from {Path(source.name).name}."
     if len(fair) < len(table):
         opening += (
             f" A rule chose which rows got labels, so only the {len(fair):,} that are a fair "

@@ -8,7 +8,7 @@ from typing import Any
 from sureset._base.display import Block, Result, as_text, plain
 from sureset._base.errors import warn
 
-MOST_LINES = 30
+MOST_LINES = 40
 _MORE = "Give --details for more."
 
 

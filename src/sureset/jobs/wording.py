@@ -15,18 +15,24 @@ from sureset.certification.policy import Policy
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.weights import weighted_sentence
-from sureset.evaluation.coverage import BELOW_PROMISE
+from sureset.evaluation.coverage import AS_PROMISED, BELOW_PROMISE
 from sureset.evaluation.sets import Evaluation
 from sureset.evaluation.singletons import SingletonError
 from sureset.guard.gate import STRANGE
 from sureset.jobs.summary import Summary
 from sureset.models.reliance import Reliance
+from sureset.pipeline.backtest import Backtest
 
 _MOST_LABELS, _MOST_REASONS = 4, 3
-_SCOPE = (
-    "Nothing is promised about any one row, or about rows unlike these. As outcomes come in, check "
-    "the rule with sureset evaluate."
+_NOT_PROMISED = (
+    "Not promised: the outcome of any one row, or anything about rows unlike these. New rows can "
+    "do worse than the table, and a small batch can exceed a limit."
 )
+_NEXT = (
+    "Next: decide new rows with sureset predict, and give the rest to a person. As outcomes come "
+    "in, check the rule with sureset evaluate."
+)
+_IF_KEPT = "These rows show no breach of the rule. Check it again as more outcomes come in."
 _IF_BROKEN = (
     "Give these decisions to a person until the rule is mended: run sureset recalibrate, or fit "
     "again, on recent labelled rows."
@@ -42,24 +48,53 @@ def rule(policy: Policy | MultilabelPolicy | None) -> list[Block]:
         ]
     parts = [policy] if isinstance(policy, Policy) else policy.policies
     summaries = [part._statement.summary for part in parts]
-    title = f"On the {summaries[0].rows:,} calibration rows (measured, not promised)"
-    table = by_decision(summaries, title, parts[0].proposer.named)
-    return [policy._headline(), *table, _SCOPE] if table else [policy._headline()]
+    title = f"On the {summaries[0].rows:,} calibration rows, which set the rule (not a promise)"
+    table, statement = by_decision(summaries, title, parts[0].proposer.named), parts[0]._statement
+    if not table:
+        return [policy._headline()]
+    risk, assurance = level(1 - statement.spec.assurance), level(statement.spec.assurance)
+    scope = (
+        f"{_NOT_PROMISED} An assurance of {assurance} leaves a chance of up to {risk} that the "
+        "calibration rows were misleading, and that a limit fails in the long run."
+    )
+    if not isinstance(policy, Policy):
+        return [policy._headline(), *table, scope]
+    promised = f"Promised: {statement.promised}"
+    return [statement.opening, promised, *table, f"{scope} {statement.uncapped}".rstrip()]
+
+
+def next_steps(has_rule: bool, tests: Sequence[Backtest]) -> Summary:
+    """What to do with a model. One whose promises end at a date is of no use for later rows."""
+    ended = next((test for test in tests if test.expires and not test.is_inferred), None)
+    if ended is None:
+        return Summary(headline=[_NEXT] * has_rule)
+    day = ended._shown_time(ended.latest)
+    return Summary(
+        alerts=[f"All that follows holds only for rows dated up to {day}."],
+        headline=[f"Next: for later rows, fit again with --time {ended.column!r}."],
+    )
 
 
 def decided(decisions: DecisionSummary | None, policy: Policy | None) -> list[Block]:
-    """What became of a batch's rows, with the commonest reasons for review."""
+    """What became of a batch's rows: any verdict first, or the commonest reasons for review."""
     if decisions is None or policy is None:
         return rule(None)
-    reasons = list(decisions.to_review.items())[:_MOST_REASONS]
+    reasons = list(decisions.to_review.items())
+    if others := reasons[_MOST_REASONS:]:
+        reasons[_MOST_REASONS:] = [("other reasons", sum(rows for _, rows in others))]
     why = "; ".join(f"{reason} ({rows:,})" for reason, rows in reasons)
     sentences = [
-        decisions._headline(),
+        decisions._figures(),
         f"Reasons for review: {why}." if why and not decisions.verdict else "",
-        _IF_BROKEN if decisions.verdict == BELOW_PROMISE else "",
         policy.proposer.meaning if decisions.accepted else "",
     ]
-    return [" ".join(filter(None, sentences)), *by_decision([decisions], "", policy.proposer.named)]
+    verdict = decisions._judgement()
+    advice = {BELOW_PROMISE: _IF_BROKEN, AS_PROMISED: _IF_KEPT}.get(decisions.verdict or "", "")
+    return [
+        *([f"{verdict} {advice}".rstrip()] if verdict else []),
+        " ".join(filter(None, sentences)),
+        *by_decision([decisions], "", policy.proposer.named),
+    ]
 
 
 def by_decision(
@@ -86,7 +121,7 @@ def by_decision(
     lines = [line(name, sum(p.accepted for p in parts), parts) for name, parts in given.items()]
     lines.append(line("(to a person)", rows - accepted))
     unit, interval = ("questions", "") if summaries[1:] else ("rows", " (95% interval)")
-    header = ["decision", unit, "share", f"wrong{interval}", f"its true {unit} missed"]
+    header = ["decision", unit, "share", f"wrong{interval}", "true cases missed"]
     width = 3 if first.error is None else 4 + (len(given) > 1)
     return [Table(title, header[:width], [line[:width] for line in lines])]
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sureset._base.display import amount
 from sureset._base.errors import InputError, listing, require, warn
 from sureset._base.inputs import Array, Ints, Regressor, as_floats, check_choice, on_host
 from sureset._base.labels import Label, label_array, positions
@@ -52,7 +53,7 @@ class OwnModel:
         rows = len(output.prediction if isinstance(output, Forecast) else output)
         if rows != row_count(X):
             raise InputError(
-                f"{type(self.estimator).__name__}.{method} answered {rows:,} rows for the "
+                f"{type(self.estimator).__name__}.{method} answered {amount(rows)} for the "
                 f"{row_count(X):,} that it was given. It must answer every row, in order."
             )
         return output

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import amount
 from sureset._base.errors import InputError, require, warn
 from sureset._base.hashing import id_hashes
 from sureset._base.inputs import (
@@ -366,8 +367,10 @@ class Monitor:
                 row_id = np.asarray(listed(row_ids), object).ravel()[error.row]
                 raise error.named(repr(row_id)) from None
         if lost.any():
+            unused = "labels were not used: their ids are"
             warn(
-                f"{lost.sum():,} labels were not used: their ids are not among the latest "
+                f"{amount(int(lost.sum()), 'label was not used: its id is', unused)} "
+                "not among the latest "
                 f"{self.settings.window:,} rows that were fed. Feed the rows first, with the same "
                 "ids and their leading zeros, or raise the window."
             )
@@ -440,4 +443,4 @@ class Monitor:
         return type(self).resume, (self.state, self._model or self.calibration, self.policy)
 
     def __repr__(self) -> str:
-        return f"Monitor({self.totals.rows:,} rows, {len(self.alarms)} alarms)"
+        return f"Monitor({amount(self.totals.rows)}, {amount(len(self.alarms), 'alarm')})"

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import amount
 from sureset._base.errors import require
 from sureset._base.inputs import (
     Array,
@@ -109,7 +110,7 @@ class MonitorState:
         require_indices(self.batch_rows, "batch_rows", self.batch_keys.shape, COUNTS)
 
     def __repr__(self) -> str:
-        return f"MonitorState({self.totals.rows:,} rows, {self.totals.labelled:,} labelled)"
+        return f"MonitorState({amount(self.totals.rows)}, {self.totals.labelled:,} labelled)"
 
 
 def fingerprint(described: tuple[object, ...], arrays: list[ArrayLike]) -> str:

@@ -312,7 +312,7 @@ class MonitorStatus(Result):
             rates = [(name, f"{rate.rows:,}", str(rate)) for name, rate in observed.items()]
             blocks.append(Table("", ("among labelled rows", "rows", "share (95% interval)"), rates))
         if self.posterior is not None:
-            blocks.append(f"What follows is for the latest {self.posterior.rows:,} rows.")
+            blocks.append(f"What follows is for the latest {amount(self.posterior.rows)}.")
             blocks += [
                 *(self.estimate._blocks() if self.estimate else []),
                 *self.posterior._blocks(),
@@ -404,14 +404,14 @@ class MonitorStatus(Result):
 
     def _notes(self) -> list[str]:
         counted = {
-            "rows were fed again, and count once.": self.repeats,
-            "rows came under an earlier row's id with other values, and count as new.": (
+            "Rows that were fed again, and count once: {}.": self.repeats,
+            "Rows that came under an earlier row's id with other values, and count as new: {}.": (
                 self.reused_ids
             ),
-            "labels were corrected, and count as they now stand.": self.corrected,
-            f"labels were not used, as their rows are not among the latest {self.window:,} that "
-            "were fed.": self.lost_labels,
-            "labels don't count yet, since their rows are no random sample of those that wait for "
-            f"one. {HOW_TO_AUDIT}": self.set_aside,
+            "Labels that were corrected, and count as they now stand: {}.": self.corrected,
+            f"Labels that were not used, as their rows are not among the latest {self.window:,} "
+            "that were fed: {}.": self.lost_labels,
+            "Labels that don't count yet, since their rows are no random sample of those that wait "
+            f"for one: {{}}. {HOW_TO_AUDIT}": self.set_aside,
         }
-        return [f"{count:,} {words}" for words, count in counted.items() if count]
+        return [words.format(f"{count:,}") for words, count in counted.items() if count]

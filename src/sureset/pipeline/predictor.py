@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
+from sureset._base.display import amount
 from sureset._base.errors import InputError, require, warn
 from sureset._base.hashing import audit_draws, refuse_reuse, row_hashes
 from sureset._base.inputs import Array, Bools, Floats, check_count, require_array
@@ -356,9 +357,10 @@ class Predictor:
     def disclaimer(self, rows: int) -> str:
         """The words for so many such rows."""
         test = self.backtests[0]
-        which = "" if test.is_rolling else f" are dated after {test._shown_time(test.latest)}, and"
+        which = "" if test.is_rolling else f" dated after {test._shown_time(test.latest)}"
+        subject = amount(rows, f"row{which} has", f"rows{which} have")
         return (
-            f"{rows:,} rows{which} have no promise of coverage: in a test on later rows, the data "
+            f"{subject} no promise of coverage: in a test on later rows, the data "
             f"changed with {test.column!r}."
         )
 

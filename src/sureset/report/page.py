@@ -29,6 +29,7 @@ from sureset.plot.chart import INK, LEVEL_MARK_WIDTH, shortened
 from sureset.report.sections import sections
 
 _MOST_HIGHLIGHTS = 4
+_LEAD_IN = re.compile(r"^(Promised:|Not promised:|Next:|Verdict: [a-z ]+[.:])")
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "sureset",
@@ -63,13 +64,20 @@ def render(summary: Summary, *, title: str) -> str:
         title=title,
         style=folder.joinpath("page.css").read_text(encoding="utf-8"),
         answer=answer,
-        leading=len(set(summary.alerts)) + 1,
+        leading=_leading(answer, len(summary.alerts)),
+        lead_in=_LEAD_IN.split,
         highlights=highlights(summary.facts),
         sections=sections(summary),
         drawn=drawn,
         blocks=[block for block in summary._blocks() if block not in answer],
         version=__version__,
     )
+
+
+def _leading(answer: list[Block], alerts: int) -> int:
+    """How many blocks come before the large numbers: the opening, and what it promises."""
+    following = answer[alerts + 1 : alerts + 2]
+    return alerts + 1 + any(str(block).startswith("Promised:") for block in following)
 
 
 def _choice_of_limits(summary: Summary) -> list[Block]:

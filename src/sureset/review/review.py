@@ -17,9 +17,8 @@ from sureset._base.probabilities import row_index
 from sureset.certification.policy import Policy
 from sureset.certification.spec import RuleSpec
 from sureset.conformal.regions import Conformal
-from sureset.data.schema.schema import Schema
+from sureset.data.schema.schema import ParsedFeatures, Schema
 from sureset.data.schema.screening import screen
-from sureset.models.base import ModelInput
 from sureset.models.encoder.encoder import encoder_choice, encoder_for
 from sureset.pipeline.predictor import Predictor
 from sureset.review import starting, suggestions
@@ -187,7 +186,8 @@ class Review(Result):
 
     def _take(self, state: ReviewState) -> None:
         self._state, self._is_verified = state, False
-        self._features: ModelInput | None = None
+        self._features: ParsedFeatures | None = None
+        self._taught: suggestions.Taught | None = None
         self._index: LabelIndex | None = None
         self.index: pd.Index | None = None
 
@@ -454,7 +454,15 @@ class Review(Result):
     def _train(self) -> Suggestions | None:
         if self._features is None:
             raise InputError("This review trains on its table. Give it with review.attach(X).")
-        return suggestions.from_training(self._features, self._state)
+        self._taught = suggestions.Taught(self._features, self._state, len(self._state.rounds))
+        return self._taught.suggestions()
+
+    def _teaching(self) -> suggestions.Taught | None:
+        """What gave the suggestions, if it was trained here. A saved review trains it again."""
+        if self._taught is None and self._features is not None and self._state.suggestions:
+            since = self._state.suggestions.since
+            self._taught = suggestions.Taught(self._features, self._state, since)
+        return self._taught
 
     def _labels(self) -> LabelIndex:
         self._index = self._index or LabelIndex(self.classes)

@@ -1,12 +1,14 @@
 """Answers for every row: from a model, from another system, or from a blend trained on the spot."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sureset._base.errors import InputError, listing, require, suggestion
-from sureset._base.inputs import Array, Floats, as_floats, require_same_length
+from sureset._base.inputs import Array, Floats, Ints, as_floats, require_same_length
 from sureset._base.labels import Label
 from sureset.certification.tasks.classes import ClassProposer
 from sureset.conformal.calibration import Calibration
@@ -14,14 +16,20 @@ from sureset.conformal.cross import CrossCalibration, pooled
 from sureset.conformal.regions import as_forecast
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.intervals import clipped
+from sureset.data.schema.schema import ParsedFeatures
 from sureset.evaluation.decisive import Decisive
+from sureset.guard.model import Guard
 from sureset.models import DEFAULT
-from sureset.models.base import ModelInput, Target, TrainingOptions, as_matrix
+from sureset.models.base import ModelInput, Target, Trained, TrainingOptions, as_matrix
 from sureset.models.own import learner_for
 from sureset.pipeline.predictor import Predictor
+from sureset.pipeline.recipe import Recipe
 from sureset.review.labels import LabelIndex
 from sureset.review.state import ReviewSpec, ReviewState, Suggestions
 from sureset.scores.residuals import Forecast
+
+if TYPE_CHECKING:
+    from sureset.pipeline.explaining.explainer import Explainer
 
 _TREES, _FEWEST_TO_TRAIN, _SHORTLIST = 100, 10, 3
 
@@ -88,32 +96,64 @@ def from_answers(values: Floats, confidence: object, limits: dict[int, float]) -
     return Suggestions(values, scores, 1 - scores if is_chance else None, limits=limits)
 
 
-def from_training(X: ModelInput, state: ReviewState) -> Suggestions | None:
-    """The blend's answers after training on every label, or None if there is nothing to go by."""
-    rows, spec = np.flatnonzero(np.isfinite(state.said)), state.spec
-    if len(rows) < _FEWEST_TO_TRAIN:
-        return None
-    y, since = state.said[rows], len(state.rounds)
-    limits = missed_limits(spec, LabelIndex(state.classes), is_closed=False)
-    present, codes = np.unique(y, return_inverse=True)
-    if len(present) == 1:
-        values = np.full(len(state), present[0])
-        doubt = np.full(len(state), 1 / (len(rows) + 2))
-        return Suggestions(values, np.zeros(len(state)), doubt, limits=limits, since=since)
-    learner = learner_for(DEFAULT, "")
-    target = Target(y) if spec.decisive else Target(codes, tuple(range(len(present))))
-    options = TrainingOptions(
-        rows=rows, seed=spec.seed % 2**32, trees=_TREES, encoder=state.encoder
-    )
-    trained = learner.train(learner.take(X, rows), target, options)
-    output = trained.model.predict(X)
-    if spec.decisive is None:
-        found = _of_classes(as_matrix(output), present.astype(np.int64), limits)
-    else:
-        assert trained.held_out is not None
-        held_out, truths = as_forecast(trained.held_out), y[trained.held_out_rows]
-        found = _of_forecast(as_forecast(output), held_out, truths, spec.decisive, limits)
-    return replace(found, since=since)
+@dataclass(frozen=True, eq=False)
+class Taught:
+    """The blend, trained on the labels of the rounds before `since`. One label needs no model."""
+
+    X: ParsedFeatures
+    state: ReviewState
+    since: int
+
+    @cached_property
+    def _rows(self) -> Ints:
+        return np.flatnonzero(np.isfinite(self.state.said) & (self.state.asked_in < self.since))
+
+    @cached_property
+    def _present(self) -> Floats:
+        return np.unique(self.state.said[self._rows])
+
+    @cached_property
+    def _trained(self) -> Trained | None:
+        rows, spec, present = self._rows, self.state.spec, self._present
+        if len(rows) < _FEWEST_TO_TRAIN or len(present) == 1:
+            return None
+        learner, y = learner_for(DEFAULT, ""), self.state.said[rows]
+        target = Target(y)
+        if not spec.decisive:
+            target = Target(present.searchsorted(y), tuple(range(len(present))))
+        options = TrainingOptions(rows=rows, seed=spec.seed % 2**32, trees=_TREES)
+        return learner.train(learner.take(self.X, rows), target, options)
+
+    def suggestions(self) -> Suggestions | None:
+        """Its answers for every row, or None if there is nothing to go by."""
+        state, rows, spec = self.state, self._rows, self.state.spec
+        if len(rows) < _FEWEST_TO_TRAIN:
+            return None
+        limits = missed_limits(spec, LabelIndex(state.classes), is_closed=False)
+        if (trained := self._trained) is None:
+            values = np.full(len(state), self._present[0])
+            doubt = np.full(len(state), 1 / (len(rows) + 2))
+            return Suggestions(values, np.zeros(len(state)), doubt, limits=limits, since=self.since)
+        output = trained.model.predict(self.X)
+        if spec.decisive is None:
+            found = _of_classes(as_matrix(output), self._present.astype(np.int64), limits)
+        else:
+            assert trained.held_out is not None
+            truths = state.said[rows][trained.held_out_rows]
+            held_out = as_forecast(trained.held_out)
+            found = _of_forecast(as_forecast(output), held_out, truths, spec.decisive, limits)
+        return replace(found, since=self.since)
+
+    @cached_property
+    def explainer(self) -> "Explainer | None":
+        from sureset.pipeline.explaining.explainer import Explainer
+
+        if self._trained is None:
+            return None
+        model, is_number = self._trained.model, self.state.spec.decisive is not None
+        recipe = Recipe(task="regression" if is_number else "classification", model=DEFAULT)
+        names = () if is_number else tuple(self.state.spelled(self._present))
+        return Explainer(model.predict, (model,), recipe, Guard.learn(self.X), names, False)
 
 
 def _of_classes(proba: Array, places: Array, limits: dict[int, float]) -> Suggestions:

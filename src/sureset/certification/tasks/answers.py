@@ -116,7 +116,8 @@ def read_correct(correct: object) -> Bools:
     if unknown := [one for one, right in zip(spellings, meanings, strict=True) if right is None]:
         raise InputError(
             f"correct must say whether each answer was right, as true or false, 1 or 0, or yes or "
-            f"no, but it holds {listing(unknown)}."
+            f"no, but it holds {listing(unknown)}. If those are the true answers, add a column "
+            "that says whether the system's answer matches, and give that."
         )
     return np.array(meanings, np.bool_)[codes]
 

@@ -123,8 +123,8 @@ class ValueProposer(Proposer):
             return f"A decision says which side of {quantity(cutoff)} the value is on."
         return (
             f"A decision is right if the true value is within ±{self.decisive.spelled(0.5)} of it, "
-            "which is half the tolerance. It is the middle of the row's likely values, and so can "
-            "differ from its prediction."
+            "which is half the tolerance. The decision is the middle of the row's likely values, "
+            "and so can differ from its prediction."
         )
 
     @property

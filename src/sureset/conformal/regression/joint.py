@@ -13,7 +13,7 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, Table, frame_column, level, plain, quantity
+from sureset._base.display import Block, Table, amount, frame_column, level, plain, quantity
 from sureset._base.errors import listing, require, warn
 from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, ColumnLike, Floats, as_floats, check_share
@@ -173,7 +173,7 @@ class JointIntervals(RowResult):
             for intervals in self.by_target.values():
                 yield " to ".join(map(quantity, intervals[row])) or "empty"
 
-        title = f"Intervals for {len(self):,} rows, at {level(1 - self.alpha)} joint coverage"
+        title = f"Intervals for {amount(len(self))}, at {level(1 - self.alpha)} joint coverage"
         return [Table(title, ("row", *map(str, self.by_target)), self._numbered(cells))]
 
 

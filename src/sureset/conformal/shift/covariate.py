@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import amount
 from sureset._base.errors import require, warn
 from sureset._base.inputs import Array, Bools, Floats, check_count
 from sureset.data.schema.encoding import Encoding
@@ -49,7 +50,7 @@ def shift_weights(X_cal: ArrayLike, X_new: ArrayLike, *, seed: int = 0) -> tuple
     old, new = encoding.encode(X_cal), encoding.encode(X_new)
     require(
         min(len(old), len(new)) >= _FEWEST_ROWS,
-        f"X_cal has {len(old):,} rows and X_new has {len(new):,}. To estimate weights, each needs "
+        f"X_cal has {amount(len(old))} and X_new has {len(new):,}. To estimate weights, each needs "
         f"at least {_FEWEST_ROWS}, and several hundred are better.",
     )
     design, is_new = (

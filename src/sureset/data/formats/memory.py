@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sureset._base.display import amount
 from sureset._base.errors import InputError, require
 from sureset.data.formats import limits
 from sureset.data.formats.chunks import OPENING_ROWS, Chunk, Origin, Span, cut, refuse_duplicates
@@ -31,7 +32,7 @@ class MemoryTable:
         for column, cells in zip(self.columns, arrays, strict=True):
             require(
                 len(cells) == self.rows,
-                f"Column {column!r} of {name} has {len(cells):,} rows, but {self.columns[0]!r} "
+                f"Column {column!r} of {name} has {amount(len(cells))}, but {self.columns[0]!r} "
                 f"has {self.rows:,}. Give every column a value for each row.",
             )
             if is_text(cells.type):

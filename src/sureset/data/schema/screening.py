@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sureset._base.columns import Kind, Texts, as_columns
+from sureset._base.display import amount
 from sureset._base.errors import InputError, listing, require, suggestion
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset.data.schema import dates
@@ -94,7 +95,7 @@ def screen(
     table = as_columns(X)
     require(
         len(table) == len(target),
-        f"X has {len(table):,} rows but y has {len(target):,}. Give one label for each row.",
+        f"X has {amount(len(table))} but y has {len(target):,}. Give one label for each row.",
     )
     require_rows(table)
     names = column_names(table)

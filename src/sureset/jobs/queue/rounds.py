@@ -33,6 +33,7 @@ class Rounds:
         self._progress, self._changed = review.progress, time.monotonic()
         self._statement = review.statement if review.done else ""
         self._choices, self._typed = self._table.choices(review), dict[str, str]()
+        self._explain = None if review.done or review.blind else self._table.explaining(review)
         self._round = {str(row): row for row in review.round_rows.tolist()}
         self._waiting = {str(row): None for row in review.pending.tolist()}
 
@@ -79,7 +80,13 @@ class Rounds:
             require(key in self._waiting, "That row is no longer waiting.")
             rows, names = np.array([self._round[key]]), (*self._table.ids, *self._table.own)
             cells = list(zip(names, self._table.cells(rows, names)[0], strict=True))
-            return Card(key, cells, [str(label) for label in self._review.shortlist(rows)[0]])
+            shortlist = [str(label) for label in self._review.shortlist(rows)[0]]
+            because = self._explain(rows)[0] if self._explain and shortlist else ""
+            # A model that is trained again on corrected labels may have another answer.
+            is_its = self._review.is_regression or because.startswith(
+                tuple(f"for {label}: " for label in shortlist[:1])
+            )
+            return Card(key, cells, shortlist, because * is_its)
 
     def record(self, key: str, label: str | None) -> None:
         with self._lock:

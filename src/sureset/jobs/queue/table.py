@@ -1,6 +1,7 @@
 """The table under review: what people are shown, and what a review starts from."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +12,12 @@ import pyarrow as pa
 
 from sureset._base.errors import InputError, require, warn
 from sureset._base.hashing import id_hashes
-from sureset._base.inputs import Floats, Ints
+from sureset._base.inputs import Array, Floats, Ints
 from sureset._base.labels import folded
 from sureset.data.labels import check_spellings, read_labels
 from sureset.data.layout import Input, find_columns
 from sureset.data.schema.cells import as_text
-from sureset.data.schema.schema import Schema
+from sureset.data.schema.schema import ParsedFeatures, Schema
 from sureset.data.schema.screening import screen_file
 from sureset.jobs.job import Job
 from sureset.jobs.rows import checked_in, refuse_vast
@@ -134,6 +135,23 @@ class ReviewTable:
         columns = (as_text(table[name], name).fill_null("").to_pylist() for name in names)
         return list(zip(*columns, strict=True)) if names else [()] * len(rows)
 
+    def explaining(self, review: Review) -> Callable[[Ints], Array] | None:
+        """What says of rows why the model answers as it does, unless that shows a hidden column."""
+        if taught := review._teaching():
+            explainer, X = taught.explainer, taught.X
+        elif self.job and not self.job.predictor.reads_output:
+            explainer, X = self.job.predictor.explainer, self._model_rows
+            if not {*self.own, *self.ids} >= set(self.chunk.find(self.job.schema.names)):
+                return None
+        else:
+            return None
+        return None if explainer is None else lambda rows: explainer.because(X.take(rows))
+
+    @cached_property
+    def _model_rows(self) -> ParsedFeatures:
+        assert self.job is not None
+        return self.data.parse(self.job.schema, self.chunk)
+
     def choices(self, review: Review) -> list[str]:
         """The labels to offer people. A list of free-form answers would only give them away."""
         if self.is_free_form(review):
@@ -168,7 +186,7 @@ class ReviewTable:
             answer, confidence = self.outputs
             return self._values(answer), self._numbers(confidence)
         if job:
-            X = data.parse(job.schema, chunk)
+            X = self._model_rows
             if job.predictor.reads_output:
                 return (checked_in(chunk, job.task.checked_input, X.values),)
             return (refuse_vast(chunk, X),)

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from sureset._base.display import Block, level, percent, quantity
+from sureset._base.display import Block, amount, level, percent, quantity
 from sureset._base.errors import listing, require
 from sureset._base.frames import Frame
 from sureset._base.inputs import Array, Floats
@@ -121,15 +121,18 @@ class Regression(Task[WidthCounts, ValueOutcomeCounts]):
         if widths.infinite == rows:
             line += "all infinite."
         elif widths.infinite:
-            line += f"{finite} wide on average, apart from {widths.infinite:,} that are infinite."
+            infinite = amount(widths.infinite, "that is", "that are")
+            line += f"{finite} wide on average, apart from {infinite} infinite."
         else:
             line += f"{finite} wide on average."
         facts = {"alpha": self.alpha, "mean_width": widths.mean(rows)}
         if widths.empty:
-            line += f" {widths.empty:,} are empty: the model's own quantiles nearly meet there."
+            empty = amount(widths.empty, "is", "are")
+            line += f" {empty} empty: the model's own quantiles nearly meet there."
         if self.decisive and rows:
             facts["decisive_rate"] = widths.decisive / rows
-            line += f" {percent(widths.decisive / rows)} are decisive: {self.decisive}."
+            if not (decisions and decisions.accepted):  # two shares would only be confused
+                line += f" {percent(widths.decisive / rows)} are decisive: {self.decisive}."
         headline = (
             [*self._if_deciding(wording.decided(decisions, self.policy)), line] if rows else []
         )

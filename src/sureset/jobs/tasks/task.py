@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -29,7 +28,7 @@ from sureset.jobs.identity import identity
 from sureset.jobs.limits import choice_of_limits
 from sureset.jobs.rows import Outcomes, checked_output
 from sureset.jobs.summary import Summary
-from sureset.jobs.wording import reliance
+from sureset.jobs.wording import next_steps, reliance
 from sureset.pipeline.answering import AnswerOptions, Answers, Judgement
 from sureset.pipeline.backtest import FindingRank, backtest_details, fit_findings
 from sureset.pipeline.predictor import Predictor
@@ -105,7 +104,8 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
             notes=[found.text for found in findings if found.rank is not FindingRank.ALERT],
         )
         promised = self.promised(self.is_covered)
-        described = promised + self.describe() + of_fit + choice_of_limits(predictor)
+        described = promised + self.describe() + of_fit
+        described += next_steps(bool(self.usually_accepted), tests) + choice_of_limits(predictor)
         return (
             described + about_encoder(predictor) + reliance(predictor.models) + identity(predictor)
         )
@@ -171,13 +171,9 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
         assert self.policy is not None
         return self.policy._truth(decisions, y, sample)
 
-    @cached_property
+    @property
     def decision_kinds(self) -> DecisionKinds | None:
-        """The decisions to tell apart in each stratum, if the rule has several."""
-        policy = self.policy
-        if policy is None or len(policy.class_names) < 2:
-            return None
-        return DecisionKinds.of(policy.class_names, policy.counts.class_rows)
+        return self.policy._decision_kinds if self.policy else None
 
     @abstractmethod
     def evaluation(self, counts: EvaluateCounts[OutcomeCountsT]) -> Summary:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sureset._base.columns import as_columns
+from sureset._base.display import amount
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Floats, Floats32, Ints, Ints32, check_count
 from sureset.data.schema.encoding import Encoding
@@ -154,7 +155,7 @@ def _checked_target(target: ArrayLike, rows: int, classes: int | None) -> Array:
     y = np.asarray(target, dtype=np.float64 if classes is None else None)
     require(
         y.shape == (rows,),
-        f"X has {rows:,} rows, but the target's shape is {y.shape}. Give one value for each row.",
+        f"X has {amount(rows)}, but the target's shape is {y.shape}. Give one value for each row.",
     )
     if classes is None:
         require(np.isfinite(y).all(), "The target holds NaN or infinity. Drop those rows.")

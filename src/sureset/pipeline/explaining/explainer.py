@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 
 # A forest's 0 means only that no tree voted so, and must not outweigh all its other votes.
 _LEAST_VOTE, _LEAST_PROBABILITY = 1e-3, 1e-15
+# The blend is smooth. A forest's votes jump, and need more rounds; so may the user's own model.
+_BLEND_ROUNDS, _ROUGH_ROUNDS = 16, 32
 _STEPS_PER_ROW = 50_000
 _ONE_TEXT = Schema((Column("text", PROSE),), named=False)
 
@@ -257,7 +259,8 @@ class Explainer:
 
     @cached_property
     def _walks(self) -> Walks:
-        return Walks.plan(len(self._background), np.argsort(self._schema.names))
+        rounds = _BLEND_ROUNDS if self._blends else _ROUGH_ROUNDS
+        return Walks.plan(len(self._background), np.argsort(self._schema.names), rounds)
 
 
 @kernel

@@ -21,7 +21,7 @@ CELLS_AT_ONCE = 1_000_000
 MOST_NAMED = 3
 _ROUNDING = 1e-12
 # A row has so many rounds in all after each look at it, until its largest parts are clear.
-_ROUNDS = (0, 1, 2, 3, 5, 8, 12, 16)
+_ROUNDS = (0, 1, 2, 3, 5, 8, 12, 16, 24, 32)
 _CLEAR_LEAD = 1.1  # in standard errors
 _MOST_CANDIDATES, _CANDIDATE_CELLS = 256, 20_000
 
@@ -56,11 +56,11 @@ class Walks:
     """Rounds by background rows by the columns, in the order of their changes."""
 
     @classmethod
-    def plan(cls, background_rows: int, columns: Ints) -> "Walks":
+    def plan(cls, background_rows: int, columns: Ints, most_rounds: int) -> "Walks":
         """The orders are unlike each other both within a round and for each background row."""
         random = np.random.default_rng(0)
         firsts = columns[_unlike_orders(background_rows, len(columns), random)]
-        later = _unlike_orders(_ROUNDS[-1], len(columns), random)
+        later = _unlike_orders(most_rounds, len(columns), random)
         return cls(np.ascontiguousarray(firsts[:, np.argsort(later[0])[later]].swapaxes(0, 1)))
 
     def parts(self, hybrids: Hybrids, differs: Bools, first: Floats, last: Floats) -> Floats:
@@ -86,7 +86,7 @@ class Walks:
                 values = hybrids(rows, origins, is_own) if len(rows) else last
                 _credit(*some, values, first, last, sums, squares, gaps)
             unclear = unclear[: _settle(unclear, len(orders), first, last, *tally, parts)]
-            if not len(unclear):
+            if not len(unclear) or rounds >= len(self.orders):
                 break
         return np.asarray(parts)
 

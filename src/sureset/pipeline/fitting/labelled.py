@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from sureset._base.display import amount
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, ColumnLike, Floats, Ints, require_same_length
 from sureset._base.labels import factorize
@@ -67,7 +68,7 @@ class LabelledRows:
         rows = row_count(prepared)
         require(
             rows == len(target),
-            f"X has {rows:,} rows but y has {len(target):,}. Give one label for each row.",
+            f"X has {amount(rows)} but y has {len(target):,}. Give one label for each row.",
         )
         stratum_of = None
         if strata is not None:

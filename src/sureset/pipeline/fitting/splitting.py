@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sureset._base.display import amount
 from sureset._base.errors import InputError, require, suggestion
 from sureset._base.inputs import Array, Bools, Floats, Folds, Ints, TableLike
 from sureset.conformal.calibration import Calibration
@@ -288,7 +289,7 @@ class Timeline:
         kind, values = table.schema.columns[at].kind, table.values[:, at]
         require(kind in (DATE, NUMBER), f"{name!r} must hold dates or numbers, to order the rows.")
         blanks = int(np.count_nonzero(~np.isfinite(values)))
-        require(not blanks, f"{name!r} is blank in {blanks:,} rows. Fill them in, or drop them.")
+        require(not blanks, f"{name!r} is blank in {amount(blanks)}. Fill them in, or drop them.")
         require(np.ptp(values) > 0, f"{name!r} is the same in every row, so it can't order them.")
         return cls(name, values, kind == DATE)
 
