@@ -8,7 +8,7 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, level, number
+from sureset._base.display import Block, amount, level, number
 from sureset._base.frames import Choices, Frame, Lists
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label
@@ -213,7 +213,7 @@ class PredictionSets(SetResult):
             top, labels = self._names[self.preference[row].argmax()], self[row]
             return str(top), "{" + ", ".join(map(str, labels)) + "}", str(len(labels))
 
-        title = f"{len(self):,} prediction sets at {level(1 - self.alpha)} coverage"
+        title = f"{amount(len(self), 'prediction set')} at {level(1 - self.alpha)} coverage"
         if len(self):
             title += f", of mean size {number(float(self.sizes.mean()))}"
         return [self._first_rows(title, ("top", "set", "size"), cells)]

@@ -35,7 +35,7 @@ def read_sample(
     if not is_labelled.all() and accepted is None:
         raise InputError(
             f"y is missing in row {is_labelled.argmin()} (counting from 0), and in "
-            f"{amount(np.count_nonzero(~is_labelled))} in all. If only reviewed and audited rows "
+            f"{amount(int((~is_labelled).sum()))} in all. If only reviewed and audited rows "
             "have labels, pass decisions= too, and they will be weighted to stand for all rows. "
             "Leave rows out only if their labels are missing by chance."
         )

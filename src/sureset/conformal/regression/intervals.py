@@ -10,7 +10,7 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sureset._base.display import Block, level, plain, quantity
+from sureset._base.display import Block, amount, level, plain, quantity
 from sureset._base.errors import InputError, require
 from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, Floats, Ints, as_floats
@@ -181,5 +181,5 @@ class PredictionIntervals(RowResult):
         def cells(row: int) -> Iterable[str]:
             return map(quantity, self[row]) if self[row] else ("empty", "")
 
-        title = f"{len(self):,} prediction intervals at {level(1 - self.alpha)} coverage"
+        title = f"{amount(len(self), 'prediction interval')} at {level(1 - self.alpha)} coverage"
         return [self._first_rows(title, ("low", "high"), cells)]

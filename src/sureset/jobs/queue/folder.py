@@ -13,7 +13,6 @@ from typing import Literal
 import numpy as np
 from filelock import FileLock, Timeout
 
-from sureset._base.display import amount
 from sureset._base.errors import InputError, listing, require, subject
 from sureset.data.schema.schema import Schema
 from sureset.jobs.queue.table import ReviewTable
@@ -167,7 +166,7 @@ class ReviewFolder:
             raise InputError(f"This review began with {how}. Run it as it began, {ending}")
         how = subject(columns, "its column {} differs", "its columns {} differ")
         if size:
-            how = f"it had {amount(began['size']['rows'])} and now has {self.table.rows:,}"
+            how = f"it had {began['size']['rows']:,} rows and now has {self.table.rows:,}"
         require(
             not columns,
             f"{self.table.name} has changed since this review began: {how}. What is verified "
