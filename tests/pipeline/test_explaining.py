@@ -238,6 +238,17 @@ def test_prose_is_explained_by_its_words(is_own):
         assert line.startswith(f'for {word}: text has "{word}"')
 
 
+def test_a_table_of_nothing_but_prose_has_one_part():
+    texts, y = messages(200)
+    X = pd.DataFrame({"text": texts})
+    clf = sureset.ConformalClassifier(random_state=0).fit(X, y)
+    new = X[:3].mask(np.c_[[False, True, False]])
+    parts = clf.explain(new)
+    baseline = [parts.attrs["baseline"][label] for label in clf.predict(new)]
+    assert np.allclose(parts["text"] + baseline, log_odds(clf.predict_proba(new)), atol=1e-5)
+    assert (parts["text"] == 0).tolist() == [False, True, False]
+
+
 def test_input_without_columns_is_refused():
     from scipy.sparse import csr_array
 

@@ -105,10 +105,10 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
         )
         promised = self.promised(self.is_covered)
         described = promised + self.describe() + of_fit
-        described += next_steps(bool(self.usually_accepted), tests) + choice_of_limits(predictor)
-        return (
-            described + about_encoder(predictor) + reliance(predictor.models) + identity(predictor)
-        )
+        described += next_steps(bool(self.usually_accepted), tests) + reliance(predictor.models)
+        # The column that a model leans on may be a leak, and so has room before other limits do.
+        described += choice_of_limits(predictor)
+        return described + about_encoder(predictor) + identity(predictor)
 
     def promised(self, is_kept: bool) -> Summary:
         """The promise of coverage, unless the rows are outside it, and any exceptions to it."""
