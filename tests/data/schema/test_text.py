@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from sureset.data.schema.text import MOST_CHARACTERS, Prose, Vocabulary
 
 
-def buckets_of(*texts, salt=0):
-    buckets, bounds = Prose.of(texts).grams(salt)
+def buckets_of(*texts, salt=0, by_word=False):
+    buckets, bounds = Prose.of(texts).grams(salt, by_word)
     return [part.tolist() for part in np.split(buckets, bounds[1:-1])]
 
 
@@ -24,6 +24,27 @@ def spelled_out(words):
 def test_a_text_has_one_bucket_for_each_word_pair_and_run_of_characters(words):
     (buckets,) = buckets_of(" ".join(words))
     assert len(set(buckets)) == len(buckets) == len(spelled_out(words))
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.text("abé字", min_size=1, max_size=6), min_size=1, max_size=14))
+def test_by_word_a_text_has_its_words_stems_neighbours_and_pairs(words):
+    padded, stems = [f" {word} " for word in words], [word[:4] for word in words]
+    runs = {
+        w[at : at + size] for w in padded for size in (2, 3, 4) for at in range(len(w) - size + 1)
+    }
+    neighbours = set(zip(["", *words], [*words, ""], strict=True))
+    pairs = {frozenset((a, b)) for at, a in enumerate(stems) for b in stems[at + 1 : at + 11]}
+    buckets, blank = buckets_of(" ".join(words), None, by_word=True)
+    expected = [len(runs), len(set(words)) + len(set(stems)), len(neighbours), len(pairs)]
+    assert np.bincount(np.array(buckets) % 4, minlength=4).tolist() == expected
+    assert not blank
+
+
+def test_the_most_n_grams_that_a_text_can_have_fit_their_buffer():
+    prose = Prose.of([" ".join(map(chr, range(0x4E00, 0x5600)))])
+    buckets, _ = prose.grams(0, by_word=True)
+    assert 7 * MOST_CHARACTERS < len(buckets) < len(buckets.base)
 
 
 def test_case_spacing_and_the_spelling_of_accents_make_no_difference():

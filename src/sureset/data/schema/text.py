@@ -11,18 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sureset._base.hashing import mix
-from sureset._base.inputs import Bools, Floats32, Ints, Ints32, require_array, require_within
-from sureset._base.parallel import kernel
+from sureset._base.inputs import Floats32, Ints, Ints32, require_array, require_within
+from sureset._base.parallel import inlined, kernel
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-BUCKETS = 2**20
 MOST_CHARACTERS = 4_000
 _SHORTEST, _LONGEST = 2, 5
-_GRAMS_PER_CHARACTER = _LONGEST - _SHORTEST + 3
+_LONGEST_IN_WORD, _STEM, _PAIRED_STEMS = 4, 4, 10
+# The kinds of n-gram that go by word. A bucket's last two bits say which, and so how it counts.
+_LETTERS, _WORD, _NEIGHBOURS, _PAIR = range(4)
+_KIND_WEIGHTS = np.array([1, 2, 1.5, 1])
+_RUN_BUCKETS, _WORD_BUCKETS = 2**20, 2**22
+_GRAMS_PER_CHARACTER = max(_LONGEST - _SHORTEST + 3, _LONGEST_IN_WORD + 1 + _PAIRED_STEMS // 2)
 _SPACE = np.uint32(ord(" "))
 _PUNCTUATION = re.compile(r"([!-/:-@\[-`{-~])")
+_IS_MARK = np.array([bool(_PUNCTUATION.match(chr(code))) for code in range(128)])
 _ROWS_AT_ONCE = 2_048
 _LEAST_WEIGHT = 0.02
 
@@ -56,13 +61,27 @@ class Prose:
         vectors = None if self.vectors is None else self.vectors[rows]
         return replace(self, starts=self.starts[rows], ends=self.ends[rows], vectors=vectors)
 
-    def grams(self, salt: int) -> tuple[Ints32, Ints32]:
+    def extended(self, texts: Iterable[str]) -> "Prose":
+        """These texts, and then some more."""
+        more, used = Prose.of(texts), len(self.letters)
+        return Prose(
+            np.append(self.letters, more.letters),
+            np.append(self.starts, more.starts + used),
+            np.append(self.ends, more.ends + used),
+        )
+
+    def grams(self, salt: int, by_word: bool = False) -> tuple[Ints32, Ints32]:
         """The buckets of each row's distinct n-grams, end to end, and where each row's begin."""
         most = int((self.ends - self.starts).sum()) * _GRAMS_PER_CHARACTER
         buckets, bounds = np.empty(most, np.int32), np.zeros(len(self) + 1, np.int32)
-        is_seen = np.zeros(BUCKETS, np.bool_)
-        _hash_grams(self.letters, self.starts, self.ends, salt, is_seen, buckets, bounds)
+        seen = np.zeros(_bucket_count(by_word) // 8, np.uint8)
+        hash_rows = _hash_words if by_word else _hash_runs
+        hash_rows(self.letters, self.starts, self.ends, salt, seen, buckets, bounds)
         return buckets[: bounds[-1]], bounds
+
+
+def _bucket_count(by_word: bool) -> int:
+    return _WORD_BUCKETS if by_word else _RUN_BUCKETS
 
 
 def _plain(text: str) -> str:
@@ -71,13 +90,71 @@ def _plain(text: str) -> str:
     return f" {' '.join(words)} " if words else ""
 
 
+@inlined
+def _with_bucket(bucket: np.uint64, seen: NDArray[np.uint8], buckets: Ints32, filled: int) -> int:
+    """List a bucket unless its bit in `seen` is set, and say how many are then listed."""
+    byte, bit = bucket >> np.uint64(3), np.uint8(1 << (np.int64(bucket) & 7))
+    is_new = seen[byte] & bit == 0
+    seen[byte] |= bit
+    buckets[filled] = bucket
+    return filled + int(is_new)
+
+
+@inlined
+def _of_kind(state: np.uint64, kind: int) -> np.uint64:
+    return (state << np.uint64(2) | np.uint64(kind)) % np.uint64(_WORD_BUCKETS)
+
+
 @kernel
-def _hash_grams(
+def _hash_words(
     letters: NDArray[np.uint32],
     starts: Ints,
     ends: Ints,
     salt: int,
-    is_seen: Bools,
+    seen: NDArray[np.uint8],
+    buckets: Ints32,
+    bounds: Ints32,
+) -> None:
+    """For each word: its runs of two to four characters, itself, its stem, itself after the word
+    before, and its stem with each of the ten stems before, in either order."""
+    filled, stems, seed = 0, np.empty(_PAIRED_STEMS, np.uint64), mix(np.uint64(salt), 0)
+    for row in range(len(starts)):
+        space, before, words = starts[row], seed, 0
+        while space < ends[row] - 1:
+            end, word, stem = space + 1, seed, seed
+            while letters[end] != _SPACE:
+                word = mix(word, letters[end])
+                stem = word if end - space <= _STEM else stem
+                end += 1
+            for first in range(space, end):
+                state = mix(seed, letters[first])
+                for at in range(first + 1, min(first + _LONGEST_IN_WORD, end + 1)):
+                    state = mix(state, letters[at])
+                    filled = _with_bucket(_of_kind(state, _LETTERS), seen, buckets, filled)
+            filled = _with_bucket(_of_kind(word, _WORD), seen, buckets, filled)
+            filled = _with_bucket(_of_kind(mix(stem, 0), _WORD), seen, buckets, filled)
+            neighbours = mix(mix(before, 0), word)
+            filled = _with_bucket(_of_kind(neighbours, _NEIGHBOURS), seen, buckets, filled)
+            if not _IS_MARK[min(letters[space + 1], len(_IS_MARK) - 1)]:
+                for other in stems[: min(words, _PAIRED_STEMS)]:
+                    filled = _with_bucket(_of_kind(stem + other, _PAIR), seen, buckets, filled)
+                stems[words % _PAIRED_STEMS] = stem
+                words += 1
+            space, before = end, word
+        if ends[row] > starts[row]:
+            filled = _with_bucket(_of_kind(mix(before, 1), _NEIGHBOURS), seen, buckets, filled)
+        for at in range(bounds[row], filled):
+            seen[buckets[at] >> 3] = 0
+        bounds[row + 1] = filled
+
+
+@kernel
+def _hash_runs(
+    letters: NDArray[np.uint32],
+    starts: Ints,
+    ends: Ints,
+    salt: int,
+    seen: NDArray[np.uint8],
     buckets: Ints32,
     bounds: Ints32,
 ) -> None:
@@ -94,54 +171,57 @@ def _hash_grams(
                 if length > _LONGEST and not starts_word:
                     break
                 if length >= _SHORTEST and (length <= _LONGEST or is_space):
-                    bucket = state % np.uint64(BUCKETS)
-                    if not is_seen[bucket]:
-                        is_seen[bucket], buckets[filled] = True, bucket
-                        filled += 1
+                    filled = _with_bucket(state % np.uint64(_RUN_BUCKETS), seen, buckets, filled)
                 if spaces == 3:
                     break
         for at in range(bounds[row], filled):
-            is_seen[buckets[at]] = False
+            seen[buckets[at] >> 3] = 0
         bounds[row + 1] = filled
 
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """The buckets that several training rows fell in, and how much each counts."""
+    """The buckets that several training rows fell in, and how much each counts.
+
+    N-grams `by_word` include pairs of words that are apart. They are many, and serve only where
+    the classes say which of them matter.
+    """
 
     buckets: Ints32
     weights: Floats32
+    by_word: bool = False
 
     def __post_init__(self) -> None:
         require_array(self.buckets, "buckets", np.int32, (None,))
         require_array(self.weights, "weights", np.float32, self.buckets.shape)
-        require_within(self.buckets, "buckets", 0, BUCKETS - 1)
+        require_within(self.buckets, "buckets", 0, _bucket_count(self.by_word) - 1)
         require_within(self.weights, "weights", _LEAST_WEIGHT / 2, 100)
 
     @classmethod
-    def learn(cls, columns: Sequence[Prose], most: int) -> Self:
+    def learn(cls, columns: Sequence[Prose], most: int, *, by_word: bool = False) -> Self:
         """Keep the `most` commonest buckets that two or more rows have. Rare ones count more."""
-        rows, counts = len(columns[0]), np.zeros(BUCKETS, np.int64)
+        rows, counts = len(columns[0]), np.zeros(_bucket_count(by_word), np.int32)
         for salt, column in enumerate(columns):
             for first in range(0, rows, _ROWS_AT_ONCE):
                 part = column.take(slice(first, first + _ROWS_AT_ONCE))
-                np.add.at(counts, part.grams(salt)[0], 1)
+                np.add.at(counts, part.grams(salt, by_word)[0], np.int32(1))
         shared = np.flatnonzero(counts > 1)
         kept = shared[np.argsort(-counts[shared], kind="stable")[:most]]
         weights = 1 + np.log(np.maximum((rows + 1) / (counts[kept] + 1), 1))
-        return cls(kept.astype(np.int32), weights.astype(np.float32))
+        return cls(kept.astype(np.int32), weights.astype(np.float32), by_word)
 
     def for_classes(self, columns: Sequence[Prose], classes: "csr_array") -> Self:
         """Weight each bucket by how far the classes of its rows are from those of all rows.
 
-        `classes` is rows by classes, of 0 and 1. The weight is the root of the Kullback-Leibler
-        divergence, with three average rows added to each bucket's.
+        `classes` is rows by classes, of 0 and 1. The weight is a power of the Kullback-Leibler
+        divergence, with two average rows added to each bucket's.
         """
         usual = (classes.sum(axis=0)[:, None] + 0.01) / classes.shape[0]
-        shares = (classes.T @ self.matrix(columns).sign()).toarray() + 3 * usual
+        shares = (classes.T @ self.matrix(columns).sign()).toarray() + 2 * usual
         shares /= shares.sum(axis=0)
         divergence = (shares * np.log(shares * usual.sum() / usual)).sum(axis=0)
-        weights = np.sqrt(np.maximum(divergence, _LEAST_WEIGHT**2))
+        weights = np.maximum(np.maximum(divergence, 0) ** 0.75, _LEAST_WEIGHT)
+        weights *= _KIND_WEIGHTS[self.buckets % len(_KIND_WEIGHTS)] if self.by_word else 1
         return replace(self, weights=weights.astype(np.float32))
 
     def __len__(self) -> int:
@@ -157,7 +237,7 @@ class Vocabulary:
     def _weighted(self, column: Prose, salt: int) -> "csr_array":
         from scipy.sparse import csr_array
 
-        buckets, all_bounds = column.grams(salt)
+        buckets, all_bounds = column.grams(salt, self.by_word)
         positions = self._positions[buckets]
         is_known = positions >= 0
         bounds = np.append(np.int32(0), np.cumsum(is_known, dtype=np.int32))[all_bounds]
@@ -175,6 +255,6 @@ class Vocabulary:
 
     @cached_property
     def _positions(self) -> Ints32:
-        positions = np.full(BUCKETS, -1, np.int32)
+        positions = np.full(_bucket_count(self.by_word), -1, np.int32)
         positions[self.buckets] = np.arange(len(self))
         return positions

@@ -1,16 +1,15 @@
-"""Training a blend's networks and linear models, of columns and of prose."""
+"""Training a blend's networks and linear models of the columns."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import lsqr
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from sureset._base.inputs import Array, Floats, Floats32, Ints
-from sureset.models.blend.members import Network, WordSum
+from sureset.models.blend.members import Network
 from sureset.models.blend.training_set import Response, TrainingSet
 
 _NONE = np.empty(0, np.float32)
@@ -36,7 +35,7 @@ def linear_model(training: TrainingSet) -> Network | None:
         weights = linalg.solve(scatter, means.T, assume_a="pos").T
         biases = np.log(counts[:, 0] + 0.01) - (weights * means).sum(axis=1) / 2
     else:
-        weights, biases = _one_or_each(LogisticRegression(C=0.3, max_iter=50), X, response)
+        weights, biases = one_or_each(LogisticRegression(C=0.3, max_iter=50), X, response)
     return _network(columns, [weights], [biases - weights @ centre])
 
 
@@ -47,7 +46,7 @@ def _ridge(X: Array, Y: Floats, penalty: float) -> Floats:
     return np.asarray(linalg.solve(X.T @ X + penalty * np.eye(X.shape[1]), X.T @ Y))
 
 
-def _one_or_each(
+def one_or_each(
     model: LogisticRegression | SGDClassifier, X: Array | sparse.csr_array, response: Response
 ) -> tuple[Floats, Floats]:
     """A linear classifier's weights and biases: one fit for classes, or one for each label."""
@@ -163,38 +162,3 @@ def neural_network(training: TrainingSet) -> Network | None:
     first, *others = (layer.T for layer in model.coefs_)
     biases = [model.intercepts_[0] - first @ centre, *model.intercepts_[1:]]
     return _network(columns, [first * factors, *others], biases)
-
-
-def word_model(training: TrainingSet) -> WordSum | None:
-    """A linear model of the n-grams of the prose columns."""
-    if training.words is None:
-        return None
-    vocabulary, X, response = training.words
-    if response.kind == "number":
-        solved = lsqr(X, response.fitted - response.means[0], damp=1.0, iter_lim=50)[0]
-        return WordSum.of(vocabulary, solved[:, None], response.means)
-    model = SGDClassifier(
-        "modified_huber", alpha=0.5 / X.shape[0], max_iter=10, tol=None, random_state=training.seed
-    )
-    weights, biases = _one_or_each(model, X, response)
-    return WordSum.of(vocabulary, 4 * weights.T, 4 * biases)  # from margins to about log odds
-
-
-def word_counts(training: TrainingSet) -> WordSum | None:
-    """Naive Bayes. Unlike a margin, it tells an unlikely class from an impossible one."""
-    if training.words is None or training.response.kind == "number":
-        return None
-    vocabulary, X, response = training.words
-    counts = X.T @ response.matrix
-    counts = counts.toarray() if response.kind == "class" else counts
-
-    def log_rates(counts: Floats) -> Floats:
-        rates = counts / np.maximum(counts.sum(axis=0), 1e-9)
-        return np.asarray(np.log(rates + 0.002 * max(response.outputs, 2) / X.sum()))
-
-    weights = log_rates(counts)
-    if response.kind == "class":
-        weights -= weights.mean(axis=1, keepdims=True)
-    else:
-        weights -= log_rates(np.maximum(X.sum(axis=0)[:, None] - counts, 0))
-    return WordSum.of(vocabulary, weights / 4, np.zeros(response.outputs))

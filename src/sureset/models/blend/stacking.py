@@ -18,12 +18,11 @@ from sureset.models.blend.networks import (
     linear_model,
     neural_network,
     radial_network,
-    word_counts,
-    word_model,
 )
 from sureset.models.blend.training_set import Response, TrainingSet
 from sureset.models.blend.trees import boosted_trees, randomised_trees, rounds_used
 from sureset.models.blend.vectors import vector_model, vector_network
+from sureset.models.blend.words import word_counts, word_model
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")

@@ -101,7 +101,8 @@ def _response(target: Target) -> tuple[Response, float, float]:
     if y.ndim == 2 or len(target.classes) == 2:
         labels = y.reshape(len(y), -1).astype(np.int8)
         return Response("labels", labels, labels.shape[1]), 0.0, 1.0
-    return Response("class", y.astype(np.int64), len(target.classes)), 0.0, 1.0
+    names = tuple(map(str, target.classes))
+    return Response("class", y.astype(np.int64), len(names), names), 0.0, 1.0
 
 
 def _standardised(y: Floats) -> tuple[Response, float, float]:

@@ -5,6 +5,7 @@ A trainer returns None where its kind of member would cost too much or has too f
 """
 
 import math
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -29,6 +30,7 @@ class Response:
     kind: Literal["class", "labels", "number"]
     y: Array
     outputs: int
+    class_names: tuple[str, ...] = ()
 
     def take(self, rows: Ints | slice) -> "Response":
         return replace(self, y=self.y[rows])
@@ -105,10 +107,15 @@ class TrainingSet:
             [column.take(part) for column in self.block.prose],
             self.response.take(part),
         )
-        vocabulary = Vocabulary.learn(prose, min(100_000, 5_000_000 // response.outputs))
+        if names := response.class_names:  # "lost_card" is itself an example of its class
+            examples = [re.sub(r"[\W_]+", " ", name) for name in names]
+            prose = [column.extended(examples) for column in prose]
+            response = replace(response, y=np.append(response.y, np.arange(len(names))))
+        most, is_class = min(100_000, 5_000_000 // response.outputs), response.kind == "class"
+        vocabulary = Vocabulary.learn(prose, most, by_word=is_class)
         if not len(vocabulary):
             return None
-        if response.kind == "class":
+        if is_class:
             vocabulary = vocabulary.for_classes(prose, response.matrix)
         return vocabulary, vocabulary.matrix(prose), response
 
