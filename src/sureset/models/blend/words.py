@@ -56,8 +56,8 @@ def _descend(
             kept[count] = at
             count += mix(np.uint64(step) << np.uint64(32), grams[at]) % 256 >= _DROPPED_IN_256
         slopes[:] = 0
-        for at in kept[:count]:
-            line, value = table[grams[at]], gain * values[at]
+        for cell in kept[:count]:
+            line, value = table[grams[cell]], gain * values[cell]
             for label in range(classes):
                 slopes[label] += value * line[label]
         slopes[y[row]] -= _MARGIN
@@ -67,8 +67,8 @@ def _descend(
         slopes /= slopes.sum()
         slopes[y[row]] -= 1
         rate = gain * np.float32(_RATE * (1 - step / len(order)))
-        for at in kept[:count]:
-            line, value = table[grams[at]], rate * values[at]
+        for cell in kept[:count]:
+            line, value = table[grams[cell]], rate * values[cell]
             for label in range(classes):
                 line[label] -= value * slopes[label]
 
