@@ -3,8 +3,10 @@ FROM python:3.12-slim
 COPY pyproject.toml README.md /source/
 COPY src /source/src
 RUN pip install --no-cache-dir '/source[serve]' && useradd --uid 1000 --create-home sureset
+# So that a container starts without compiling, on this processor or another of its kind.
+RUN sureset compile
 
-# /data holds the model and its ledger. It also keeps the compiled code, for quicker restarts.
+# /data holds the model and its ledger. It also keeps anything that is compiled later.
 USER sureset
 WORKDIR /data
 ENV NUMBA_CACHE_DIR=/data/.compiled

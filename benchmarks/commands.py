@@ -1,178 +1,133 @@
-"""Whole processes: the command line beside a release, and beside a script around MAPIE.
+"""Whole commands, from the start of the process to its end. `benchmarks.speed` prints these."""
 
-python -m benchmarks.commands [--release PYTHON] [start million peer memory]
-
-`start` is the default, and takes about a minute. The others take several.
-"""
-
-import argparse
 import os
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet
 from sklearn.datasets import make_classification
 
 from benchmarks.tables import print_table
-from benchmarks.timing import duration
+from benchmarks.timing import duration, times
 
-SURESET = [sys.executable, "-m", "sureset"]
+FIT = "fit known.csv --target y --max-error 0.05 -o model"
+PREDICT = "predict model new.csv -o out.csv"
+JOBS = {
+    "`fit`": f"{FIT} --id id",
+    "`predict`": PREDICT,
+    "`predict --queue`": f"{PREDICT} --queue queue{{}}.csv",
+    "`predict --explain`, on at most 10,000 of them": "predict model few.csv --explain -o out.csv",
+    "`evaluate`": "evaluate model labelled.csv",
+    "`recalibrate --max-error`, with no new rows": "recalibrate model --max-error 0.1 -o other",
+    "`review --using`, the first round": "review new.csv --target y --using model -o final{}.csv",
+}
 PEER_FIT = """
-import pickle, pandas as pd
-from mapie.classification import SplitConformalClassifier
-from sklearn.ensemble import RandomForestClassifier
-table = pd.read_csv("labelled.csv")
-X, y = table.drop(columns="y"), table["y"]
-forest = RandomForestClassifier(300, n_jobs=-1, random_state=0).fit(X[:15_000], y[:15_000])
-model = SplitConformalClassifier(forest, prefit=True).conformalize(X[15_000:], y[15_000:])
-pickle.dump(model, open("peer.pickle", "wb"))
+import pickle, pandas as pd, lightgbm, mapie.classification as mapie
+X = pd.read_csv("known.csv", engine="pyarrow").set_index("id")
+y, cut = X.pop("y"), len(X) * 3 // 4
+model = lightgbm.LGBMClassifier(verbose=-1).fit(X[:cut], y[:cut])
+peer = mapie.SplitConformalClassifier(model).conformalize(X[cut:], y[cut:])
+pickle.dump(peer, open("peer", "wb"))
 """
 PEER_PREDICT = """
 import pickle, pandas as pd
-model = pickle.load(open("peer.pickle", "rb"))
-top, sets = model.predict_set(pd.read_csv("new.csv").drop(columns="y"))
-pd.DataFrame(sets[..., 0]).assign(top=top).to_csv("peer.csv", index=False)
+X = pd.read_csv("new.csv", engine="pyarrow").set_index("id")
+top, sets = pickle.load(open("peer", "rb")).predict_set(X)
+pd.DataFrame(sets[..., 0], X.index).assign(top=top).to_csv("out.csv")
 """
-CV_PLUS = """
-import numpy as np, sureset
-from sklearn.linear_model import LinearRegression
-X = np.random.default_rng(0).normal(size=(300_000, 2))
-model = sureset.ConformalRegressor(LinearRegression(), method="cv").fit(X[::2, :1], X[::2, 1])
-model.predict_interval(X[1::2, :1])
+# A small process in between, since a child's peak starts from its parent's size.
+METER = """
+import resource, subprocess, sys
+code = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+sys.exit(code not in (0, 4))  # a review that waits for people gives 4
 """
 
 
 def run(command, **variables):
-    """Seconds, peak megabytes and output."""
-    arguments = [*SURESET, *command.split()] if isinstance(command, str) else command
-    # A small process in between, since a child's peak starts from its parent's size.
-    meter = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    """The seconds and peak megabytes of a command line, or of a script."""
+    words = (
+        ["-W", "ignore", "-c", command] if "\n" in command else ["-m", "sureset", *command.split()]
     )
     start = time.perf_counter()
-    output = subprocess.run(
-        [sys.executable, "-S", "-c", meter, *arguments],
-        env=os.environ | variables,
-        check=True,
-        stdout=subprocess.PIPE,
-        text=True,
-    ).stdout.splitlines()
-    return time.perf_counter() - start, float(output[-1]), output[:-1]
-
-
-def script(code):
-    return [sys.executable, "-W", "ignore", "-c", code]
-
-
-def write_tables(new_rows):
-    X, y = make_classification(20_000 + new_rows, 16, n_informative=10, n_classes=6, random_state=0)
-    table = pd.DataFrame(X.round(4)).add_prefix("x").assign(y=np.array(list("abcdef"))[y])
-    for name, rows in (("labelled", table[:20_000]), ("few", table[:500]), ("new", table[20_000:])):
-        pyarrow.csv.write_csv(pa.Table.from_pandas(rows, preserve_index=False), f"{name}.csv")
-
-
-def on_each(sides, command, repeats=1, **variables):
-    """Each side's median seconds and peak megabytes. {} stands for its name. They take turns."""
-    runs = {name: [] for name in sides}
-    for name, python in [*sides.items()] * repeats:
-        own = {key: value.format(name) for key, value in variables.items()}
-        runs[name].append(run([python, "-m", "sureset", *command.format(name).split()], **own)[:2])
-    return [tuple(map(statistics.median, zip(*own, strict=True))) for own in runs.values()]
-
-
-def compared(title, sides, lines):
-    """A table of times and peaks, with the first side's time over the second's."""
-    cells = [
-        [
-            name,
-            *(f"{duration(seconds)}, {peak:,.0f} MB" for seconds, peak in own),
-            *(f"{own[0][0] / other[0]:.2f}" for other in own[1:]),
-        ]
-        for name, own in lines.items()
-    ]
-    print_table([title, *sides, *["ratio of times"] * (len(sides) - 1)], cells)
-
-
-def start(sides):
-    """Each first run has an empty cache of its own. An installed package has its bytecode."""
-    lines = {}
-    for command in (
-        "fit few.csv --target y --max-error 0.1 -o {}",
-        "predict {} few.csv -o out.csv",
-    ):
-        name = command.split()[0]
-        cold = {"NUMBA_CACHE_DIR": f"{name}-cache-{{}}", "PYTHONDONTWRITEBYTECODE": ""}
-        lines[f"{name}, first run"] = on_each(sides, command, **cold)
-        lines[f"{name}, later runs"] = on_each(sides, command, 1 if name == "fit" else 7, **cold)
-    lines["--help"] = on_each(sides, "--help", 3)
-    compared("500 rows", sides, lines)
-
-
-def million(sides):
-    on_each(sides, "fit labelled.csv --target y --max-error 0.1 -o {}")
-    on_each(sides, "predict {} labelled.csv -o out.csv")
-    lines = {"predict, from CSV to CSV": on_each(sides, "predict {} new.csv -o out.csv")}
-    compared("1,000,000 rows", sides, lines)
-
-
-def peer(_):
-    for command in ("fit few.csv --target y -o model", "predict model few.csv -o out.csv"):
-        run(command)
-    lines = {
-        "fit, 20,000 rows": ("fit labelled.csv --target y -o model", script(PEER_FIT)),
-        "predict, 1,000,000 rows": ("predict model new.csv -o out.csv", script(PEER_PREDICT)),
-    }
-    took = {name: [run(command)[:2] for command in pair] for name, pair in lines.items()}
-    compared("Whole jobs", ["sureset", "pandas, a forest and MAPIE"], took)
-
-
-def memory(_):
-    run("fit labelled.csv --target y --max-error 0.1 -o model")
-    run("predict model labelled.csv -o out.csv")
-    table, peaks = pyarrow.csv.read_csv("new.csv"), {}
-    for millions in (1, 5):
-        folder = Path(f"{millions}-parquet")
-        folder.mkdir()
-        with pyarrow.csv.CSVWriter("large.csv", table.schema) as writer:
-            for part in range(millions):
-                writer.write(table)
-                pyarrow.parquet.write_table(table, folder / f"{part}.parquet")
-        for kind, data in (("CSV", "large.csv"), ("a Parquet folder", folder)):
-            Path("state").unlink(missing_ok=True)
-            for command, options in (
-                ("predict", "-o out.parquet"),
-                ("evaluate", ""),
-                ("monitor", "--state state"),
-            ):
-                line = [*SURESET, command, "model", str(data), *options.split()]
-                # Repeated rows may raise the monitor's alarm, which is exit code 3.
-                peak = run(["sh", "-c", '"$@" || [ $? = 3 ]', "sh", *line])[1]
-                peaks.setdefault(f"{command}, {kind}", []).append(f"{peak:,.0f} MB")
-    print_table(
-        ["Peak memory", "1,000,000 rows", "5,000,000 rows"], [[k, *v] for k, v in peaks.items()]
+    peak = subprocess.check_output(
+        [sys.executable, "-S", "-c", METER, sys.executable, *words],
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | variables,
     )
-    seconds, peak, _ = run(script(CV_PLUS))
-    print(f"CV+ at 150,000 x 150,000, whole process: {duration(seconds)}, {peak:,.0f} MB\n")
+    return time.perf_counter() - start, float(peak)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("parts", nargs="*", default=["start"])
-    parser.add_argument("--release", metavar="PYTHON", type=os.path.abspath)
-    options = parser.parse_args()
-    pythons = {"sureset": sys.executable, "release": options.release}
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        write_tables(0 if options.parts == ["start"] else 1_000_000)
-        for part in options.parts:
-            globals()[part]({name: python for name, python in pythons.items() if python})
-        os.chdir("..")
+def write(table, name):
+    pyarrow.csv.write_csv(pa.Table.from_pandas(table, preserve_index=False), name)
+
+
+def write_tables(rows):
+    """So many rows to fit on, and as many new ones."""
+    X, y = make_classification(2 * rows, 20, n_informative=10, n_classes=3, random_state=0)
+    X, y = pd.DataFrame(X.round(4)).add_prefix("x"), np.array(["low", "middle", "high"])[y]
+    X.insert(0, "id", np.arange(len(X)))
+    write(X[:rows].assign(y=y[:rows]), "known.csv")
+    write(X[rows:].assign(y=y[rows:]), "labelled.csv")
+    write(X[rows:], "new.csv")
+    write(X[rows:][:10_000], "few.csv")
+
+
+def jobs(scale):
+    """Each job on a small and a large table. An untimed round compiles their kernels."""
+    sizes, rounds = (1_000, max(int(1_000_000 * scale), 2_000)), []
+    for at, rows in enumerate((sizes[0], *sizes)):
+        write_tables(rows)
+        took = {name: run(command.format(at)) for name, command in JOBS.items()}
+        if at:
+            took["pandas, LightGBM and MAPIE: fit"] = run(PEER_FIT)
+            took["pandas, LightGBM and MAPIE: predict"] = run(PEER_PREDICT)
+        if at == 1:
+            first = run(PREDICT, NUMBA_CACHE_DIR="empty")[0]
+        rounds.append(took)
+    _, small, large = rounds
+    lines = [
+        [name, duration(small[name][0]), duration(seconds), f"{peak:,.0f} MB"]
+        for name, (seconds, peak) in large.items()
+    ]
+    lines.insert(2, ["`predict`, the first time on a machine", duration(first), "", ""])
+    print_table(["Job", *(f"{rows:,} rows" for rows in sizes), "Peak memory"], lines)
+
+
+def growth(scale):
+    """What ten times the columns cost, and what ten columns of dates do."""
+    random, took = np.random.default_rng(0), {}
+    widths = int(2_000 * scale), int(20_000 * scale) - 1  # the target counts towards the limit
+    for at, columns in enumerate((10, *widths)):  # the first round compiles
+        table = pd.DataFrame(random.normal(size=(110, columns)).round(2)).add_prefix("x")
+        table = table.assign(y=np.where(table["x0"] > 0, "yes", "no"))
+        write(table[:100], "known.csv")
+        write(table[100:], "new.csv")
+        for name, command in (
+            ("`fit`, 100 rows", FIT),
+            ("`predict`, 10 rows", PREDICT),
+            ("`monitor`, 10 rows", f"monitor model new.csv --state state{at}"),
+        ):
+            took.setdefault(f"{name}, from {widths[0]:,} to {widths[1] + 1:,} columns", []).append(
+                run(command)[0]
+            )
+    rows = max(int(10_000 * scale), 500)
+    table = pd.DataFrame(random.normal(size=(rows, 10)).round(3)).add_prefix("x")
+    table["y"], days = (
+        3 * table["x0"] + random.logistic(size=rows) > 0,
+        random.integers(900, size=rows),
+    )
+    for kind, lag in (("that move together", 30), ("that are unrelated", 9_000)):
+        dates = (days + random.integers(lag, size=(10, rows))).astype("M8[D]").astype(str)
+        for count in (1, 10):
+            write(table.assign(**{f"date{at}": dates[at] for at in range(count)}), "known.csv")
+            name = f"`fit`, {rows:,} rows, from one date to ten {kind}"
+            took.setdefault(name, []).append(run(FIT)[0])
+    lines = [
+        [name, duration(before), duration(after), times(after / before)]
+        for name, (*_, before, after) in took.items()
+    ]
+    print_table(["Ten times the columns", "Before", "After", "Growth"], lines)

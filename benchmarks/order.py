@@ -1,19 +1,16 @@
 """What the search for signs of time costs an honest table.
 
 `python -m benchmarks.order` gives the automation on public sets whose rows stay in their published
-order, and `python -m benchmarks.order speed [ROWS]` the time of a fit.
+order.
 """
 
-import sys
 import warnings
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from benchmarks.timing import race
 from sureset import ConformalClassifier, SuresetWarning
 
 MOST_ROWS = 3_000
@@ -37,27 +34,6 @@ def automation():
     print(f"Mean loss over {len(names)} sets: {100 * lost:.2f} points")
 
 
-def speed(rows):
-    random = np.random.default_rng(0)
-    X = pd.DataFrame(random.normal(size=(rows, 10))).add_prefix("x")
-    y = 3 * X["x0"] + random.logistic(size=rows) > 0
-    fit, days = ConformalClassifier(max_error=0.05).fit, random.integers(900, size=rows)
-    dates = {f"date{n}": (days + random.integers(30, size=rows)).astype("M8[D]") for n in range(10)}
-    pairs = {
-        "shuffled, against time=False": (partial(fit, X, y), partial(fit, X, y, time=False)),
-        "ten dates, against one": (
-            partial(fit, X.assign(**dates), y),
-            partial(fit, X.assign(date=dates["date0"]), y),
-        ),
-    }
-    for name, (usual, plain) in pairs.items():
-        seconds = race(usual=usual, plain=plain)
-        print(f"{name}: {seconds['usual'] / seconds['plain']:.2f} times as long")
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore", SuresetWarning)
-    if sys.argv[1:2] == ["speed"]:
-        speed(int(sys.argv[2]) if sys.argv[2:] else 2_000)
-    else:
-        automation()
+    automation()

@@ -1,9 +1,15 @@
-"""Timings that need only NumPy and sureset, so that any release can run them.
+"""This code beside an earlier release, for finding what a change has slowed.
 
-python -m benchmarks.probes prints them as JSON, for `benchmarks.speed --release`.
+python -m benchmarks.probes PYTHON [SOURCE]
+
+PYTHON has that release installed, or finds it in the folder SOURCE. The timings need only NumPy
+and names that every release has.
 """
 
 import json
+import os
+import subprocess
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -11,56 +17,71 @@ from pathlib import Path
 import numpy as np
 
 import sureset
-from benchmarks.timing import race
+from benchmarks.tables import print_table
+from benchmarks.timing import duration, race
 
 try:
     from sureset.data.formats.reading import open_table
-except ImportError:  # where release 0.2.0 has it
+except ImportError:  # where the first two releases have it
     from sureset.tables.reading import open_table
 
 CALIBRATION_ROWS = 10_000
 
 
-def model_output(rows, classes, sharpness=3.0, seed=0):
+def model_output(rows, classes, seed=0):
     """Softmax probabilities, and labels drawn from them."""
     random = np.random.default_rng(seed)
-    proba = np.exp(random.normal(size=(rows, classes)) * sharpness)
+    proba = np.exp(3 * random.normal(size=(rows, classes)))
     proba /= proba.sum(axis=1, keepdims=True)
     labels = (random.random((rows, 1)) > proba.cumsum(axis=1)[:, :-1]).sum(axis=1)
     return proba, labels
 
 
-def own_rows(classes, **options):
+def own_rows(classes):
     """Calibration rows in which every class occurs, as MAPIE requires."""
-    proba, labels = model_output(max(CALIBRATION_ROWS, 2 * classes), classes, seed=1, **options)
+    proba, labels = model_output(CALIBRATION_ROWS, classes, seed=1)
     labels[: 2 * classes] = np.arange(2 * classes) % classes
     return proba, labels
 
 
 def timings():
-    took = {}
-    for rows, classes, kind in ((1_000_000, 6, float), (10_000, 1_000, float), (500_000, 10, "f4")):
-        own, new = own_rows(classes), model_output(rows, classes)[0].astype(kind)
-        shape = f"{rows:,} x {classes:,}, {new.dtype}"
-        cals = {s: sureset.calibrate(*own, nonconformity=s) for s in ("hinge", "hcs", "aps")}
-        jobs = {f"{name} sets, {shape}": partial(cal.predict, new) for name, cal in cals.items()}
-        took |= race(0.9, **jobs, **{f"p-values, {shape}": partial(cals["hinge"].p_values, new)})
-    proba, labels = model_output(100_000, 6)
-    cal, errors = sureset.calibrate(proba, labels), sureset.calibrate_regression(*proba.T[:2])
+    (proba, labels), wide = model_output(100_000, 6), model_output(100_000, 26)[0]
+    cal, small = sureset.calibrate(proba, labels), sureset.calibrate(proba[:2000], labels[:2000])
+    aps = sureset.calibrate(*own_rows(26), nonconformity="aps")
+    errors = sureset.calibrate_regression(*proba.T[:2])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
         np.savetxt(path, proba, "%.4f", ",", header="a,b,c,d,e,f", comments="")
         jobs = {
             "one row's set": partial(cal.predict, proba[:1]),
+            "hinge sets": partial(cal.predict, proba),
+            "APS sets, 26 classes": partial(aps.predict, wide),
+            "p-values": partial(cal.p_values, proba),
             "calibrate": lambda: sureset.calibrate(proba, labels).predict(proba[0]),
             "singleton_error": partial(sureset.singleton_error, cal),
             "certify": partial(sureset.certify, cal, 0.05),
+            "certify, 2,000 rows": partial(sureset.certify, small, 0.05),
             "predict and evaluate": lambda: sureset.evaluate(cal.predict(proba), labels),
-            "intervals": partial(errors.predict, proba[:, 0].copy()),
+            "Monitor.update": lambda: sureset.Monitor(small).update(proba, labels),
+            "split intervals": partial(errors.predict, proba[:, 0].copy()),
             "reading a CSV file": lambda: open_table(path).read(),
         }
-        return took | race(2, **jobs)
+        return race(3, **jobs)
+
+
+def beside(python, source=""):
+    """Each side runs twice, in turn, and keeps its better time."""
+    sides = (sys.executable, os.environ), (python, os.environ | {"PYTHONPATH": source})
+    runs = [
+        json.loads(subprocess.check_output([side, "-W", "ignore", "-m", __spec__.name], env=own))
+        for side, own in sides * 2
+    ]
+    lines = []
+    for job in runs[0]:
+        ours, theirs = (min(run[job] for run in runs[side::2]) for side in (0, 1))
+        lines.append([job, duration(ours), duration(theirs), f"{ours / theirs:.2f}"])
+    print_table(["100,000 rows by 6", "This code", "The release", "Ratio of times"], lines)
 
 
 if __name__ == "__main__":
-    print(json.dumps(timings()))
+    beside(*sys.argv[1:]) if sys.argv[1:] else print(json.dumps(timings()))

@@ -1,8 +1,6 @@
-"""Calibrated probabilities and weights: speed beside the peers, and what they achieve.
+"""What calibrated probabilities and weights achieve.
 
-python -m benchmarks.questions [speed] [probabilities] [airfoil] [--trials 200]
-
-`speed` needs the venn-abers and puncc packages.
+python -m benchmarks.questions [probabilities] [airfoil] [--trials 200]
 """
 
 import argparse
@@ -10,82 +8,15 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from scipy import special
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression
 
 import sureset
 from benchmarks import datasets
 from benchmarks.tables import print_table
-from benchmarks.timing import duration, race, times
 
-NEW_ROWS = 10_000
 # The other multi-class sets, and Banking77, chose how several classes' bounds are merged.
 UNSEEN_SETS = ("segment", "splice", "nursery", "hypothyroid")
-
-
-def venn_abers_race(rows: int, classes: int, with_peer: bool) -> dict[str, float]:
-    from venn_abers.venn_abers import predict_proba_prefitted_va
-
-    random = np.random.default_rng(0)
-    proba = special.softmax(2 * random.normal(size=(rows + NEW_ROWS, classes)), axis=1)
-    labels = (random.random((rows, 1)) > proba[:rows].cumsum(axis=1)[:, :-1]).sum(axis=1)
-    known, new = proba[:rows], proba[rows:]
-    # One pair for two classes, and one fit for each of more: its quickest way in either case.
-    kind = "one_vs_one" if classes == 2 else "one_vs_rest"
-    return race(
-        ours=lambda: sureset.calibrate_probabilities(sureset.calibrate(known, labels)).predict(new),
-        peer=(lambda: predict_proba_prefitted_va(known, labels, new, va_tpe=kind))
-        if with_peer
-        else None,
-    )
-
-
-def weighted_race(rows: int, new_rows: int, with_peer: bool) -> dict[str, float]:
-    """puncc takes one list of weights to a call, so each new row's own weight needs a call."""
-    from deel.puncc.api import nonconformity_scores, prediction_sets
-    from deel.puncc.api.calibration import BaseCalibrator
-
-    random = np.random.default_rng(0)
-    y, weights = random.normal(size=rows), random.lognormal(size=rows)
-    new, new_weights = random.normal(size=new_rows), random.lognormal(size=new_rows)
-
-    def ours():
-        cal = sureset.calibrate_regression(np.zeros(rows), y, weights=weights)
-        return cal.predict(new, weights=new_weights).high
-
-    def peer():
-        cal = BaseCalibrator(
-            nonconf_score_func=nonconformity_scores.absolute_difference,
-            pred_set_func=prediction_sets.constant_interval,
-        )
-        cal.fit(y_true=y, y_pred=np.zeros(rows))
-        shares = (np.append(weights, own) / (weights.sum() + own) for own in new_weights)
-        calls = zip(new[:, None], shares, strict=True)
-        return np.ravel([cal.calibrate(alpha=0.1, y_pred=at, weights=w)[1] for at, w in calls])
-
-    if with_peer:
-        np.testing.assert_allclose(ours(), peer())
-    return race(ours=ours, peer=peer if with_peer else None)
-
-
-def speed() -> None:
-    """Calibration and prediction together. The largest sizes show only how our time grows."""
-
-    def cells(found):
-        peer = found.get("peer")
-        return duration(found["ours"]), duration(peer), times(peer / found["ours"]) if peer else "-"
-
-    sizes = [(1_000, 2), (10_000, 2), (100_000, 2), (1_000_000, 2), (10_000, 10)]
-    print_table(
-        ("calibration rows", "classes", "sureset", "venn-abers", "ratio"),
-        [(f"{n:,}", k, *cells(venn_abers_race(n, k, n <= 100_000))) for n, k in sizes],
-    )
-    sizes = [(1_000, 1_000), (10_000, 1_000), (100_000, 100_000), (1_000_000, 1_000_000)]
-    print_table(
-        ("calibration rows", "new rows", "sureset", "puncc", "ratio"),
-        [(f"{n:,}", f"{m:,}", *cells(weighted_race(n, m, m <= 1_000))) for n, m in sizes],
-    )
 
 
 def probabilities() -> None:
@@ -170,13 +101,13 @@ def airfoil(trials: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["speed"])
+    parser.add_argument("parts", nargs="*", default=["probabilities"])
     parser.add_argument("--trials", type=int, default=200, help="for airfoil")
     options = parser.parse_args()
     warnings.simplefilter("ignore", RuntimeWarning)  # venn-abers takes minima of nothing
-    parts = {"speed": speed, "probabilities": probabilities}
+    parts = {"probabilities": probabilities, "airfoil": lambda: airfoil(options.trials)}
     for name in options.parts:
-        (parts | {"airfoil": lambda: airfoil(options.trials)})[name]()
+        parts[name]()
 
 
 if __name__ == "__main__":

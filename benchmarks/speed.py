@@ -1,236 +1,137 @@
-"""The library beside its peers, in one run, with input checks on.
+"""The tables of the page on performance, as Markdown. `make bench` prints them all.
 
-python -m benchmarks.speed [sets p_values one_row intervals scaling shapes]
-python -m benchmarks.speed --release PYTHON
+python -m benchmarks.speed [TABLE ...] [--scale SHARE]
 
-The second line sets this code beside the sureset that another Python has installed.
+`--scale 0.01` shrinks the inputs, to check that everything runs. TorchCP is timed where it is
+installed: pip install torch tqdm && pip install --no-deps torchcp
 """
 
 import argparse
-import json
-import subprocess
-import sys
+import tempfile
 import warnings
+from contextlib import chdir
 from functools import partial
 
 import crepes
 import numpy as np
 import pandas as pd
+from lightgbm import LGBMClassifier
 from mapie.classification import SplitConformalClassifier
 from mapie.regression import CrossConformalRegressor, SplitConformalRegressor
 from sklearn.datasets import make_classification
-from sklearn.ensemble import RandomForestClassifier
 
 import sureset
+from benchmarks import commands
 from benchmarks.peers import GivenColumn, mapie_sets, torchcp_sets
 from benchmarks.probes import model_output, own_rows
 from benchmarks.tables import print_table
 from benchmarks.timing import duration, race, times
 
-SHAPES = ((1_000_000, 6), (20_000, 1_000))
 ALPHA = 0.1
+SETS = (
+    ("hinge", 1_000_000, 6, np.asarray),
+    ("hinge", 500_000, 10, pd.DataFrame),
+    ("hinge", 1_000, 6, np.asarray),
+    ("hinge", 1, 6, np.asarray),
+    ("aps", 1_000_000, 6, np.asarray),
+    ("aps", 300_000, 26, np.asarray),
+    ("aps", 100_000, 100, np.asarray),
+    ("aps", 10_000, 1_000, np.asarray),
+)
 
 
-def against_peers(name, own, new, score, given=None):
-    """One line of a table: our sets, each peer's, and a bare comparison with no checks."""
-    cal = sureset.calibrate(*own, nonconformity=score)
-    theirs = {"hinge": "lac"}.get(score, score)
-    peers = [make(*own, theirs, ALPHA) for make in (mapie_sets, torchcp_sets)]
-    mapie, torchcp = (peer and partial(peer, new) for peer in peers)
-    took = race(
-        ours=partial(cal.predict, new if given is None else given),
-        mapie=mapie,
-        torchcp=torchcp,
-        bare=lambda: new >= 0.1,
-    )
-    ratios = [
-        times(took[peer] / took["ours"]) if peer in took else "-" for peer in ("mapie", "torchcp")
-    ]
-    ratios.append(f"{took['ours'] / took['bare']:.2f}")
-    return [name, *(duration(took.get(k)) for k in ("ours", "mapie", "torchcp", "bare")), *ratios]
-
-
-PEER_HEADER = [
-    "sureset",
-    "MAPIE",
-    "TorchCP",
-    "bare comparison",
-    "against MAPIE",
-    "against TorchCP",
-    "time over bare",
-]
-
-
-def sets():
-    lines, others = [], []
-    for rows, classes in SHAPES:
-        own, new, shape = (
-            own_rows(classes),
-            model_output(rows, classes)[0],
-            f"{rows:,} x {classes:,}",
-        )
-        lines += [against_peers(f"{s}, {shape}", own, new, s) for s in ("hinge", "aps", "raps")]
-        names = ("hinge", "brier", "gap", "hcs")
-        took = race(
-            **{s: partial(sureset.calibrate(*own, nonconformity=s).predict, new) for s in names}
-        )
-        others.append([shape, *(times(took[s] / took["hinge"]) for s in names[1:])])
-    print_table(["Sets", *PEER_HEADER], lines)
-    print_table(["Time against hinge", "brier", "gap", "hcs"], others)
-
-
-def p_values():
+def sets(scale):
+    """Beside each peer, and beside a bare comparison with no checks."""
     lines = []
-    for rows, classes in SHAPES:
-        (proba, labels), new = own_rows(classes), model_output(rows, classes)[0]
-        scores = 1 - proba[np.arange(len(labels)), labels]
-        ordered, peer = np.sort(scores), crepes.ConformalClassifier().fit(scores)
-        variants = {
-            ("smoothed" if smooth else "plain") + ", by class" * by_class: partial(
-                sureset.calibrate(proba, labels, by_class=by_class, smooth=smooth).p_values, new
-            )
-            for smooth in (False, True)
-            for by_class in (False, True)
-        }
-        share = 200
+    for score, rows, classes, form in SETS:
+        own, plain = own_rows(classes), model_output(int(rows * scale) or 1, classes)[0]
+        new, theirs = form(plain), {"hinge": "lac"}.get(score, score)
+        mapie, torchcp = (make(*own, theirs, ALPHA) for make in (mapie_sets, torchcp_sets))
         took = race(
-            4,
-            **variants,
-            numpy=partial(np.searchsorted, ordered, 1 - new),
-            crepes=partial(peer.predict_p, 1 - new[: rows // share], smoothing=False),
+            1.5 * scale,
+            ours=partial(sureset.calibrate(*own, nonconformity=score).predict, new),
+            mapie=partial(mapie, np.asarray(new)),
+            torchcp=torchcp and partial(torchcp, np.asarray(new)),
+            bare=partial(np.greater_equal, plain, 0.1),
         )
-        lines += [
-            [
-                f"{name}, {rows:,} x {classes:,}",
-                *map(duration, (took[name], took["numpy"], took["crepes"] * share)),
-                times(took["numpy"] / took[name]),
-            ]
-            for name in variants
-        ]
-    header = ["sureset", "numpy.searchsorted", "crepes (from a slice)", "against searchsorted"]
-    print_table(["P-values", *header], lines)
+        name = f"{'APS' if score == 'aps' else 'Hinge'}, {len(new):,} by {classes:,}"
+        name += ", from a data frame" * (form is pd.DataFrame)
+        ours = took["ours"]
+        leads = [times(took[peer] / ours) if peer in took else "-" for peer in ("mapie", "torchcp")]
+        lines.append([name, duration(ours), *leads, times(ours / took["bare"])])
+    header = ["Time", "Lead over MAPIE", "Lead over TorchCP", "Time over a bare pass"]
+    print_table(["Sets, rows by classes", *header], lines)
 
 
-def one_row():
-    line = against_peers("from probabilities", own_rows(6), model_output(1, 6)[0], "hinge")
-    print_table(["One row", *PEER_HEADER], [line])
-    X, y = make_classification(8_000, 20, n_informative=10, n_classes=4, random_state=0)
-    ours = sureset.ConformalClassifier("forest", trees=100).fit(X, y)
-    forest = RandomForestClassifier(100, random_state=0, n_jobs=-1).fit(X[:6_000], y[:6_000])
-    peer = SplitConformalClassifier(forest, prefit=True).conformalize(X[6_000:], y[6_000:])
-
-    def theirs(jobs):
-        forest.n_jobs = jobs
-        peer.predict_set(X[:1])
-
-    took = race(
-        ours=partial(ours.predict_set, X[:1]), one=partial(theirs, 1), two=partial(theirs, 2)
-    )
-    best = min(took["one"], took["two"])
-    header = ["sureset", "scikit-learn and MAPIE, one job", "two jobs", "against the faster"]
-    line = ["through 100 trees", *map(duration, took.values()), times(best / took["ours"])]
-    print_table(["One row", *header], [line])
-
-
-def intervals():
-    random = np.random.default_rng(0)
-    X = random.normal(size=(1_020_000, 1))
-    y, own, new = X[:20_000, 0] + random.normal(size=20_000), X[:20_000], X[20_000:]
-    cal = sureset.calibrate_regression(own[:, 0], y)
+def intervals(scale):
+    random, rows, known = np.random.default_rng(0), int(1_000_000 * scale), int(20_000 * scale)
+    own, new = random.normal(size=(known, 1)), random.normal(size=(rows, 1))
+    y = own[:, 0] + random.normal(size=known)
     mapie = SplitConformalRegressor(GivenColumn().unmoved(), prefit=True).conformalize(own, y)
+    residuals = crepes.ConformalRegressor().fit(y - own[:, 0])
     split = race(
-        ours=partial(cal.predict, new[:, 0]),
+        1.5 * scale,
+        ours=partial(sureset.calibrate_regression(own[:, 0], y).predict, new[:, 0]),
         mapie=partial(mapie.predict_interval, new),
-        crepes=partial(
-            crepes.ConformalRegressor().fit(y - own[:, 0]).predict_int, new[:, 0], confidence=0.9
-        ),
+        crepes=partial(residuals.predict_int, new[:, 0], confidence=1 - ALPHA),
     )
+    few = new[: known // 10]  # MAPIE holds a number for each pair of rows
     ours = sureset.ConformalRegressor(GivenColumn(), method="cv").fit(own, y)
     mapie = CrossConformalRegressor(GivenColumn(), cv=5).fit_conformalize(own, y)
-    share = 10  # all the rows at once would take MAPIE over 10 GB
     cross = race(
-        ours=partial(ours.predict_interval, new[:20_000]),
-        mapie=partial(mapie.predict_interval, new[: 20_000 // share]),
+        1.5 * scale,
+        ours=partial(ours.predict_interval, few),
+        mapie=partial(mapie.predict_interval, few),
     )
-    cross["mapie"] *= share
     lines = [
         [
             name,
-            *(duration(took.get(k)) for k in split),
-            times(min(list(took.values())[1:]) / took["ours"]),
+            duration(took["ours"]),
+            *(times(took[k] / took["ours"]) if k in took else "-" for k in ("mapie", "crepes")),
         ]
-        for name, took in (("split, 1,000,000 rows", split), ("CV+, 20,000 x 20,000", cross))
+        for name, took in ((f"Split, {rows:,} rows", split), (f"CV+, {len(few):,} rows", cross))
     ]
-    print_table(["Intervals", "sureset", "MAPIE", "crepes", "against the faster"], lines)
+    print_table(["Intervals", "Time", "Lead over MAPIE", "Lead over crepes"], lines)
 
 
-def scaling():
-    def jobs(rows):
-        proba, labels = model_output(rows, 6)
-        names = np.array(list("abcdef"))[labels]
-        cal = sureset.calibrate(proba, names, by_class=True)
-        return {
-            "calibrate and first set": lambda: sureset.calibrate(
-                proba, names, by_class=True
-            ).predict(proba[0]),
-            "singleton_error": partial(sureset.singleton_error, cal),
-            "certify": partial(sureset.certify, cal, 0.05),
-            "predict and evaluate": lambda: sureset.evaluate(cal.predict(proba), names),
-        }
+def one_row(scale):
+    """The blend, the guard and the rule, beside MAPIE's sets around LightGBM at its defaults."""
+    X, y = make_classification(4_000, 20, n_informative=10, n_classes=4, random_state=0)
+    frame = pd.DataFrame(X).add_prefix("x")
+    ours, row = sureset.ConformalClassifier(max_error=0.05).fit(frame, y), frame.iloc[0].to_dict()
+    light = LGBMClassifier(verbose=-1).fit(X[:3_000], y[:3_000])
+    peer = SplitConformalClassifier(light).conformalize(X[3_000:], y[3_000:])
 
-    small, large, lines = jobs(100_000), jobs(1_000_000), []
-    for name in small:
-        took = race(small=small[name], large=large[name])
-        lines.append([name, *map(duration, took.values()), times(took["large"] / took["small"])])
-    print_table(["Scaling", "100,000 rows", "1,000,000 rows", "growth"], lines)
+    def theirs():
+        return peer.predict_set(np.array([[row[name] for name in frame]]))
 
+    def their_frame():
+        top, members = theirs()
+        return pd.DataFrame({"top": top, "set": [tuple(np.flatnonzero(members[0]))]})
 
-def shapes():
+    pairs = {
+        "`decide([row])`": (lambda: ours.decide([row]), theirs),
+        "`decide([row]).to_frame()`": (lambda: ours.decide([row]).to_frame(), their_frame),
+    }
     lines = []
-    for rows, classes in (
-        (3_000_000, 2),
-        (300_000, 26),
-        (100_000, 100),
-        (1_000, 10_000),
-        (1_000, 6),
-    ):
-        own, new = own_rows(classes), model_output(rows, classes)[0]
-        for score in ("hinge", "aps")[: 1 + (classes > 2)]:
-            lines.append(against_peers(f"{score}, {rows:,} x {classes:,}", own, new, score))
-    own, new = own_rows(10), model_output(500_000, 10)[0]
-    tied = np.diff(np.rint(new.cumsum(axis=1) * 50), axis=1, prepend=0) / 50
-    for name, proba, given in (
-        ("float32", new.astype(np.float32), None),
-        ("tied", tied, None),
-        ("overconfident", model_output(500_000, 10, sharpness=25)[0], None),
-        ("strided", np.repeat(new, 2, axis=1)[:, ::2], None),
-        ("data frame", np.asfortranarray(new), pd.DataFrame(new)),
-    ):
-        lines.append(against_peers(f"hinge, 500,000 x 10, {name}", own, proba, "hinge", given))
-    print_table(["Other shapes", *PEER_HEADER], lines)
+    for name, (own, other) in pairs.items():
+        took = race(1.5 * scale, ours=own, peer=other)
+        lines.append([name, *map(duration, took.values()), times(took["peer"] / took["ours"])])
+    print_table(["One row, from a dict", "Time", "LightGBM with MAPIE", "Lead"], lines)
 
 
-def release(python):
-    """Each side runs twice, in turn, and keeps its better time."""
-    took = {sys.executable: [], python: []}
-    for side in [*took] * 2:
-        command = [side, "-W", "ignore", "-m", "benchmarks.probes"]
-        took[side].append(json.loads(subprocess.check_output(command)))
-    lines = []
-    for job in took[python][0]:
-        ours, theirs = (min(run[job] for run in runs) for runs in took.values())
-        lines.append([job, duration(ours), duration(theirs), f"{ours / theirs:.2f}"])
-    print_table(["Against the release", "this code", "release", "ratio of times"], lines)
-
+TABLES = {
+    table.__name__: table for table in (commands.jobs, commands.growth, one_row, sets, intervals)
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parser = argparse.ArgumentParser()
-    parser.add_argument("parts", nargs="*")
-    parser.add_argument("--release", metavar="PYTHON")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)}")
+    parser.add_argument("--scale", type=float, default=1)
     options = parser.parse_args()
-    usual = ("sets", "p_values", "one_row", "intervals", "scaling", "shapes")
-    for part in options.parts or (() if options.release else usual):
-        globals()[part]()
-    if options.release:
-        release(options.release)
+    if unknown := set(options.tables) - set(TABLES):
+        parser.error(f"There is no table {unknown.pop()}. Choose from {', '.join(TABLES)}.")
+    for name in options.tables or TABLES:
+        with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+            TABLES[name](options.scale)

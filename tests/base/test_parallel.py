@@ -13,6 +13,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from numba.core.codegen import get_host_cpu_features
 
 import sureset
 from sureset._base import parallel
@@ -195,6 +196,29 @@ def test_it_works_where_no_cache_can_be_written(shop, monkeypatch):
     # Limited to a kind of cache that doesn't apply, Numba finds none, as in a read-only install.
     monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "IPythonCacheLocator")
     assert [price_of_ten(), price_of_ten()] == [(20, True), (20, True)]
+
+
+@pytest.mark.parametrize("is_runnable", [True, False])
+def test_installed_code_serves_any_processor_that_can_run_it(shop, monkeypatch, is_runnable):
+    kind = parallel.processor_kinds(get_host_cpu_features())[0]
+    settings = {"NUMBA_CPU_NAME": kind, "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": ""}
+    command = [sys.executable, "-B", "-c", "from shop.prices import price; price(10)"]
+    with monkeypatch.context() as unpatched:
+        unpatched.setattr(parallel, "_PACKAGE_FOLDER", Path(sureset.__file__).parent)
+        version = parallel._sources_digest()
+    subprocess.run(command, env=os.environ | settings, cwd=shop.parent, check=True)
+    monkeypatch.setattr(parallel, "_sources_digest", lambda: version)
+    monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "IPythonCacheLocator")  # read-only
+    if not is_runnable:
+        monkeypatch.setattr(parallel, "processor_kinds", lambda features: ["another"])
+    assert price_of_ten() == (20, not is_runnable)
+
+
+def test_an_older_processor_is_not_given_newer_code():
+    newer = ",".join(parallel._X86_64_V3)
+    assert parallel.processor_kinds(newer) == ["x86-64-v3", "generic"]
+    assert parallel.processor_kinds(newer.replace("+avx2", "-avx2")) == ["generic"]
+    assert parallel.processor_kinds("+neon") == ["generic"]
 
 
 def test_a_second_run_compiles_nothing():

@@ -102,6 +102,11 @@ def as_columns(table: object) -> FeatureTable:
         return _from_array(np.array(X, dtype=object))
     if isinstance(X, np.ma.MaskedArray):
         return _from_array(np.where(np.ma.getmaskarray(X), np.array(None), X.data))
+    require(
+        not isinstance(X, Mapping),
+        "X is one dict. For a single row, put its dict in a list; for columns, make a data frame "
+        "of it.",
+    )
     return _from_array(np.asarray(X))
 
 

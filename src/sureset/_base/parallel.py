@@ -31,6 +31,13 @@ THREADS_VARIABLE = "SURESET_THREADS"
 # Starting a thread costs about as much as this many simple operations.
 _WORK_PER_THREAD = 250_000
 _PACKAGE_FOLDER = Path(__file__).parents[1]
+# What x86 processors have had since about 2015.
+_X86_64_V3 = frozenset(
+    f"+{name}"
+    for name in "avx avx2 bmi bmi2 cx16 f16c fma lzcnt movbe popcnt sahf sse4.2 xsave".split()  # noqa: SIM905
+)
+_Target = tuple[str, str, str]
+"""The system, the processor and its features."""
 _COMPILED = re.compile(rb"@(?:kernel|inlined|intrinsic|register_jitable|numba\.njit|Formula)\b")
 
 
@@ -93,6 +100,12 @@ def ahead(items: Iterator[Outcome]) -> Iterator[Outcome]:
             yield made.pop()
 
 
+def processor_kinds(features: str) -> list[str]:
+    """The kinds of processor whose code runs on one with these features, the quickest first."""
+    has_all = _X86_64_V3.issubset(features.split(","))
+    return ["x86-64-v3", "generic"] if has_all else ["generic"]
+
+
 class _DiskCache(NullCache):  # type: ignore[misc]
     """Numba's cache, with each entry named after the sources of all compiled code.
 
@@ -114,35 +127,42 @@ class _DiskCache(NullCache):  # type: ignore[misc]
             return CompileResultCacheImpl(self._function) if self._version else None
         return None
 
-    def _entry(self, key: object) -> IndexDataCacheFile:
+    def _entry(self, folder: Path | str, key: object) -> IndexDataCacheFile:
         # An index for each signature, so that two processes never number their files alike.
-        name = f"{self._name}{self._version}-{_digest(key)}"
-        return IndexDataCacheFile(self._format.locator.get_cache_path(), name, self._version)
+        name = f"{self._name}{self._version}-{_digest(key, numba.config.BOUNDSCHECK)}"
+        return IndexDataCacheFile(str(folder), name, self._version)
+
+    def _saved(self, signature: Signature, target: _Target) -> tuple[object, ...] | None:
+        """The code for this very processor, or else what `sureset compile` left for its kind."""
+        triple, _, features = target
+        installed = Path(self._function.__code__.co_filename).with_name("__pycache__")
+        places = [(self._format.locator.get_cache_path(), target)] if self._format else []
+        places += [(installed, (triple, kind, "")) for kind in processor_kinds(features)]
+        for folder, made_for in places:
+            key = (signature, made_for)
+            with suppress(OSError, EOFError, pickle.UnpicklingError):  # as after a power cut
+                if (saved := self._entry(folder, key).load(key)) is not None:
+                    return cast(tuple[object, ...], saved)
+        return None
 
     def load_overload(self, signature: Signature, context: BaseContext) -> CompileResult | None:
-        if self._format is None:
-            return None
-        key = (signature, context.codegen().magic_tuple())
-        try:
-            saved = self._entry(key).load(key)
-        except (OSError, EOFError, pickle.UnpicklingError):  # as after a power cut
-            return None
-        if saved is None:
+        if (saved := self._saved(signature, context.codegen().magic_tuple())) is None:
             return None
         # Numba would now load its whole compiler. Compiled code needs only these two parts of it.
         importlib.import_module("numba.cpython.hashing")
         rtsys.initialize(context)
-        return self._format.rebuild(context, saved)
+        return CompileResult._rebuild(context, *saved)
 
     def save_overload(self, signature: Signature, compiled: CompileResult) -> None:
         if self._format is None or not self._format.check_cachable(compiled):
             return
         key = (signature, compiled.codegen.magic_tuple())
+        folder = Path(self._format.locator.get_cache_path())
         with suppress(OSError):  # a full disk only means compiling again
-            for path in Path(self._format.locator.get_cache_path()).glob(f"{self._name}*"):
+            for path in folder.glob(f"{self._name}*"):
                 if self._version not in path.name:
                     path.unlink()
-            entry = self._entry(key)
+            entry = self._entry(folder, key)
             entry.flush()
             *parts, environments = self._format.reduce(compiled)
             # Loading an environment imports its module, and some of Numba's import half of SciPy.

@@ -8,6 +8,7 @@ import typer
 
 from sureset import __version__
 from sureset.cli.applying import encoder, evaluate, info, monitor, predict, recalibrate
+from sureset.cli.compiling import compile
 from sureset.cli.fitting import calibrate, compare, demo, fit
 from sureset.cli.options import with_groups_spelled_out
 from sureset.cli.reviewing import review
@@ -35,6 +36,7 @@ for command in (
     serve,
     info,
     encoder,
+    compile,
 ):
     app.command()(with_groups_spelled_out(command))
 

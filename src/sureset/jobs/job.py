@@ -135,7 +135,7 @@ class Job:
 
     def lacking(self, source: TableSource) -> list[str]:
         """The columns that the model reads and the table doesn't have."""
-        return [name for name in self.schema.names if not _if_present(source, name)]
+        return [name for name in self.schema.names if not source.has(name)]
 
     def read(self, chunk: Chunk) -> Batch:
         """A chunk's rows, ready for the model."""

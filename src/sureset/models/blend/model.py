@@ -18,7 +18,8 @@ from sureset.models.encoder.encoder import Encoder
 from sureset.scores.residuals import Forecast
 
 # A block should stay in the second cache, and be long enough to keep the vector units busy.
-_BLOCK_CELLS, _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 250_000, 64, 1_024
+# Lines of 1,024 rows would all compete for the same places in the first cache.
+_BLOCK_CELLS, _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 250_000, 64, 960
 _STEPS_PER_ROW = 1_000
 _LARGEST_PLAIN_GAP = 20.0
 _ROUNDING = 1e-4
