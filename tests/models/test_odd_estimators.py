@@ -34,3 +34,9 @@ def test_a_precomputed_kernel_gets_advice_that_works():
         distances[200:, :200], Y[200:]
     )
     assert clf.predict_set(abs(2 - X[None, :200, 0]))[0] == ("yes",)
+
+
+def test_one_dict_is_named():
+    clf = sureset.ConformalClassifier("forest", trees=3, max_error=0.3).fit(X, Y)
+    with pytest.raises(sureset.InputError, match="put its dict in a list"):
+        clf.decide({"x0": 1.0, "x1": 0.0})

@@ -72,3 +72,11 @@ def test_outcomes_find_their_rows_and_a_recalibrated_model_reads_alike(run):
     run("recalibrate model new.xlsx -o again")
     run("predict again new.xlsx -o now.csv")
     assert pd.read_csv("now.csv", dtype=str)["id"][0] == "1000"
+
+
+def test_the_next_fit_finds_the_rows_that_it_decided(run):
+    write_visits("later.xlsx", 2000, 300)
+    run("recalibrate model later.xlsx --max-error 0.3 -o ruled")
+    write_visits("batch.xlsx", 3000, 300)
+    line = "fit batch.xlsx --target y --id id --model forest --trees 5 --previous ruled -o next"
+    assert run(line)["rows"] == 300

@@ -10,6 +10,7 @@ import numpy as np
 from sureset._base.display import amount
 from sureset._base.errors import SuresetWarning, listing, require
 from sureset._base.inputs import Bools
+from sureset.data.formats.grid import STORED_CELLS
 from sureset.data.layout import Input
 from sureset.data.schema.schema import ParsedFeatures
 from sureset.evaluation.fairness import ChosenLabels
@@ -109,9 +110,11 @@ def _fair_rows(
     draws, rows = stated_draws(table.chunk, table.data), len(has_label)
     if previous is not None:
         job = Job(previous, table.data, Request(ids=table.ids))
-        job.open()
+        source = job.open()
+        # It must see the ids that it drew its audit by.
+        chunk = source.read() if STORED_CELLS.items() <= job.layout.stated.items() else table.chunk
         chosen = chosen_by(
-            job.predictor, job.read(table.chunk), has_label, draws, if_whole="leave out --previous"
+            job.predictor, job.read(chunk), has_label, draws, if_whole="leave out --previous"
         )
     elif draws is not None:
         chosen = ChosenLabels(np.zeros(rows, np.bool_), has_label, draws, np.empty((rows, 0)))

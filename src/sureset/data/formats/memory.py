@@ -53,6 +53,8 @@ def plain_column(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         return flat(plain_column(pa.chunked_array([coded.dictionary]))).take(coded.indices)
     if isinstance(column.type, pa.UuidType):
         return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
+    if column.type == pa.large_list(pa.string_view()):  # as polars lists labels
+        return column.cast(pa.large_list(pa.large_string()))
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
 
 
