@@ -163,10 +163,6 @@ def compare(
     details: Details = False,
     as_json: Json = False,
     comparison: ComparisonOptions,
-    every_class: Annotated[
-        bool,
-        _comparison(None, "A threshold for every class, however few its rows.", "--every-class"),
-    ] = False,
     columns: Annotated[ColumnOptions, Without("confidence", "text", "weights", "time")],
     sets: Annotated[SetOptions, Without("alpha")],
     objective: Objective = None,
@@ -178,10 +174,6 @@ def compare(
         from sureset.jobs import compare as job
 
         check_outputs([data], report=report)
-        require(
-            sets.grouping == "auto" or not every_class,
-            "--every-class contradicts --no-by-class and --clustered. Give one of them.",
-        )
         settings = comparison.settings()
         if objective is not None:
             settings["objective"] = objective
@@ -189,7 +181,7 @@ def compare(
             reading.table(data),
             columns.roles(target),
             task=task,
-            by_class=every_class or sets.grouping,
+            by_class=sets.grouping,
             smooth=sets.smooth,
             trees=trees,
             on_progress=console.progress,

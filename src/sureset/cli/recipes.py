@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # --help imports no numeric library
 
 _OF_SOME_TASKS = (
     *("by_class", "clustered", "smooth", "objective", "tolerance", "cutoff", "bounds"),
-    *("confidence", "logits", "weights"),
+    *("every_class", "confidence", "logits", "weights"),
 )
 _promise, _method = partial(option, panel="Promises"), partial(option, panel="Method")
 _Pair = tuple[float | None, float | None]
@@ -65,6 +65,9 @@ class SetOptions(OptionGroup):
             "--by-class/--no-by-class",
         ),
     ] = None
+    every_class: Annotated[
+        bool, _promise(None, "The full coverage for every class, however small.", "--every-class")
+    ] = False
     clustered: Annotated[
         bool, _promise(None, "Coverage for clusters of similar classes.", "--clustered")
     ] = False
@@ -79,10 +82,15 @@ class SetOptions(OptionGroup):
             not self.clustered or self.by_class is not False,
             "--clustered and --no-by-class contradict each other. Give one of them.",
         )
-        return "clustered" if self.clustered else self.by_class is not False and "auto"
+        grouping = "clustered" if self.clustered else self.by_class is not False and "auto"
+        require(
+            grouping == "auto" or not self.every_class,
+            "--every-class contradicts --no-by-class and --clustered. Give one of them.",
+        )
+        return self.every_class or grouping
 
     def _parsed(self) -> dict[str, object]:
-        return {"by_class": self.grouping, "clustered": None}
+        return {"by_class": self.grouping, "clustered": None, "every_class": None}
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,8 @@ def _descend(
         count = 0
         for at in range(starts[row], starts[row + 1]):
             kept[count] = at
-            count += mix(np.uint64(step) << np.uint64(32), grams[at]) % 256 >= _DROPPED_IN_256
+            draw = mix(np.uint64(step) << np.uint64(32), grams[at]) % 256
+            count += int(draw >= _DROPPED_IN_256)
         slopes[:] = 0
         for cell in kept[:count]:
             line, value = table[grams[cell]], gain * values[cell]

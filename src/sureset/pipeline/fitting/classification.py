@@ -36,7 +36,7 @@ from sureset.scores.base import BY_NAME, Score, as_score
 
 
 class ClassCalibrator(Calibrator):
-    settings = ("by_class", "clustered", "smooth", "objective", "logits", "weights")
+    settings = ("by_class", "every_class", "clustered", "smooth", "objective", "logits", "weights")
 
     def __init__(self, recipe: Recipe) -> None:
         if isinstance(recipe.nonconformity, str):
@@ -196,7 +196,7 @@ def _in_models_terms(y: TableLike, names: tuple[Label, ...]) -> Target:
 
 
 class LabelCalibrator(Calibrator):
-    settings = ("by_class",)
+    settings = ("by_class", "every_class")
 
     def __init__(self, recipe: Recipe) -> None:
         require(recipe.method == "split", "Multi-label data takes only the method 'split'.")
