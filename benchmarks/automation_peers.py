@@ -1,13 +1,4 @@
-"""The rivals of `benchmarks.automation`, and the splits that every contender shares.
-
-This file is also run by the interpreter of an earlier release, so it imports the rest lazily.
-"""
-
-import json
-import pkgutil
-import sys
-import warnings
-from unittest import mock
+"""The rival of `benchmarks.automation`, and the splits that every contender shares."""
 
 import numpy as np
 import pandas as pd
@@ -45,43 +36,6 @@ def outcome(accepted, wrong):
     return {"review": float(1 - accepted.mean()), "wrong": float((accepted & wrong).mean())}
 
 
-def interval_outcome(low, high, y, alpha=0.1):
-    missed_by = np.maximum(low - y, 0) + np.maximum(y - high, 0)
-    score = high - low + 2 / alpha * missed_by
-    return {"score": float(score.mean()), "coverage": float((missed_by == 0).mean())}
-
-
-def release_rules(name, seed):
-    """Release 0.1.0 at its defaults. Its forest doesn't depend on the limit, so it grows once."""
-
-    import sureset
-
-    (X, y), (new, truth) = split_of(name, seed)
-    trainer = "sureset.forest.training.train_forest"  # where that release has it
-    grow, grown, found = pkgutil.resolve_name(trainer), [], {}
-
-    def grow_once(*arguments, **options):
-        grown[:] = grown or [grow(*arguments, **options)]
-        return grown[0]
-
-    with mock.patch(trainer, grow_once):
-        for limit in LIMITS:  # its rules don't read the score, so none is searched for
-            clf = sureset.ConformalClassifier(
-                max_error=limit, nonconformity="hinge", random_state=seed
-            ).fit(X, y)
-            accepted = clf.decide(new, allow_drift=True).accepted
-            found[str(limit)] = outcome(accepted, clf.predict(new) != truth)
-    return found
-
-
-def release_intervals(name, seed):
-    import sureset
-
-    (X, y), (new, truth) = split_of(name, seed)
-    intervals = sureset.ConformalRegressor(random_state=seed).fit(X, y).predict_interval(new)
-    return interval_outcome(intervals.low, intervals.high, truth)
-
-
 def _coded(name, seed):
     """All rows, with the text columns as categories, the class codes, and the labelled count."""
     (X, y), (new, truth) = split_of(name, seed)
@@ -92,8 +46,10 @@ def _coded(name, seed):
     return table, np.unique(np.concatenate([y, truth]), return_inverse=True)[1], len(y)
 
 
-def boosted_probabilities(library, name, seed, calibration_share):
+def boosted_probabilities(name, seed, calibration_share):
     """(proba, y) for the rows that stop the boosting, that calibrate and that test."""
+    import lightgbm
+
     table, y, labelled = _coded(name, seed)
     training = int(labelled * (1 - calibration_share))
     fit, stop, calibrate, test = np.split(
@@ -101,29 +57,11 @@ def boosted_probabilities(library, name, seed, calibration_share):
     )
     known = stop[np.isin(y[stop], y[fit])]
     watched = [(table.iloc[known], y[known])]
-    if library == "LightGBM":
-        import lightgbm
-
-        model = lightgbm.LGBMClassifier(
-            n_estimators=1000, learning_rate=0.05, colsample_bytree=0.7, reg_lambda=0.1
-        ).set_params(n_jobs=1, verbose=-1, random_state=seed)
-        patience = [lightgbm.early_stopping(30, verbose=False)]
-        model.fit(table.iloc[fit], y[fit], eval_set=watched, callbacks=patience)
-    else:
-        import catboost
-
-        model = catboost.CatBoostClassifier(
-            iterations=500,
-            learning_rate=0.1,
-            early_stopping_rounds=30,
-            border_count=64,
-            one_hot_max_size=16,
-            cat_features=list(table.select_dtypes("category")),
-            thread_count=1,
-            random_seed=seed,
-            verbose=False,
-            allow_writing_files=False,
-        ).fit(table.iloc[fit], y[fit], eval_set=watched)
+    model = lightgbm.LGBMClassifier(
+        n_estimators=1000, learning_rate=0.05, colsample_bytree=0.7, reg_lambda=0.1
+    ).set_params(n_jobs=1, verbose=-1, random_state=seed)
+    patience = [lightgbm.early_stopping(30, verbose=False)]
+    model.fit(table.iloc[fit], y[fit], eval_set=watched, callbacks=patience)
     proba = np.zeros((len(y), y.max() + 1))
     proba[:, model.classes_] = model.predict_proba(table)
     return [(proba[rows], y[rows]) for rows in (stop, calibrate, test)]
@@ -165,26 +103,3 @@ def mapie_rules(guide, calibration, test):
             bars = np.array([threshold(at, limit, procedure) for at in range(proba.shape[1])])
             found[procedure, limit] = outcome(proba.max(axis=1) >= bars[top], top != y)
     return found
-
-
-def mapie_sets(name, seed):
-    """scikit-learn's forest with MAPIE's LAC at 99%, a quarter of the rows calibrating."""
-    from mapie.classification import SplitConformalClassifier
-    from sklearn.ensemble import RandomForestClassifier
-
-    table, y, labelled = _coded(name, seed)
-    X = pd.get_dummies(table).to_numpy(np.float32)
-    fit, calibrate, test = np.split(np.arange(len(y)), [labelled * 3 // 4, labelled])
-    forest = RandomForestClassifier(300, random_state=seed).fit(X[fit], y[fit])
-    calibrate = calibrate[np.isin(y[calibrate], forest.classes_)]
-    mapie = SplitConformalClassifier(forest, confidence_level=0.99, conformity_score="lac")
-    sets = mapie.conformalize(X[calibrate], y[calibrate]).predict_set(X[test])[1][:, :, 0]
-    covered = (sets & (forest.classes_ == y[test, None])).any(axis=1)
-    return {"unsure": float((sets.sum(axis=1) != 1).mean()), "coverage": float(covered.mean())}
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    job, name, seed = sys.argv[1:]
-    work = {"rules": release_rules, "intervals": release_intervals}[job]
-    print(json.dumps(work(name, int(seed))))

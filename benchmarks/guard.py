@@ -167,7 +167,7 @@ def main() -> None:
         [
             "Fault in one column",
             "Rows",
-            "FeatureTable",
+            "Columns",
             "Stopped",
             "Stopped or reported",
             "Rows flagged",

@@ -2,7 +2,7 @@
 
 A forest is trained on 40% of each classification set of over 2,000 rows. The other rows are split
 at random, several times, into two thirds that calibrate and a third that test. The forest's
-out-of-bag rows guide every rule, and the sets are by class, as in `fit`.
+out-of-bag rows guide every rule, as in `fit`.
 """
 
 import argparse
@@ -15,14 +15,17 @@ import sureset
 from benchmarks import datasets
 from benchmarks.streams import forest_rows
 from benchmarks.tables import print_table
+from sureset.certification.certify import kept_tuning
+from sureset.certification.limits import Limits
+from sureset.certification.spec import RuleSpec
 from sureset.certification.standing import MixCounts, certificate_standing
+from sureset.certification.tuning import attach
 
 LEVELS = (0.01, 0.02, 0.05)
 STEPS = {
     "each class alone": {"per_class": True, "simultaneous": False, "max_missed": 1},
     "small classes pooled": {"simultaneous": False, "max_missed": 1},
     "all at once": {"max_missed": 1},
-    "inside the set": {"max_missed": 1, "alpha": 0.1},
     "missed rows capped": {},
 }
 BATCHES = (20, 100, 500, None)
@@ -69,11 +72,32 @@ def safeguards(options):
     print_table(
         ("automated", *STEPS), [(k, *map("{:.1f}".format, row)) for k, row in by_limit.iterrows()]
     )
-    cost = (shares["inside the set"] - shares["missed rows capped"]).unstack()
+    cost = (shares["all at once"] - shares["missed rows capped"]).unstack()
     lines = [
         (k, *map("{:.1f}".format, row)) for k, row in cost.iterrows() if row.abs().max() >= 0.05
     ]
     print_table(("points that the cap costs", *map("{:.0%}".format, LEVELS)), lines)
+
+
+def other_limits(options):
+    """How far the table of limits is from what each limit's rule then automates."""
+    records = []
+    for name in public_sets():
+        for cal, new, guide in splits(name, options.splits):
+            attach(cal, kept_tuning(cal, guide))
+            table = Limits._of(cal, RuleSpec())
+            records += [
+                (share, *table.ranges[limit], automated(sureset.certify(cal, limit), new))
+                for limit, share in table.automated.items()
+            ]
+    shown, low, high, real = 100 * np.transpose(records)
+    outside = np.maximum(low - real, real - high)
+    print(
+        f"Over {len(real)} limits, the estimate is off by {np.abs(shown - real).mean():.1f} points "
+        f"on average. The rule is within 2 points of the likely range for "
+        f"{(outside <= 2).mean():.0%} of them, and within 10 for {(outside <= 10).mean():.0%}. "
+        f"Half of the ranges are at most {np.median(high - low):.0f} points wide.\n"
+    )
 
 
 def honest_batches(options):
@@ -148,7 +172,12 @@ def costs(options):
 
 
 def main():
-    parts = {"safeguards": safeguards, "honest": honest_batches, "costs": costs}
+    parts = {
+        "safeguards": safeguards,
+        "limits": other_limits,
+        "honest": honest_batches,
+        "costs": costs,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, default="safeguards")
     parser.add_argument("--splits", type=int, default=5)
