@@ -91,6 +91,27 @@ def test_programs_and_people_get_the_same_verdict(run, made):
     assert run(f"{line} --json")["decisions"]["verdict"] == "not confirmed"
 
 
+def test_a_rule_for_several_labels_is_summed_up_as_the_others_are(run):
+    def tagged(name, seed, noise):
+        random = np.random.default_rng(seed)
+        table = pd.DataFrame(random.beta(0.2, 0.3, (1500, 2)), columns=["news", "sport"])
+        has = (random.random(table.shape) < table) ^ (random.random(table.shape) < [0, noise])
+        table.assign(y=[";".join(table.columns[row]) or "[]" for row in has.to_numpy()]).to_csv(
+            name, index=False
+        )
+
+    tagged("known.csv", 0, 0), tagged("same.csv", 1, 0), tagged("worse.csv", 2, 0.3)
+    made = run("calibrate known.csv --target y --task multilabel --max-error 0.1 -o model")
+    leads = re.findall(r"^(Promised|Not promised|Next):", made.stdout, re.MULTILINE)
+    assert leads == ["Promised", "Not promised", "Next"]
+    assert "decision_ columns" in words(run("predict model same.csv -o out.csv"))
+    assert words(run("evaluate model same.csv")).startswith("Verdict: as promised.")
+    verdict = run("evaluate model worse.csv").stdout.split("\n\n")[0]
+    assert verdict.startswith("Verdict: below promise: ")
+    assert "'sport'" in verdict
+    assert "'news'" not in verdict
+
+
 def test_one_of_anything_is_singular(run, made):
     scored("one.csv", 1, 1)
     run("calibrate known.csv --target y --ignore region -o sets")

@@ -115,9 +115,8 @@ class MissedRisk(Risk):
 
     def promised(self, certificates: Sequence[Certificate], wording: Wording) -> str:
         certified = [promise for promise in certificates if promise.chance is not None]
-        capped = [
-            promise for promise in certificates if promise.chance is None and promise.is_promised
-        ]
+        loose = [promise for promise in certificates if promise.chance is None]
+        capped = [promise for promise in loose if promise.is_promised and promise.limit < 1]
         usual = wording.spec.usual_caps(wording.proposer.answers)
         small = [one for one in capped if len(usual) > 2 and one.limit > usual[one.answers[0]]]
         capped = [promise for promise in capped if promise not in set(small)] if small else capped
@@ -145,7 +144,7 @@ class MissedRisk(Risk):
                 f"On average, at most {limit_range(small)} of the true rows of {whose} are missed "
                 "(accepted as something else). The fewer rows a class has, the looser its cap."
             )
-        if free := wording.names([promise for promise in certificates if not promise.is_promised]):
+        if free := wording.names([one for one in loose if not one.is_promised or one.limit >= 1]):
             who = subject(free, "The class {} has", "The classes {} have")
             sentences.append(f"{who} too few calibration rows for a cap on missed rows.")
         return " ".join(sentences)

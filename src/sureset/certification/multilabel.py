@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from sureset._base.multilabel import label_probabilities
 from sureset._base.rates import ratio
 from sureset.certification.outcomes import DecisionCounts, DecisionSummary, decision_summary
 from sureset.certification.policy import Policy, certified_again, for_all_rows
-from sureset.certification.risk import limit_range
+from sureset.certification.risk import Certificate, limit_range
 from sureset.certification.standing import each_part, judged
 from sureset.certification.statement import NOTABLE_COST, cap_remark
 from sureset.certification.workload import review_remark
@@ -200,7 +201,7 @@ class MultilabelPolicy(Result):
 
         header: Sequence[str] = (*SHARES_AND_ERRORS, "missed", "verdict")
         header = SHARES_AND_ERRORS[::2] if counts[0].wrong is None else header
-        summaries = map(decision_summary, counts, self.policies)
+        summaries = map(partial(decision_summary, rules=len(counts)), counts, self.policies)
         return by_label_table(self.label_names, summaries, title, header, cells)
 
     def to_frame(self) -> "pd.DataFrame":
@@ -215,38 +216,58 @@ class MultilabelPolicy(Result):
         return [self._headline(), Table(title, own.header[:-1], [row[:-1] for row in own.rows])]
 
     def _headline(self) -> str:
-        terms = self.policies[0].terms
+        return " ".join(filter(None, (self._opening, self._promised, self._unpromised)))
+
+    @property
+    def _opening(self) -> str:
         share = float(np.mean([policy.automated.value for policy in self.policies]))
-        promises = [one for policy in self.policies for one in policy.certificates]
-        scope = "for all labels at once" if terms.simultaneous else "for each label on its own"
-        assured = f"With {level(terms.assurance)} assurance, {scope},"
         text = (
-            f"This rule settles about {percent(share)} of the yes-or-no questions and sends the "
-            "rest to review."
+            "Each label is a yes-or-no question about each row. This rule settles about "
+            f"{percent(share)} of the questions and sends the rest to review."
         )
-        if errors := [one for one in promises if one.risk == "error" and one.limit < 1]:
-            text += (
-                f" {assured} at most {limit_range(errors)} of each label's accepted answers are "
-                "wrong."
-            )
-            if all(len(one.answers) == 1 for one in errors):
-                text += " That holds for its yes and for its no."
-        least = min(policy.automated.value for policy in self.policies)
-        if remark := review_remark(terms, least, "each label's answers"):
-            text += f" {remark}"
-        caps = [one for one in promises if one.risk == "missed" and one.answers == (1,)]
-        for how, is_certified in ((assured, True), ("On average,", False)):
-            if own := [one for one in caps if one.is_promised and bool(one.chance) == is_certified]:
-                text += (
-                    f" {how} at most {limit_range(own)} of the rows with a label are missed "
-                    "(accepted as not having it)"
-                    + ("." if len({one.limit for one in own}) == 1 else ", depending on the label.")
-                )
-        missed = {k: own.by_predicted[YES].missed for k, own in self.by_label.items()}
-        worst = max(missed, key=lambda name: np.nan_to_num(missed[name].value))
-        if missed[worst].value > 0:
-            text += f" In calibration, {worst!r} was missed most: {percent(missed[worst].value)}."
         uncapped = np.mean([own.rule.uncapped or own.automated.value for own in self.policies])
         if uncapped >= share + NOTABLE_COST:
             text += f" {cap_remark(float(uncapped))}"
         return text
+
+    @property
+    def _errors(self) -> list[Certificate]:
+        promises = (one for policy in self.policies for one in policy.certificates)
+        return [one for one in promises if one.risk == "error" and one.limit < 1]
+
+    @property
+    def _promised(self) -> str:
+        terms, said = self.policies[0].terms, []
+        scope = "for all labels at once" if terms.simultaneous else "for each label on its own"
+        assured = f"With {level(terms.assurance)} assurance, {scope},"
+        if errors := self._errors:
+            said.append(
+                f"{assured} at most {limit_range(errors)} of each label's accepted answers are "
+                "wrong."
+            )
+            if all(len(one.answers) == 1 for one in errors):
+                said.append("That holds for its yes and for its no.")
+        least = min(policy.automated.value for policy in self.policies)
+        said.append(review_remark(terms, least, "each label's answers"))
+        promises = (one for policy in self.policies for one in policy.certificates)
+        caps = [one for one in promises if one.risk == "missed" and one.answers == (1,)]
+        for how, is_certified in ((assured, True), ("On average,", False)):
+            if own := [one for one in caps if one.is_promised and bool(one.chance) == is_certified]:
+                said.append(
+                    f"{how} at most {limit_range(own)} of the rows with a label are missed "
+                    "(accepted as not having it)"
+                    + ("." if len({one.limit for one in own}) == 1 else ", depending on the label.")
+                )
+        return " ".join(filter(None, said))
+
+    @property
+    def _unpromised(self) -> str:
+        """What can be worse than the limits suggest."""
+        said = []
+        if any(len(one.answers) > 1 for one in self._errors):
+            said.append("Where a label's yes and no share the limit, its yes alone can exceed it.")
+        missed = {k: own.by_predicted[YES].missed for k, own in self.by_label.items()}
+        worst = max(missed, key=lambda name: np.nan_to_num(missed[name].value))
+        if (most := missed[worst].value) > 0:
+            said.append(f"In calibration, {worst!r} was missed most: {percent(most)}.")
+        return " ".join(said)

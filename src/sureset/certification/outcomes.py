@@ -19,30 +19,31 @@ from sureset._base.display import (
     percent,
     plain,
 )
-from sureset._base.errors import listing
 from sureset._base.frames import Frame
 from sureset._base.inputs import Bools, Ints, require_same_length
 from sureset._base.labels import Label
 from sureset._base.rates import (
-    FALSE_ALARM_RATE,
     TOO_FEW_LABELS,
     Counts,
     Rate,
     Sample,
     SampleCount,
     counted,
-    independent,
     labelled,
     ratio,
     unweighted,
 )
 from sureset.certification.decisions import Decider, Decisions
 from sureset.certification.risk import limit_range
-from sureset.evaluation.coverage import AS_PROMISED, BELOW_PROMISE, NO_PROMISE
+from sureset.certification.verdicts import (
+    NONE_ACCEPTED,
+    PromiseCheck,
+    verdict_in_words,
+    verdict_on,
+    worst_verdict,
+)
+from sureset.evaluation.coverage import BELOW_PROMISE, NO_PROMISE
 from sureset.evaluation.strata import Breakdown
-
-NONE_ACCEPTED, NOT_CONFIRMED = "none accepted", "not confirmed"
-_NAMED = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,35 +112,6 @@ def _summed(counts: list[Ints | SampleCount]) -> Ints | SampleCount:
 
 
 @dataclass(frozen=True)
-class PromiseCheck:
-    """One promise of a rule against labelled rows.
-
-    Attributes
-    ----------
-    risk : {"error", "missed"}
-    labels : tuple
-        The classes that it is about.
-    stratum : label or None
-    limit : float
-    is_certified : bool
-        False where the limit holds only on average over calibration sets.
-    losses : int
-        The rows that were accepted and wrong, among the `rate.rows` that it is about.
-    rate : Rate
-    verdict : str
-    """
-
-    risk: str
-    labels: tuple[Label, ...]
-    stratum: Label | None
-    limit: float
-    is_certified: bool
-    losses: int
-    rate: Rate
-    verdict: str
-
-
-@dataclass(frozen=True)
 class ClassDecisions:
     """The rows given one label. The last three fields need true labels.
 
@@ -193,7 +165,7 @@ class DecisionSummary(Result):
     verdict : str or None
         "below promise" if an exact binomial test finds too many losses under any promise. While
         all of them are true, that happens to at most 1% of batches. It is "not confirmed" if a
-        rate is over its limit by no more than chance could explain.
+        rate is over a certified limit at all, or unusually far over a cap that holds on average.
     breakdown : Breakdown or None
         Where `evaluate` was given strata, how often each gets each decision, by true class too,
         and the `differences` that are beyond noise.
@@ -273,23 +245,18 @@ class DecisionSummary(Result):
         ]
         if self.missed is not None and self.missed.value and not is_said:
             rates = [row.missed.value for row in self.by_predicted.values() if row.missed]
-            large = " that is as large" * any(rate > self.missed.value for rate in rates)
+            is_most = all(rate <= self.missed.value for rate in rates if rate >= 0)
+            rest = "No class is missed more" if is_most else "Only rarer classes are missed more"
             text += (
                 f" Of the true {self.most_missed!r} rows, {self.missed} are missed (accepted as "
                 f"something else){_against(caps)}."
-            ) + f" No class{large} is missed more." * (len(rates) > 2)
+            ) + f" {rest}." * (len(rates) > 2)
         return text
 
     def _judgement(self) -> str:
         if self.error is None or not self.error.rows:
             return ""
-        if self.verdict not in (BELOW_PROMISE, NOT_CONFIRMED):
-            return f"Verdict: {self.verdict}."
-        over = [one for one in self.promises if _counted_as(one, self.most_missed) == self.verdict]
-        return f"Verdict: {self.verdict}: {_breaches(over, len(self.by_predicted) > 1)}." + (
-            " Chance could explain that much, so these rows show neither that the promise holds "
-            "nor that it is broken. Check again on more rows."
-        ) * (self.verdict == NOT_CONFIRMED)
+        return verdict_in_words(str(self.verdict), {"": self.promises}, len(self.by_predicted) > 1)
 
     def _by_label(self) -> Table:
         def line(name: Label, row: ClassDecisions) -> list[str]:
@@ -321,33 +288,18 @@ def _against(checks: Sequence[PromiseCheck]) -> str:
     made = [check for check in checks if check.verdict != NO_PROMISE]
     if not made:
         return ""
-    how = "" if made[0].is_certified else " on average"
-    return f", against a limit of {limit_range(made)}{how}"
+    if made[0].is_certified:
+        return f", against a limit of {limit_range(made)}"
+    return f", against a cap of {limit_range(made)} on average"
 
 
-def _counted_as(check: PromiseCheck, most_missed: Label | None) -> str:
-    """Of many caps that hold on average, some are exceeded in any batch. Only the worst counts."""
-    is_loose = check.verdict == NOT_CONFIRMED and not check.is_certified
-    return AS_PROMISED if is_loose and check.labels != (most_missed,) else check.verdict
+def decision_summary(counts: DecisionCounts, policy: Decider, rules: int = 1) -> DecisionSummary:
+    """What was accepted and, where the counts have labels, whether the promises were kept.
 
-
-def _breaches(checks: Sequence[PromiseCheck], has_classes: bool) -> str:
-    def breach(check: PromiseCheck) -> str:
-        where = "" if check.stratum is None else f" in the stratum {check.stratum!r}"
-        whose = f" for {listing(check.labels, _NAMED)}" * has_classes
-        whose += " taken together" * (len(check.labels) > 1)
-        what = "error" if check.risk == "error" else "the share missed"
-        rate, limit = percent(check.rate.value), level(check.limit)
-        return f"{what} is {rate}{whose}{where}, over the limit of {limit}"
-
-    more = f", and {len(checks) - _NAMED:,} more" if len(checks) > _NAMED else ""
-    return "; ".join(map(breach, checks[:_NAMED])) + more
-
-
-def decision_summary(counts: DecisionCounts, policy: Decider) -> DecisionSummary:
-    """What was accepted and, where the counts have labels, whether the promises were kept."""
+    `rules` is how many are judged together, which share the chance of a false alarm.
+    """
     names, accepted = policy.proposer.answers, int(counts.accepted.sum())
-    checks, limits = _checks(counts, policy), _error_limits(policy)
+    checks, limits = _checks(counts, policy, rules), _error_limits(policy)
     verdicts: dict[Label, set[str]] = {name: set() for name in names}
     for check in checks:
         if len(check.labels) == 1 and (check.risk == "error" or check.verdict == BELOW_PROMISE):
@@ -366,7 +318,7 @@ def decision_summary(counts: DecisionCounts, policy: Decider) -> DecisionSummary
         if counts.wrong is None:
             return ClassDecisions(*given)
         missed = Rate.of(counts.class_misaccepted[at], counts.class_rows[at])
-        return ClassDecisions(*given, error(cells), missed, _worst(verdicts[names[at]]))
+        return ClassDecisions(*given, error(cells), missed, worst_verdict(verdicts[names[at]]))
 
     def by_stratum(at: int) -> StratumDecisions:
         cells = slice(at * len(names), (at + 1) * len(names))
@@ -381,7 +333,7 @@ def decision_summary(counts: DecisionCounts, policy: Decider) -> DecisionSummary
     ends = {name: (rate.low, rate.high) for name, rate in missed.items()}
     worst = max(ends, key=ends.__getitem__) if ends and names[1:] else None
     strata = policy.proposer.calibration.stratum_names if policy.rule.is_by_stratum else ()
-    verdict = _worst({_counted_as(check, worst) for check in checks})
+    verdict = worst_verdict({check.verdict for check in checks})
     if counts.wrong is not None and not counts.checked.sum():
         verdict = TOO_FEW_LABELS if accepted else NONE_ACCEPTED
     return DecisionSummary(
@@ -408,17 +360,7 @@ def _error_limits(policy: Decider) -> list[float]:
     return limits
 
 
-def _worst(verdicts: set[str]) -> str:
-    return next(
-        (v for v in (BELOW_PROMISE, NOT_CONFIRMED, AS_PROMISED, NONE_ACCEPTED) if v in verdicts),
-        NO_PROMISE,
-    )
-
-
-def _checks(counts: DecisionCounts, policy: Decider) -> tuple[PromiseCheck, ...]:
-    """If all the promises hold, one is flagged with chance `FALSE_ALARM_RATE` at most."""
-    from scipy.special import betainc
-
+def _checks(counts: DecisionCounts, policy: Decider, rules: int) -> tuple[PromiseCheck, ...]:
     if counts.trials is None:
         return ()
     names, strata = policy.proposer.answers, policy.proposer.calibration.stratum_names
@@ -429,21 +371,8 @@ def _checks(counts: DecisionCounts, policy: Decider) -> tuple[PromiseCheck, ...]
         losses, trials = counts.losses[at], counts.trials[at]
         if promise.risk == "error":
             losses, trials = unweighted(losses), unweighted(trials)
-        rate, verdict = (
-            Rate.of(losses, trials),
-            NONE_ACCEPTED if promise.is_promised else NO_PROMISE,
-        )
-        if trials:
-            share = (
-                FALSE_ALARM_RATE / len(tried) / tried[promise.risk] / (1 if promise.chance else 2)
-            )
-            lost, among = independent(losses, trials)
-            is_broken = (
-                lost and betainc(lost, among - lost + 1, promise._plausible_limit(share)) < share
-            )
-            verdict = NOT_CONFIRMED if rate.value > promise.limit else AS_PROMISED
-            verdict = BELOW_PROMISE if is_broken else verdict
-            verdict = TOO_FEW_LABELS if math.isnan(rate.value) else verdict
+        part = 1 / max(rules * len(tried) * tried[promise.risk], 1)
+        rate, verdict = Rate.of(losses, trials), verdict_on(promise, losses, trials, part)
         labels = tuple(names[column] for column in promise.answers)
         stratum = None if promise.stratum is None else strata[promise.stratum]
         checks.append(

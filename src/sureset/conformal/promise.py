@@ -165,7 +165,8 @@ class SetPromise:
         names = self.classes[~self.has_own_coverage].tolist()
         where = " in some stratum" if self.stratum_names else ""
         few = subject(names, "The class {} has", "The classes {} have")
-        few += f" too few calibration rows{where} to be promised {level(1 - self.alpha)}."
+        few += f" too few calibration rows{where} to be promised {level(1 - self.alpha)} "
+        few += "coverage by the sets."
         lesser = self.class_alphas[~self.has_own_coverage]
         unpromised = "uses the overall threshold, and has no coverage promise of its own."
         if (lesser == 1).all():

@@ -13,7 +13,12 @@ from sureset._base.labels import Label
 from sureset._base.rates import Count, Rate, Sample, counted, counted_hits, labelled, ratio
 from sureset.conformal.label_sets import NO, YES, LabelAnswers, LabelSets
 from sureset.conformal.ranks import threshold_rank
-from sureset.evaluation.coverage import CoverageCounts, EvaluationCounts, RegionEvaluation
+from sureset.evaluation.coverage import (
+    AS_PROMISED,
+    CoverageCounts,
+    EvaluationCounts,
+    RegionEvaluation,
+)
 from sureset.evaluation.outcomes import sampling
 from sureset.evaluation.sets import Evaluation, OutcomeCounts
 from sureset.evaluation.strata import addable, stratum_table
@@ -209,9 +214,11 @@ class LabelSetEvaluation(RegionEvaluation):
         else:
             found = f"missed {percent(self.missed_share)} of a row's labels on average"
             found += f", against a promise of at most {level(self.alpha)}"
+        missed = 1 - self.all_labels.value if self.control == "all_labels" else self.missed_share
+        is_luck = self.verdict == AS_PROMISED and round(missed, 3) > round(self.alpha, 3)
         return (
             f"On the {self.rows_with_labels:,} rows that have true labels, the sets {found}. "
-            f"That is {self.verdict}."
+            f"That is {self.verdict}{', since chance can explain the gap' * is_luck}."
         )
 
     def _overall(self) -> Table:

@@ -70,7 +70,7 @@ class StrangeRows(Result):
 
     def _notice(self, is_allowed: bool, has_rule: bool) -> str:
         held = f"Those and the rows most like them, {percent(self.held, 0)} in all, go to review"
-        done = f"{held}; allow_drift=True (--allow-drift) would not hold them back. "
+        done = f"{held}; allow_drift=True (--allow-drift) lets them through. "
         if is_allowed:
             done = "Drift is allowed, so they are not held back. "
         return (
@@ -82,7 +82,7 @@ class StrangeRows(Result):
     def _blocks(self) -> list[Block]:
         return [
             f"Roughly {percent(self.unknown, 0)} of this batch is unlike the training rows, as "
-            "rows of an unknown class would be."
+            "rows of a new kind would be."
         ]
 
 

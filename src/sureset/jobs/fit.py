@@ -141,7 +141,7 @@ def _opened(data: Input, roles: Roles, recipe: Recipe) -> tuple[LabelledTable, C
     require(
         recipe.task in ("regression", "joint"),
         "Several targets are for --task regression. For several labels to a row, list them in "
-        "one column and use --task multilabel.",
+        "one column, as in news;sport, and use --task multilabel.",
     )
     return table, calibrator_for(replace(recipe, task="joint"))
 

@@ -55,7 +55,7 @@ def predict(
     rows, where = found["rows"], "standard output" if str(output) == "-" else output
     closing = [f"Wrote {amount(rows)} to {where}."]
     if job.predictor.policy and rows:
-        closing.append("Act on a row that has a decision, and give the others to a person.")
+        closing.append(job.task.how_to_act)
     return Summary(facts={"rows": rows, "output": str(output)}, closing=closing) + found
 
 

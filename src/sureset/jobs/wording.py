@@ -8,10 +8,11 @@ from sureset._base.display import DASH, Block, Table, amount, level, percent
 from sureset._base.errors import listing
 from sureset._base.inputs import Ints
 from sureset._base.labels import Label
-from sureset._base.rates import Rate, ratio
+from sureset._base.rates import TOO_FEW_LABELS, Rate, ratio
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.outcomes import ClassDecisions, DecisionSummary
 from sureset.certification.policy import Policy
+from sureset.certification.verdicts import NONE_ACCEPTED, NOT_CONFIRMED
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.weights import weighted_sentence
@@ -32,11 +33,16 @@ _NEXT = (
     "Next: decide new rows with sureset predict, and give the rest to a person. As outcomes come "
     "in, check the rule with sureset evaluate."
 )
-_IF_KEPT = "These rows show no breach of the rule. Check it again as more outcomes come in."
-_IF_BROKEN = (
-    "Give these decisions to a person until the rule is mended: run sureset recalibrate, or fit "
-    "again, on recent labelled rows."
-)
+_ADVICE = {
+    AS_PROMISED: "These rows show no breach of the rule. Check it again as more outcomes come in.",
+    NOT_CONFIRMED: "If the excess stays, run sureset recalibrate on recent labelled rows.",
+    BELOW_PROMISE: (
+        "Give these decisions to a person until the rule is mended: run sureset recalibrate, or "
+        "fit again, on recent labelled rows."
+    ),
+    NONE_ACCEPTED: "The rule decides none of these rows, so they can't test it.",
+    TOO_FEW_LABELS: "Label a random sample of the accepted rows, and check again.",
+}
 
 
 def rule(policy: Policy | MultilabelPolicy | None) -> list[Block]:
@@ -57,10 +63,12 @@ def rule(policy: Policy | MultilabelPolicy | None) -> list[Block]:
         f"{_NOT_PROMISED} An assurance of {assurance} leaves a chance of up to {risk} that the "
         "calibration rows were misleading, and that a limit fails in the long run."
     )
-    if not isinstance(policy, Policy):
-        return [policy._headline(), *table, scope]
-    promised = f"Promised: {statement.promised}"
-    return [statement.opening, promised, *table, f"{scope} {statement.uncapped}".rstrip()]
+    opening, promised, unpromised = (
+        (statement.opening, statement.promised, statement.uncapped)
+        if isinstance(policy, Policy)
+        else (policy._opening, policy._promised, policy._unpromised)
+    )
+    return [opening, f"Promised: {promised}", *table, f"{scope} {unpromised}".rstrip()]
 
 
 def next_steps(has_rule: bool, tests: Sequence[Backtest]) -> Summary:
@@ -88,13 +96,18 @@ def decided(decisions: DecisionSummary | None, policy: Policy | None) -> list[Bl
         f"Reasons for review: {why}." if why and not decisions.verdict else "",
         policy.proposer.meaning if decisions.accepted else "",
     ]
-    verdict = decisions._judgement()
-    advice = {BELOW_PROMISE: _IF_BROKEN, AS_PROMISED: _IF_KEPT}.get(decisions.verdict or "", "")
     return [
-        *([f"{verdict} {advice}".rstrip()] if verdict else []),
+        *advised(decisions.verdict, decisions._judgement()),
         " ".join(filter(None, sentences)),
         *by_decision([decisions], "", policy.proposer.named),
     ]
+
+
+def advised(verdict: str | None, judgement: str) -> list[Block]:
+    """The verdict on a rule, if there were labels, and what to do about it."""
+    if verdict is None:
+        return []
+    return [f"{judgement or f'Verdict: {verdict}.'} {_ADVICE.get(verdict, '')}".rstrip()]
 
 
 def by_decision(

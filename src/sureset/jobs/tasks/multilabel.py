@@ -15,6 +15,7 @@ from sureset.certification.automation import AutomationCurve
 from sureset.certification.decisions import Decisions
 from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.outcomes import DecisionCounts
+from sureset.certification.verdicts import verdict_in_words, worst_verdict
 from sureset.conformal.label_sets import ANSWERS, LabelAnswers, LabelSets
 from sureset.conformal.multilabel import MultilabelCalibration
 from sureset.data.formats.chunks import Chunk
@@ -50,6 +51,11 @@ class LabelOutcomeCounts(Counts):
 
 
 class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
+    how_to_act = (
+        "Act on a yes or a no in the decision_ columns, and give each 'review' to a person. The "
+        "answer_ columns are not certified."
+    )
+
     def __init__(self, predictor: Predictor, request: Request) -> None:
         super().__init__(predictor, request)
         assert isinstance(predictor.calibration, MultilabelCalibration)
@@ -59,6 +65,10 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
         self.input_names = tuple(map(str, self.names))
         self.promise = self.calibration._promise(self.alpha, self.control)
         self.coverage = self.calibration._coverage(self.alpha)
+
+    @property
+    def automates(self) -> bool:
+        return bool(self.rules and any(rule.automated.value for rule in self.rules.policies))
 
     @property
     def guarantee(self) -> list[str]:
@@ -138,16 +148,16 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
     def evaluation(self, counts: EvaluateCounts[LabelOutcomeCounts]) -> Summary:
         sets, answers = counts.regions.sets.evaluation(), counts.regions.answers.evaluation()
         decisions = self._by_label(counts.decisions)
-        results = [*answers.by_label.items(), *(decisions.by_label.items() if decisions else ())]
-        short = {name for name, result in results if result.verdict == BELOW_PROMISE}
-        verdict = f"On {amount(sets.rows, 'labelled row')}, " + (
-            f"the answers for {listing(sorted(short, key=self.names.index))} are below promise."
+        short = [name for name, own in answers.by_label.items() if own.verdict == BELOW_PROMISE]
+        covered = f"On {amount(sets.rows, 'labelled row')}, " + (
+            f"the answers for {listing(short)} are below promise."
             if short
             else "no label's answers are found to be below promise."
         )
+        coverage = [covered] * bool(short or not decisions) + [sets._headline()]
         summary = Summary(
             facts={"alpha": self.alpha, "rows": sets.rows},
-            headline=[*_settled(decisions), verdict, sets._headline()],
+            headline=[*_verdict(decisions), *_settled(decisions), *coverage],
         )
         summary += Summary.of(sets=sets, answers=answers, decisions=decisions)
         return summary + self._figures()
@@ -164,6 +174,15 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
         if not self.request.figures:
             return Summary()
         return Summary(figures=[AutomationCurve.of_labels(self.calibration)])
+
+
+def _verdict(decisions: ByLabel | None) -> list[Block]:
+    """The worst of the labels' verdicts."""
+    if decisions is None:
+        return []
+    verdict = worst_verdict({label.verdict for label in decisions.by_label.values()})
+    checks = {f" of {name!r}": label.promises for name, label in decisions.by_label.items()}
+    return wording.advised(verdict, verdict_in_words(verdict, checks, has_classes=True))
 
 
 def _settled(decisions: ByLabel | None) -> list[Block]:

@@ -67,6 +67,7 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
     input_names: tuple[str, ...]
     """The columns that a calibration without a model of ours reads by default."""
     reads_logits = False
+    how_to_act = "Act on a row that has a decision, and give the others to a person."
     coverage: CoverageStatement | None = None
 
     def __init__(self, predictor: Predictor, request: Request) -> None:
@@ -80,6 +81,10 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
     def usually_accepted(self) -> float | None:
         """The share of the calibration rows that the rule accepts, if there is one."""
         return float(self.policy.automated) if self.policy else None
+
+    @property
+    def automates(self) -> bool:
+        return bool(self.usually_accepted)
 
     @property
     def is_weighted(self) -> bool:
@@ -105,7 +110,7 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
         )
         promised = self.promised(self.is_covered)
         described = promised + self.describe() + of_fit
-        described += next_steps(bool(self.usually_accepted), tests) + reliance(predictor.models)
+        described += next_steps(self.automates, tests) + reliance(predictor.models)
         # The column that a model leans on may be a leak, and so has room before other limits do.
         described += choice_of_limits(predictor)
         return described + about_encoder(predictor) + identity(predictor)
