@@ -209,3 +209,21 @@ def test_several_targets(run):
     run("calibrate known.csv --task regression --target a,b -o model")
     seen = run("monitor model new.csv -o intervals.csv --json")
     assert seen["coverage"] == run("evaluate model new.csv --json")["coverage"]
+
+
+def test_a_feed_of_a_few_rows_to_a_run_is_found_broken_until_it_is_mended(run):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"income": random.lognormal(10, 0.5, 800)})
+    table.assign(y=table["income"] > random.lognormal(10, 0.5, 800))[:600].to_csv(
+        "known.csv", index=False
+    )
+    run("fit known.csv --target y --model forest --trees 5 -o m.sureset")
+    said = []
+    for at in range(6):
+        (table[600 + 30 * at :][:30] * (100 if at < 2 else 1)).to_csv("new.csv", index=False)
+        summary = workflow.monitor(
+            Path("m.sureset"), Input("new.csv"), Path("m.state"), Request(), {}
+        )
+        said.append("broken" in " ".join(summary.alerts))
+    assert said[:2] == [False, True]
+    assert not any(said[4:])

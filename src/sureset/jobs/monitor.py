@@ -22,6 +22,8 @@ from sureset.data.formats.chunks import Chunk
 from sureset.data.formats.reading import TableSource
 from sureset.data.formats.writing import table_writer
 from sureset.data.layout import Input
+from sureset.guard.counts import GuardCounts
+from sureset.guard.findings import FEWEST_ROWS
 from sureset.jobs.counts import InputCounts
 from sureset.jobs.job import Job
 from sureset.jobs.rows import named_rows, spelled_id, stated_draws
@@ -36,6 +38,8 @@ from sureset.store.files import read_file, write_file
 
 _UNWRITTEN = ("error", "confidence", "shortlist", "empty")
 """`--output` has the sets or intervals alone, without what `predict` says beside them."""
+
+Recent = tuple[GuardCounts, ...]
 
 
 def monitor(
@@ -55,7 +59,7 @@ def monitor(
     layout, lacking = job.layout, job.lacking(source)
     has_only_outcomes = layout.ids and layout.target and 2 * len(lacking) > len(job.schema.names)
     with _locked(state), ExitStack() as files:
-        watcher = _resumed(state, job, settings)
+        watcher, recent = _resumed(state, job, settings)
         before = watcher.totals
         if has_only_outcomes:
             require(not output, f"{source.name} has only outcomes, so leave out --output.")
@@ -76,9 +80,16 @@ def monitor(
                 if writer:
                     writer.write(job.with_ids(chunk, _columns(regions)))
                 on_progress("Monitoring", chunk.first_row + len(chunk.table), read)
+            if counts.guard and read >= FEWEST_ROWS:
+                recent = ()
+            elif counts.guard and watcher.totals.rows > before.rows:
+                # They are counted though they look broken, or mended rows could never clear that.
+                recent = _with_rows(recent, counts.guard)
+                counts = replace(counts, guard=sum(recent[1:], recent[0]))
+                about_input = job.input_summary(counts, stop_if_broken=False)
         # The state goes first: if the output is then lost, feeding the rows again restores it.
         status = watcher.status()
-        write_file(state, watcher.state)
+        write_file(state, replace(watcher.state, columns=recent))
 
     new, labels = status.rows - before.rows, status.labelled - before.labelled
     closing = [
@@ -126,10 +137,10 @@ def _locked(state: Path) -> Iterator[None]:
         yield
 
 
-def _resumed(state: Path, job: Job, settings: dict[str, Any]) -> Monitor:
+def _resumed(state: Path, job: Job, settings: dict[str, Any]) -> tuple[Monitor, Recent]:
     calibration, policy = job.predictor.calibration, job.predictor.policy
     if not state.exists():
-        return Monitor(calibration, policy=policy, **{"alpha": job.task.alpha, **settings})
+        return Monitor(calibration, policy=policy, **{"alpha": job.task.alpha, **settings}), ()
     saved = read_file(state)
     require(
         isinstance(saved, MonitorState),
@@ -143,9 +154,16 @@ def _resumed(state: Path, job: Job, settings: dict[str, Any]) -> Monitor:
             f"{state} was started {how}. Leave that option out, or give --state a new file name.",
         )
     try:
-        return Monitor.resume(saved, calibration, policy)
+        return Monitor.resume(saved, calibration, policy), saved.columns
     except InputError as error:
         raise InputError(f"Cannot use {state}. {error} --state names the file.") from None
+
+
+def _with_rows(recent: Recent, rows: GuardCounts) -> Recent:
+    """The block of rows that is filling, and the last that had enough to be judged."""
+    if recent and recent[0].rows < FEWEST_ROWS:
+        return rows + recent[0], *recent[1:]
+    return rows, *recent[:1]
 
 
 def _surveyed(job: Job, source: TableSource, on_progress: Progress) -> tuple[InputCounts, int]:

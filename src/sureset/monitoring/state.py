@@ -19,6 +19,7 @@ from sureset._base.inputs import (
     require_array,
     require_indices,
 )
+from sureset.guard.counts import GuardCounts
 from sureset.monitoring.detectors import COUNTS, DetectorState, PeriodCounts
 
 Identity: TypeAlias = tuple[tuple[object, ...], list[ArrayLike]]
@@ -73,7 +74,7 @@ class StreamTotals:
 class MonitorState:
     """All that `Monitor.resume` needs besides the model. Its size is bounded by the window.
 
-    It holds no features, and ids and groups only as hashes.
+    It holds no row's features, and ids and groups only as hashes.
 
     Attributes
     ----------
@@ -93,6 +94,8 @@ class MonitorState:
         The counts behind the observed rates and the figure.
     adapted : ndarray or None
         Where each stratum's level or ends have got to, if they adapt.
+    columns : tuple
+        The guard's counts of the latest rows, where a command feeds them a few at a time.
     """
 
     fingerprint: str
@@ -104,6 +107,7 @@ class MonitorState:
     evidence: DetectorState
     history: PeriodCounts
     adapted: Floats | None
+    columns: tuple[GuardCounts, ...] = ()
 
     def __post_init__(self) -> None:
         require_array(self.batch_keys, "batch_keys", np.uint64, (None,))
