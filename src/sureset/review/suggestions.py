@@ -121,7 +121,9 @@ class Taught:
         target = Target(y)
         if not spec.decisive:
             target = Target(present.searchsorted(y), tuple(range(len(present))))
-        options = TrainingOptions(rows=rows, seed=spec.seed % 2**32, trees=_TREES)
+        options = TrainingOptions(
+            rows=rows, seed=spec.seed % 2**32, trees=_TREES, encoder=self.state.encoder
+        )
         return learner.train(learner.take(self.X, rows), target, options)
 
     def suggestions(self) -> Suggestions | None:
