@@ -18,7 +18,8 @@ def test_a_limit_is_chosen_after_the_fit_with_or_without_a_table(run):
     write("new.csv", 1)
     bare, fresh = run(f"{FIT} -o bare"), run(f"{FIT} --max-error 10% -o fresh")
     assert bare["limits"]["limits"] == fresh["limits"]["limits"]
-    assert "Other limits" in run("info fresh").stdout
+    for model in ("bare", "fresh"):
+        assert "Other limits (estimates). Choose once" in run(f"info {model}").stdout
 
     again = run("recalibrate bare --max-error 10% -o again --json")
     assert again["policy"] == fresh["policy"]
@@ -27,6 +28,7 @@ def test_a_limit_is_chosen_after_the_fit_with_or_without_a_table(run):
     later = run("recalibrate again new.csv --max-review 20% --assurance 0.95 -o later --json")
     assert 0.8 <= later["policy"]["automated"]["value"] < 0.9
     assert (later["options"]["max_error"], later["options"]["max_review"]) == (None, 0.2)
+    assert "in place of --max-review" in run("info later --details").stdout
     assert run("recalibrate later --max-error 0.2 -o last --json")["policy"]["assurance"] == 0.95
     assert "or another limit" in run("recalibrate bare -o none", code=2).output
 

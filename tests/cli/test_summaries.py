@@ -105,11 +105,48 @@ def test_a_rule_for_several_labels_is_summed_up_as_the_others_are(run):
     leads = re.findall(r"^(Promised|Not promised|Next):", made.stdout, re.MULTILINE)
     assert leads == ["Promised", "Not promised", "Next"]
     assert "decision_ columns" in words(run("predict model same.csv -o out.csv"))
+    predicted = run("predict model known.csv -o out.csv")
+    is_open = pd.read_csv("out.csv").filter(like="decision_").eq("review").any(axis=1)
+    for result in (made, predicted):
+        assert f"In {is_open.mean():.1%} of the rows, at least one question" in words(result)
+    pd.DataFrame({"news": [0.5] * 500, "sport": 0.5}).to_csv("flat.csv", index=False)
+    lapsed = words(run("predict model flat.csv -o out.csv"))
+    assert lapsed.count("no longer applies") == 1
+    assert lapsed.startswith("For the labels 'news', 'sport': ")
     assert words(run("evaluate model same.csv")).startswith("Verdict: as promised.")
     verdict = run("evaluate model worse.csv").stdout.split("\n\n")[0]
     assert verdict.startswith("Verdict: below promise: ")
     assert "'sport'" in verdict
     assert "'news'" not in verdict
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_without_a_rule_the_scope_and_the_next_step_are_said_too(run, task):
+    table = scored("known.csv", 1000, 0)
+    if task == "regression":
+        noise = np.random.default_rng(0).normal(0, 0.01, 1000)
+        table = pd.DataFrame({"prediction": table["bad"], "y": table["bad"] + noise})
+        table.to_csv("known.csv", index=False)
+    made = run(f"calibrate known.csv --target y --task {task} -o model")
+    assert re.findall(r"^(Not promised|Next):", made.stdout, re.M) == ["Not promised", "Next"]
+    assert "--max-error" in made.stdout
+    assert ("--tolerance or --cutoff" in words(made)) == (task == "regression")
+    assert "To mend" not in words(run("evaluate model known.csv"))
+    table.assign(y=table["y"].to_numpy()[::-1]).to_csv("new.csv", index=False)
+    first = " ".join(run("evaluate model new.csv").stdout.split("\n\n")[0].split())
+    assert "That is below promise" in first
+    assert "run sureset recalibrate" in first
+
+
+def test_the_details_do_not_repeat_the_answer(run, made):
+    scored("new.csv", 500, 1)
+    for line, phrase in (
+        ("info model", "This rule automates"),
+        ("predict model new.csv -o out.csv", "are accepted, and"),
+        ("evaluate model new.csv", "the sets held the true label"),
+    ):
+        assert words(run(f"{line} --details")).count(phrase) == 1
+    assert "got a single label" in words(run("evaluate model new.csv --details"))
 
 
 def test_one_of_anything_is_singular(run, made):

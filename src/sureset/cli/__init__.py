@@ -50,13 +50,14 @@ def _show_version(is_asked: bool) -> None:
 @app.callback()
 def _sureset(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+        bool,
+        typer.Option("--version", metavar=" ", callback=_show_version, help="Show the version."),
     ] = False,
 ) -> None:
-    """Prediction sets, the error of their one-label answers, and certified decisions.
+    """Find which of a model's answers need no person, with a promise on how often they are wrong.
 
-    Exit codes: 0 done, 1 a fault in sureset, 2 bad input, 3 the data is unlike the model's,
-    4 a review has rows for people.
+    Exit codes: 0 done, 1 a fault in sureset, 2 bad input,
+    3 the data is unlike the model's, 4 a review has rows for people.
     """
 
 

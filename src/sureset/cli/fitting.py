@@ -33,7 +33,13 @@ from sureset.cli.recipes import (
 )
 from sureset.cli.reviewing import Port, page_asker
 
-Target = Annotated[str, column("The column to predict, or for regression several: a,b.")]
+Target = Annotated[
+    str,
+    column(
+        "The column to predict. For regression, it can be several: a,b. For multilabel, each "
+        "cell lists its labels: news;sport."
+    ),
+]
 Task = Annotated[
     str, option("NAME", "classification, regression, multilabel or (to calibrate) answers.")
 ]

@@ -69,10 +69,10 @@ def with_groups_spelled_out(command: Callable[..., None]) -> Callable[..., None]
 
 
 def option(metavar: str | None, text: str, *names: str, panel: str | None = None) -> object:
-    """An option's help. A pair of flags that is None by default shows no default."""
+    """An option's help. A flag shows no value, and a pair of flags shows no default."""
     is_pair = any("/" in name for name in names)
     return typer.Option(
-        *names, help=text, metavar=metavar, rich_help_panel=panel, show_default=not is_pair
+        *names, help=text, metavar=metavar or " ", rich_help_panel=panel, show_default=not is_pair
     )
 
 
@@ -94,7 +94,7 @@ Report = Annotated[Path | None, option("FILE.html", "Also write a page with figu
 
 Ids = Annotated[list[str] | None, column("Columns that name a row, for the output.", "--id")]
 Groups = Annotated[str | None, column("Rows that belong together, such as a household's.")]
-Strata = Annotated[str | None, column("Categories that each get their own coverage.")]
+Strata = Annotated[str | None, column("Categories that each get their own promises.")]
 Weights = Annotated[
     str | None, column("How much likelier each row is among new rows, under covariate shift.")
 ]

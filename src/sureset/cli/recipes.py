@@ -100,7 +100,9 @@ class RuleOptions(OptionGroup):
     max_error: Annotated[
         Texts,
         _promise(
-            "SHARE", "Certify a rule with at most this error: 0.05, or by class, good=0.05,bad=0.1."
+            "SHARE",
+            "Certify a rule with at most this error: 0.05, or by class, good=0.05,bad=0.1. "
+            "Regression also needs --tolerance or --cutoff.",
         ),
     ] = None
     max_missed: Annotated[
@@ -169,7 +171,8 @@ class ScoreOptions(OptionGroup):
     """How a model's output becomes sets or intervals."""
 
     bounds: Annotated[
-        Texts, _promise("LOW,HIGH", "Regression: the possible values: 0,100 or 0, or price=0,")
+        Texts,
+        _promise("LOW,HIGH", "Regression: the least and greatest value. Either may be blank."),
     ] = None
     nonconformity: Annotated[str, _method("NAME", "The score, such as hinge, hcs or aps.")] = "auto"
     objective: Objective = None

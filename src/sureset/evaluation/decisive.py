@@ -30,8 +30,9 @@ class Decisive:
     def __post_init__(self) -> None:
         require(
             (self.tolerance is None) != (self.cutoff is None),
-            "Say what makes an interval decisive, with one of tolerance (the most that it may be "
-            "wide) and cutoff (a value that it must lie wholly to one side of).",
+            "Say what makes an interval decisive, with just one of these: tolerance (--tolerance) "
+            "is the most that it may be wide, and cutoff (--cutoff) is a value that it must lie "
+            "wholly to one side of.",
         )
         if self.cutoff is None:
             check_number(self._size, "tolerance", most=_LARGEST)

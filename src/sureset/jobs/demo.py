@@ -90,7 +90,7 @@ def fit_demo(folder: Path, on_progress: Progress) -> Summary:
     words = [
         source,
         f"$ sureset fit {LABELLED} --target diagnosis --max-error {_MAX_ERROR} -o {MODEL}",
-        *fitted.answer[:1],
+        *fitted.answer[:2],
         f"$ sureset evaluate {MODEL} {LATER}",
         *checked.answer[:2],
     ]

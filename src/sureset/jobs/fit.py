@@ -164,5 +164,5 @@ def saved(predictor: Predictor, output: Path | str, opening: Summary, figures: b
     name = Path(output).name
     has_end = any(test.expires and not test.is_inferred for test in predictor.backtests)
     rows = "rows of the same period" if has_end else "new rows"
-    closing = f"Saved {name}. For {rows}, run: sureset predict {name} NEW -o FILE."
+    closing = f"Saved {name}. For {rows}, run: sureset predict {name} DATA -o FILE."
     return summary + Summary(facts={"output": str(output)}, closing=[closing])

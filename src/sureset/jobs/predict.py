@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from typing import IO
 import pyarrow as pa
 
 from sureset._base.display import amount
-from sureset._base.errors import InputError, require
+from sureset._base.errors import InputError, listing, require
 from sureset._base.inputs import Array
 from sureset._base.rates import Counts
 from sureset.certification.outcomes import DecisionCounts
@@ -33,6 +34,10 @@ from sureset.pipeline.predictor import Predictor
 _HELD_IN_MEMORY = 32 << 20
 # With more numbers to a row, the model's output would take far more disk than the answers do.
 _WIDEST_HELD = 128
+_BECAUSE = (
+    "The column 'because' has the values that most moved each answer, compared with a usual row. "
+    "A + speaks for the answer or raises it, and a - does the reverse. It carries no promise."
+)
 
 
 def predict(
@@ -56,7 +61,8 @@ def predict(
     closing = [f"Wrote {amount(rows)} to {where}."]
     if job.predictor.policy and rows:
         closing.append(job.task.how_to_act)
-    return Summary(facts={"rows": rows, "output": str(output)}, closing=closing) + found
+    written = Summary(facts={"rows": rows, "output": str(output)}, closing=closing)
+    return written + found + Summary(notes=[_BECAUSE] if request.explain else [])
 
 
 def answer_table(
@@ -147,8 +153,13 @@ def _lapses(judgement: Judgement) -> Summary:
     summary = Summary(facts={"strange_rows": judgement.strange})
     if notice := judgement.strange_notice:
         summary += alert(notice)
-    for label, notice in judgement.mix.notices.items():
-        summary += alert(notice) + Summary(judgement.mix.standings[label]._details())
+    mix, by_notice = judgement.mix, defaultdict(list)
+    for label in mix.notices:
+        by_notice[mix.standings[label]._notice(mix.allow_drift)].append(label)
+        summary += Summary(mix.standings[label]._details())
+    for said, labels in by_notice.items():
+        shared = f"For the labels {listing(labels)}: {said}"
+        summary += alert(shared if labels[1:] else mix.notices[labels[0]])
     return summary
 
 

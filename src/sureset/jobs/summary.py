@@ -1,8 +1,10 @@
 """What a whole job has to say: the answer first, and then the details."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import dropwhile
 from typing import Any
 
 from sureset._base.display import Block, Result, as_text, plain
@@ -125,7 +127,11 @@ class Summary(Result):
             kept, has_more = kept[:-1], True
 
     def _blocks(self) -> list[Block]:
-        return self.ranked(*Prominence)
+        """Everything, though a detail doesn't open with sentences that were said above it."""
+        above = self.ranked(Prominence.ALERT, Prominence.HEADLINE, Prominence.NOTE)
+        said = "".join(f" {block} " for block in above if isinstance(block, str))
+        rest = (_unsaid(block, said) for block in self.ranked(*Prominence)[len(above) :])
+        return [*above, *filter(None, rest)]
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain(self.facts))
@@ -135,6 +141,12 @@ def alert(text: str, **facts: object) -> Summary:
     """A finding that opens the summary, and that a program also gets as a warning."""
     warn(text)
     return Summary(facts=facts, alerts=[text])
+
+
+def _unsaid(block: Block, said: str) -> Block:
+    if not isinstance(block, str):
+        return block
+    return " ".join(dropwhile(lambda one: f" {one} " in said, re.split(r"(?<=\.) ", block)))
 
 
 def _each_once(blocks: Sequence[Block]) -> list[Block]:

@@ -25,21 +25,24 @@ from sureset.models.reliance import Reliance
 from sureset.pipeline.backtest import Backtest
 
 _MOST_LABELS, _MOST_REASONS = 4, 3
-_NOT_PROMISED = (
-    "Not promised: the outcome of any one row, or anything about rows unlike these. New rows can "
-    "do worse than the table, and a small batch can exceed a limit."
+_NOT_PROMISED = "Not promised: the outcome of any one row, or anything about rows unlike these."
+_AN_AVERAGE = (
+    f"{_NOT_PROMISED} The promise is an average over many rows, so a small batch or some kinds of "
+    "row can do worse."
 )
 _NEXT = (
     "Next: decide new rows with sureset predict, and give the rest to a person. As outcomes come "
     "in, check the rule with sureset evaluate."
 )
+_NEXT_WITHOUT_RULE = (
+    "Next: get {} for new rows with sureset predict. As outcomes come in, check them with sureset "
+    "evaluate."
+)
+_MEND = "run sureset recalibrate, or fit again, on recent labelled rows."
 _ADVICE = {
     AS_PROMISED: "These rows show no breach of the rule. Check it again as more outcomes come in.",
     NOT_CONFIRMED: "If the excess stays, run sureset recalibrate on recent labelled rows.",
-    BELOW_PROMISE: (
-        "Give these decisions to a person until the rule is mended: run sureset recalibrate, or "
-        "fit again, on recent labelled rows."
-    ),
+    BELOW_PROMISE: f"Give these decisions to a person until the rule is mended: {_MEND}",
     NONE_ACCEPTED: "The rule decides none of these rows, so they can't test it.",
     TOO_FEW_LABELS: "Label a random sample of the accepted rows, and check again.",
 }
@@ -49,8 +52,8 @@ def rule(policy: Policy | MultilabelPolicy | None) -> list[Block]:
     """How much the rule automates, how often that is wrong and what it misses; or why it can't."""
     if policy is None:
         return [
-            "No row is automated, since no error limit was set. Give --max-error to certify "
-            "which answers can be acted on without a person."
+            "No row is automated, since no error limit was set. To certify which answers can be "
+            "acted on without a person, give --max-error to fit, calibrate or recalibrate."
         ]
     parts = [policy] if isinstance(policy, Policy) else policy.policies
     summaries = [part._statement.summary for part in parts]
@@ -60,22 +63,36 @@ def rule(policy: Policy | MultilabelPolicy | None) -> list[Block]:
         return [policy._headline()]
     risk, assurance = level(1 - statement.spec.assurance), level(statement.spec.assurance)
     scope = (
-        f"{_NOT_PROMISED} An assurance of {assurance} leaves a chance of up to {risk} that the "
-        "calibration rows were misleading, and that a limit fails in the long run."
+        f"{_NOT_PROMISED} New rows can do worse than the table, and a small batch can exceed a "
+        f"limit. An assurance of {assurance} leaves a chance of up to {risk} that the calibration "
+        "rows were misleading, and that a limit fails in the long run."
     )
     opening, promised, unpromised = (
         (statement.opening, statement.promised, statement.uncapped)
         if isinstance(policy, Policy)
         else (policy._opening, policy._promised, policy._unpromised)
     )
+    if parts[1:]:
+        is_settled = np.all([part._statement.accepted for part in parts], axis=0)
+        opening += f" {left_open(int((~is_settled).sum()), len(is_settled))}"
     return [opening, f"Promised: {promised}", *table, f"{scope} {unpromised}".rstrip()]
 
 
-def next_steps(has_rule: bool, tests: Sequence[Backtest]) -> Summary:
-    """What to do with a model. One whose promises end at a date is of no use for later rows."""
+def left_open(rows: int, among: int) -> str:
+    """A few open questions in each row can leave people nearly every row to read."""
+    return f"In {percent(ratio(rows, among))} of the rows, at least one question is left open."
+
+
+def next_steps(has_rule: bool, regions: str, tests: Sequence[Backtest]) -> Summary:
+    """What to do with a model. One whose promises end at a date is of no use for later rows.
+
+    `regions` names the sets or intervals, if they are promised for rows like the labelled ones.
+    """
     ended = next((test for test in tests if test.expires and not test.is_inferred), None)
     if ended is None:
-        return Summary(headline=[_NEXT] * has_rule)
+        if has_rule or not regions:
+            return Summary(headline=[_NEXT] * has_rule)
+        return Summary(headline=[_AN_AVERAGE, _NEXT_WITHOUT_RULE.format(regions)])
     day = ended._shown_time(ended.latest)
     return Summary(
         alerts=[f"All that follows holds only for rows dated up to {day}."],
@@ -108,6 +125,13 @@ def advised(verdict: str | None, judgement: str) -> list[Block]:
     if verdict is None:
         return []
     return [f"{judgement or f'Verdict: {verdict}.'} {_ADVICE.get(verdict, '')}".rstrip()]
+
+
+def checked(decided: list[Block], covered: list[Block], verdict: str) -> list[Block]:
+    """How the rule did, and the sets or intervals. `verdict` is theirs: a failure comes first."""
+    if verdict != BELOW_PROMISE or any(_MEND in str(block) for block in decided):
+        return [*decided, *covered]
+    return [f"{covered[0]} To mend the coverage, {_MEND}", *covered[1:], *decided]
 
 
 def by_decision(

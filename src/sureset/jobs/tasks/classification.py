@@ -218,7 +218,8 @@ class Classification(Task[SetCounts, ClassOutcomeCounts]):
         decisions = self.decided(counts.decisions)
         summary += Summary.of(decisions=decisions)
         sets = wording.evaluated(evaluation, bool(decisions and decisions.accepted))
-        summary += Summary(headline=wording.decided(decisions, self.policy) + sets)
+        decided = wording.decided(decisions, self.policy)
+        summary += Summary(headline=wording.checked(decided, sets, evaluation.verdict))
         if not self.request.figures:
             return summary
         figures: list[object] = []

@@ -42,6 +42,8 @@ class LabelCounts(Counts):
     """The sum of the sets' sizes."""
     given: Ints
     """By label, the rows with each of `ANSWERS`."""
+    open_rows: int
+    """The rows that the rule sends to review for some label."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +78,11 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
         return [*super().guarantee, str(self.promise)]
 
     def describe(self) -> Summary:
+        sets = f"Every row {'also ' * self.automates}gets a set of labels. {self.promise}"
         summary = Summary(
             [self.calibration._headline()],
             {"calibration": self.calibration, "alpha": self.alpha, "control": self.control},
-            headline=[*wording.rule(self.rules), str(self.promise)],
+            headline=[*wording.rule(self.rules), sets],
         )
         errors = singleton_error(self.calibration, self.alpha)
         return summary + Summary.of(singleton_error=errors, policy=self.rules) + self._figures()
@@ -91,7 +94,9 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
             column = columns[f"answer_{name}"]
             assert isinstance(column, Choices)
             given.append(np.bincount(column.codes, minlength=len(ANSWERS)))
-        return LabelCounts(int(answers.regions.sizes.sum()), np.array(given))
+        made = answers.decisions
+        open_rows = int(made.review.any(axis=1).sum()) if isinstance(made, LabelAnswers) else 0
+        return LabelCounts(int(answers.regions.sizes.sum()), np.array(given), open_rows)
 
     def summarise(self, counts: PredictCounts[LabelCounts], judgement: Judgement) -> Summary:
         mean_size = ratio(counts.regions.in_sets, counts.inputs.rows)
@@ -102,6 +107,7 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
         lines = [(str(name), *(f"{n:,}" for n in row.values())) for name, row in answers.items()]
         decisions = self._by_label(counts.decisions)
         sizes = f"The sets of labels have a mean size of {number(mean_size)}."
+        left_open = wording.left_open(counts.regions.open_rows, counts.inputs.rows)
         summary = Summary(
             [Table("Answers in this batch", ("label", *_SHOWN_ANSWERS), lines)],
             {
@@ -110,7 +116,7 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
                 "mean_size": mean_size,
                 "answers": answers,
             },
-            headline=[*_settled(decisions), sizes],
+            headline=[*_settled(decisions, left_open if counts.inputs.rows else ""), sizes],
         )
         errors = None if judgement.strange else singleton_error(self.calibration, self.alpha)
         return summary + Summary.of(singleton_error=errors, decisions=decisions)
@@ -154,10 +160,13 @@ class Multilabel(Task[LabelCounts, LabelOutcomeCounts]):
             if short
             else "no label's answers are found to be below promise."
         )
-        coverage = [covered] * bool(short or not decisions) + [sets._headline()]
+        coverage: list[Block] = [sets._headline()]
+        if short or not decisions:
+            coverage.insert(0 if short else 1, covered)
+        decided = [*_verdict(decisions), *_settled(decisions)]
         summary = Summary(
             facts={"alpha": self.alpha, "rows": sets.rows},
-            headline=[*_verdict(decisions), *_settled(decisions), *coverage],
+            headline=wording.checked(decided, coverage, BELOW_PROMISE if short else sets.verdict),
         )
         summary += Summary.of(sets=sets, answers=answers, decisions=decisions)
         return summary + self._figures()
@@ -185,7 +194,7 @@ def _verdict(decisions: ByLabel | None) -> list[Block]:
     return wording.advised(verdict, verdict_in_words(verdict, checks, has_classes=True))
 
 
-def _settled(decisions: ByLabel | None) -> list[Block]:
+def _settled(decisions: ByLabel | None, remark: str = "") -> list[Block]:
     """How many of the yes-or-no questions the rule settled, and how many of those wrongly."""
     if decisions is None:
         return wording.rule(None)
@@ -199,4 +208,4 @@ def _settled(decisions: ByLabel | None) -> list[Block]:
         wrong = sum(error.value * error.rows for error in errors)
         share = wrong / sum(error.rows for error in errors)
         text += f" Of those settled, {percent(share)} are wrong."
-    return [text, *wording.by_decision(list(labels), "")]
+    return [f"{text} {remark}".rstrip(), *wording.by_decision(list(labels), "")]

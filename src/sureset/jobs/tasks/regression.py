@@ -34,6 +34,11 @@ from sureset.jobs.tasks.task import Request, Task
 from sureset.pipeline.answering import Answers, Judgement
 from sureset.pipeline.predictor import Predictor
 
+_HOW_TO_DECIDE = (
+    "No row is automated. To certify which rows need no person, give --max-error together with "
+    "--tolerance or --cutoff."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class WidthCounts(Counts):
@@ -70,6 +75,7 @@ class ValueOutcomeCounts(Counts):
 
 class Regression(Task[WidthCounts, ValueOutcomeCounts]):
     coverage: CoverageStatement
+    regions = "intervals"
 
     def __init__(self, predictor: Predictor, request: Request) -> None:
         super().__init__(predictor, request)
@@ -99,6 +105,7 @@ class Regression(Task[WidthCounts, ValueOutcomeCounts]):
             [*calibration._blocks(), *expected._breakdowns()],
             {"alpha": self.alpha, "calibration": calibration, "estimate": expected},
             headline=[*self._if_deciding(wording.rule(self.policy)), width],
+            notes=[] if self.decisive else [_HOW_TO_DECIDE],
         )
         summary += Summary.of(decisive_error=self._estimate, policy=self.policy)
         return summary + self._figures(by_level)
@@ -169,15 +176,13 @@ class Regression(Task[WidthCounts, ValueOutcomeCounts]):
         found, decisions, summary = counts.regions, self.decided(counts.decisions), Summary()
         by_level = dict(zip(self.levels, found.by_level, strict=True))
         evaluation = by_level[self.alpha].evaluation()
+        decided = self._if_deciding(wording.decided(decisions, self.policy))
         if not self.is_weighted:
             summary = too_few_errors("is far off", found.far, self._errors > self._large_error)
         summary += Summary(
             [*evaluation._blocks(), *self.coverage.exceptions],
             {field.name: getattr(evaluation, field.name) for field in fields(evaluation)},
-            headline=[
-                *self._if_deciding(wording.decided(decisions, self.policy)),
-                evaluation._headline(),
-            ],
+            headline=wording.checked(decided, [evaluation._headline()], evaluation.verdict),
         )
         decisive = found.decisive.evaluation() if found.decisive else None
         summary += Summary.of(decisive_error=decisive, decisions=decisions)
@@ -220,6 +225,8 @@ class Regression(Task[WidthCounts, ValueOutcomeCounts]):
 class JointRegression(Task[CountsList[WidthCounts], JointCounts]):
     """Several targets, with intervals that hold all of a row's values at once."""
 
+    regions = "intervals"
+
     def __init__(self, predictor: Predictor, request: Request) -> None:
         super().__init__(predictor, request)
         assert isinstance(predictor.calibration, JointCalibration)
@@ -261,7 +268,8 @@ class JointRegression(Task[CountsList[WidthCounts], JointCounts]):
     def evaluation(self, counts: EvaluateCounts[JointCounts]) -> Summary:
         found = counts.regions.evaluation()
         facts = {field.name: getattr(found, field.name) for field in fields(found)}
-        return Summary(found._blocks(), facts, headline=[found._headline()])
+        said = wording.checked([], [found._headline()], found.verdict)
+        return Summary(found._blocks(), facts, headline=said)
 
     def _widths(self, widths: Iterable[float], opening: str) -> Summary:
         by_target = dict(zip(self.names, widths, strict=True))

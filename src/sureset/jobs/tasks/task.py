@@ -67,6 +67,7 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
     input_names: tuple[str, ...]
     """The columns that a calibration without a model of ours reads by default."""
     reads_logits = False
+    regions = "sets"
     how_to_act = "Act on a row that has a decision, and give the others to a person."
     coverage: CoverageStatement | None = None
 
@@ -110,7 +111,9 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
         )
         promised = self.promised(self.is_covered)
         described = promised + self.describe() + of_fit
-        described += next_steps(self.automates, tests) + reliance(predictor.models)
+        is_plain = self.coverage and self.is_covered and not self.is_weighted
+        regions = self.regions if is_plain else ""
+        described += next_steps(self.automates, regions, tests) + reliance(predictor.models)
         # The column that a model leans on may be a leak, and so has room before other limits do.
         described += choice_of_limits(predictor)
         return described + about_encoder(predictor) + identity(predictor)
