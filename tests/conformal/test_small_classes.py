@@ -64,6 +64,20 @@ def test_both_promises_hold_in_any_table_when_each_row_is_the_new_one(smallest):
     assert (missed <= np.maximum(0.2 * rows, 2))[rows > 7].all()
 
 
+@pytest.mark.parametrize("smallest", range(18, 22))
+def test_overall_coverage_holds_at_a_stricter_level_than_the_pools_were_made_for(smallest):
+    """At 90% a class needs 19 rows. The other stratum always has a class that is short."""
+    scores, labels = with_hard_class(np.random.default_rng(0), [60, smallest])
+    other = with_hard_class(np.random.default_rng(1), [60, 10])
+    strata, missed = np.repeat([0, 1], [len(labels) - 1, 70]), 0
+    for row, label in enumerate(labels):
+        kept = np.delete(scores, row, 0), np.delete(labels, row)
+        known = map(np.concatenate, zip(kept, other, strict=True))
+        cal = sureset.calibrate_scores(*known, by_class="auto", strata=strata)
+        missed += label not in cal.predict(scores[row], 0.05, strata=0)[0]
+    assert missed <= 0.05 * len(labels)
+
+
 def test_assurance_holds_for_the_promise_of_a_small_class():
     random, kept = np.random.default_rng(0), []
     for _ in range(300):
@@ -87,6 +101,13 @@ def test_the_weaker_promise_is_stated_kept_in_a_file_and_judged(tmp_path):
     assert (
         sureset.evaluate(cal.predict(scores, 0.01), labels).by_class[1].verdict == "below promise"
     )
+
+
+def test_a_label_that_a_stricter_level_never_rules_out_is_said_to_be_so():
+    proba = np.random.default_rng(0).random((100, 2))
+    truth = np.column_stack([np.arange(100) < 40, np.arange(100) % 2 == 0])
+    cal = sureset.calibrate_multilabel(proba, truth, labels=["a", "b"])
+    assert "That answer is never ruled out." in cal._coverage(0.01).exceptions[0]
 
 
 def test_the_monitor_holds_a_small_class_to_its_own_promise():

@@ -60,6 +60,7 @@ from sureset.scores.base import CompiledScore, OwnFunction, Score, comparable
 from sureset.scores.runner import sets_within
 
 _CELLS_PER_BLOCK = 1 << 20
+_MOST_OWN_MISSES = 1_000  # more than any alpha gives
 
 
 def row_blocks(rows: int, classes: int) -> Iterator[slice]:
@@ -136,7 +137,7 @@ class Calibration(Result):
     unknown_strata: Ints | None = None
     """Further rows, whose label is no class. They shape no set, and are errors for any rule."""
     twins: Twins | None = None
-    own_misses: int = 0
+    own_misses: Ints | None = None
 
     def __post_init__(self) -> None:
         if self.twins is not None:
@@ -162,6 +163,8 @@ class Calibration(Result):
         require(not np.isnan(self.scores).any(), "scores must not be NaN.")
         if self.floored is not None:
             require_array(self.floored, "floored", np.bool_, (strata,))
+        if self.own_misses is not None:
+            require_indices(self.own_misses, "own_misses", (strata,), range(_MOST_OWN_MISSES))
         if self.nonconformity is not None:
             if isinstance(self.probabilities, TopProbabilities):
                 require(self.probabilities.shape == (rows, classes), "proba has the wrong shape.")
@@ -178,7 +181,6 @@ class Calibration(Result):
         require_weights(self.weights, rows)
         check_choice(self.method, "method", GUARANTEES)
         check_count(self.seed, "seed", least=0)
-        check_count(self.own_misses, "own_misses", least=0)
         for array in (self.labels, self.scores, self.probabilities, self.all_scores, self.strata):
             if isinstance(array, np.ndarray):
                 frozen(array)

@@ -106,12 +106,12 @@ class MultilabelCalibration(CalibrationByOutcome):
         if not short:
             return ""
         few = subject(short, "The label {} has", "The labels {} have")
-        if self.calibrations[0].by_class != "auto":
+        weakest = max(label._promise(alpha).class_alphas.max() for label in self.calibrations)
+        if self.calibrations[0].by_class != "auto" or weakest <= alpha:
             return (
                 f"{few} fewer than {rows_needed(alpha):,} calibration rows with one of the two "
                 "answers. That answer is never ruled out."
             )
-        weakest = max(label._promise(alpha).class_alphas.max() for label in self.calibrations)
         return f"{few} too few calibration rows with one of the two answers. That answer " + (
             f"may be ruled out with probability up to {percent(weakest)}."
             if weakest < 1

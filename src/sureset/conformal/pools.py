@@ -36,8 +36,8 @@ class Pools:
     Small classes tend to be the hard ones, and take more than their share of the misses.
     Overall coverage then holds only if the easy classes take fewer.
     """
-    own_misses: int = 0
-    """In those strata, how many in n + 1 a class's own pool of n rows may miss, at any level.
+    own_misses: Ints | None = None
+    """By stratum, how many in n + 1 a class's own pool of n rows may miss, at any level.
 
     A threshold that rests on a class's few worst rows puts its label in most other rows' sets.
     """
@@ -63,10 +63,8 @@ class Pools:
     def spared(self, pools: int) -> Ints:
         """The misses that each pool is allowed at any level."""
         misses = np.zeros(pools, np.int64)
-        if self.floored is not None:
-            misses[self.pool_of[:-1][self.floored[:, None] & (self.sharing != EVERYONE)]] = (
-                self.own_misses
-            )
+        if self.own_misses is not None:
+            misses[self.pool_of[:-1]] = self.own_misses[:, None] * (self.sharing != EVERYONE)
         return misses
 
     def least_alphas(self, sizes: Ints) -> Floats:
@@ -128,9 +126,10 @@ def choose_pools(
     cells, misses = cells.reshape(shape), own_misses(alpha)
     fewest = _ROWS_PER_MISS * misses - 1
     sharing[cells < fewest] = EVERYONE
-    # With no row to spare, the class would be short if that row were the new one.
-    floored = cells.min(axis=1) <= max(_rows_for(misses, alpha), fewest)
-    return Pools(sharing, floored, misses) if floored.any() else Pools(sharing)
+    # With no row to spare, the class would be short if that row were the new one. That needs the
+    # floor, but allows no further misses: new rows of the other classes might find no floor.
+    spare = cells.min(axis=1) - max(_rows_for(misses, alpha), fewest)
+    return Pools(sharing, spare <= 0, misses * (spare < 0)) if spare.min() <= 0 else Pools(sharing)
 
 
 def own_misses(alpha: float) -> int:
