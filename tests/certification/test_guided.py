@@ -212,6 +212,17 @@ def test_a_small_class_shares_the_promise_of_a_large_one_only_if_it_is_sound(err
     assert least <= np.mean(shares) <= most
 
 
+@pytest.mark.parametrize("error", [0.03, 0.2])
+def test_the_calibration_labels_have_no_say_in_who_shares_a_promise(error):
+    random = np.random.default_rng(0)
+    top = random.choice(3, 2000, p=[0.57, 0.4, 0.03])
+    tuning = labelled(random, np.tile(top, 2), np.where(np.tile(top, 2) == 2, error, 0.01), 3)
+    for actual in (0, 0.5):
+        cal = calibrate(*labelled(random, top, np.where(top == 2, actual, 0.01), 3))
+        promises = certify(cal, max_missed=1, tuning=tuning).certificates
+        assert ((1, 2) in [one.answers for one in promises]) == (error == 0.03)
+
+
 def drifted(random, rows, errors):
     top = random.integers(2, size=rows)
     return labelled(random, top, np.take(errors, top), 2)
@@ -260,3 +271,49 @@ def test_a_class_that_is_swallowed_only_after_tuning_keeps_its_stated_cap():
     found, stated = np.transpose(kept)
     assert stated.mean() > 0.7
     assert_mean_at_least(found, stated.mean())
+
+
+@pytest.mark.parametrize("regions", [1, 4, 10])
+def test_strata_do_not_loosen_the_cap_of_a_large_class(regions):
+    random = np.random.default_rng(0)
+    rows, tuning = (labelled(random, np.arange(n) % 3, 0.005, 3) for n in (3000 * regions, 5000))
+    strata = np.repeat(np.arange(regions), 3000)
+    policy = certify(calibrate(*rows, strata=strata), tuning=tuning)
+    assert "at most 10% of each class's true rows are missed" in words(policy)
+
+
+def test_a_class_that_is_swallowed_in_one_stratum_is_held_there():
+    """A rare class is lost among the right rows of a common one, whose error stays small."""
+    random, missed = np.random.default_rng(0), []
+
+    def draw(rows):
+        proba, y = labelled(random, random.choice(3, rows, p=[0.1, 0.8, 0.1]), 0, 3)
+        strata = random.integers(8, size=rows)
+        is_taken = (y == 0) & (strata == 0) & (random.random(rows) < 0.25)
+        proba[is_taken] = proba[is_taken][:, [1, 0, 2]]
+        return proba, y, strata
+
+    proba, y, strata = draw(100_000)
+    own = proba[(y == 0) & (strata == 0)]
+    for _ in range(20):
+        *rows, strata = draw(24_000)
+        policy = certify(calibrate(*rows, strata=strata), per_class=True, tuning=draw(8000)[:2])
+        made = policy.decide(own, strata=[0] * len(own), partial=True)
+        missed.append((made.accepted & (made.top != 0)).mean())
+    assert_mean_at_least(1 - np.array(missed), 0.9)
+
+
+def test_a_class_that_has_become_rarer_than_in_the_tuning_rows_keeps_its_cap():
+    random = np.random.default_rng(0)
+    tuning = labelled(random, random.integers(3, size=3000), 0.005, 3)
+    cal = calibrate(*labelled(random, random.choice(3, 6000, p=[0.04, 0.48, 0.48]), 0.005, 3))
+    assert certify(cal, tuning=tuning).by_predicted[0].max_missed == 0.1
+
+
+def test_a_class_that_is_small_in_one_stratum_is_stated_at_its_loosest_cap():
+    top = np.repeat([0, 1, 2, 0, 1, 2], [500, 500, 500, 15, 500, 500])
+    strata = np.repeat([0, 1], [1500, 1015])
+    cal = calibrate(*labelled(np.random.default_rng(0), top, 0.015 * (top == 1), 3), strata=strata)
+    said = words(certify(cal, per_class=True))
+    assert "at most 10% of the true rows of each of 1, 2 are missed" in said
+    assert "at most 25% of the true rows of each small class (0)" in said

@@ -32,6 +32,7 @@ from sureset.conformal.ranks import rows_needed
 _NAMED = 4
 _FEWEST_FORGIVEN, _MOST_FORGIVEN = 3, 9
 _BEYOND_CHANCE = 0.99
+_MOST_EXPECTED = 1.5  # times the rows that a promise has
 _SCOUTS, _BY_LUCK = 32, 2
 _JUST_UNDER = 1 - 2.0**-20
 _NOISY_BITS = 16  # of a float32, which may differ between machines
@@ -84,16 +85,21 @@ class MissedRisk(Risk):
         certificates, stakes = [], {}
         groups = inputs.members(promises, rows.truth, rows.mistakes)
         reach, is_pooled = within_reach(inputs, planned), inputs.is_pooled
-        by_class, telling = _forgiven(inputs)
-        for promise, group in zip(promises, groups, strict=True):
+        columns = np.array([promise.answers[0] for promise in promises], np.int64)
+        # A stratum, or a class that has become rarer, has fewer rows than the guide expects. But a
+        # pooled class's count is part of its pool's test, and may have no say.
+        most = np.array([_MOST_EXPECTED * promise.rows for promise in promises])
+        allowances = _forgiven(inputs, columns, np.where(is_pooled[columns], math.inf, most))
+        for promise, group, forgiven, telling in zip(
+            promises, groups, *(part.tolist() for part in allowances), strict=True
+        ):
             # A certified limit needs an order of the rows that the calibration has no part in.
             at_stake, column = group if promise.chance else group[reach[group]], promise.answers[0]
             if promise.chance or len(inputs.answers) == 2:
                 certificates.append(_held(inputs, promise, at_stake))
                 continue
-            forgiven = int(by_class[column])
             at_stake = at_stake if len(at_stake) > forgiven else at_stake[:0]
-            least = forgiven if len(at_stake) < telling[column] else 0
+            least = forgiven if len(at_stake) < telling else 0
             if is_pooled[column] and len(at_stake):
                 stakes[promise] = at_stake, least
             held = _held(inputs, promise, at_stake, least, is_firm=promise in stakes)
@@ -115,7 +121,11 @@ class MissedRisk(Risk):
 
     def promised(self, certificates: Sequence[Certificate], wording: Wording) -> str:
         certified = [promise for promise in certificates if promise.chance is not None]
-        loose = [promise for promise in certificates if promise.chance is None]
+        weakest: dict[tuple[int, ...], Certificate] = {}  # of a class's caps in the strata
+        for one in certificates:
+            if one.chance is None and one.limit >= weakest.get(one.answers, one).limit:
+                weakest[one.answers] = one
+        loose = list(weakest.values())
         capped = [promise for promise in loose if promise.is_promised and promise.limit < 1]
         usual = wording.spec.usual_caps(wording.proposer.answers)
         small = [one for one in capped if len(usual) > 2 and one.limit > usual[one.answers[0]]]
@@ -177,21 +187,24 @@ def chance_of_a_ceiling(inputs: RuleInputs, planned: Sequence[Certificate]) -> f
         return 1.0
     missed = missed_in_guide(inputs)[0] * len(inputs.evidence)
     allowed = np.floor(inputs.spec.usual_caps(inputs.answers) * (expected_rows(inputs) + 1)) - 1
-    is_clear = pdtr(np.maximum(allowed, _forgiven(inputs)[0]), missed)
-    return 1 - float(is_clear[np.unique([one.answers[0] for one in promises])].prod())
+    columns = np.unique([one.answers[0] for one in promises])
+    allowed = np.maximum(allowed[columns], _forgiven(inputs, columns, math.inf)[0])
+    return 1 - float(pdtr(allowed, missed[columns]).prod())
 
 
-def _forgiven(inputs: RuleInputs) -> tuple[Ints, Floats]:
-    """By class, the missed rows that are let through anyway, and those that end that allowance.
+def _forgiven(inputs: RuleInputs, columns: Ints, most_rows: Floats | float) -> tuple[Ints, Floats]:
+    """For these classes, the missed rows that are let through anyway, and those that end that.
 
     The first is what chance allows a small class at its cap, and for a large one too few to loosen
     its promise; none, where the guide shows the class swallowed. The second would show that, with
-    the guide's own added.
+    the guide's own added. A class is expected to have at most `most_rows`.
     """
     from scipy.special import bdtrik
 
-    caps, expected = inputs.spec.usual_caps(inputs.answers), expected_rows(inputs)
-    (missed, is_swallowed), at_cap = missed_in_guide(inputs), caps * expected
+    caps, whole = inputs.spec.usual_caps(inputs.answers)[columns], expected_rows(inputs)[columns]
+    missed, is_swallowed = (part[columns] for part in missed_in_guide(inputs))
+    expected = np.minimum(whole, most_rows)
+    missed, at_cap = missed * expected / np.maximum(whole, 1e-300), caps * expected
     by_chance = np.clip(at_cap + 1.5 * np.sqrt(at_cap), _FEWEST_FORGIVEN, _MOST_FORGIVEN)
     forgiven = np.where(is_swallowed, 0, np.maximum(by_chance, at_cap / 2)).astype(int)
     guiding = len(inputs.guide_rows or ())
