@@ -73,6 +73,7 @@ def review_remark(spec: RuleSpec, automated: float, of: str = "the rows") -> str
             "rows or no promise covers them."
         )
     return (
-        f"With {level(spec.assurance)} assurance, at most {share} of {of} go to review, and the "
-        "limit on error is the least that can be certified within that share."
+        f"{'The same' if spec.simultaneous else 'A separate'} {level(spec.assurance)} assurance "
+        f"covers one more promise: at most {share} of {of} go to review. The limit on error is the "
+        "least that can be certified within that share."
     )
