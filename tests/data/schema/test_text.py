@@ -1,6 +1,7 @@
-"""Hashed n-grams: which ones a text has, and that a vocabulary holds no words."""
+"""Hashed n-grams: which ones a text has, and what a vocabulary keeps of them."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -69,3 +70,25 @@ def test_a_vocabulary_leaves_out_what_only_one_row_says():
     lengths = np.linalg.norm(vocabulary.matrix([Prose.of(texts)]).toarray(), axis=1)
     np.testing.assert_allclose(lengths[:2], 1, atol=1e-6)
     assert lengths[2] < 0.3  # it shares one run of two characters with the others
+
+
+@pytest.mark.parametrize("by_word", [False, True])
+@pytest.mark.parametrize(
+    ("template", "secret"),
+    [
+        ("my card is {} thanks", "4929173650281147"),
+        ("my card is {} thanks", "4929 1736 5028 1147"),
+        ("ring {} today", "(415) 867-5309"),
+        ("電話{}です", "8675309"),
+        ("write to {}@example.org today", "Jo.Kowalski_84"),
+    ],
+)
+def test_long_numbers_and_addresses_leave_no_trace_in_a_vocabulary(template, secret, by_word):
+    def learnt(own):
+        texts = [template.format(own)] * 30 + ["error 404123 on login", None] * 2
+        return Vocabulary.learn([Prose.of(texts)], 10_000, by_word=by_word)
+
+    other = secret.translate(str.maketrans("1739Kw", "2840Bz"))
+    assert np.array_equal(learnt(secret).buckets, learnt(other).buckets)
+    shorter = Prose.of(["error 404123 on login"]).grams(0, by_word)[0]
+    assert np.isin(shorter, learnt(secret).buckets).all()

@@ -1,4 +1,4 @@
-"""Prose as hashed n-grams of words and of characters, so that a model holds no one's words."""
+"""Prose as hashed n-grams of words and of characters, which a model holds in place of the text."""
 
 import re
 import unicodedata
@@ -28,6 +28,8 @@ _GRAMS_PER_CHARACTER = max(_LONGEST - _SHORTEST + 3, _LONGEST_IN_WORD + 1 + _PAI
 _SPACE = np.uint32(ord(" "))
 _PUNCTUATION = re.compile(r"([!-/:-@\[-`{-~])")
 _IS_MARK = np.array([bool(_PUNCTUATION.match(chr(code))) for code in range(128)])
+# In plain text: seven digits or more, even in groups, and the name in an email address.
+_PRIVATE = re.compile(r"\d(?:[ ().-]{0,5}\d){6,}| \S++(?: [._+-] \S++){0,5}(?= @ \S+ [.-] \S)")
 _ROWS_AT_ONCE = 2_048
 _LEAST_WEIGHT = 0.02
 
@@ -49,7 +51,10 @@ class Prose:
     @classmethod
     def of(cls, texts: Iterable[str | None]) -> Self:
         """Fold case and accents' spellings, and leave one space around each word or mark."""
-        plain = [_plain(text or "") for text in texts]
+        return cls._of_plain([_plain(text or "") for text in texts])
+
+    @classmethod
+    def _of_plain(cls, plain: list[str]) -> Self:
         letters = np.frombuffer("".join(plain).encode("utf-32-le", "replace"), np.uint32)
         bounds = np.cumsum([0, *map(len, plain)], dtype=np.int64)
         return cls(letters, bounds[:-1], bounds[1:])
@@ -70,6 +75,12 @@ class Prose:
             np.append(self.ends, more.ends + used),
         )
 
+    def without_private(self) -> Self:
+        """Hashing does not hide a card's number: its runs of digits overlap, and so spell it."""
+        rows = (self.letters[start:end] for start, end in zip(self.starts, self.ends, strict=True))
+        texts = (_PRIVATE.sub(" ", row.tobytes().decode("utf-32-le")) for row in rows)
+        return self._of_plain([_spaced(text) for text in texts])
+
     def grams(self, salt: int, by_word: bool = False) -> tuple[Ints32, Ints32]:
         """The buckets of each row's distinct n-grams, end to end, and where each row's begin."""
         most = int((self.ends - self.starts).sum()) * _GRAMS_PER_CHARACTER
@@ -86,7 +97,11 @@ def _bucket_count(by_word: bool) -> int:
 
 def _plain(text: str) -> str:
     folded = unicodedata.normalize("NFKC", text[:MOST_CHARACTERS]).casefold()
-    words = " ".join(_PUNCTUATION.split(folded)).split()
+    return _spaced(" ".join(_PUNCTUATION.split(folded)))
+
+
+def _spaced(text: str) -> str:
+    words = text.split()
     return f" {' '.join(words)} " if words else ""
 
 
@@ -203,7 +218,7 @@ class Vocabulary:
         rows, counts = len(columns[0]), np.zeros(_bucket_count(by_word), np.int32)
         for salt, column in enumerate(columns):
             for first in range(0, rows, _ROWS_AT_ONCE):
-                part = column.take(slice(first, first + _ROWS_AT_ONCE))
+                part = column.take(slice(first, first + _ROWS_AT_ONCE)).without_private()
                 np.add.at(counts, part.grams(salt, by_word)[0], np.int32(1))
         shared = np.flatnonzero(counts > 1)
         kept = shared[np.argsort(-counts[shared], kind="stable")[:most]]
