@@ -80,6 +80,22 @@ def test_only_fit_and_encoder_download(run, hub):
     assert "is not this encoder" in said(run("encoder tickets.sureset -o tickets.csv", code=2))
 
 
+def test_a_recalibrated_model_finds_the_encoder_of_the_one_it_came_from(run):
+    run(f"{FIT} --encoder {exported(Path('first'))}")
+    run("encoder tickets.sureset")
+    shutil.rmtree("first")
+    exported(Path("another.encoder"), seed=1)
+    run("recalibrate tickets.sureset --max-error 0.2 -o march.sureset")
+    assert run("predict march.sureset new.parquet -o out.csv --json")["rows"] == 200
+
+
+def test_a_moved_review_can_fetch_its_encoder(run, hub):
+    messages(200)[0].to_csv("open.csv", index=False)
+    run("review open.csv --target topic --encoder some/model -o done.csv", code=4)
+    shutil.rmtree("cache")
+    assert "state.encoder now holds" in said(run("encoder done.review/state.sureset"))
+
+
 @pytest.mark.slow
 def test_workers_find_the_encoder_beside_the_model(run, client):
     run(f"{FIT} --encoder {exported(Path('first'))}")

@@ -1,11 +1,13 @@
 """Encoders: what they compute, where they are found, and what the blend gains from them."""
 
+import hashlib
 import io
 import pickle
 import shutil
 import subprocess
 import sys
 from collections import Counter
+from unittest.mock import Mock
 
 import huggingface_hub
 import numpy as np
@@ -215,6 +217,9 @@ def test_mlflow_takes_the_encoder_along(tmp_path):
         (["wake me up at five", "play jazz", "what is the weather"], "english"),
         (["Meine Karte ist in der Post", "Was ist die Gebühr"], "multilingual"),
         (["no puedo pagar a mi amigo", "我的卡在哪里", None], "multilingual"),
+        (["where is my card", *["我的卡在哪里 我还没有收到"] * 9], "multilingual"),
+        (["where is my card", "donde está mi tarjeta"], "multilingual"),
+        (["where is my card"] * 9 + ["donde está mi tarjeta"], "english"),
     ],
 )
 def test_auto_goes_by_the_language(texts, choice, monkeypatch):
@@ -239,6 +244,11 @@ def test_slips_get_their_cause(tmp_path, folder, monkeypatch):
     refused("'Dense' step", encoder=exported(tmp_path / "a", modules=[{"type": "models.Dense"}]))
     (exported(tmp_path / "b") / "model.onnx").write_text("a pointer to the real file")
     refused("Cannot use the encoder", encoder=tmp_path / "b")
+    (exported(tmp_path / "c") / "config.json").write_text("{")
+    refused(r"config\.json is damaged", encoder=tmp_path / "c")
+    with monkeypatch.context() as locked:
+        locked.setattr(hashlib, "file_digest", Mock(side_effect=PermissionError(13, "Denied")))
+        refused("Cannot read the encoder in .*: Denied")
     with pytest.warns(SuresetWarning, match="No column holds free text"):
         ConformalClassifier(encoder=folder, trees=5).fit(np.sin(np.arange(240.0))[:, None], Y)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
@@ -260,6 +270,27 @@ def test_the_runtime_is_loaded_only_once_its_telemetry_is_off(folder):
         Encoder.asked_for({str(folder)!r}, [])
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
+
+
+def test_the_hubs_client_reports_nothing_about_the_machine(monkeypatch):
+    def unreachable(name, **options):
+        raise OSError(f"is quiet: {huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY}")
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", unreachable)
+    with pytest.raises(InputError, match="is quiet: True"):
+        Encoder.asked_for("english", [])
+
+
+@pytest.mark.slow
+def test_the_multilingual_encoder_knows_a_translation_in_any_batch():
+    texts = ["Where is my card?", "Wo ist meine Karte?", "我的卡在哪里", "Spiel etwas Jazz."]
+    ours = Encoder.asked_for("auto", texts)
+    vectors = ours.vectors(texts)
+    assert ours.name == NAMED["multilingual"]
+    assert ((vectors[1:] @ vectors[0] > 0.6) == [True, True, False]).all()
+    alone = pickle.loads(pickle.dumps(ours))
+    assert np.array_equal(vectors, np.vstack([alone.vectors([text]) for text in texts]))
 
 
 @pytest.mark.slow

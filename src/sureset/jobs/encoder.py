@@ -8,12 +8,15 @@ from sureset.models.blend.model import encoder_of
 from sureset.models.encoder import files
 from sureset.models.encoder.encoder import FOLDER_VARIABLE, folder_beside
 from sureset.pipeline.predictor import Predictor
+from sureset.review.state import ReviewState
 from sureset.store.files import read_file
 
 
 def fetch_encoder(model: Path, output: Path | None) -> Summary:
     """Put a copy in `output`, or beside the model. It is downloaded if this machine has none."""
-    encoder = encoder_of(Predictor.of(read_file(model)).models)
+    saved = read_file(model)
+    is_review = isinstance(saved, ReviewState)
+    encoder = saved.encoder if is_review else encoder_of(Predictor.of(saved).models)
     if encoder is None:
         return Summary(facts={"output": None}, headline=[f"{model.name} needs no encoder."])
     try:

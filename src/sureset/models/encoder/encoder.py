@@ -38,7 +38,8 @@ _ENGLISH_WORDS = frozenset(
         "not can be been are were they there would could about of to for is at or if please",
     )
 )
-_LEAST_ENGLISH_SHARE, _TEXTS_TO_JUDGE = 0.1, 2_000
+_LEAST_COMMON_SHARE, _LEAST_ENGLISH_SHARE, _TEXTS_TO_JUDGE = 0.1, 0.75, 2_000
+_WORD = re.compile(r"[^\W\u0e00-\U0010ffff]+|\w")  # from Thai on, a script may have no spaces
 _TEXTS_AT_ONCE, _FEWEST_REMEMBERED = 1_024, 10_000
 
 Texts = Sequence[str | None]
@@ -172,6 +173,8 @@ class Encoder:
             yield self.beside
         if origin := files.cached(self.name, self.revision) if self.revision else Path(self.name):
             yield origin
+        if self.beside:  # a model that was recalibrated or renamed has left its copy behind
+            yield from sorted(self.beside.parent.glob("*.encoder"))
 
     def copy_to(self, target: Path) -> None:
         """The folder appears whole or not at all."""
@@ -225,14 +228,19 @@ def texts_in(rows: ParsedFeatures) -> list[str | None]:
 
 
 def is_english(texts: Texts) -> bool:
-    """Whether a fair share of the words are those that hold an English sentence together.
+    """Whether most words are in texts that have the words which hold English together.
 
     >>> is_english(["Where is my card?"]), is_english(["Wo ist meine Karte?"])
     (True, False)
     """
     sample = texts[:: len(texts) // _TEXTS_TO_JUDGE + 1]
-    words = [word for text in sample for word in re.findall(r"\w+", (text or "")[:500].lower())]
-    return sum(word in _ENGLISH_WORDS for word in words) > _LEAST_ENGLISH_SHARE * len(words)
+    lines = [_WORD.findall((text or "")[:500].lower()) for text in sample]
+    english = sum(
+        len(words)
+        for words in lines
+        if sum(word in _ENGLISH_WORDS for word in words) > _LEAST_COMMON_SHARE * len(words)
+    )
+    return english > _LEAST_ENGLISH_SHARE * sum(map(len, lines))
 
 
 def _shown(steps: range, doing: str) -> Iterable[int]:

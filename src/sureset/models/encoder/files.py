@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,18 @@ def require_extra() -> None:
 
 def settings_in(folder: Path, name: str) -> Any:
     path = folder / f"{name}.json"
-    return json.loads(path.read_bytes()) if path.is_file() else {}
+    try:
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+    except ValueError as error:
+        raise InputError(f"{path} is damaged. Copy or download the encoder again.") from error
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read the encoder in {folder}: {error.strerror}.") from error
 
 
 def _usable_weights(folder: Path) -> tuple[str, ...]:
@@ -46,24 +58,27 @@ def weights_in(folder: Path) -> str:
 
 def files_in(folder: Path) -> list[str]:
     """All that decides a text's vector. It is empty unless the folder holds an encoder."""
-    if not ((folder / SETTINGS[0]).is_file() and (weights := weights_in(folder))):
-        return []
-    return [weights, *(name for name in SETTINGS if (folder / name).is_file())]
+    with _reading(folder):
+        if not ((folder / SETTINGS[0]).is_file() and (weights := weights_in(folder))):
+            return []
+        return [weights, *(name for name in SETTINGS if (folder / name).is_file())]
 
 
 def digest_of(folder: Path) -> str:
     total = hashlib.sha256()
     for name in files_in(folder):
-        with (folder / name).open("rb") as file:
+        with _reading(folder), (folder / name).open("rb") as file:
             total.update(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}\n".encode())
     return total.hexdigest()
 
 
 def downloaded(name: str, revision: str | None = None) -> Path:
     """A model's folder in the hub's cache, which is named after its revision. Only this function
-    uses the network, and it sends nothing but the names of the model and its files."""
-    from huggingface_hub import snapshot_download
+    uses the network, and it sends nothing about the rows."""
+    from huggingface_hub import constants, snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # or else it reports the machine's other software
 
     class NoBar(tqdm):
         def __init__(self, *steps: Any, **options: Any) -> None:
