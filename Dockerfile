@@ -2,7 +2,8 @@ FROM python:3.12-slim
 
 COPY pyproject.toml README.md /source/
 COPY src /source/src
-RUN pip install --no-cache-dir '/source[serve]' && useradd --uid 1000 --create-home sureset
+RUN pip install --no-cache-dir '/source[serve,text]' \
+    && useradd --uid 1000 --create-home sureset
 # So that a container starts without compiling, on this processor or another of its kind.
 RUN sureset compile
 

@@ -69,7 +69,7 @@ def test_a_number_is_certified(kind, options, record_property):
 def test_the_first_lines_say_what_is_missed_and_what_the_cap_costs(rare):
     opening = certify(rare[1])._blocks()[0]
     assert "at most 10% of each class's true rows are missed" in opening
-    assert "The cap on missed rows is what limits automation: max_missed=1" in opening
+    assert "The cap on missed rows holds some rows back: max_missed=1" in opening
     assert "Always answering 0 would be wrong only" in opening
     lifted = certify(rare[1], max_missed=1)
     assert lifted.automated.value > 0.98

@@ -53,5 +53,6 @@ def test_three_months_with_a_drift_and_a_recalibration(run):
     assert (
         february["latest"]["error"]["low"] < wrong["february"] < february["latest"]["error"]["high"]
     )
-    assert ("error", "pay") in [(alarm["kind"], alarm["label"]) for alarm in february["alarms"]]
+    # The two decisions share one promise, so its alarm names neither.
+    assert ("error", None) in [(alarm["kind"], alarm["label"]) for alarm in february["alarms"]]
     assert "Wrong decisions" in Path("february.html").read_text()

@@ -143,6 +143,20 @@ def test_a_fit_with_no_split_estimates_no_error_for_such_a_batch(method):
     assert model.predict_set(blobs(1_000, 17, unknown=0.15)[0]).to_frame()["error"].isna().all()
 
 
+@pytest.mark.parametrize("method", ["split", "cv"])
+def test_no_error_is_estimated_for_a_row_that_the_guard_flags(method):
+    limit = 0.05 if method == "split" else None
+    model = ConformalClassifier("forest", trees=20, method=method, max_error=limit)
+    model.fit(*blobs(1_000, 15))
+    new = blobs(40, 16)[0]
+    new.loc[:19, "x0"] = np.nan
+    for ask in [model.predict_set, model.decide][: 1 + bool(limit)]:
+        rows = pd.concat([ask(new[at : at + 1]).to_frame() for at in range(len(new))])
+        assert (rows["size"][:20] == 1).any()
+        assert rows["error"][:20].isna().all()
+        assert rows["error"][20:].notna().any()
+
+
 def test_a_class_that_lies_between_two_others_shows_in_the_doubt():
     random = np.random.default_rng(0)
 

@@ -134,7 +134,7 @@ def test_a_blends_own_route_gives_what_asking_it_gives_and_the_same_alone(job, m
     parts = model.explain(X[:12])
     assert all(model.explain(X[at : at + 1]).equals(parts[at : at + 1]) for at in range(12))
     asking = replace(model.predictor_.explainer)
-    vars(asking)["_blends"] = []
+    vars(asking).update(_blends=[], _walks=model.predictor_.explainer._walks)
     assert model.predictor_.explainer._blends
     assert np.allclose(asking.frame(X[:12]), parts, atol=1e-3)
 

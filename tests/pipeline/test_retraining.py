@@ -182,7 +182,7 @@ def test_a_backlog_does_not_steer_sets_that_adapt(first, window):
 
 @pytest.mark.parametrize("kind", ["groups", "time", "blend"])
 def test_sets_hold_after_a_fit_on_chosen_labels(kind):
-    random, rows = np.random.default_rng(8), 5_000
+    random, rows = np.random.default_rng(8), 30_000
     options = {"estimator": "auto" if kind == "blend" else LogisticRegression(), "max_error": 0.05}
     old = ConformalClassifier(**options).fit(*loans(random, 1_500))
     (X, y), (later, truth) = loans(random, rows), loans(random, 10_000)

@@ -96,8 +96,8 @@ class Decisions(Result):
     """By stratum and label, where the class mix has made calibration's errors out of date."""
     _lone_errors: Callable[[PredictionSets], Floats] | None = None
     """The error of each row's lone label under that mix. It is worked out only for a table."""
-    _outdated: Bools | None = None
-    """The rows that time has left behind, of which the calibration rows say nothing."""
+    _unlike: Bools | None = None
+    """The rows of which the calibration rows say nothing, so that they have no estimate."""
     _draws: Floats | None = None
     _passed: Bools | None = None
     """With an audit, each row's draw, and the rows that the rule itself accepts."""
@@ -246,8 +246,8 @@ class Decisions(Result):
         estimates = np.asarray(columns.get("error", np.nan))
         if isinstance(regions, PredictionSets) and self._lone_errors:
             estimates = self._lone_errors(regions)
-        if self._outdated is not None:
-            estimates = np.where(self._outdated, np.nan, estimates)
+        if self._unlike is not None:
+            estimates = np.where(self._unlike, np.nan, estimates)
         columns["error"] = np.where(accepted, self.error, estimates)
         columns["decision"] = (
             np.where(accepted, np.asarray(self.centre), np.nan)

@@ -159,7 +159,7 @@ class ErrorRisk(Risk):
             why = f"{its.title()} {rows:,} rows are too often wrong to certify {target}."
         could = "No error rate up to 50% could be certified."
         if certificate.certifiable_error is not None:
-            could = f"These rows could certify {level(certificate.certifiable_error)}."
+            could = f"Fresh rows like them might certify {level(certificate.certifiable_error)}."
         more = f"It is too early to tell whether more labelled rows would reach {target}."
         if certificate.more_rows is not None:
             more = (

@@ -196,7 +196,11 @@ class RuleStatement:
             ),
             None,
         )
-        return self._explained(cause or max(errors, key=lambda promise: promise.rows))
+        cause = cause or max(errors, key=lambda promise: promise.rows)
+        if cause.stratum is None:
+            return self._explained(cause)
+        name = self.policy.proposer.calibration.stratum_names[cause.stratum]
+        return f"Take the stratum {name!r}. {self._explained(cause)}"
 
     @cached_property
     def _closed(self) -> list[Certificate]:
@@ -380,7 +384,7 @@ class RuleStatement:
             for promise in self._closed
             if promise.stratum is not None
             and promise.rows
-            and self._explained(promise) not in labels
+            and not any(reason.endswith(self._explained(promise)) for reason in labels)
         ]
         if (hidden := len(lines) - _REASONS_SHOWN) > 0:
             return [
@@ -404,7 +408,7 @@ class RuleStatement:
 
 def cap_remark(uncapped: float) -> str:
     return (
-        "The cap on missed rows is what limits automation: max_missed=1 (--max-missed 1) lifts it, "
+        "The cap on missed rows holds some rows back: max_missed=1 (--max-missed 1) lifts it, "
         f"and would automate about {percent(uncapped)}."
     )
 

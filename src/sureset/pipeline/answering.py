@@ -182,6 +182,13 @@ class Batch:
         """A lasting hash of each row, which fixes its random draws."""
         return row_keys(self.ids(), row_count(self.X), self.content, self.first_row)
 
+    @property
+    def unlike(self) -> Bools | None:
+        """The rows of which the calibration rows say nothing: too late, or flagged by the guard."""
+        if self.inspection is None or (eligible := self.inspection.eligible).all():
+            return self.outdated
+        return ~eligible if self.outdated is None else ~eligible | self.outdated
+
 
 @dataclass(frozen=True, eq=False)
 class AnswerCounts(Counts):
@@ -267,7 +274,7 @@ class Answers:
         if not self.options.allow_drift:
             part = part.withheld(strange.holds(self.batch.inspection.cells), AMONG_STRANGE)
         unknown = np.full_like(part.policy.errors, np.nan)
-        return replace(part, _errors=unknown, _outdated=np.ones(len(part), np.bool_))
+        return replace(part, _errors=unknown, _unlike=np.ones(len(part), np.bool_))
 
     def columns(self) -> Frame:
         """The columns of `sureset predict`, but for the ids."""
@@ -287,9 +294,9 @@ class Answers:
 
     def errors(self, in_calibration: Floats) -> Floats:
         """The estimated error of each lone label or decisive interval, where no rule decides."""
-        errors, outdated = in_calibration, self.batch.outdated
+        errors, unlike = in_calibration, self.batch.unlike
         if self.judgement and self.judgement.strange:
             return np.full(len(errors), np.nan)
         if self.judgement and isinstance(self.regions, PredictionSets):
             errors = self.judgement.mix.lone_errors(self.regions)
-        return errors if outdated is None else np.where(outdated, np.nan, errors)
+        return errors if unlike is None else np.where(unlike, np.nan, errors)

@@ -225,7 +225,7 @@ class Predictor:
                 part = part.sent_to_review(inspection.reason_codes, self.reasons)
             if options.audit is not None and draws is not None:
                 part = part.audited(options.audit, draws)
-            return part if batch.outdated is None else replace(part, _outdated=batch.outdated)
+            return part if (unlike := batch.unlike) is None else replace(part, _unlike=unlike)
 
         made = each_part(made, completed)
         if because is not None:
@@ -270,8 +270,8 @@ class Predictor:
 
     def errors_of(self, sets: PredictionSets, X: ModelInput) -> Floats:
         """The `error` column of a whole batch's sets."""
-        inspection = self.inspected(X) if self.guard and self.guard.gate else None
-        batch = Batch(X, RowContext(), inspection, self._outdated(X), partial(self._content, X))
+        content = partial(self._content, X)
+        batch = Batch(X, RowContext(), self.inspected(X), self._outdated(X), content)
         batch = self.gated(batch, sets.preference)
         options = AnswerOptions(alpha=sets.alpha)
         answers = Answers(batch, options, batch.context, sets.preference, sets, None, self.columns)
