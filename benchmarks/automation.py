@@ -25,7 +25,6 @@ PROMISES = {
 }
 LIMITS = (0.02, 0.05)
 CALIBRATION_SHARES = (0.25, 0.5)
-REGRESSION = ("abalone", "ames", "autompg", "cal-housing", "kin8nm")
 
 
 def classification_sets():

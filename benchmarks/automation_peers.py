@@ -27,7 +27,7 @@ def split_of(name, seed):
     if name == "bank":  # shuffled, it is an ordinary table
         X = X.drop(columns=["id", "date"], errors="ignore")
     order = np.random.default_rng(seed).permutation(len(y))
-    labelled = len(y) - 3_000 if name == "banking77" else min(MOST_LABELLED, len(y) * 3 // 4)
+    labelled = min(MOST_LABELLED, len(y) * 3 // 4)
     parts = order[:labelled], order[labelled:][:MOST_TESTED]
     return [(X.iloc[rows].reset_index(drop=True), y[rows]) for rows in parts]
 

@@ -63,7 +63,7 @@ def test_repeated_ids_are_copies_and_are_counted_aloud(run, loans):
     pd.concat([table, again]).to_csv("loans.csv", index=False)
     summary = run("fit loans.csv --target outcome --id id -o model --json")
     assert (summary["copies"], summary["calibration"]["rows"]) == (600, 150)
-    assert "600 of the labelled rows are copies" in run("info model").stdout
+    assert "600 of the labelled rows look like" in run("info model").stdout
 
 
 def test_recalibrate_says_how_the_rule_differs_and_refuses_the_training_table(run, model):

@@ -171,7 +171,7 @@ def test_decide_is_guarded(estimator):
         assert not clf.decide(new.assign(income=np.nan), allow_drift=True).accepted.any()
 
 
-@pytest.mark.filterwarnings("ignore:The class", "ignore:.* are copies")
+@pytest.mark.filterwarnings("ignore:The class", "ignore:.* near copies")
 def test_hypothyroid_without_tsh_is_stopped(data_folder):
     X, y = datasets.load("hypothyroid")
     clf = ConformalClassifier(trees=20, max_error=0.02).fit(X[:2500], y[:2500])

@@ -74,7 +74,7 @@ def test_a_tuned_blend_needs_other_rows():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:900 of the labelled rows are copies")
+@pytest.mark.filterwarnings("ignore:900 of the labelled rows look like")
 @pytest.mark.parametrize(
     ("method", "copies"), [("split", 1), ("cv", 1), ("oob", 1), ("split", 4), ("cv", 4)]
 )

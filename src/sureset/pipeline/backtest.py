@@ -255,10 +255,10 @@ def fit_findings(backtests: Sequence[Backtest], copies: int) -> list[FitFinding]
             findings.append(FitFinding(FindingRank.NOTE, test._headline()))
     if copies:
         text = (
-            f"{copies:,} of the labelled rows are copies of other rows, exactly or nearly, or "
+            f"{copies:,} of the labelled rows look like exact or near copies of others, or "
             "repeat their id. "
             if copies > 1
-            else "One labelled row is a copy of another, exactly or nearly, or repeats its id. "
+            else "One labelled row looks like a copy of another, or repeats its id. "
         ) + (
             "A row and its copies count as one piece of evidence, so that the promises hold for "
             "new rows too. More copies would add no evidence."
