@@ -128,6 +128,7 @@ def test_the_simulation_catches_a_threshold_set_where_the_observed_error_meets_t
 @pytest.mark.slow
 @pytest.mark.parametrize("rows", [50, 130, 600])
 @pytest.mark.parametrize("levels", [2, 6, 40])
+@pytest.mark.filterwarnings("ignore:The answers with a smaller confidence")
 def test_the_promise_holds_when_tied_blocks_swing_about_the_limit(rows, levels, record_property):
     """Every threshold is too wrong, and every second one only just."""
     errors = np.resize([0.1, 0.0002], levels)
