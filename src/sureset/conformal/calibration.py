@@ -350,7 +350,8 @@ class Calibration(Result):
         is_weighted = weights is not None or self.weights is not None
         if isinstance(score, CompiledScore) and not self.smooth and not is_weighted:
             matrix = self._read(proba) if self.logits else class_columns(proba, self.class_names)
-            codes = self._read_strata(strata, len(matrix))
+            has_strata = strata is not None or self.stratum_names
+            codes = self._read_strata(strata, len(matrix)) if has_strata else None
             mask, rounded = sets_within(
                 matrix, score.formula, score.parameters, promise.limits, codes
             )

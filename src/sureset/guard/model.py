@@ -60,7 +60,7 @@ class Inspection:
     cells: Ints | None = None
     by_grade: Ints | None = None
 
-    @property
+    @cached_property
     def eligible(self) -> Bools:
         """Whether each row is free of faults."""
         return np.equal(self.reason_codes, ELIGIBLE)
@@ -166,7 +166,7 @@ class Guard:
             return inspection
         cells, is_far = self.gate.cells(self._for_gate(X, output))
         codes, eligible = inspection.reason_codes, inspection.eligible
-        if is_far.any():
+        if np.count_nonzero(is_far):
             codes = codes.copy()
             codes[is_far & eligible] = len(self.reasons) - 1
         # A row with a fault of its own is no sign that others are amiss.

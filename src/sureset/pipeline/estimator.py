@@ -267,7 +267,9 @@ class ConformalEstimator(BaseEstimator):  # type: ignore[misc]
             else predictor.answer_whole(batch, options)
         )
         made: Decisions | OtherKinds = answers.decisions
-        return dataclasses.replace(made, index=row_index(X, len(made)), because=answers.because)
+        if (index := row_index(X, len(made))) is None and answers.because is None:
+            return made
+        return dataclasses.replace(made, index=index, because=answers.because)
 
     def explain(self, X: TableLike) -> "pd.DataFrame":
         """Each column's part in the log odds of each row's answer, or in its prediction.

@@ -14,7 +14,7 @@ from sureset._base.errors import InputError, require, warn
 from sureset._base.hashing import audit_draws, refuse_reuse, row_hashes
 from sureset._base.inputs import Array, Bools, Floats, check_count, require_array
 from sureset.certification.decisions import Decisions
-from sureset.certification.multilabel import MultilabelPolicy
+from sureset.certification.multilabel import LabelAnswers, MultilabelPolicy
 from sureset.certification.policy import Policy
 from sureset.certification.spec import RuleSpec
 from sureset.certification.standing import FEWEST_ROWS, MixJudgement, each_part
@@ -209,28 +209,39 @@ class Predictor:
         regions = None if lazily and self.policy else self.regions(output, alpha, context, options)
         if options.explain and because is None:
             because = self.explainer.because(batch.X)
-        answers = Answers(
-            batch, options, context, output, regions, None, self.columns, because=because
-        )
-        if self.policy is None:
-            return answers
-        inspection = batch.inspection
+        made = self.policy and self._decided(batch, options, context, output, regions)
+        if made is not None and because is not None:
+            because[made.for_audit] = None
+        return Answers(batch, options, context, output, regions, made, self.columns, None, because)
+
+    def _decided(
+        self,
+        batch: Batch,
+        options: AnswerOptions,
+        context: RowContext,
+        output: PredictorOutput,
+        regions: Regions | None,
+    ) -> Decisions | LabelAnswers:
+        """The rule's decisions, less the rows that the guard flags or the audit draws."""
+        assert self.policy is not None
+        inspection, unlike = batch.inspection, batch.unlike
         made = self.policy._decide_rows(
-            output, context, inspection.eligible if inspection else None, regions, alpha
+            output,
+            context,
+            inspection.eligible if inspection else None,
+            regions,
+            self.alpha(options),
         )
         draws = None if options.audit is None else self.audit_draws(batch, options)
 
         def completed(part: Decisions) -> Decisions:
-            if inspection:
+            if inspection and unlike is not None:
                 part = part.sent_to_review(inspection.reason_codes, self.reasons)
             if options.audit is not None and draws is not None:
                 part = part.audited(options.audit, draws)
-            return part if (unlike := batch.unlike) is None else replace(part, _unlike=unlike)
+            return part if unlike is None else replace(part, _unlike=unlike)
 
-        made = each_part(made, completed)
-        if because is not None:
-            because[made.for_audit] = None
-        return replace(answers, decisions=made)
+        return each_part(made, completed)
 
     def gated(self, batch: Batch, output: PredictorOutput) -> Batch:
         """With the rows that are strange as a whole flagged too, which takes the model's output."""

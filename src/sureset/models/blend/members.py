@@ -23,7 +23,7 @@ from sureset._base.inputs import (
     require_array,
     require_within,
 )
-from sureset._base.parallel import kernel
+from sureset._base.parallel import inlined, kernel
 from sureset.data.schema.text import Prose, Vocabulary
 from sureset.models.blend.design import Bins, Design, FeatureRows
 
@@ -245,6 +245,24 @@ class Network:
         return layers
 
 
+@inlined
+def _add_products(
+    x: Floats32, lines: NDArray[np.uint64], weights: Floats32, rows: np.uint64, out: Floats32
+) -> None:
+    for at in range(0, len(lines), _UNROLLED):
+        a, b, c, d = lines[at], lines[at + 1], lines[at + 2], lines[at + 3]
+        e, f, g, h = lines[at + 4], lines[at + 5], lines[at + 6], lines[at + 7]
+        for unit in range(np.uint64(len(out))):
+            wa, wb = weights[unit, at], weights[unit, at + 1]
+            wc, wd = weights[unit, at + 2], weights[unit, at + 3]
+            we, wf = weights[unit, at + 4], weights[unit, at + 5]
+            wg, wh = weights[unit, at + 6], weights[unit, at + 7]
+            for row in range(rows):
+                out[unit, row] += (
+                    (wa * x[a, row] + wb * x[b, row]) + (wc * x[c, row] + wd * x[d, row])
+                ) + ((we * x[e, row] + wf * x[f, row]) + (wg * x[g, row] + wh * x[h, row]))
+
+
 @kernel
 def _add_layer(
     x: Floats32,
@@ -265,18 +283,10 @@ def _add_layer(
         for unit in range(np.uint64(1), units):
             for row in range(rows):
                 out[unit, row] = out[0, row]
-    for at in range(0, len(lines), _UNROLLED):
-        a, b, c, d = lines[at], lines[at + 1], lines[at + 2], lines[at + 3]
-        e, f, g, h = lines[at + 4], lines[at + 5], lines[at + 6], lines[at + 7]
-        for unit in range(units):
-            wa, wb = weights[unit, at], weights[unit, at + 1]
-            wc, wd = weights[unit, at + 2], weights[unit, at + 3]
-            we, wf = weights[unit, at + 4], weights[unit, at + 5]
-            wg, wh = weights[unit, at + 6], weights[unit, at + 7]
-            for row in range(rows):
-                out[unit, row] += (
-                    (wa * x[a, row] + wb * x[b, row]) + (wc * x[c, row] + wd * x[d, row])
-                ) + ((we * x[e, row] + wf * x[f, row]) + (wg * x[g, row] + wh * x[h, row]))
+    if rows == 1:  # told so, the compiler drops the loops over rows
+        _add_products(x, lines, weights, np.uint64(1), out)
+    else:
+        _add_products(x, lines, weights, rows, out)
     zero, one = np.float32(0), np.float32(1)
     for unit in range(units):
         bias = biases[unit]
