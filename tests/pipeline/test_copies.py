@@ -52,7 +52,9 @@ def test_copies_are_counted_aloud_in_regression_too(method):
     X = random.normal(size=(2400, 3))
     y, rows = X[:, 0] + random.normal(size=2400), np.tile(np.arange(400), 2)
     model = ConformalRegressor("forest", trees=30, method=method, folds=3)
-    with pytest.warns(SuresetWarning, match="400 of the labelled rows look like exact or near copies"):
+    with pytest.warns(
+        SuresetWarning, match="400 of the labelled rows look like exact or near copies"
+    ):
         model.fit(X[rows], y[rows])
     assert sureset.evaluate(model.predict_interval(X[400:]), y[400:]).verdict == "as promised"
 

@@ -5,10 +5,10 @@ has saved must never be made again: later releases are tested against them.
 """
 
 import json
-import shutil
-import tempfile
 import warnings
+from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -104,10 +104,11 @@ def save_all(folder):
         "multilabel": sureset.certify(multilabel, 0.3),
     }
     messages, topics = encoders.messages(120)
-    with tempfile.TemporaryDirectory() as scratch:
-        encoded = sureset.ConformalClassifier(trees=3, encoder=encoders.exported(Path(scratch)))
+    # The file must not name a path of this machine.
+    with chdir(folder), mock.patch.object(Path, "resolve", lambda path, **_: path):
+        (beside := Path("encoded.encoder")).mkdir()
+        encoded = sureset.ConformalClassifier(trees=3, encoder=str(encoders.exported(beside)))
         objects["encoded"] = encoded.fit(messages.set_axis(["note"], axis=1), topics)
-        shutil.copytree(scratch, folder / "encoded.encoder")
     for score in objects.pop("scores"):
         objects[f"score-{type(score).__name__.lower()}"] = score
     for name, value in objects.items():

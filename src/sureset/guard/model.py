@@ -65,6 +65,10 @@ class Inspection:
         """Whether each row is free of faults."""
         return np.equal(self.reason_codes, ELIGIBLE)
 
+    @property
+    def has_faults(self) -> bool:
+        return bool(np.count_nonzero(self.eligible) < len(self.reason_codes))
+
 
 @dataclass(frozen=True, eq=False)
 class Guard:

@@ -184,10 +184,14 @@ class Batch:
 
     @property
     def unlike(self) -> Bools | None:
-        """The rows of which the calibration rows say nothing: too late, or flagged by the guard."""
-        if self.inspection is None or (eligible := self.inspection.eligible).all():
+        """The rows of which the calibration rows say nothing: too late, or flagged by the guard.
+
+        A model from before the gate keeps the estimates that it gave when it was saved.
+        """
+        seen = self.inspection
+        if seen is None or seen.cells is None or not seen.has_faults:
             return self.outdated
-        return ~eligible if self.outdated is None else ~eligible | self.outdated
+        return ~seen.eligible if self.outdated is None else ~seen.eligible | self.outdated
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from sureset._base.errors import InputError, require, warn
 from sureset._base.hashing import audit_draws, refuse_reuse, row_hashes
 from sureset._base.inputs import Array, Bools, Floats, check_count, require_array
 from sureset.certification.decisions import Decisions
-from sureset.certification.multilabel import LabelAnswers, MultilabelPolicy
+from sureset.certification.multilabel import MultilabelPolicy
 from sureset.certification.policy import Policy
 from sureset.certification.spec import RuleSpec
 from sureset.certification.standing import FEWEST_ROWS, MixJudgement, each_part
@@ -22,6 +22,7 @@ from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.certification.tuning import KeptTuning, attach
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.cross import CrossCalibration, pooled
+from sureset.conformal.label_sets import LabelAnswers
 from sureset.conformal.multilabel import MultilabelCalibration
 from sureset.conformal.regions import PredictorOutput, Regions, RowContext, as_forecast
 from sureset.conformal.regression.calibration import RegressionCalibration
@@ -209,7 +210,7 @@ class Predictor:
         regions = None if lazily and self.policy else self.regions(output, alpha, context, options)
         if options.explain and because is None:
             because = self.explainer.because(batch.X)
-        made = self.policy and self._decided(batch, options, context, output, regions)
+        made = self._decided(batch, options, context, output, regions)
         if made is not None and because is not None:
             because[made.for_audit] = None
         return Answers(batch, options, context, output, regions, made, self.columns, None, because)
@@ -221,9 +222,10 @@ class Predictor:
         context: RowContext,
         output: PredictorOutput,
         regions: Regions | None,
-    ) -> Decisions | LabelAnswers:
+    ) -> Decisions | LabelAnswers | None:
         """The rule's decisions, less the rows that the guard flags or the audit draws."""
-        assert self.policy is not None
+        if self.policy is None:
+            return None
         inspection, unlike = batch.inspection, batch.unlike
         made = self.policy._decide_rows(
             output,
@@ -235,7 +237,7 @@ class Predictor:
         draws = None if options.audit is None else self.audit_draws(batch, options)
 
         def completed(part: Decisions) -> Decisions:
-            if inspection and unlike is not None:
+            if inspection and inspection.has_faults:
                 part = part.sent_to_review(inspection.reason_codes, self.reasons)
             if options.audit is not None and draws is not None:
                 part = part.audited(options.audit, draws)
@@ -281,8 +283,8 @@ class Predictor:
 
     def errors_of(self, sets: PredictionSets, X: ModelInput) -> Floats:
         """The `error` column of a whole batch's sets."""
-        content = partial(self._content, X)
-        batch = Batch(X, RowContext(), self.inspected(X), self._outdated(X), content)
+        inspection = self.inspected(X) if self.guard and self.guard.gate else None
+        batch = Batch(X, RowContext(), inspection, self._outdated(X), partial(self._content, X))
         batch = self.gated(batch, sets.preference)
         options = AnswerOptions(alpha=sets.alpha)
         answers = Answers(batch, options, batch.context, sets.preference, sets, None, self.columns)
