@@ -11,6 +11,7 @@ import pytest
 
 import sureset
 from sureset._base.columns import as_columns
+from sureset._base.display import Result
 from sureset._base.probabilities import checked
 from sureset.data.formats import limits
 from sureset.data.layout import Input
@@ -67,6 +68,17 @@ def test_a_frame_shares_nothing_with_its_result_or_the_next_frame():
     frame.columns.name, frame.loc[0, "size"] = "changed", 7
     assert sets.to_frame().columns.name is None
     assert sets.to_frame()["size"].tolist() == [1]
+
+
+@pytest.mark.filterwarnings("ignore:The 'future.infer_string' option")
+def test_renaming_a_column_in_place_leaves_later_frames_alone():
+    class Named(Result):
+        def _columns(self):
+            return {"first name": np.arange(2)}
+
+    with pd.option_context("future.infer_string", False):  # as in pandas 2
+        np.asarray(Named().to_frame().columns)[0] = "changed"
+        assert Named().to_frame().columns.tolist() == ["first name"]
 
 
 def test_plain_numbers_show_the_decimal_mark_that_the_patterns_find():

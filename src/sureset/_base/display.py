@@ -69,7 +69,7 @@ class Result:
             index = pd.RangeIndex(len(next(iter(columns.values()))))
         # For a few rows, working out the two indexes would be half of pandas' time.
         frame = pd.DataFrame(dict(enumerate(columns.values())), index=index)
-        frame.columns = _header(tuple(columns)).view()
+        frame.columns = _header(tuple(columns)).copy(deep=True)
         return frame
 
     def __dir__(self) -> list[str]:
