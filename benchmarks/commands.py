@@ -130,4 +130,4 @@ def growth(scale):
         [name, duration(before), duration(after), times(after / before)]
         for name, (*_, before, after) in took.items()
     ]
-    print_table(["Ten times the columns", "Before", "After", "Growth"], lines)
+    print_table(["Ten times the columns", "With few", "With many", "Growth"], lines)

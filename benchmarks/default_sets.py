@@ -68,7 +68,7 @@ def measured(name, splits):
     }
 
 
-def main(splits=2):
+def main(splits=3):
     warnings.simplefilter("ignore")
     table = pd.DataFrame({name: measured(name, splits) for name in classification_sets()}).T
     lines = [
