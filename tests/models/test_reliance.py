@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import sureset
 from sureset.data.layout import Input
@@ -42,3 +43,13 @@ def test_the_words_point_to_a_leak_only_where_one_column_has_nearly_all():
     assert "Check" not in str(Reliance({"paid": 0.6, "age": 0.4}))
     assert "Check" not in str(Reliance({"message": 1.0}))
     assert "No column helped" in str(Reliance({"paid": 0.0, "age": 0.0}))
+
+
+@pytest.mark.parametrize("estimator", [sureset.ConformalClassifier, sureset.ConformalRegressor])
+def test_no_column_is_named_where_the_target_is_noise(estimator):
+    named = 0
+    for seed in range(6):
+        random = np.random.default_rng(seed)
+        X, y = random.normal(size=(300, 4)), random.integers(2, size=300)
+        named += any(estimator(random_state=seed, trees=20).fit(X, y).reliance_.shares.values())
+    assert named <= 1

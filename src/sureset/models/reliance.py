@@ -57,7 +57,7 @@ class Reliance(Result):
     def _headline(self) -> str:
         ranked = list(self.shares.items())
         if not ranked[0][1]:
-            return "No column helped the model on training rows that were held out from it."
+            return "No column helped the model by more than chance could explain."
         named = [
             f"{name!r} ({percent(share, 0)})"
             for name, share in ranked[:_MOST_NAMED]

@@ -31,6 +31,7 @@ from sureset.models.blend.training_set import Response
 
 _STEPS = 24
 _SHUFFLED_COLUMNS, _SHUFFLED_ROWS, _SHUFFLED_CELLS = 64, 1_500, 10_000_000
+_STANDARD_ERRORS = 2.5
 _SIZE_TREES, _MOST_SIZE_ROWS = 40, 12_000
 
 
@@ -175,9 +176,10 @@ def _usual_values(y: Floats, truths: Floats, predictions: Floats, scale: float) 
 def _reliance(stacker: Stacker, stack: Stack, reader: RowReader) -> Floats:
     """Each column's share in the loss that shuffling it causes on held-out rows (Breiman, 2001).
 
-    A wide table has only the columns tried that the randomised trees found most use for.
+    A wide table has only the columns tried that the randomised trees found most use for. Shares
+    of mere noise would mislead, so the model must first beat its own output for other rows.
     """
-    harm = np.zeros(len(reader.schema.columns))
+    harm, gains = np.zeros(len(reader.schema.columns)), np.empty(0)
     relevance = np.bincount(reader.owners[: len(stack.relevance)], stack.relevance)
     ranked = np.argsort(-relevance, kind="stable")[:_SHUFFLED_COLUMNS]
     tried = {*ranked[relevance[ranked] > 0].tolist(), *reader.prose_owners}
@@ -188,16 +190,18 @@ def _reliance(stacker: Stacker, stack: Stack, reader: RowReader) -> Floats:
         if not len(held):
             break
         rows, response = stacker.rows.take(held), stacker.response.take(held)
-        totals = ensemble.totals(rows)
+        totals = ensemble.totals(rows).astype(np.float64)
         unit = max(np.abs(totals[0] - response.column(0)).mean(), 1e-6)
-        usual = losses(response, totals.astype(np.float64), unit)[0].sum()
+        usual = losses(response, totals, unit)[0]
         # The rows are in random order, so to shuffle, each takes its neighbour's value.
+        gains = np.append(gains, losses(response, np.roll(totals, 1, axis=1), unit)[0] - usual)
         moved = rows.take(np.roll(np.arange(len(held)), 1))
         for column in tried:
             values = np.where(np.equal(reader.owners, column), moved.values, rows.values)
             sides = zip(reader.prose_owners, moved.prose, rows.prose, strict=True)
             prose = tuple(shuffled if at == column else kept for at, shuffled, kept in sides)
             totals = ensemble.totals(FeatureRows(values, prose)).astype(np.float64)
-            harm[column] += losses(response, totals, unit)[0].sum() - usual
-    harm = np.maximum(harm, 0)
+            harm[column] += losses(response, totals, unit)[0].sum() - usual.sum()
+    is_beyond_noise = gains.sum() > _STANDARD_ERRORS * np.linalg.norm(gains)
+    harm = np.maximum(harm, 0) * is_beyond_noise
     return np.asarray(harm / (harm.sum() or 1))
