@@ -43,3 +43,12 @@ def test_answers_take_a_share_for_review_and_then_a_limit(run):
     assert first["limits"] is None
     second = run("recalibrate first --max-error 20% -o second --json")
     assert second["policy"]["automated"]["value"] > 0.9
+
+
+def test_no_limit_is_offered_where_none_would_automate_a_row(run):
+    random = np.random.default_rng(0)
+    noise = {"income": random.normal(size=1200), "outcome": random.choice(["repaid", "late"], 1200)}
+    pd.DataFrame(noise).to_csv("old.csv", index=False)
+    said = " ".join(run(f"{FIT.removesuffix(' --json')} -o model").stdout.split())
+    assert "No limit on error up to 20% is likely to automate any row." in said
+    assert "--max-error LIMIT" not in said

@@ -57,3 +57,19 @@ def test_bounds_for_one_target_and_their_slips(run):
         ("cost,days", "Several targets are for --task regression"),
     ):
         assert message in " ".join(run(f"{fit} {slip}", code=2).output.split())
+
+
+def test_a_repeated_option_drops_no_column(run):
+    table(0, 400).assign(shop="north", till="first").to_csv("known.csv", index=False)
+    fit = "fit known.csv --task regression --id id --trees 10 --model forest -o model"
+    repeated = run(f"{fit} --target cost --target days --json")
+    assert repeated["features"] == run(f"{fit} --target cost,days --json")["features"]
+    assert "cost" not in repeated["features"]
+    assert run("evaluate model known.csv --target days --target cost --json")["rows"] == 400
+    for line in (
+        f"{fit} --target cost --groups shop --groups till",
+        f"{fit} --target cost --strata shop,till",
+        "evaluate model known.csv --strata shop --strata till",
+    ):
+        assert "takes one column" in run(line, code=2).output
+    run("evaluate model known.csv --strata shop --strata shop")

@@ -81,6 +81,9 @@ class Limits(Result):
         ranges = {limit: (low, high) for limit, (_, low, high) in shares.items()}
         return cls(automated, len(guides[0]), asked, ranges)
 
+    def _is_hopeless(self) -> bool:
+        return all(high < _NEXT_TO_NONE for _, high in self.ranges.values())
+
     def _table(self) -> Table:
         """Of the limits that would automate nothing, or everything, only the nearest is shown.
 

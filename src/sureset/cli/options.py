@@ -55,8 +55,18 @@ def with_groups_spelled_out(command: Callable[..., None]) -> Callable[..., None]
             for field in offered
         ]
 
+    # Click keeps only the last of a repeated option, which would drop a column in silence.
+    joined = {parameter.name for parameter in parameters if _is_one_column(parameter.annotation)}
+    parameters = [
+        one.replace(annotation=Annotated[list[str] | None, get_args(one.annotation)[1]])
+        if one.name in joined
+        else one
+        for one in parameters
+    ]
+
     @functools.wraps(command)
-    def run(**given: object) -> None:
+    def run(**given: Any) -> None:
+        given |= {name: ",".join(dict.fromkeys(given[name])) for name in joined if given[name]}
         gathered = {
             name: kind(**{option: given.pop(option) for option in options})
             for name, (kind, options) in groups.items()
@@ -66,6 +76,11 @@ def with_groups_spelled_out(command: Callable[..., None]) -> Callable[..., None]
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def _is_one_column(hint: object) -> bool:
+    kind, shown = get_args(hint)
+    return kind in (str, str | None) and shown.metavar == "COLUMN"
 
 
 def option(metavar: str | None, text: str, *names: str, panel: str | None = None) -> object:

@@ -113,7 +113,8 @@ class Job:
 
     def _strata(self, source: TableSource, is_evaluating: bool | None) -> str | None:
         """The column of the model's own strata. For `evaluate`, --strata may name any other."""
-        given, usual = self.request.strata, self.layout.strata
+        given = self.request.strata and source.find(self.request.strata, "--strata")
+        usual = self.layout.strata
         if not self.predictor.calibration.stratum_names:
             require(is_evaluating or not given, "This model has no strata. Leave out --strata.")
             return None

@@ -1,6 +1,6 @@
 """The table of other limits, as a summary shows it."""
 
-from sureset._base.display import Table
+from sureset._base.display import Table, level
 from sureset.certification.policy import Policy
 from sureset.jobs.summary import Summary
 from sureset.pipeline.predictor import Predictor
@@ -9,12 +9,15 @@ _CAUTION = "Choose once: trying limits until one passes weakens the promise."
 _HOW = "To {}, run: sureset recalibrate MODEL --max-error LIMIT -o NEW."
 
 
-def choice_of_limits(predictor: Predictor) -> Summary:
+def choice_of_limits(predictor: Predictor, automates: bool) -> Summary:
     from sureset.pipeline.fitting.recertification import other_limits  # not needed to predict
 
     limits = other_limits(predictor)
     if limits is None:
         return Summary(facts={"limits": None})
+    if not automates and limits._is_hopeless():
+        none = f"No limit on error up to {level(max(limits.ranges))} is likely to automate any row."
+        return Summary(facts={"limits": limits}, notes=[none])
     upright, policy, purpose = limits._table(), predictor.policy, "take one, with no training"
     header, *lines = zip(upright.header, *upright.rows, strict=True)
     # On its side it leaves room on a screen, and in its title the caution can't be cut off.

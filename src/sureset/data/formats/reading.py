@@ -64,6 +64,11 @@ class TableSource:
     def find(self, name: str, role: str = "--target") -> str:
         """The column that a name stands for, whatever its case and spacing."""
         alike = self._by_folded_name.get(folded(name))
+        require(
+            alike or not all(map(self.has, name.split(","))),
+            f"{role} takes one column, but was given {listing(name.split(','))}. Name one, or add "
+            "a column that joins them.",
+        )
         return match_columns([name], alike or self.columns, self.name, role)[0]
 
     def has(self, name: str) -> bool:

@@ -115,7 +115,7 @@ class Task(ABC, Generic[RegionCountsT, OutcomeCountsT]):
         regions = self.regions if is_plain else ""
         described += next_steps(self.automates, regions, tests) + reliance(predictor.models)
         # The column that a model leans on may be a leak, and so has room before other limits do.
-        described += choice_of_limits(predictor)
+        described += choice_of_limits(predictor, self.automates)
         return described + about_encoder(predictor) + identity(predictor)
 
     def promised(self, is_kept: bool) -> Summary:
