@@ -1,5 +1,7 @@
 """Multi-label targets with no label, with one, and with one that training never saw."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,3 +55,10 @@ def test_a_new_label_counts_as_missed_and_stops_nothing(run):
         assert sureset.evaluate(clf.predict_set(later), new).all_labels.value == 0
     later.assign(y="pending").to_csv("open.csv", index=False)
     assert "leave it blank" in run("evaluate model open.csv", code=2).stderr
+
+
+def test_listed_labels_that_json_would_round_are_refused(run):
+    with Path("tags.jsonl").open("w") as file:
+        file.writelines(f'{{"x": {at % 7}, "tags": [{2**63 + at % 2}]}}\n' for at in range(200))
+    said = run("fit tags.jsonl --target tags --task multilabel -o model", code=2).output
+    assert "Put each label in quotes" in " ".join(said.split())

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sureset._base.errors import InputError, listing, suggestion
+from sureset._base.errors import InputError, listing, require, suggestion
 from sureset._base.hashing import combined_hashes, id_hashes, row_hashes
 from sureset._base.inputs import Array, Bools, require_same_length
 from sureset._base.labels import essence, filled_column, find_labels, match_labels
@@ -81,6 +81,12 @@ class LabelLists:
     def __init__(self, chunk: Chunk, name: str) -> None:
         self._chunk, self._name = chunk, name
         cells = flat(chunk.table[chunk.find([name])[0]])
+        if pa.types.is_list(cells.type) and pa.types.is_float64(cells.type.value_type):
+            require(
+                not pc.greater(pc.abs(cells.flatten()), 2.0**53).true_count,
+                f"Column {name!r} lists numbers that are too long to keep every digit. Put each "
+                "label in quotes.",
+            )
         if pa.types.is_nested(cells.type):
             cells = pa.array(
                 [row if row is None else repr(row) for row in cells.to_pylist()], pa.string()
