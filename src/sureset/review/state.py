@@ -1,6 +1,7 @@
 """What a review is asked to verify, and all that it remembers. This is what is saved."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,6 +23,7 @@ from sureset._base.inputs import (
     check_share,
     require_array,
     require_indices,
+    require_within,
 )
 from sureset._base.labels import Label
 from sureset.evaluation.decisive import Decisive
@@ -92,6 +94,19 @@ class Suggestions:
     since: int = GIVEN
     """Labels from this round on had no part in training the model."""
 
+    def check(self, rows: int) -> None:
+        for values in (self.values, self.confidence):
+            require_array(values, "answers", np.float64, (rows,))
+        for share in self.limits.values():
+            check_share(share, "max_missed")
+        for part, name, kind, shape in (
+            (self.doubt, "doubt", np.float64, (rows,)),
+            (self.chances, "chances", np.float32, (len(self.limits), rows)),
+        ):
+            if part is not None:
+                require_array(part, name, kind, shape)
+                require_within(part, name, 0, 2)  # rounded probabilities may add up to over 1
+
 
 @dataclass(frozen=True)
 class Round:
@@ -137,8 +152,12 @@ class ReviewState:
         asked = np.where(self.asked_in == NOT_ASKED, GIVEN, self.asked_in)
         require_indices(asked, "asked_in", shape, range(GIVEN, len(self.rounds)))
         require(own or self.learns, "It has no answers.")
-        for values in (own.values, own.confidence) if own else ():
-            require_array(values, "answers", np.float64, shape)
+        require(re.fullmatch("[0-9a-f]+", self.digest + self.salt), "It has no digest.")
+        for one in self.rounds:
+            is_sound = 0 <= one.risk < 1 and 0 <= one.rate <= 1 and (one.rate or not one.risk)
+            require(is_sound, "A round's rate or risk is out of range.")
+        if own:
+            own.check(len(self))
         if not self.spec.decisive:
             for codes in (self.said, own.values) if own else (self.said,):
                 places = codes[np.isfinite(codes)].astype(np.int64)
