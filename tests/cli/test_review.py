@@ -122,13 +122,19 @@ def test_a_models_probabilities_are_hidden_and_an_answer_can_be_corrected(run):
 
 def test_a_start_that_fails_leaves_nothing(run, truth):
     for slip, words in (
-        ("--max-error 5", "max_error"),
-        ("--queue queue.doc", "which format"),
-        ("--target guess", "another part"),
-        ("--port 8001", "--web"),
+        (f"{ANSWERS} --max-error 5", "max_error"),
+        (f"{ANSWERS} --queue queue.doc", "which format"),
+        (ANSWERS.replace("--target topic", "--target guess"), "another part"),
+        (f"{ANSWERS} --target urgency", "one column"),
+        (f"{ANSWERS} --port 8001", "--web"),
     ):
-        assert words in said(run(f"{ANSWERS} {slip}", code=2))
+        assert words in said(run(slip, code=2))
         assert [path.name for path in Path().iterdir()] == ["data.csv"]
+
+
+def test_the_estimate_is_never_rounded_below_the_rows_already_asked_about(run, truth):
+    first, whole = re.findall(r"about (\d+)", said(run(ANSWERS, code=4)))
+    assert int(whole) >= int(first)
 
 
 def test_no_model_and_a_few_labels(run, loans):

@@ -67,7 +67,7 @@ class Progress(Result):
 
     @property
     def _rounded(self) -> int:
-        return min(int(float(f"{self.expected:.2g}")), self.rows)
+        return min(max(int(float(f"{self.expected:.2g}")), self.reviewed + self.pending), self.rows)
 
     def _blocks(self) -> list[Block]:
         so_far = f"People have answered {self.reviewed:,} of {amount(self.rows)}"

@@ -71,7 +71,8 @@ class ReviewTable:
         self.ids = job.layout.ids if job else find_columns(source, roles.ids, "--id")
         self.has_target = folded(roles.target) in map(folded, source.columns)
         self.target = source.find(roles.target) if self.has_target else roles.target.strip()
-        require(self.target, "Name the column that people fill in with --target.")
+        is_one = self.has_target or "," not in self.target
+        require(self.target and is_one, "Name the one column that people fill in with --target.")
         self.outputs = self._outputs()
         """The columns that hold a system's answers, which people must not see."""
         require(
