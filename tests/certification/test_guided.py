@@ -316,4 +316,4 @@ def test_a_class_that_is_small_in_one_stratum_is_stated_at_its_loosest_cap():
     cal = calibrate(*labelled(np.random.default_rng(0), top, 0.015 * (top == 1), 3), strata=strata)
     said = words(certify(cal, per_class=True))
     assert "at most 10% of the true rows of each of 1, 2 are missed" in said
-    assert "at most 25% of the true rows of each small class (0)" in said
+    assert "For each small class (0), a cap of 25% holds on average" in said

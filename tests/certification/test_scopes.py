@@ -107,6 +107,21 @@ def test_a_rule_by_stratum_reports_each_and_needs_each_rows_own():
         assert "never saw" in policy.decide([1, 0], strata="new").to_dict()["reason"][0]
 
 
+def test_a_limit_on_missed_rows_is_stated_for_each_stratum_only_where_it_holds_there():
+    proba, y, strata, _ = stratified(np.random.default_rng(1), 8000)
+    cal = calibrate(proba, y, strata=strata)
+    for per_stratum in (True, False):
+        said = words(certify(cal, max_missed={1: 0.1}, per_stratum=per_stratum))
+        assert ("(accepted as something else) in each stratum." in said) == per_stratum
+
+
+def test_a_regression_rule_that_accepts_nothing_says_what_counts_as_wrong():
+    y = np.random.default_rng(0).normal(size=500)
+    said = words(certify(calibrate_regression(np.zeros(500), y), 0.1, tolerance=2))
+    assert said.startswith("Nothing can be certified")
+    assert "within ±1 of it" in said
+
+
 def test_regression_is_certified_in_each_stratum():
     random = np.random.default_rng(0)
     strata = random.integers(2, size=4000)

@@ -144,6 +144,7 @@ class ErrorRisk(Risk):
                 "model, or many more labelled rows."
             )
         its = "the" if len(certificate.answers) == len(wording.proposer.answers) else "its"
+        whose = f"{its.title()} {rows:,} tested rows"
         if reason == TIES:
             why = (
                 f"Many of {its} {rows:,} rows tie at the highest confidence, wrong ones among "
@@ -152,14 +153,12 @@ class ErrorRisk(Risk):
         elif rows < least:
             why = f"Certifying {target} takes at least {least:,} rows, and has {rows:,} to go on."
         elif reason == UNDECIDED:
-            why = (
-                f"{its.title()} {rows:,} rows are too few, or too often wrong, to certify {target}."
-            )
+            why = f"{whose} are too few, or too often wrong, to certify {target}."
         else:
-            why = f"{its.title()} {rows:,} rows are too often wrong to certify {target}."
+            why = f"{whose} are too often wrong to certify {target}."
         could = "No error rate up to 50% could be certified."
-        if certificate.certifiable_error is not None:
-            could = f"Fresh rows like them might certify {level(certificate.certifiable_error)}."
+        if (looser := certificate.certifiable_error) is not None:
+            could = f"Fresh rows like them might certify a limit of {level(looser)}."
         more = f"It is too early to tell whether more labelled rows would reach {target}."
         if certificate.more_rows is not None:
             more = (

@@ -143,16 +143,18 @@ class MissedRisk(Risk):
                     whose = f"the true rows of each of {listing(names, _NAMED)}"
                 elif certified and promises is capped:
                     whose = "each other class's true rows"
+            where = " in each stratum" * all(one.stratum is not None for one in promises)
             sentences.append(
                 f"{how}, at most {limit_range(promises)} of {whose} are missed (accepted as "
-                "something else)."
+                f"something else){where}."
             )
         if small:
             names = wording.names(small)
             whose = f"each small class ({listing(names, _NAMED)})" if sentences else "each class"
             sentences.append(
-                f"On average, at most {limit_range(small)} of the true rows of {whose} are missed "
-                "(accepted as something else). The fewer rows a class has, the looser its cap."
+                f"For {whose}, a cap of {limit_range(small)} holds on average for its true rows "
+                "that are missed (accepted as something else). The fewer rows a class has, the "
+                "looser its cap."
             )
         if free := wording.names([one for one in loose if not one.is_promised or one.limit >= 1]):
             who = subject(free, "The class {} has", "The classes {} have")

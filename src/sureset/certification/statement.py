@@ -126,7 +126,8 @@ class RuleStatement:
         advice = "To automate some, allow more error, label more rows, or improve the model."
         if uncapped := self.policy.rule.uncapped:
             opening, advice = "Every row goes to review.", cap_remark(uncapped)
-        return _joined(opening, *self._reasons[:1], advice, self._costs())
+        meaning = self.policy.proposer.meaning
+        return _joined(opening, meaning, *self._reasons[:1], advice, self._costs())
 
     @cached_property
     def _withheld_because(self) -> str | None:

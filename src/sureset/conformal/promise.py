@@ -175,7 +175,7 @@ class SetPromise:
         if (lesser < 1).all():
             return f"{few} {'Each' if names[1:] else 'It'} is promised at least {least}."
         rarest = listing(self.classes[self.class_alphas == 1].tolist())
-        return f"{few} A very rare class ({rarest}) {unpromised} The others get at least {least}."
+        return f"{few} Each gets at least {least}, but a very rare one ({rarest}) {unpromised}"
 
     @property
     def statement(self) -> CoverageStatement:

@@ -244,7 +244,9 @@ def _automation(result: Policy | AutomationCurve) -> Section:
         if any(cert.risk == "error" and len(cert.answers) > 1 for cert in result.certificates):
             by_label += " Where labels share the limit, some may lie above it."
     if len(curve.by_predicted) > MOST_NAMED:
-        by_label += f" The {NAMED_AMONG_MANY} least reliable are named."
+        by_label += (
+            f" The {NAMED_AMONG_MANY} that would be most often wrong with no rule are named."
+        )
     overall = "Further right, more is automated; higher up, more of that is wrong."
     panels = [Panel("Automation against error", overall, partial(plot.automation, result))]
     if sum(len(line.accepted) > 0 for line in curve.by_predicted.values()) > 1:
