@@ -18,7 +18,7 @@ from sureset.jobs.queue.source import AlreadyAnsweredError
 from sureset.web.ledger_queue import LedgerQueue
 from sureset.web.service import Call
 from tests.cli.conftest import run  # noqa: F401
-from tests.guard.test_strange import blobs, forest
+from tests.guard.test_strange import STRANGE, blobs, forest
 from tests.web.live import FIT, claims, in_process, records, sent
 
 MODEL, LEDGER = Path("model"), Path("ledger")
@@ -242,6 +242,34 @@ def test_rows_of_an_unknown_class_are_held_a_few_at_a_time():
         answers = [one for at in range(0, 600, 20) for one in client("/decide", rows[at : at + 20])]
         assert any("strangest" in (one["reason"] or "") for one in answers)
         assert 'sureset_hold{kind="strange rows"} 1' in client("/metrics")
+
+
+@pytest.mark.filterwarnings("ignore:The label .6. is not one of the classes")
+def test_rows_that_the_gate_sent_to_review_are_not_monitored_as_decisions():
+    sureset.save(forest().fit(*blobs(2_000, 1)), MODEL)
+    X, y = blobs(600, 13, unknown=0.02)
+    with in_process(MODEL, LEDGER, audit=0) as client:
+        answers = client("/decide", records(X))
+        assert any(STRANGE in (one["reason"] or "") for one in answers)
+        assert not any(one["hold"] for one in answers)
+        (target,) = client.service.model.targets
+        outcomes = [{"ledger_row": at + 1, target: str(label)} for at, label in enumerate(y)]
+        client("/outcomes?new_labels=true", outcomes)
+        accepted = sum(one["decision"] is not None for one in answers)
+        automated = client.service.watch.monitor.status().automated
+        assert (automated.rows, round(automated.value * 600)) == (600, accepted)
+
+
+def test_an_unknown_label_among_several_is_refused_unless_it_is_new(cli):
+    table = task_table("multilabel")
+    table[:380].to_csv("old.csv", index=False)
+    cli(f"{TASKS['multilabel']} old.csv --id id -o model")
+    with in_process(MODEL, LEDGER) as client:
+        client("/decide", records(table[380:381]))
+        outcome = {"ledger_row": 1, "outcome": ["a", "zebra"]}
+        assert "'zebra'" in client("/outcomes", outcome, 422)["detail"]
+        assert client("/outcomes?new_labels=true", outcome)["saved"] == 1
+    assert Input(LEDGER).open().read().table["outcome"].to_pylist() == ['["a", "zebra"]']
 
 
 def test_complaints_raise_no_alarm_and_a_failed_promise_lasts_until_it_is_ended():

@@ -216,10 +216,18 @@ class ServedModel:
             values = np.reshape(y, (len(rows), -1)).tolist()
             return [dict(zip(self.targets, row, strict=True)) for row in values]
         if self.task == "multilabel":
-            return [{target: json.dumps(np.array(self.labels)[row].tolist())} for row in y]
+            names, has_others = np.array(self.labels), isinstance(y, pa.Array)
+            lists = y.to_pylist() if has_others else [names[row].tolist() for row in y]
+            self._check_labels([label for row in lists for label in row], allow_new)
+            return [{target: json.dumps(row)} for row in lists]
         if self.task == "answers":
             return [{target: "true" if is_right else "false"} for is_right in read_correct(y)]
         labels = y.tolist()
+        self._check_labels(labels, allow_new)
+        return [{target: label} for label in labels]
+
+    def _check_labels(self, labels: Sequence[str], allow_new: bool) -> None:
+        target = self.targets[0]
         unknown = sorted(set(labels).difference(self.labels))
         refuse_slips(unknown, self.labels, has_known=True)
         for label in () if allow_new else unknown:
@@ -227,7 +235,6 @@ class ServedModel:
                 f"Column {target!r} has {label!r}, but the labels are {listing(self.labels)}."
                 f"{suggestion(label, self.labels)} If it is a new class, add ?new_labels=true."
             )
-        return [{target: label} for label in labels]
 
 
 def _cell(value: object, name: str, kind: str | None) -> Cell:

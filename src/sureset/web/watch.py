@@ -73,8 +73,10 @@ class Watch:
         model, job = self._model, self._model.job
         chunk = model.chunk(list(rows.values()), (*model.kinds, *model.targets))
         batch = job.read(chunk)
+        output = job.predictor.ask(batch.X)
+        batch = job.predictor.gated(batch, output)
         monitor._update(
-            job.predictor.ask(batch.X),
+            output,
             replace(batch.context, ids=np.array(list(rows))),
             job.outcomes(chunk)[0],
             groups=job.group_hashes(chunk),
