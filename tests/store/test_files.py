@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 import sureset
 from sureset import InputError
+from sureset.store.nodes import Packer
 from sureset.store.records import RECORDS
 from tests.simulation import classified
 from tests.store import kinds
@@ -241,3 +242,11 @@ def test_edited_files_give_only_clear_errors(tmp_path, source, rounds):
             except InputError:
                 refused += 1
     assert refused
+
+
+def test_shortened_probabilities_are_never_taken_for_another_calibrations():
+    random = np.random.default_rng(0)
+    tables = random.dirichlet(np.ones(300), (20, 300))
+    calibrations = tuple(sureset.calibrate(proba, np.arange(300)) for proba in tables)
+    for node in Packer().node(calibrations):
+        assert "fields" in node["fields"]["probabilities"]

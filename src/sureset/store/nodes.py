@@ -38,6 +38,7 @@ class Packer:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
         self._ids: dict[int, int] = {}
+        self._written: list[object] = []  # kept alive, since a freed object's id is used again
 
     def node(self, value: object) -> object:
         value = value.item() if isinstance(value, np.generic) else value
@@ -60,6 +61,7 @@ class Packer:
         if id(value) in self._ids:
             return {"same": self._ids[id(value)]}
         number = self._ids[id(value)] = len(self._ids)
+        self._written.append(value)
         value = value._for_saving() if hasattr(value, "_for_saving") else value
         fields = {
             name: {"function": repr(value)}
