@@ -63,6 +63,7 @@ def test_a_figure_past_its_limit_is_named_before_any_alarm(run):
     said = " ".join(run("monitor rule.sureset new.csv").stdout.split())
     assert said.startswith("No alarm")
     assert "Past its limit: the error of 'yes' decisions" in said
+    assert "evaluate the latest batch on its own." in said
 
 
 @pytest.mark.usefixtures("rule")

@@ -110,3 +110,14 @@ def test_rows_that_were_too_late_for_the_old_rule_can_make_a_new_one():
     model = ConformalRegressor("forest", trees=10, tolerance=8, max_error=0.1).fit(X[:600], y[:600])
     assert not model.decide(X[600:]).accepted.any()
     assert model.recalibrate(X[600:], y[600:]).decide(X[600:]).accepted.mean() > 0.9
+
+
+@pytest.mark.parametrize("rows", [300, 900])
+@pytest.mark.parametrize("name", ["y", "groups", "strata"])
+def test_columns_of_another_length_are_refused(name, rows):
+    random = np.random.default_rng(5)
+    (X, y), (new, truth), pairs = month(random, 400), month(random, 400), np.arange(400) // 2
+    given = {"y": truth, "groups": pairs, "strata": pairs % 2}
+    clf = ConformalClassifier(LogisticRegression()).fit(X, y, groups=pairs, strata=pairs % 2)
+    with pytest.raises(InputError, match=f"{name} has {rows} rows but X has 400"):
+        clf.recalibrate(new, **given | {name: np.resize(given[name], rows)})

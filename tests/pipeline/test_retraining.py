@@ -214,3 +214,12 @@ def test_several_labels_are_fitted_on_those_that_a_rule_chose():
     found = sureset.evaluate(new.predict_set(later), truth)
     assert found.missed_share < 0.13
     assert new.decide(later).passed.mean() > 0.2
+
+
+def test_retraining_can_be_told_that_nothing_orders_the_rows():
+    random = np.random.default_rng(3)
+    old = ConformalClassifier(LogisticRegression(), max_error=0.1).fit(*loans(random, 3_000))
+    X, y = loans(random, 9_000)
+    known = reviewed(old.decide(X, audit=0.2), X[:, 0], y, done=1)
+    new = ConformalClassifier(LogisticRegression(), max_error=0.1)
+    assert new.fit(X, known, previous=old, time=False).decide(X).accepted.any()

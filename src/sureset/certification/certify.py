@@ -117,7 +117,7 @@ def certify(
     tuning : (output, y), optional
         The model's output and the truth for other rows, such as out-of-fold ones. They show where
         the threshold is likely to lie. Poor ones cost accepted rows, but never the promise.
-        A fitted estimator's `calibration_` brings its own.
+        A fitted estimator's `calibration_` brings its own, unless it was saved without its model.
     tolerance : float or str, optional
         For regression: accept a value as right to within half of this, such as 10 or "20%".
     cutoff : float, optional

@@ -398,7 +398,7 @@ class MonitorStatus(Result):
         words = (
             f"Past its limit: {'; '.join(past[:_FINDINGS_NAMED])}. An alarm needs more evidence, "
             "since it allows for repeated checks and for the calibration's own noise. Label more "
-            "rows to settle it, or evaluate the latest batch on its latest."
+            "rows to settle it, or evaluate the latest batch on its own."
         )
         return [words] if past and self.holds else []
 

@@ -47,8 +47,8 @@ from sureset.pipeline.recipe import Recipe
 
 
 def _rows_of(values: Any, rows: Bools) -> Any:
-    """Some rows of a table or a column. A column's name, or None, stays as it is."""
-    if isinstance(values, str | None):
+    """Some rows of a table or a column. A column's name, False or None stays as it is."""
+    if isinstance(values, str | bool | None):
         return values
     return _safe_indexing(indexable(values)[0], np.flatnonzero(rows))
 

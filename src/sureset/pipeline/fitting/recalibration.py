@@ -14,11 +14,12 @@ from sureset._base.inputs import (
     Floats,
     Ints,
     TableLike,
+    require_same_length,
 )
 from sureset.certification.tasks.answers import AnswerCalibration
 from sureset.conformal.regions import RowContext
 from sureset.evaluation.outcomes import read_label_sets, refuse_slips
-from sureset.models.base import Learner, ModelInput, Target
+from sureset.models.base import Learner, ModelInput, Target, row_count
 from sureset.models.own import FrozenLearner, OwnLearner, OwnModel, ReadyMadeLearner, learner_for
 from sureset.pipeline.fitting.calibrator import Calibrator, calibrator_for
 from sureset.pipeline.fitting.chosen import chosen_by, fair_rows
@@ -62,6 +63,7 @@ def recalibrate(
     """
     learner, rows = _reader_of(old), np.flatnonzero(has_label)
     X, is_fair, findings = learner.prepared(old.parsed(X)), has_label, []
+    require_same_length(row_count(X), "X", y=has_label, groups=groups, strata=strata)
     require(has_label.any(), "No row has a label. Give labelled rows.")
     if old.policy:
         if_whole = None if allow_drift else "give --allow-drift (in Python, allow_drift=True)"
