@@ -129,3 +129,32 @@ def test_a_rule_holds_after_a_drift_that_only_the_order_shows(flips, record_prop
         broken.append((accepted & (clf.predict(new) != truth)).sum() > 0.05 * accepted.sum())
     record_property("false certificates", sum(broken))
     assert_at_most(broken, 0.1)
+
+
+def turning(random, times):
+    """Rows whose boundary starts to turn at the time 0.6. A model that sees the time learns it."""
+    X, angle = random.normal(size=(len(times), 2)), 2 * np.clip(times - 0.6, 0, None)
+    score = np.cos(angle) * X[:, 0] + np.sin(angle) * X[:, 1]
+    return pd.DataFrame(X, columns=["a", "b"]), 8 * score + random.logistic(size=len(X)) > 0
+
+
+def test_a_year_in_figures_is_tested_as_a_date_is():
+    random = np.random.default_rng(0)
+    times = random.random(4000)
+    (X, y), (later, _) = turning(random, times), turning(random, np.full(500, 1.05))
+    clf = ConformalClassifier(max_error=0.05).fit(X.assign(year=2014 + times * 10 // 1), y)
+    assert not clf.decide(later.assign(year=2024), partial=True).accepted.any()
+
+
+@pytest.mark.parametrize("blank", [0.09, 0.11, 0.4])
+def test_a_blank_date_goes_to_review_after_a_failed_test_however_common_it_is(blank):
+    random = np.random.default_rng(0)
+    times = random.random(4000)
+    X, y = turning(random, times)
+    X["day"] = DAYS[(times * 1000).astype(int)].where(np.arange(4000) >= blank * 4000)
+    order = random.permutation(4000)
+    clf = ConformalClassifier(max_error=0.05).fit(X.iloc[order], y[order])
+    accepted = clf.decide(X, partial=True).accepted
+    assert not clf.backtest_.holds
+    assert not accepted[X["day"].isna()].any()
+    assert accepted.any()

@@ -3,9 +3,11 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from typer.testing import CliRunner
 
 import sureset
 from sureset import ConformalClassifier, ConformalRegressor
+from sureset.cli import app
 from tests.related import entities, independent, judged, smoted, with_common_rows
 from tests.simulation import assert_at_most, assert_mean_at_least
 
@@ -142,3 +144,33 @@ def test_within_a_stratum_every_row_has_the_same_chance_to_calibrate():
     for stratum in range(3):
         drawn = counts[strata == stratum]
         assert np.abs(drawn - drawn.mean()).max() < 4.5 * drawn.mean() ** 0.5
+
+
+def customers(random, ids, each):
+    """Each customer has a leaning of their own, which only the id can tell."""
+    whose = random.permutation(np.repeat(np.arange(len(ids)), each))
+    x, leaning = random.normal(size=len(whose)), 4 * random.normal(size=len(ids))
+    y = 3 * x + leaning[whose] + random.logistic(size=len(x)) > 0
+    return pd.DataFrame({"x": x, "customer_id": ids[whose]}), y
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+@pytest.mark.parametrize("each", [20, 400])
+def test_a_repeating_id_in_figures_automates_only_those_it_has_seen(each, is_file, tmp_path):
+    random = np.random.default_rng(0)
+    ids = 10_000 + random.permutation(5_000)
+    (X, y), (new, _) = (
+        customers(random, ids[: 4_000 // each], each),
+        customers(random, ids[-500:], 1),
+    )
+    if is_file:
+        X.assign(y=y).to_csv(tmp_path / "old.csv", index=False)
+        line = f"fit {tmp_path}/old.csv --target y --max-error 0.15 -o {tmp_path}/model"
+        assert "read as categories" in " ".join(
+            CliRunner().invoke(app, line.split()).output.split()
+        )
+        clf = sureset.load(tmp_path / "model")
+    else:
+        clf = ConformalClassifier(max_error=0.15).fit(X, y)
+    assert not clf.decide(new, partial=True).accepted.any()
+    assert clf.decide(X, partial=True).accepted.mean() > 0.3

@@ -29,7 +29,7 @@ from sureset.conformal.regression.calibration import RegressionCalibration
 from sureset.conformal.regression.joint import JointCalibration
 from sureset.conformal.sets import PredictionSets
 from sureset.data.layout import Layout
-from sureset.guard.counts import ANY, FAULTS
+from sureset.guard.counts import FAULTS
 from sureset.guard.model import Guard, Inspection
 from sureset.models.base import Model, ModelInput, as_matrix, row_count
 from sureset.models.own import ReadyMade, ReadyMadeTargets
@@ -51,7 +51,6 @@ if TYPE_CHECKING:
     from sureset.pipeline.explaining.explainer import Explainer
 
 _MOST_HASHES = 4_096
-_USUALLY_DATED = 0.9
 _WITHHELD = "the rule failed when tested on later rows"
 
 AnyCalibration = (
@@ -343,11 +342,9 @@ class Predictor:
         for at, test in enumerate(self._expiries, len(self.guard.reasons)):
             dates = self.dates(test, X)
             inspection.reason_codes[dates > test.latest] = at
-            # Where nearly all rows have a date, one without may be just as late.
-            known = self.guard.training.above[self._features.index(test.column), ANY]
-            if known >= _USUALLY_DATED * self.guard.training.rows:
-                blank = self.reasons.index(f"{FAULTS[0]} in {test.column}")
-                inspection.reason_codes[np.isnan(dates)] = blank
+            # A row without a date may be just as late.
+            blank = self.reasons.index(f"{FAULTS[0]} in {test.column}")
+            inspection.reason_codes[np.isnan(dates)] = blank
         return inspection
 
     def uncovered(self, X: ModelInput) -> int:

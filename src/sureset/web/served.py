@@ -216,8 +216,8 @@ class ServedModel:
             values = np.reshape(y, (len(rows), -1)).tolist()
             return [dict(zip(self.targets, row, strict=True)) for row in values]
         if self.task == "multilabel":
-            names, has_others = np.array(self.labels), isinstance(y, pa.Array)
-            lists = y.to_pylist() if has_others else [names[row].tolist() for row in y]
+            names = np.array(self.labels)  # lists come only where some label is not among these
+            lists = y.to_pylist() if isinstance(y, pa.Array) else [names[r].tolist() for r in y]
             self._check_labels([label for row in lists for label in row], allow_new)
             return [{target: json.dumps(row)} for row in lists]
         if self.task == "answers":

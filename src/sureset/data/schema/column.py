@@ -169,7 +169,9 @@ class Column:
         """Whether cells of this kind must go through `ColumnReader` before `read` can take them."""
         if self.kind in (NUMBER, CLOCK):
             return isinstance(kind, Texts)
-        return (self.kind == DATE and kind != DATE) or (self.kind == PROSE and kind == NUMBER)
+        if self.kind in (CATEGORY, PROSE):  # once categories are learnt, `read` finds their numbers
+            return kind == NUMBER and not self.categories
+        return self.kind == DATE and kind != DATE
 
     def read(self, kind: Kind, cells: Floats) -> Floats:
         """Parsed cells as numbers, category codes or checksums of prose, with NaN for blanks."""

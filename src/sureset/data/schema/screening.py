@@ -102,16 +102,19 @@ def screen(
     prose, codes = _named(text, names, "text"), _named(categories, names, "categories")
     kinds = frame_kinds(table, categories=codes, text=prose)
     cells = [table.column(at) for at in range(table.width)]
-    parsed = parse_frame(list(kinds.columns.values()), cells)
     options = _ColumnOptions(
-        {*_named(keep, names, "keep"), *prose}, _named(recurring, names, "time"), reads_prose
+        {*_named(keep, names, "keep"), *prose},
+        _named(recurring, names, "time"),
+        reads_prose,
+        "keep=[{!r}]",
     )
+    parsed = _parsed(kinds, lambda columns: parse_frame(columns, cells), options)
     is_named = table.names is not None
     if not is_named:  # a stray word stops nothing where no column could be named to mend it
         for at, name in enumerate(names):
             if any([kinds.problems.pop(name, ""), parsed[1].pop(name, "")]):
                 kinds.columns[name], parsed[0][at] = Column(name, CATEGORY), cells[at]
-    screened = _screened(kinds, parsed, target, None, options, "keep=[{!r}]", is_named)
+    screened = _screened(kinds, parsed, target, None, options, is_named)
     schema = replace(screened.features.schema, given=names if screened.left_out else ())
     return replace(screened, features=replace(screened.features, schema=schema))
 
@@ -133,10 +136,10 @@ def screen_file(
     kinds = learn_kinds(whole, names, categories=categories, text=text)
     # The names are the table's own. Finding one raises its file's faults, so that comes last.
     unchecked = [replace(cells, find=list) for cells in files]
-    parsed = parse_files(list(kinds.columns.values()), unchecked)
-    options = _ColumnOptions({*keep, *text}, recurring, reads_prose)
+    options = _ColumnOptions({*keep, *text}, recurring, reads_prose, "--keep {!r}")
+    parsed = _parsed(kinds, lambda columns: parse_files(columns, unchecked), options)
     rows = None if labelled.all() else labelled
-    screened = _screened(kinds, parsed, target, rows, options, "--keep {!r}", True)
+    screened = _screened(kinds, parsed, target, rows, options, True)
     whole.find(screened.features.schema.names)
     return screened
 
@@ -154,15 +157,49 @@ class _ColumnOptions:
     keep: Collection[str]
     recurring: Collection[str]
     reads_prose: bool
+    how_to_keep: str
+
+
+_CellsAndProblems = tuple[list[Parsed], dict[str, str]]
+
+
+def _parsed(
+    kinds: TableKinds, parse: Callable[[list[Column]], _CellsAndProblems], options: _ColumnOptions
+) -> _CellsAndProblems:
+    """Every column's cells, with ids that repeat read as categories.
+
+    A model learns each customer by their id. The guard knows a new one only as an unseen category.
+    """
+    parsed, as_given = parse(list(kinds.columns.values())), {*options.keep, *options.recurring}
+    ids = [
+        column.name
+        for column, cells in zip(kinds.columns.values(), parsed[0], strict=True)
+        if column.name not in as_given and _is_repeating_id(column, *cells)
+    ]
+    for name in ids:
+        kinds.columns[name] = Column(name, CATEGORY)
+        kinds.notes.setdefault(name, []).append(
+            f"The column {name!r} is named like an id, so its numbers are read as categories. If "
+            f"they are amounts, give {options.how_to_keep.format(name)}."
+        )
+    return parse(list(kinds.columns.values())) if ids else parsed
+
+
+def _is_repeating_id(column: Column, kind: Kind, cells: Floats) -> bool:
+    # An index that repeats is a measure, such as of body mass.
+    is_named = _ID_NAME.search(column.name) and "index" not in column.name.lower()
+    if column.kind != NUMBER or not is_named or _names_rows(column, kind, cells):
+        return False
+    values = cells[~np.isnan(cells)]
+    return bool(2 < len(np.unique(values)) < len(values) and (values == np.floor(values)).all())
 
 
 def _screened(
     kinds: TableKinds,
-    parsed: tuple[list[Parsed], dict[str, str]],
+    parsed: _CellsAndProblems,
     target: Array,
     labelled: Bools | None,
     options: _ColumnOptions,
-    how_to_keep: str,
     is_named: bool,
 ) -> ScreenedTable:
     columns = dict(zip(kinds.columns.values(), parsed[0], strict=True))
@@ -193,7 +230,7 @@ def _screened(
             why = naming.get(column) or (GIVES_AWAY if gives_away(labelled_cells) else "")
         if why and (is_named or len(left_out) + 1 < len(kinds.columns)):
             left_out[name] = why
-            fix = how_to_keep.format(name)
+            fix = options.how_to_keep.format(name)
             notes.append(
                 f"The column {name!r} {why}, so it is left out. To use it anyway, give {fix}."
             )

@@ -153,7 +153,7 @@ class TimeSigns:
             together.setdefault(leader, []).append(column)
         for leader, members in together.items():
             changes = self._depends(self._anything, leader.cells)
-            if changes or (leader.is_feature and leader.parsed[0] == DATE):
+            if changes or _tells_later(leader):
                 followers = tuple(self._timeline(c) for c in members[1:] if _tells_later(c))
                 yield Sign(self._timeline(leader), _tells_later(leader), changes, followers)
         if not any(_agreement(self._rows, leader.cells) for leader in together):
