@@ -18,7 +18,6 @@ Floats = NDArray[np.float64]
 Floats32 = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Ints32 = NDArray[np.int32]
-Hashes = NDArray[np.uint64]
 
 
 class _Tensor(Protocol):

@@ -129,7 +129,8 @@ class MissedRisk(Risk):
         capped = [promise for promise in loose if promise.is_promised and promise.limit < 1]
         usual = wording.spec.usual_caps(wording.proposer.answers)
         small = [one for one in capped if len(usual) > 2 and one.limit > usual[one.answers[0]]]
-        capped = [promise for promise in capped if promise not in set(small)] if small else capped
+        stated_apart = set(small)
+        capped = [promise for promise in capped if promise not in stated_apart]
         sentences = []
         for promises, how in ((certified, wording.assured), (capped, "On average")):
             if not promises:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from sureset._base.inputs import Bools, Floats, Ints
-from sureset._base.rates import upper_bound
+from sureset._base.rates import counted, upper_bound
 from sureset.certification.proposals import LabelledProposals
 from sureset.certification.risk import RuleInputs
 from sureset.certification.spec import USUAL_MAX_ERROR
@@ -82,7 +82,7 @@ def expected_rows(inputs: RuleInputs) -> Floats:
     guide, answers = inputs.guide_rows, len(inputs.answers)
     if not guide:
         return np.zeros(answers)
-    rows = np.bincount(guide.truth + 1, minlength=answers + 1)[1:]
+    rows: Ints = counted(guide.truth, answers)
     return rows * len(inputs.evidence) / len(guide)
 
 
@@ -95,10 +95,7 @@ def missed_in_guide(inputs: RuleInputs) -> tuple[Floats, Bools]:
     limit = np.nanmax(inputs.spec.max_errors(inputs.answers))
     threshold = cuts.confidence[cuts.wrong <= limit * cuts.rows].min(initial=np.inf)
     is_missed = guide.wrong & (guide.proposals.confidence >= threshold)
-    rows, missed = (
-        np.bincount(truth + 1, minlength=answers + 1)[1:]
-        for truth in (guide.truth, guide.truth[is_missed])
-    )
+    rows, missed = (counted(truth, answers) for truth in (guide.truth, guide.truth[is_missed]))
     least = 1 - upper_bound(rows - missed, rows, 0.05)
     return missed / len(guide), np.asarray(least > inputs.spec.usual_caps(inputs.answers))
 

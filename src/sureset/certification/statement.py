@@ -10,7 +10,7 @@ from sureset._base.display import DASH, Block, Table, amount, level, percent, qu
 from sureset._base.errors import listing
 from sureset._base.inputs import Bools
 from sureset._base.labels import Label
-from sureset._base.rates import Rate, upper_bound
+from sureset._base.rates import Rate, counted, upper_bound
 from sureset.certification.decisions import Decider
 from sureset.certification.outcomes import DecisionSummary, stratum_table
 from sureset.certification.proposals import LabelledProposals
@@ -300,7 +300,7 @@ class RuleStatement:
             remarks.append(cap_remark(rule.uncapped or 0))
         limit, names = spec.max_error, self.policy.proposer.answers
         if isinstance(limit, float) and len(names) > 1:
-            rows = np.bincount(self.rows.truth + 1, minlength=len(names) + 1)[1:]
+            rows = counted(self.rows.truth, len(names))
             if (others := 1 - rows.max() / rows.sum()) <= limit:
                 is_lifted = is_named or not RISKS["missed"].among(rule.certificates)
                 remarks.append(

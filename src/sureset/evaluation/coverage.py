@@ -9,7 +9,7 @@ import numpy as np
 
 from sureset._base.display import Block, Result, amount, level, percent
 from sureset._base.errors import listing
-from sureset._base.inputs import Array, Bools, Floats, Ints
+from sureset._base.inputs import Bools, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.rates import (
     FALSE_ALARM_RATE,
@@ -17,6 +17,8 @@ from sureset._base.rates import (
     Count,
     Counts,
     Rate,
+    Share,
+    chance_of_rise,
     estimated,
     independent,
 )
@@ -100,15 +102,9 @@ def _at_most(covered: float, rows: float, rank: int, calibration_rows: int) -> f
     At most `covered` test scores come before the k-th calibration score just when the first
     `covered` + k of all the scores include at least k calibration scores.
     """
-    from scipy.special import gammaln
-
-    def log_choose(n: float, k: float | Array) -> Floats:
-        return np.asarray(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
-
-    first = covered + rank
-    among = np.arange(rank, min(calibration_rows, first) + 1)
-    ways = log_choose(calibration_rows, among) + log_choose(rows, first - among)
-    return float(np.exp(ways - log_choose(calibration_rows + rows, first)).sum())
+    if rank > calibration_rows:
+        return 0.0
+    return chance_of_rise(Share(int(covered), int(rows)), Share(int(rank), int(calibration_rows)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -115,7 +115,7 @@ def _as_predicted(job: Job, counts: AnswerCounts) -> tuple[Judgement | None, Sum
     if job.request.allow_drift:
         return None, Summary()
     again = "Give --allow-drift for the figures of the rule itself."
-    if judgement.drift and judgement.drift.broken:
+    if judgement.is_broken:
         said = f"sureset predict stops at this batch, so no row has a decision. {again}"
         return judgement, Summary(facts={"stopped": True}, alerts=[said])
     if not judgement.changes_answers:
@@ -147,7 +147,7 @@ def _count_chunk(
         if cuts:
             usable = chosen.usable(cuts)
             outcomes, has_outcome = outcomes_among(outcomes, usable[has_outcome]), usable
-        if judgement and judgement.drift and judgement.drift.broken:
+        if judgement and judgement.is_broken:
             everything = np.ones(len(decisions), np.bool_)
             decisions = each_part(decisions, lambda part: part.withheld(everything, _STOPPED))
         elif judgement:

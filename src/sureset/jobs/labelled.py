@@ -26,6 +26,7 @@ from sureset.evaluation.fairness import DRAW_COLUMN
 from sureset.jobs.rows import (
     distinct_ids,
     is_filled,
+    number_schema,
     numeric_targets,
     read_filled,
     refuse_vast,
@@ -166,10 +167,7 @@ class LabelledTable:
 
     def number_schema(self, names: Sequence[str]) -> Schema:
         """How this table spells some columns that must hold numbers."""
-        schema, notes = Schema.learn_numbers(self.data.cells(self.chunk), names)
-        for note in notes:
-            warn(note)
-        return schema
+        return number_schema(self.chunk, names, self.data)
 
     def features(
         self, known: KnownOutcomes, *, reads_prose: bool = False

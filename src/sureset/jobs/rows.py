@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sureset._base.errors import InputError, listing, require
+from sureset._base.errors import InputError, listing, require, warn
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.labels import Label
 from sureset._base.multilabel import label_probabilities
@@ -223,3 +223,11 @@ def checked_in(
     except BadRow as error:
         row = error.row if kept is None else kept[error.row]
         raise InputError(f"In {chunk.place(row)}, {error.cause}") from None
+
+
+def number_schema(chunk: Chunk, names: Sequence[str], data: Input) -> Schema:
+    """How a table spells some columns that must hold numbers."""
+    schema, notes = Schema.learn_numbers(data.cells(chunk), names)
+    for note in notes:
+        warn(note)
+    return schema

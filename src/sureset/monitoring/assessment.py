@@ -14,19 +14,14 @@ from sureset.monitoring.status import (
     COVERAGE,
     DRIFT,
     ERROR,
-    ERRORS,
-    LABELS,
-    LONE_MISSES,
     MISSED,
-    MISSES,
-    SIZES,
     AcceptedError,
     Alarm,
     History,
     LatestBatch,
     MonitorStatus,
 )
-from sureset.monitoring.stream import StreamRecorder
+from sureset.monitoring.stream import ERRORS, LABELS, LONE_MISSES, MISSES, SIZES, StreamRecorder
 
 _MOST_BY_CHANCE = 2.0  # standard errors
 _COUNTED = (LABELLED, LABEL_NOT_KEPT)

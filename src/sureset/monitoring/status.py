@@ -22,13 +22,6 @@ from sureset._base.labels import Label
 from sureset._base.rates import Rate
 from sureset.evaluation.fairness import HOW_TO_AUDIT
 from sureset.evaluation.singletons import PosteriorError, SingletonError
-from sureset.monitoring.detectors import PeriodCounts
-
-TALLIES = 5
-LABELS, SIZES, MISSES, LONE_MISSES, ERRORS = range(TALLIES)
-"""Rows and their labels; finite sets and their sizes; labelled rows and their misses; the same for
-one-label sets; and labelled decisions and the wrong ones."""
-_FEWEST_IN_STRETCH, _MOST_STRETCHES = 32, 48
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -85,26 +78,6 @@ class History(Result):
         ]
         header = ("up to row", "labelled", "coverage", "wrong", "automated", "mean size")
         return [Table("The stream so far", header, lines)]
-
-
-def extend(periods: PeriodCounts, rows: int) -> None:
-    """Cut a stream of so many rows into stretches, which double as it grows."""
-    length = (
-        _FEWEST_IN_STRETCH
-        << (max(rows - 1, 0) // (_FEWEST_IN_STRETCH * _MOST_STRETCHES)).bit_length()
-    )
-    if periods.starts[-1] // length < (rows - 1) // length:
-        periods.keep(periods.starts % length == 0)
-        periods.cut(np.arange(periods.starts[-1] + length, rows, length))
-
-
-def tally(
-    periods: PeriodCounts, numbers: Ints, layers: Ints, values: dict[int, Array], sign: int = 1
-) -> None:
-    """Add rows' values to some tallies. A value that is not finite is no trial."""
-    where = periods.holding(numbers)
-    for at, hits in values.items():
-        periods.add(where, layers, at, (np.isfinite(hits) - 1, hits), sign)
 
 
 DRIFT, ERROR, MISSED, COVERAGE = "drift", "error", "missed", "coverage"

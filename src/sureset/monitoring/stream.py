@@ -20,19 +20,13 @@ from sureset.monitoring.events import (
 from sureset.monitoring.memory import NO_ID, BatchProgress, RowWindow, is_repeated
 from sureset.monitoring.sampling import FEWEST_ROWS, fair_weights, usable_labels
 from sureset.monitoring.state import MonitorState, StreamTotals
-from sureset.monitoring.status import (
-    DRIFT,
-    ERROR,
-    ERRORS,
-    LABELS,
-    LONE_MISSES,
-    MISSES,
-    SIZES,
-    TALLIES,
-    extend,
-    tally,
-)
+from sureset.monitoring.status import DRIFT, ERROR
 
+TALLIES = 5
+LABELS, SIZES, MISSES, LONE_MISSES, ERRORS = range(TALLIES)
+"""Rows and their labels; finite sets and their sizes; labelled rows and their misses; the same for
+one-label sets; and labelled decisions and the wrong ones."""
+_FEWEST_IN_STRETCH, _MOST_STRETCHES = 32, 48
 # A backlog never passes a multiple of this, since the history's stretches merge only at those.
 _BACKLOG = 512
 
@@ -61,6 +55,26 @@ class TwoOutcomes(AmbiguousId):
         "comes more than once, with different outcomes. Keep the right one; or, if these are "
         "different rows, give each an id of its own."
     )
+
+
+def extend(periods: PeriodCounts, rows: int) -> None:
+    """Cut a stream of so many rows into stretches, which double as it grows."""
+    length = (
+        _FEWEST_IN_STRETCH
+        << (max(rows - 1, 0) // (_FEWEST_IN_STRETCH * _MOST_STRETCHES)).bit_length()
+    )
+    if periods.starts[-1] // length < (rows - 1) // length:
+        periods.keep(periods.starts % length == 0)
+        periods.cut(np.arange(periods.starts[-1] + length, rows, length))
+
+
+def tally(
+    periods: PeriodCounts, numbers: Ints, layers: Ints, values: dict[int, Array], sign: int = 1
+) -> None:
+    """Add rows' values to some tallies. A value that is not finite is no trial."""
+    where = periods.holding(numbers)
+    for at, hits in values.items():
+        periods.add(where, layers, at, (np.isfinite(hits) - 1, hits), sign)
 
 
 def _differ(first: Array, second: Array) -> Bools:
@@ -197,7 +211,7 @@ class StreamRecorder:
         had_label = (numbers > 0) & (before["labelled"] == LABELLED)
         is_same = np.zeros(len(ids), np.bool_)
         if outcomes is not None:
-            is_same = outcomes[1] & (before["outcome"] == outcomes[0]).reshape(len(ids), -1).all(1)
+            is_same = outcomes[1] & ~_differ(before["outcome"], outcomes[0])
         return bool(2 * (is_same & had_label).sum() < had_label.sum())
 
     def label(self, ids: Array, outcomes: Outcomes, continues: bool) -> Bools:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, _safe_indexing, column_or_1d, indexable
+from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sureset._base.errors import require, warn
@@ -26,7 +26,7 @@ from sureset.data.labels import id_columns
 from sureset.evaluation.outcomes import without_blanks
 from sureset.guard.model import Guard
 from sureset.models.base import ModelInput
-from sureset.models.fit_params import FitParams
+from sureset.models.fit_params import FitParams, take_rows
 from sureset.models.own import OwnModel, built_in_name, input_tags_of, learner_for, unfitted_copy
 from sureset.models.reliance import Reliance
 from sureset.pipeline.answering import AnswerOptions
@@ -50,7 +50,7 @@ def _rows_of(values: Any, rows: Bools) -> Any:
     """Some rows of a table or a column. A column's name, False or None stays as it is."""
     if isinstance(values, str | bool | None):
         return values
-    return _safe_indexing(indexable(values)[0], np.flatnonzero(rows))
+    return take_rows(values, np.flatnonzero(rows))
 
 
 if TYPE_CHECKING:

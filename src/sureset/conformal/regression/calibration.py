@@ -133,7 +133,9 @@ class RegressionCalibration(Result):
 
     @cached_property
     def _end_ranks(self) -> list[FoldRanks]:
-        return [self._ranked(scores, self.folds) for scores in self._end_scores]
+        below, above = self._end_scores
+        first = self._ranked(below, self.folds)
+        return [first, first if above is below else self._ranked(above, self.folds)]
 
     @cached_property
     def _weighted_ranks(self) -> list[WeightedRanks]:

@@ -14,7 +14,7 @@ import numpy as np
 from sureset._base.errors import require
 from sureset._base.inputs import Array, Bools, Floats, Ints
 from sureset._base.parallel import kernel
-from sureset._base.rates import FALSE_ALARM_RATE, Rate, upper_bound
+from sureset._base.rates import FALSE_ALARM_RATE, Rate, counted, upper_bound
 from sureset.conformal.calibration import Calibration
 from sureset.conformal.shift.class_mix import (
     CELLS_PER_CLASS,
@@ -48,8 +48,7 @@ class RateQuery:
     def counts(self) -> tuple[Ints, Ints]:
         """Each group's hits, and its rows."""
         hits, rows = (
-            np.bincount(groups + 1, minlength=self.count + 1)[1:]
-            for groups in (self.groups[self.is_hit], self.groups)
+            counted(groups, self.count) for groups in (self.groups[self.is_hit], self.groups)
         )
         return hits, rows
 

@@ -18,9 +18,9 @@ from sureset.data.formats.writing import unguarded
 from sureset.data.labels import read_labels
 from sureset.data.layout import Input
 from sureset.data.schema.cells import quoted
-from sureset.data.schema.schema import Schema
 from sureset.jobs.queue.sheet import free_name
 from sureset.jobs.queue.table import ReviewTable
+from sureset.jobs.rows import number_schema
 from sureset.review.labels import CANT_TELL
 from sureset.review.review import Review
 
@@ -144,9 +144,7 @@ def _numbers(queue: Input, chunk: Chunk, target: str, typed: list[str]) -> list[
     (name,) = chunk.find([target])
     at = chunk.table.column_names.index(name)
     chunk = replace(chunk, table=chunk.table.set_column(at, name, numerals))
-    schema, notes = Schema.learn_numbers(queue.cells(chunk), [name])
-    for note in notes:
-        warn(note)
+    schema = number_schema(chunk, [name], queue)
     values = queue.parse(schema, chunk).values[:, 0].tolist()
     for line, (text, value) in enumerate(zip(typed, values, strict=True)):
         if text and not _cant_tell(text) and not math.isfinite(value):

@@ -17,10 +17,10 @@ from sureset._base.labels import folded
 from sureset.data.labels import check_spellings, read_labels
 from sureset.data.layout import Input, find_columns
 from sureset.data.schema.cells import as_text
-from sureset.data.schema.schema import ParsedFeatures, Schema
+from sureset.data.schema.schema import ParsedFeatures
 from sureset.data.schema.screening import screen_file
 from sureset.jobs.job import Job
-from sureset.jobs.rows import checked_in, refuse_vast
+from sureset.jobs.rows import checked_in, number_schema, refuse_vast
 from sureset.jobs.tasks.task import Request
 from sureset.review.review import Review
 
@@ -219,9 +219,7 @@ class ReviewTable:
         return read_labels(self.chunk, name).to_numpy(zero_copy_only=False)
 
     def _numbers(self, name: str) -> Floats:
-        schema, notes = Schema.learn_numbers(self.data.cells(self.chunk), [name])
-        for note in notes:
-            warn(note)
+        schema = number_schema(self.chunk, [name], self.data)
         return self.data.parse(schema, self.chunk).values[:, 0]
 
 

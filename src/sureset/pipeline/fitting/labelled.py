@@ -24,6 +24,7 @@ from sureset.models.base import (
     take_output,
 )
 from sureset.models.encoder.encoder import Encoder
+from sureset.models.fit_params import take_rows
 from sureset.pipeline.fitting.splitting import Timeline
 from sureset.scores.residuals import Forecast
 
@@ -121,9 +122,7 @@ class LabelledRows:
 
     def as_given(self, rows: Ints) -> ModelInput:
         """Some rows, in the very form in which the user gave them."""
-        from sklearn.utils import _safe_indexing, indexable
-
-        taken: ModelInput = _safe_indexing(indexable(self.given)[0], rows)
+        taken: ModelInput = take_rows(self.given, rows)
         return taken
 
 
